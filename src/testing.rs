@@ -192,12 +192,11 @@ pub struct Scene {
     pub world: World,
     pub id: ClusterId,
     pub now: Timestamp,
-    crds: BTreeSet<String>,
 }
 
 impl Scene {
     pub fn new() -> Self {
-        let mut scene = Self { world: World::default(), id: ClusterId::home(), now: time(0), crds: BTreeSet::new() };
+        let mut scene = Self { world: World::default(), id: ClusterId::home(), now: time(0) };
         scene.inside(ClusterId::home());
         scene
     }
@@ -217,9 +216,9 @@ impl Scene {
     }
 
     pub fn capi(&mut self, object: &Value) -> &mut Self {
-        if self.crds.insert(crd_of(object)) {
-            self.observe(Observation::CapiCrds(self.crds.clone()))
-                .observe(Observation::Capi(crd_of(object), Change::Synced.into()));
+        let mut crds: BTreeSet<_> = self.facts().capi.crds().map(String::from).collect();
+        if crds.insert(crd_of(object)) {
+            self.observe(Observation::CapiCrds(crds)).observe(Observation::Capi(crd_of(object), Change::Synced.into()));
         }
         self.apply(object, |change| Observation::Capi(crd_of(object), change.into()))
     }

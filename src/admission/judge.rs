@@ -95,8 +95,9 @@ impl Court {
             return None;
         }
         let message = objection.message();
-        let crate::guards::Objection { guard, cluster, object, controller, deed } = objection;
-        let incident = Incident { guard, object, controller, deed, denied: enforce, first: now(), last: now() };
+        let crate::guards::Objection { guard, cluster, object, controller, deed, in_machine_pool } = objection;
+        let incident =
+            Incident { guard, object, controller, deed, denied: enforce, in_machine_pool, first: now(), last: now() };
         docket.feed.send(Observation::Incident(cluster, incident)).await;
         Some(if enforce { Answer::Deny(message) } else { Answer::WouldDeny })
     }

@@ -44,12 +44,12 @@ impl Registrar {
     pub async fn run(self, line: Line, feed: Feed, mut wanted: watch::Receiver<Option<Wanted>>) {
         let mut proven: Option<(Address, Instant)> = None;
         let mut retry = FIRST_RETRY;
-        withdraw(&line.client().await).await;
+        let _ = withdraw(&line.client().await).await;
         loop {
             let client = line.client().await;
             let Some(current) = wanted.borrow_and_update().clone() else {
                 if proven.take().is_some() {
-                    withdraw(&client).await;
+                    let _ = withdraw(&client).await;
                 }
                 feed.gap(GAP, None).await;
                 if wanted.changed().await.is_err() {
@@ -75,8 +75,10 @@ impl Registrar {
                     feed.gap(GAP, None).await;
                 }
                 Err(why) => {
-                    withdraw(&client).await;
-                    feed.gap(GAP, Some(why)).await;
+                    // An API server that is starting or stopping fails every call, while any guards in it stay registered.
+                    if !withdraw(&client).await.is_err_and(|error| error.is_transient()) {
+                        feed.gap(GAP, Some(why)).await;
+                    }
                     retry = (retry * 3 / 2).min(RECHECK);
                 }
             }
@@ -185,9 +187,10 @@ fn path((kind, _, name): &(Kind, &str, &str)) -> String {
 }
 
 /// What cannot be removed fails open, and the next deflake sweeps it.
-pub(super) async fn withdraw(client: &Client) {
+pub(super) async fn withdraw(client: &Client) -> Result<(), ApiError> {
     let paths = [path(&VALIDATING), path(&MUTATING)];
-    let _ = tokio::join!(delete(client, &paths[0]), delete(client, &paths[1]));
+    let (guards, shield) = tokio::join!(delete(client, &paths[0]), delete(client, &paths[1]));
+    guards.and(shield)
 }
 
 #[cfg(test)]

@@ -18,6 +18,9 @@ pub(crate) struct Coverage {
     pub images_would_pin: usize,
     /// What deflake cannot see, and why.
     pub gaps: Vec<String>,
+    /// The flakes that would have happened without deflake, and that left nothing to diagnose.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prevented: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub as_of: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -30,6 +33,8 @@ pub(crate) struct Coverage {
 pub(crate) struct Artifacts {
     pub files: usize,
     pub files_recognised: usize,
+    /// Binary files, such as systemd's journals, which were skipped. They do not count as read.
+    pub files_binary: usize,
     /// The files of a remote run that no failed test needed.
     pub files_not_fetched: usize,
     pub tests_passed: usize,
@@ -46,6 +51,7 @@ impl Artifacts {
     pub fn add(&mut self, other: &Self) {
         self.files += other.files;
         self.files_recognised += other.files_recognised;
+        self.files_binary += other.files_binary;
         self.files_not_fetched += other.files_not_fetched;
         self.tests_passed += other.tests_passed;
         self.tests_failed += other.tests_failed;
@@ -59,6 +65,7 @@ impl fmt::Display for Artifacts {
         write!(f, "{} read", count(self.files, "file"))?;
         let notes = [
             (self.files.saturating_sub(self.files_recognised), "of them in no known format"),
+            (self.files_binary, "binary and skipped"),
             (self.files_not_fetched, "not needed and not fetched"),
             (self.tests_interrupted, "of the tests interrupted by another's failure"),
         ];

@@ -45,10 +45,11 @@ pub(super) fn utf8<'a, R: Read + 'a>(reader: Peeked<R>) -> Box<dyn Read + 'a> {
     )
 }
 
-/// A journal can have runs of NULs, so those alone do not make a file binary.
+/// A crash or a rotation leaves a text log with a long run of NULs, or a few. Binary formats have a short one in most integers.
 pub(super) fn is_binary(head: &[u8]) -> bool {
+    let runs_of_nuls = head.windows(2).filter(|pair| pair[0] != 0 && pair[1] == 0).count();
     let controls = head.iter().filter(|byte| matches!(byte, 1..=8 | 14..=26 | 28..=31)).count();
-    controls * 50 > head.len() && controls > 4
+    runs_of_nuls > 4 || (controls * 50 > head.len() && controls > 4)
 }
 
 pub(super) fn uncoloured(text: &[u8]) -> Cow<'_, [u8]> {

@@ -167,6 +167,8 @@ pub(crate) struct Evidence {
     pub files: usize,
     pub files_with_text: usize,
     pub recognised: usize,
+    /// How many more were binary, and skipped.
+    pub files_binary: usize,
     /// How many files of a remote run were not needed.
     pub not_fetched: usize,
     /// The time of each log's last line.
@@ -191,6 +193,7 @@ impl Evidence {
         self.gaps.extend(other.gaps);
         self.files += other.files;
         self.files_with_text += other.files_with_text;
+        self.files_binary += other.files_binary;
         self.recognised += other.recognised;
         self.endings.extend(other.endings);
     }

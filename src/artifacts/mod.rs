@@ -85,10 +85,21 @@ fn read_file(source: &Arc<Source>, reader: Peeked<&mut dyn Read>) -> Evidence {
     evidence
 }
 
+/// Whether a binary file of this name is a loss: a damaged log, or an archive in a format that deflake cannot open. A node's journal
+/// files and login records are none, since the suite and kind export the journal as text too.
+fn should_hold_evidence(path: &str) -> bool {
+    let extensions = ["log", "txt", "xml", "yaml", "yml", "json", "xz", "zst", "bz2", "7z"];
+    path.trim_end_matches(".gz").rsplit_once('.').is_some_and(|(_, extension)| extensions.contains(&extension))
+}
+
 fn read_text(source: &Arc<Source>, reader: Peeked<&mut dyn Read>, evidence: &mut Evidence) -> io::Result<()> {
     let (reader, early_error) = peek(decode::utf8(reader), HEAD);
     if is_binary(head(&reader)) {
-        return Err(io::Error::other("not text, gzip, tar or zip"));
+        if source.handpicked || should_hold_evidence(&source.path) {
+            return Err(io::Error::other("not text, gzip, tar or zip"));
+        }
+        (evidence.files, evidence.files_binary) = (0, 1);
+        return Ok(());
     }
     let start = plain_text(head(&reader));
     evidence.files_with_text = usize::from(!start.trim().is_empty());

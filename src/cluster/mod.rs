@@ -27,7 +27,7 @@ pub(crate) use self::request::{
     ApiError, Kind, apply, call, create, delete, find, first_of, get, get_raw, list, patch, try_apply,
 };
 pub(crate) use self::secrets::{Lookup, follow_kubeconfig, recall_clusters, remember_clusters};
-pub(crate) use self::session::{Line, open};
+pub(crate) use self::session::{Line, User, open};
 use crate::facts::{ClusterId, Observation};
 
 /// Carries one cluster's observations to the task that owns the facts.

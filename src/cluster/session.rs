@@ -8,6 +8,7 @@ use futures::future::select_ok;
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::watch::{Receiver, Sender, channel};
+use tokio::time::Instant;
 
 use super::connect::ping;
 use super::discovery::watch_crds;
@@ -19,6 +20,17 @@ use crate::probe::ask_readiness;
 use crate::tasks::{Backoff, Task, spawn};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
+/// From Kubernetes 1.29, kubeadm binds admin.conf's user to its role a moment after the API server has come up.
+const RIGHTS_ARRIVE_WITHIN: Duration = Duration::from_secs(60);
+
+/// Whose credentials a connection has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum User {
+    /// Those that deflake was given. What they may not do, they never will.
+    Configured,
+    /// A test cluster's administrator, who is refused only while the cluster starts.
+    Administrator,
+}
 
 /// A handle on a cluster for the tasks that call it.
 #[derive(Clone)]
@@ -53,20 +65,23 @@ impl Line {
 /// Starts to watch a cluster. Each has a task of its own, so a dead one never slows another.
 ///
 /// `routes` gives a client for each way to the cluster, and is asked again before each try.
-pub(crate) fn open(routes: impl Fn() -> Vec<Client> + Send + 'static, feed: Feed) -> (Line, Task) {
+pub(crate) fn open(routes: impl Fn() -> Vec<Client> + Send + 'static, user: User, feed: Feed) -> (Line, Task) {
     static OPENED: AtomicU64 = AtomicU64::new(0);
     let (current, client) = channel(None);
-    (Line { client, serial: OPENED.fetch_add(1, Ordering::Relaxed) }, spawn(stay_connected(routes, feed, current)))
+    (
+        Line { client, serial: OPENED.fetch_add(1, Ordering::Relaxed) },
+        spawn(stay_connected(routes, user, feed, current)),
+    )
 }
 
-async fn stay_connected(routes: impl Fn() -> Vec<Client>, feed: Feed, current: Sender<Option<Client>>) {
+async fn stay_connected(routes: impl Fn() -> Vec<Client>, user: User, feed: Feed, current: Sender<Option<Client>>) {
     let mut backoff = Backoff::default();
     loop {
         let reason = match first_to_answer(routes()).await {
             Ok(client) => {
                 backoff.reset();
                 let reason = tokio::select! {
-                    () = watch_all(&client, &feed, &current) => "its watches ended".into(),
+                    () = watch_all(&client, user, &feed, &current) => "its watches ended".into(),
                     reason = until_silent(&client, &feed) => reason,
                 };
                 current.send_replace(None);
@@ -87,20 +102,37 @@ async fn first_to_answer(clients: Vec<Client>) -> Result<Client, String> {
     select_ok(tries).await.map(|(client, _)| client).map_err(|error| error.message)
 }
 
-async fn watch_all(client: &Client, feed: &Feed, current: &Sender<Option<Client>>) {
-    let path = Kind::NAMESPACES.path(&Key::new("", "kube-system"));
-    let identify = || get(client, &path);
+/// Reads the kube-system namespace, whose UID identifies the cluster.
+async fn identify(client: &Client) -> Result<Value, ApiError> {
+    get(client, &Kind::NAMESPACES.path(&Key::new("", "kube-system"))).await
+}
+
+/// As `identify`, but gives a starting cluster the time to create that namespace and to grant its administrator's rights.
+async fn identify_once_started(client: &Client) -> Result<Value, ApiError> {
+    let (start, mut backoff) = (Instant::now(), Backoff::default());
+    loop {
+        match identify(client).await {
+            Err(ApiError { code: 403 | 404, .. }) if start.elapsed() < RIGHTS_ARRIVE_WITHIN => backoff.wait().await,
+            answer => return answer,
+        }
+    }
+}
+
+async fn watch_all(client: &Client, user: User, feed: &Feed, current: &Sender<Option<Client>>) {
     let announce = |answer: &Result<Value, _>| {
         feed.send(Observation::Reachable { uid: answer.as_ref().ok().map(|it| it.text("metadata.uid").into()) })
     };
-    let mut answer = identify().await;
+    let mut answer = match user {
+        User::Configured => identify(client).await,
+        User::Administrator => identify_once_started(client).await,
+    };
     current.send_replace(Some(client.clone()));
     announce(&answer).await;
     // Without its UID, a cluster with two addresses would be diagnosed and repaired twice.
     let identify_later = async {
         while answer.as_ref().is_err_and(ApiError::is_transient) {
             tokio::time::sleep(PING_INTERVAL).await;
-            answer = identify().await;
+            answer = identify(client).await;
             if answer.is_ok() {
                 announce(&answer).await;
             }
@@ -136,5 +168,52 @@ async fn until_silent(client: &Client, feed: &Feed) -> String {
             }
         }
         tokio::time::sleep(PING_INTERVAL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::facts::ClusterId;
+    use crate::testing::mock_api;
+
+    /// What a connection reports in its first `seconds`, from a server that refuses every call for `refused_for` seconds.
+    async fn observations(user: User, refused_for: u64, seconds: u64) -> Vec<Observation> {
+        let start = Instant::now();
+        let (client, _) = mock_api(move |_, _, _| {
+            Some(if start.elapsed().as_secs() < refused_for {
+                json!({"code": 403, "message": "forbidden"})
+            } else {
+                json!({"metadata": {"uid": "u1", "resourceVersion": "1"}, "items": []})
+            })
+        });
+        let (sender, mut receiver) = tokio::sync::mpsc::channel(10_000);
+        let _connection = open(move || vec![client.clone()], user, Feed { id: ClusterId::home(), sender });
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        std::iter::from_fn(|| Some(receiver.try_recv().ok()?.1)).collect()
+    }
+
+    fn has_gap(observations: &[Observation]) -> bool {
+        observations
+            .iter()
+            .any(|observation| matches!(observation, Observation::Gap(_, Some(why)) if why == "forbidden"))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_administrator_whose_rights_arrive_late_leaves_no_gap_and_identifies_the_cluster() {
+        let seen = observations(User::Administrator, 5, 10).await;
+        assert!(!has_gap(&seen));
+        assert!(
+            seen.iter()
+                .any(|observation| matches!(observation, Observation::Reachable { uid: Some(uid) } if uid == "u1"))
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn rights_that_never_arrive_are_a_gap_and_at_once_for_the_configured_user() {
+        assert!(has_gap(&observations(User::Administrator, 1000, 70).await));
+        assert!(has_gap(&observations(User::Configured, 1000, 1).await));
     }
 }

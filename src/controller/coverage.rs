@@ -2,10 +2,31 @@
 
 use std::collections::BTreeMap;
 
+use jiff::{SignedDuration, Timestamp};
+
 use crate::api::Coverage;
 use crate::facts::{ClusterFacts, ClusterId, DockerAccess, Pin, Reach, World};
+use crate::rules::prevented_collections;
 
 const MAX_GAPS: usize = 32;
+const MAX_PREVENTED: usize = 32;
+/// Watches and probes fail for a few seconds as a cluster stops, before deflake knows that it is stopping. A gap that had been open
+/// for longer than this was a real one.
+const LASTING: SignedDuration = SignedDuration::from_secs(30);
+
+/// A gap in one cluster, and when it was open while that cluster was in service.
+#[derive(Debug)]
+struct OpenGap {
+    message: String,
+    first: Timestamp,
+    last: Timestamp,
+}
+
+impl OpenGap {
+    fn has_lasted(&self) -> bool {
+        self.last.duration_since(self.first) >= LASTING
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
@@ -13,6 +34,10 @@ pub(super) struct Tally {
     past: Coverage,
     /// The most images that each node has had pinned, and left unpinned by observe mode.
     nodes: BTreeMap<(ClusterId, String), (usize, usize)>,
+    /// By cluster and by what cannot be seen.
+    open_gaps: BTreeMap<(ClusterId, String), OpenGap>,
+    /// What the pins on each node have prevented.
+    prevented: BTreeMap<(ClusterId, String), String>,
 }
 
 impl Tally {
@@ -23,15 +48,43 @@ impl Tally {
 
     pub fn cluster_ended(&mut self, id: &ClusterId, facts: &ClusterFacts) {
         self.past.clusters_watched += 1;
-        if !facts.has_answered {
+        let open = self.open_gaps.extract_if(.., |(cluster, _), _| cluster == id);
+        let mut gaps: Vec<_> = open.filter(|(_, gap)| gap.has_lasted()).map(|(_, gap)| gap.message).collect();
+        // A Cluster that is deleted before its control plane is up never had anything to watch.
+        if !facts.has_answered && (facts.should_answer || !facts.retiring) {
             self.past.clusters_unreachable += 1;
-            if self.past.gaps.len() < MAX_GAPS / 2 {
-                self.past.gaps.push(format!("Never reached {id}"));
+            gaps.push(format!("Never reached {id}"));
+        }
+        let room = (MAX_GAPS / 2).saturating_sub(self.past.gaps.len());
+        self.past.gaps.extend(gaps.into_iter().take(room));
+    }
+
+    /// Returns the gaps of one cluster that are worth reporting now.
+    fn gaps_of(&mut self, id: &ClusterId, facts: &ClusterFacts, now: Timestamp) -> Vec<String> {
+        let in_service = facts.reach == Reach::Reachable && !facts.retiring;
+        if in_service {
+            self.open_gaps.retain(|(cluster, what), _| cluster != id || facts.gaps.contains_key(what));
+            for (what, why) in &facts.gaps {
+                let key = (id.clone(), what.clone());
+                let first = self.open_gaps.get(&key).map_or(now, |gap| gap.first);
+                self.open_gaps.insert(key, OpenGap { message: format!("In {id}, {what}: {why}"), first, last: now });
+            }
+        }
+        let open = self.open_gaps.iter().filter(|((cluster, _), _)| cluster == id).map(|(_, gap)| gap);
+        open.filter(|gap| in_service || gap.has_lasted()).map(|gap| gap.message.clone()).collect()
+    }
+
+    fn note_preventions(&mut self, id: &ClusterId, facts: &ClusterFacts) {
+        for (node, message) in prevented_collections(id, facts) {
+            let key = (id.clone(), node);
+            if self.prevented.len() < MAX_PREVENTED && !self.prevented.contains_key(&key) {
+                tracing::info!("{message}");
+                self.prevented.insert(key, message);
             }
         }
     }
 
-    pub fn coverage(&mut self, world: &World) -> Coverage {
+    pub fn coverage(&mut self, world: &World, now: Timestamp) -> Coverage {
         self.count_pins(world);
         let mut coverage = self.past.clone();
         for (pinned, withheld) in self.nodes.values() {
@@ -52,8 +105,10 @@ impl Tally {
                 coverage.clusters_unreachable += 1;
                 coverage.gaps.push(format!("Cannot reach {id}: {reason}"));
             }
-            coverage.gaps.extend(facts.gaps.iter().map(|(what, why)| format!("In {id}, {what}: {why}")));
+            coverage.gaps.extend(self.gaps_of(id, facts, now));
+            self.note_preventions(id, facts);
         }
+        coverage.prevented = self.prevented.values().cloned().collect();
         if coverage.gaps.len() > MAX_GAPS {
             let more = coverage.gaps.split_off(MAX_GAPS).len();
             coverage.gaps.push(format!("And {more} more"));
@@ -74,6 +129,46 @@ impl Tally {
                 let most = self.nodes.entry((id.clone(), node.clone())).or_default();
                 *most = (most.0.max(runtime.count(&Pin::Pinned)), most.1.max(runtime.count(&Pin::Withheld)));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::facts::Observation;
+    use crate::testing::{Scene, time};
+
+    /// The gaps of a cluster that stops answering at second 100, while it is silent and once it has ended.
+    fn gaps_after_stopping(gap_opens: i64) -> [Vec<String>; 2] {
+        let (mut scene, mut tally, id) = (Scene::new(), Tally::default(), ClusterId::home());
+        scene.observe(Observation::Reachable { uid: None });
+        scene.observe(Observation::Gap("pods are not watched".into(), Some("refused".into())));
+        for second in [gap_opens, 100] {
+            assert_eq!(tally.coverage(&scene.world, time(second)).gaps.len(), 1);
+        }
+        scene.observe(Observation::Unreachable("refused".into()));
+        scene.world.clusters.get_mut(&id).unwrap().retiring = true;
+        let silent = tally.coverage(&scene.world, time(200)).gaps;
+        tally.cluster_ended(&id, &scene.world.clusters.remove(&id).unwrap());
+        [silent, tally.coverage(&scene.world, time(201)).gaps]
+    }
+
+    #[test]
+    fn a_gap_that_opens_as_a_cluster_stops_is_dropped_and_one_that_lasted_outlives_the_cluster() {
+        assert_eq!(gaps_after_stopping(97), [[""; 0]; 2]);
+        assert_eq!(gaps_after_stopping(10), [["In this cluster, pods are not watched: refused"]; 2]);
+    }
+
+    #[test]
+    fn a_cluster_that_is_deleted_before_its_control_plane_is_up_is_no_gap() {
+        for (should_answer, gaps) in [(false, 0), (true, 1)] {
+            let mut facts = ClusterFacts::default();
+            (facts.retiring, facts.should_answer) = (true, should_answer);
+            let mut tally = Tally::default();
+            tally.cluster_ended(&ClusterId::root_named("c1"), &facts);
+            let coverage = tally.coverage(&World::default(), time(0));
+            assert_eq!((coverage.gaps.len(), coverage.clusters_unreachable), (gaps, gaps));
         }
     }
 }

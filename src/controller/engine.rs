@@ -145,6 +145,7 @@ impl Engine {
         while let Ok(news) = self.inbox.news.try_recv() {
             self.hear(news, now());
         }
+        self.list_containers_again().await;
         self.publisher.ledger.interrupt_repairs(now());
         self.tick(now());
         let held: Vec<_> =
@@ -153,8 +154,16 @@ impl Engine {
             tracing::info!("{note}");
         }
         self.tally.note_gaps(held);
-        self.publisher.set_coverage(self.tally.coverage(&self.world), now());
+        self.publisher.set_coverage(self.tally.coverage(&self.world, now()), now());
         self.publisher.finish(now()).await;
+    }
+
+    /// A suite deletes its kind cluster last, and that news may still be on its way. The cluster would then look broken.
+    async fn list_containers_again(&mut self) {
+        let Some(docker) = &self.docker else { return };
+        if let Ok(Ok(containers)) = tokio::time::timeout(Duration::from_secs(1), docker.containers()).await {
+            self.world.docker.set_containers(containers);
+        }
     }
 
     /// Whether every cluster has either been read in full or has failed to answer.
@@ -172,6 +181,8 @@ impl Engine {
     fn observe(&mut self, id: ClusterId, observation: Observation, now: Timestamp) -> Option<ClusterId> {
         let facts = self.world.clusters.get_mut(&id)?;
         match &observation {
+            // Its connection and its watches fail as part of its deletion.
+            _ if facts.retiring => {}
             Observation::Reachable { .. } => tracing::info!("watching {id}"),
             Observation::Unreachable(reason) if facts.reach == Reach::Reachable => {
                 tracing::warn!(reason, "{id} does not answer");
@@ -220,7 +231,7 @@ impl Engine {
         self.react(&self.world.clusters.keys().cloned().collect(), true, now);
         self.publisher.ledger.tidy(|id| self.world.clusters.contains_key(id), now);
         self.executor.tidy(now);
-        self.publisher.set_coverage(self.tally.coverage(&self.world), now);
+        self.publisher.set_coverage(self.tally.coverage(&self.world, now), now);
     }
 
     fn react(&mut self, changed: &BTreeSet<ClusterId>, structural: bool, now: Timestamp) {
@@ -252,9 +263,12 @@ impl Engine {
     }
 
     fn evaluate(&mut self, id: &ClusterId, now: Timestamp) {
-        // Whatever breaks in a cluster that is being deleted is part of its deletion.
-        let Some(facts) = self.world.clusters.get(id).filter(|facts| !facts.retiring) else { return };
+        let Some(facts) = self.world.clusters.get(id) else { return };
         let ledger = &mut self.publisher.ledger;
+        // Whatever breaks in a cluster that is being deleted is part of its deletion.
+        if facts.retiring {
+            return ledger.drop_held(|source| source == id);
+        }
         let scope = Scope { id, facts, world: &self.world, now };
         let mut evaluation = if facts.is_synced() {
             self.ready.store(true, Ordering::Relaxed);

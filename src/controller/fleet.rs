@@ -7,7 +7,7 @@ use kube::Client;
 use tokio::sync::watch;
 
 use super::news::{News, Post};
-use crate::cluster::{self, Credentials, Line, Lookup};
+use crate::cluster::{self, Credentials, Line, Lookup, User};
 use crate::facts::{ClusterFacts, ClusterId, DockerFacts, Key, Observation, Reach, World};
 use crate::tasks::{Task, converge, spawn};
 
@@ -66,7 +66,7 @@ impl Fleet {
 
     pub fn add_home(&mut self, world: &mut World, client: Client) -> Line {
         let id = ClusterId::home();
-        let (line, session) = cluster::open(move || vec![client.clone()], self.post.feed(&id));
+        let (line, session) = cluster::open(move || vec![client.clone()], User::Configured, self.post.feed(&id));
         world.clusters.entry(id.clone()).or_default().should_answer = true;
         self.members.insert(id, Member { line: line.clone(), credentials: None, _session: session });
         line
@@ -86,7 +86,7 @@ impl Fleet {
             let routes = keys.address().map(|(host, port)| containers.borrow().routes(&host, port));
             routes.iter().flatten().filter_map(|route| keys.client(route)).collect()
         };
-        let (line, session) = cluster::open(clients, self.post.feed(&id));
+        let (line, session) = cluster::open(clients, User::Administrator, self.post.feed(&id));
         self.members.insert(id, Member { line: line.clone(), credentials: Some(credentials), _session: session });
         self.unsaved = true;
         line

@@ -105,9 +105,7 @@ pub(crate) fn evaluate_unsynced(scope: &Scope<'_>) -> Evaluation {
 
 impl Diagnoser {
     pub fn evaluate(&mut self, scope: &Scope<'_>, open: &[Open<'_>]) -> Evaluation {
-        let name = |finding: &Finding| {
-            object::name(finding.cluster.as_ref().unwrap_or(scope.id), finding.cause.name, &finding.subject)
-        };
+        let name = |finding: &Finding| object::name(scope.id, finding);
         let mut symptoms = Symptoms::collect(scope);
         let mut findings = rules::check(scope);
         let mut evaluation = Evaluation { lacks_capi: !scope.facts.capi.is_synced(), ..Evaluation::default() };

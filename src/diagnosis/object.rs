@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::{CAUSE_LABEL, CLUSTER_LABEL, FlakeDiagnosis, ORIGIN_LABEL, ObjectRef, Reference, Spec, Status};
+use crate::api::{CAUSE_LABEL, CLUSTER_LABEL, FlakeDiagnosis, ORIGIN_LABEL, Reference, Spec, Status};
 use crate::digest::sha256_hex;
 use crate::facts::ClusterId;
 use crate::rules::Finding;
 
 /// The same fault always gets the same name, which is why a restart cannot duplicate a diagnosis. Stored names depend on this.
-pub(super) fn name(cluster: &ClusterId, cause: &str, subject: &ObjectRef) -> String {
-    let identity =
+pub(super) fn name(cluster: &ClusterId, finding: &Finding) -> String {
+    let (cluster, cause, subject) = (finding.cluster.as_ref().unwrap_or(cluster), finding.cause.name, &finding.subject);
+    let mut identity =
         [cluster.as_str(), cause, &subject.api_group, &subject.kind, &subject.namespace, &subject.name].join("\0");
+    identity.extend(finding.occurrence.map(|time| format!("\0{time}")));
     format!("{}-{}", kebab_case(cause), &sha256_hex(&identity)[..12])
 }
 
@@ -42,7 +44,7 @@ pub(super) fn build(cluster: &ClusterId, finding: &Finding) -> FlakeDiagnosis {
     labels.extend(cause.origin.map(|origin| (ORIGIN_LABEL.into(), format!("{origin:?}"))));
     let owned = |names: &[&str]| names.iter().map(ToString::to_string).collect();
 
-    let mut object = FlakeDiagnosis::new(&name(cluster, cause.name, &finding.subject), spec);
+    let mut object = FlakeDiagnosis::new(&name(cluster, finding), spec);
     object.metadata.labels = Some(labels);
     object.status = Some(Status {
         confidence: Some(finding.confidence),
@@ -51,8 +53,9 @@ pub(super) fn build(cluster: &ClusterId, finding: &Finding) -> FlakeDiagnosis {
         chain: finding.chain.clone(),
         candidates: owned(&finding.candidates),
         advice: finding.advice.as_deref().unwrap_or(cause.advice).into(),
-        references: cause
+        references: finding
             .references
+            .unwrap_or(cause.references)
             .iter()
             .map(|(url, fixed_in)| Reference { url: (*url).into(), fixed_in: owned(fixed_in) })
             .collect(),
@@ -64,11 +67,13 @@ pub(super) fn build(cluster: &ClusterId, finding: &Finding) -> FlakeDiagnosis {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::ObjectRef;
+    use crate::rules::IMAGE_GARBAGE_COLLECTED;
 
     #[test]
     fn names_never_change_between_releases() {
         assert_eq!(
-            name(&ClusterId::home(), "ImageGarbageCollected", &ObjectRef::node("n1")),
+            name(&ClusterId::home(), &Finding::new(&IMAGE_GARBAGE_COLLECTED, ObjectRef::node("n1"), String::new())),
             "image-garbage-collected-a5c48a4d39d2"
         );
         assert_eq!(kebab_case("ControllerOOM"), "controller-oom");

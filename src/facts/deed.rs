@@ -19,6 +19,7 @@ pub(crate) const DEED_NEEDLES: &[&str] = &[
     "with ErrImage",
     "with ImagePullBackOff",
     "Deleting machine container",
+    "Deleting Docker container",
     "Deleting DockerMachine=",
     "Deleting DevMachine=",
     "Creating Cluster=",
@@ -53,6 +54,8 @@ pub(crate) enum Deed {
     },
     /// CAPD destroys the container of this machine.
     Destroys(String),
+    /// CAPD's machine pool controller destroys the container of this machine, as it deletes the pool.
+    DestroysPoolMachine(String),
     /// clusterctl deletes this CAPD machine from the source of a move.
     Moves(String),
     /// clusterctl creates an object of this kind and name in the target of a move.
@@ -67,7 +70,7 @@ pub(crate) enum Deed {
 type Reader = fn(&Captures<'_>) -> Option<Deed>;
 
 /// `~` stands for a double quote, with as many backslashes as the log gives it.
-const READERS: [(&str, Reader); 13] = [
+const READERS: [(&str, Reader); 14] = [
     (
         r"((?:Disk usage on image filesystem is [^\x22]*over the high threshold|[Ee]viction manager: attempting to reclaim.{0,20}(?:ephemeral-storage|inodes)).*)",
         |found| Some(Deed::Reclaims(quote(&found[1].replace('"', ""), 300))),
@@ -95,6 +98,9 @@ const READERS: [(&str, Reader); 13] = [
         r"Deleting machine container.*?[ \x22](?:DockerMachine|DevMachine|name)(?:~)?[=:](?:\{~name~:)?~(?:[\w.-]+/)?([\w.-]+)",
         |found| Some(Deed::Destroys(found[1].into())),
     ),
+    (r"Deleting Docker container.*?[ \x22]container(?:~)?[=:]~([\w.-]+)", |found| {
+        Some(Deed::DestroysPoolMachine(found[1].into()))
+    }),
     (r"Deleting (?:DockerMachine|DevMachine)=~([\w.-]+)", |found| Some(Deed::Moves(found[1].into()))),
     (r"Creating (Cluster|ClusterResourceSetBinding)=~([\w.-]+)", |found| {
         Some(Deed::Creates(found[1].into(), found[2].into()))
@@ -149,6 +155,10 @@ mod tests {
             (
                 r#"{"msg":"Removing image to free bytes","v":0,"imageID":"sha256:0123456789abcdef"}"#,
                 Deed::Collects(ID.into()),
+            ),
+            (
+                r#""Deleting Docker container" controller="dockermachinepool" name="pool" container="worker-x1""#,
+                Deed::DestroysPoolMachine("worker-x1".into()),
             ),
             (r#"msg="RemoveImage \"sha256:0123456789abcdef\"""#, Deed::Removes(ID.into())),
             (

@@ -44,7 +44,7 @@ pub(crate) use self::node::NodeView;
 pub(crate) use self::place::{Dump, Place, Role, is_shared_namespace};
 pub(crate) use self::pod::{PodView, PullFailure};
 pub(crate) use self::runtime::{ImageState, Pin, RuntimeReport};
-pub(crate) use self::story::{Guard, Incident, Story};
+pub(crate) use self::story::{DeletedMachine, Guard, Incident, Story};
 pub(crate) use self::table::{Change, Key, Table, View};
 pub(crate) use self::webhook::{Backend, CRD_KIND, EndpointSliceView, Injection, Trigger, Webhook, WebhookConfigView};
 pub(crate) use self::world::World;

@@ -51,6 +51,8 @@ impl View for NodeView {
 pub(crate) struct Sighting {
     pub first: Timestamp,
     pub pulled: bool,
+    /// When a container first ran it there.
+    pub first_run: Option<Timestamp>,
     listed: bool,
     /// When it left the Node's list, if it has not come back.
     pub unlisted_at: Option<Timestamp>,
@@ -91,6 +93,7 @@ impl NodeHistory {
     pub fn ran(&mut self, name: &ImageName, started: Timestamp, pulled: bool) {
         let sighting = self.saw(name, started);
         sighting.first = sighting.first.min(started);
+        sighting.first_run = Some(sighting.first_run.map_or(started, |first| first.min(started)));
         sighting.pulled |= pulled;
     }
 
@@ -103,6 +106,7 @@ impl NodeHistory {
         self.images.entry(name.clone()).or_insert(Sighting {
             first: time,
             pulled: false,
+            first_run: None,
             listed: false,
             unlisted_at: None,
         })

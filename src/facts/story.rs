@@ -10,6 +10,8 @@ use crate::api::ObjectRef;
 const MAX_INCIDENTS: usize = 16;
 /// A ClusterResourceSet ignores the pause, so as a Cluster moves out it can create the binding again, to be deleted as an orphan.
 const MOVING_OUT: SignedDuration = SignedDuration::from_secs(10);
+/// The pause guard can see a write before the watch has brought the pause that forbids it.
+const WATCH_LAG: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Guard {
@@ -28,6 +30,8 @@ pub(crate) struct Incident {
     pub deed: &'static str,
     /// False in observe mode.
     pub denied: bool,
+    /// The object is a machine pool, or a machine of one.
+    pub in_machine_pool: bool,
     pub first: Timestamp,
     pub last: Timestamp,
 }
@@ -39,6 +43,19 @@ pub(crate) struct Pause {
     /// The Cluster was created paused, as it is on the target of a move.
     pub from_birth: bool,
     pub lifted: Option<Timestamp>,
+    /// When the source of this move was paused, which identifies the move on both of its sides. `World::join` fills it in.
+    pub move_began: Option<Timestamp>,
+}
+
+/// A CAPD machine whose deletion began while its Cluster was paused.
+#[derive(Clone, Debug)]
+pub(crate) struct DeletedMachine {
+    pub object: ObjectRef,
+    pub time: Timestamp,
+    /// The name of the infrastructure provider's machine pool that owns it.
+    pub pool: Option<String>,
+    /// That pool's deletion, during the same pause. The pool's controller then removes the containers that are left.
+    pub pool_deleted: Option<(ObjectRef, Timestamp)>,
 }
 
 #[derive(Debug, Default)]
@@ -54,14 +71,19 @@ pub(crate) struct Story {
     /// When any of its objects last appeared, started deleting or went.
     pub progress: Option<Timestamp>,
     pub worker_gone: Option<Timestamp>,
-    /// The CAPD machines whose deletion began during the pause, by container.
-    pub deleted_while_paused: BTreeMap<String, (ObjectRef, Timestamp)>,
+    /// By container.
+    pub deleted_while_paused: BTreeMap<String, DeletedMachine>,
     /// When its binding was created, unless that was as the Cluster left.
     pub binding_appeared: Option<Timestamp>,
     /// Such a binding went, and it was not clusterctl that took it. The times are those of its coming and its going.
     pub binding_vanished: Option<(ObjectRef, Timestamp, Timestamp)>,
     pub incidents: Vec<Incident>,
     pub(super) touched: Timestamp,
+}
+
+/// Such as `DockerMachinePool`, as opposed to the core `MachinePool`.
+fn is_infrastructure_pool(kind: &str) -> bool {
+    kind.strip_suffix("MachinePool").is_some_and(|provider| !provider.is_empty())
 }
 
 impl Story {
@@ -95,7 +117,15 @@ impl Story {
         } else if view.is_binding() && gone && live && !view.moving {
             self.binding_vanished = self.binding_appeared.map(|appeared| (view.object.clone(), appeared, now));
         } else if let Some(container) = view.container().filter(|_| began_deleting && self.paused_since().is_some()) {
-            self.deleted_while_paused.insert(container, (view.object.clone(), now));
+            let pool =
+                view.owners.iter().find(|owner| is_infrastructure_pool(&owner.kind)).map(|owner| owner.name.clone());
+            let machine = DeletedMachine { object: view.object.clone(), time: now, pool, pool_deleted: None };
+            self.deleted_while_paused.insert(container, machine);
+        } else if is_infrastructure_pool(&view.object.kind) && began_deleting && self.paused_since().is_some() {
+            let machines = self.deleted_while_paused.values_mut();
+            for machine in machines.filter(|machine| machine.pool.as_ref() == Some(&view.object.name)) {
+                machine.pool_deleted = Some((view.object.clone(), now));
+            }
         }
     }
 
@@ -108,7 +138,14 @@ impl Story {
             self.arrived = Some(now);
         }
         match (cluster.paused, self.paused_since(), &mut self.pause) {
-            (true, None, pause) => *pause = Some(Pause { since: now, from_birth: appeared, lifted: None }),
+            (true, None, pause) => {
+                *pause = Some(Pause { since: now, from_birth: appeared, lifted: None, move_began: None });
+                // What happened in an earlier pause belongs to that pause's diagnosis.
+                self.deleted_while_paused.clear();
+                self.incidents.retain(|incident| {
+                    incident.guard != Guard::Pause || now.duration_since(incident.first) <= WATCH_LAG
+                });
+            }
             (false, Some(_), Some(pause)) => pause.lifted = Some(now),
             _ => {}
         }

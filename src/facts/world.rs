@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{CapiView, ClusterFacts, ClusterId, Container, DockerFacts, ImageName, Reach};
+use super::{CapiView, ClusterFacts, ClusterId, Container, DockerFacts, ImageName, Key, Reach};
 
 /// How long a cluster with no Cluster object may be silent. A load balancer's reload takes up to a minute.
 const SILENCE: SignedDuration = SignedDuration::from_secs(120);
@@ -55,19 +55,44 @@ impl World {
                 facts.retiring = retiring;
             }
         }
+        self.identify_moves();
     }
 
-    /// Whether a test cluster has ended: it is silent, no Cluster object stands for it, and it is not coming back.
+    /// A move pauses its source, and then creates the Cluster paused in its target. Both pauses get the time of the first.
+    fn identify_moves(&mut self) {
+        let mut sources: BTreeMap<Key, Timestamp> = BTreeMap::new();
+        for (cluster, story) in self.clusters.values().flat_map(|facts| facts.capi.stories()) {
+            if let Some(pause) = story.pause.as_ref().filter(|pause| !pause.from_birth && pause.lifted.is_none()) {
+                let began = pause.move_began.unwrap_or(pause.since);
+                let latest = sources.entry(cluster.clone()).or_insert(began);
+                *latest = began.max(*latest);
+            }
+        }
+        for (cluster, story) in self.clusters.values_mut().flat_map(|facts| &mut facts.capi.stories) {
+            if let Some(pause) = story.pause.as_mut().filter(|pause| pause.move_began.is_none()) {
+                pause.move_began = Some(sources.get(cluster).copied().unwrap_or(pause.since));
+            }
+        }
+    }
+
+    /// Whether a test cluster has ended: no Cluster object stands for it, and it is not coming back.
     pub fn has_ended(&self, id: &ClusterId, now: Timestamp) -> bool {
         let Some(facts) = self.clusters.get(id).filter(|_| *id != ClusterId::home()) else { return false };
-        let Reach::Unreachable { since, .. } = facts.reach else { return false };
         let mut managers = self.clusters.iter().filter(|(_, manager)| manager.reach == Reach::Reachable);
         let held = managers.any(|(manager_id, manager)| {
             manager.capi.clusters().any(|cluster| manager.id_of(manager_id, &cluster.key()) == *id)
         });
+        if held {
+            return false;
+        }
+        // Docker's word comes seconds before the connection is seen to fail, and a run can end within those seconds.
+        if self.docker.has_seen_the_end_of(id.name()) {
+            return true;
+        }
+        let Reach::Unreachable { since, .. } = facts.reach else { return false };
         // While a node of it runs it may come back, however long that takes.
         let is_lost = now.duration_since(since) >= SILENCE && !self.docker.runs_a_node_of(id.name());
-        !held && (facts.retiring || is_lost || self.docker.has_seen_the_end_of(id.name()))
+        facts.retiring || is_lost
     }
 
     /// The running containers that are nodes of this cluster. deflake enters no others.
@@ -95,7 +120,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::facts::{Ending, Key, Observation};
+    use crate::facts::{Ending, Observation};
     use crate::testing::{Scene, capi, deleting, node, time};
 
     fn workload() -> ClusterId {
@@ -161,6 +186,16 @@ mod tests {
             scene.world.docker.set_containers(containers);
             assert_eq!(scene.world.has_ended(&workload(), time(1)), ended);
         }
+    }
+
+    #[test]
+    fn a_kind_cluster_ends_with_its_containers_before_its_connection_fails() {
+        let (mut scene, id) = (Scene::new(), ClusterId::root_named("k"));
+        scene.inside(id.clone()).observe(Observation::Reachable { uid: None }).world.docker.set_containers(vec![]);
+        assert!(!scene.world.has_ended(&id, time(1)));
+
+        scene.world.docker.note_ending(Ending { name: "k-control-plane".into(), cluster: "k".into(), time: time(0) });
+        assert!(scene.world.has_ended(&id, time(1)));
     }
 
     #[test]

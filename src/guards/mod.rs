@@ -33,6 +33,7 @@ pub(crate) struct Objection {
     pub object: ObjectRef,
     pub controller: String,
     pub deed: &'static str,
+    pub in_machine_pool: bool,
 }
 
 impl Objection {
@@ -81,6 +82,7 @@ impl Guards {
                 object,
                 controller: account.to_string(),
                 deed,
+                in_machine_pool: request.is_in_machine_pool(),
             })
         })
     }

@@ -64,6 +64,12 @@ impl Request {
         )
     }
 
+    /// Whether the object is a machine pool, or a machine of one.
+    pub(super) fn is_in_machine_pool(&self) -> bool {
+        let subject = self.subject();
+        subject.text("kind").ends_with("MachinePool") || !subject.label("cluster.x-k8s.io/pool-name").is_empty()
+    }
+
     /// Whether clusterctl has marked the stored object as moved.
     pub(super) fn is_moving(&self) -> bool {
         self.old_object.has_annotation(DELETE_FOR_MOVE)

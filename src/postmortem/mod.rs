@@ -45,6 +45,7 @@ pub(crate) fn diagnose(mut evidence: Evidence) -> Report {
     let artifacts = Artifacts {
         files: evidence.files,
         files_recognised: evidence.recognised,
+        files_binary: evidence.files_binary,
         files_not_fetched: evidence.not_fetched,
         tests_passed: count(Verdict::Passed),
         tests_failed: count(Verdict::Failed),

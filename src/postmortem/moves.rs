@@ -6,7 +6,7 @@ use super::lead::{Basis, Context, Lead, Weight};
 use crate::api::{Confidence, Link, ObjectRef};
 use crate::artifacts::Mark;
 use crate::facts::Deed;
-use crate::rules::{Cause, EffectKind, Finding, MOVE_ORDER_VIOLATED, PAUSE_VIOLATED};
+use crate::rules::{EffectKind, Finding, MOVE_ORDER_VIOLATED, PAUSE_VIOLATED, capd_pause_bug};
 
 const BINDING: &str = "ClusterResourceSetBinding";
 
@@ -18,7 +18,7 @@ pub(super) fn leads(context: &Context<'_>) -> Vec<Lead> {
     let logged = |deed: Deed| steps.get(&deed).cloned().unwrap_or_default();
     let ends = logged(Deed::EndsMove);
     let lead = |mark: &Mark| match &mark.deed {
-        Deed::Destroys(machine) => {
+        Deed::Destroys(machine) | Deed::DestroysPoolMachine(machine) => {
             Some(destruction(context, mark, machine, &logged(Deed::Moves(machine.clone())), &ends))
         }
         Deed::DropsBinding(name) => {
@@ -41,15 +41,8 @@ fn link(mark: &Mark, message: String) -> Link {
     Link { time: mark.time, message, object_ref: None, log: Some(mark.source.at(mark.line)) }
 }
 
-fn lead(
-    context: &Context<'_>,
-    mark: &Mark,
-    cause: &'static Cause,
-    subject: ObjectRef,
-    summary: String,
-    chain: Vec<Link>,
-) -> Lead {
-    let finding = Finding { confidence: Confidence::Likely, chain, ..Finding::new(cause, subject, summary) };
+fn lead(context: &Context<'_>, mark: &Mark, finding: Finding) -> Lead {
+    let finding = Finding { confidence: Confidence::Likely, ..finding };
     let id = context.id(mark.about.cluster.as_deref().or(mark.source.place.cluster.as_deref()));
     let mut lead = Lead::new(&id, finding, Basis::State, context.names(&mark.about, &mark.source.place));
     (lead.first, lead.weight) = (mark.time, Weight::During(EffectKind::MoveBroken));
@@ -66,7 +59,12 @@ fn destruction(context: &Context<'_>, mark: &Mark, machine: &str, moves: &[&Mark
     let chain = chain.into_iter().chain([link(mark, format!("CAPD deletes the container of machine {machine}"))]);
     let summary =
         format!("The infrastructure provider destroyed machine {machine} while its Cluster was paused for a move.");
-    let mut lead = lead(context, mark, &PAUSE_VIOLATED, ObjectRef::node(machine), summary, chain.collect());
+    let finding = Finding {
+        chain: chain.collect(),
+        references: Some(capd_pause_bug(matches!(mark.deed, Deed::DestroysPoolMachine(_)))),
+        ..Finding::new(&PAUSE_VIOLATED, ObjectRef::node(machine), summary)
+    };
+    let mut lead = lead(context, mark, finding);
     let has_left = departure.is_some_and(|step| ends.iter().any(|end| end.source.path == step.source.path));
     if has_left && moves.iter().all(|step| is_from_here(&step)) {
         lead.weight = Weight::Fault;
@@ -84,7 +82,7 @@ fn lost_binding(context: &Context<'_>, mark: &Mark, name: &str, created: &Mark, 
         link(created, "clusterctl creates the binding, and has not created its Cluster yet".into()),
         link(mark, "The core controller deletes the binding, because it cannot find the Cluster".into()),
     ];
-    let mut lead = lead(context, mark, &MOVE_ORDER_VIOLATED, binding, summary, chain);
+    let mut lead = lead(context, mark, Finding { chain, ..Finding::new(&MOVE_ORDER_VIOLATED, binding, summary) });
     if !move_ended {
         lead.weight = Weight::Fault;
     }

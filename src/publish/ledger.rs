@@ -189,11 +189,16 @@ impl Ledger {
         }
     }
 
-    /// Closes the diagnoses of clusters that are gone, and deletes the expired ones.
-    pub fn tidy(&mut self, is_watched: impl Fn(&ClusterId) -> bool, now: Timestamp) {
-        for (_, Held { source, began, summary, .. }) in self.held.extract_if(.., |_, held| !is_watched(&held.source)) {
+    /// Forgets the unpublished findings of clusters that are gone, or are being deleted.
+    pub fn drop_held(&mut self, has_ended: impl Fn(&ClusterId) -> bool) {
+        for (_, Held { source, began, summary, .. }) in self.held.extract_if(.., |_, held| has_ended(&held.source)) {
             tracing::info!(cluster = source.as_str(), %began, summary, "its cluster ended before it was published");
         }
+    }
+
+    /// Closes the diagnoses of clusters that are gone, and deletes the expired ones.
+    pub fn tidy(&mut self, is_watched: impl Fn(&ClusterId) -> bool, now: Timestamp) {
+        self.drop_held(|id| !is_watched(id));
         let mut expired = Vec::new();
         for (name, entry) in &mut self.entries {
             if entry.is_active() {

@@ -49,7 +49,8 @@ pub(super) fn render(report: &Report) -> String {
         let failure = (!item.is_only_flaky()).then(|| item.status().summary.clone());
         Case { class: item.spec.cause.clone(), name, failure, details: terminal.text }
     });
-    let lines = [report.verdict(), report.coverage_line()].into_iter().chain(report.gaps());
+    let prevented = report.prevented().iter().map(|note| format!("Prevented: {note}"));
+    let lines = [report.verdict()].into_iter().chain(prevented).chain([report.coverage_line()]).chain(report.gaps());
     let details = lines.map(|line| printable(&line).into_owned() + "\n").collect();
     suite(
         &cases

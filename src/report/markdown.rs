@@ -58,6 +58,9 @@ pub(super) fn render(report: &Report) -> String {
         chain(&mut page, &item.status().chain);
         fields(&mut page, &report.fields(item));
     }
+    for note in report.prevented() {
+        let _ = writeln!(page, "\n**Prevented:** {}", escape(note));
+    }
     let _ = writeln!(page, "\n{}", escape(&report.coverage_line()));
     let gaps: Vec<_> = report.gaps().into_iter().map(|text| Field { label: "Gap", text, url: None }).collect();
     if !gaps.is_empty() {

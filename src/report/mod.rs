@@ -92,9 +92,10 @@ impl Report {
             for name in names.chain(report.tests.iter_mut().map(|test| &mut test.diagnosis)) {
                 *name = format!("{name}-{number}");
             }
-            let Coverage { artifacts, gaps, .. } = report.coverage.unwrap_or_default();
+            let Coverage { artifacts, gaps, prevented, .. } = report.coverage.unwrap_or_default();
             coverage.artifacts.get_or_insert_default().add(&artifacts.unwrap_or_default());
             coverage.gaps.extend(gaps.into_iter().map(|gap| format!("{run}: {gap}")));
+            coverage.prevented.extend(prevented.into_iter().map(|note| format!("{run}: {note}")));
             items.extend(report.items);
             tests.extend(report.tests);
         }

@@ -65,6 +65,9 @@ pub(crate) fn cause_style(item: &FlakeDiagnosis) -> Style {
 pub(super) fn render(report: &Report, colour: bool) -> String {
     let mut terminal = Terminal::new(colour);
     terminal.line(&[(STRONG, &report.verdict())]);
+    for note in report.prevented() {
+        terminal.line(&[(STRONG, "Prevented: "), (PLAIN, note)]);
+    }
     terminal.line(&[(FAINT, &report.coverage_line())]);
     for gap in report.gaps() {
         terminal.line(&[(PLAIN, "  "), (AnsiColor::Yellow.on_default(), &gap)]);

@@ -55,6 +55,10 @@ impl Report {
         format!("Coverage: {coverage}{}", coverage.as_of.map(|time| format!(" (as of {time:.0})")).unwrap_or_default())
     }
 
+    pub(super) fn prevented(&self) -> &[String] {
+        self.coverage.as_ref().map_or(&[], |coverage| &coverage.prevented)
+    }
+
     pub(super) fn gaps(&self) -> Vec<String> {
         let gaps = self.coverage.as_ref().map_or(&[][..], |coverage| &coverage.gaps);
         let more = gaps.len().checked_sub(SHOWN_GAPS).filter(|more| *more > 0);

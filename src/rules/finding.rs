@@ -9,12 +9,17 @@ use super::Cause;
 use crate::api::{Confidence, Link, ObjectRef, Outcome};
 use crate::facts::{Backend, ClusterId, ImageName, Key};
 
+/// Each upstream report, with the releases that first have its fix.
+pub(crate) type References = &'static [(&'static str, &'static [&'static str])];
+
 #[derive(Debug)]
 pub(crate) struct Finding {
     pub cause: &'static Cause,
     /// The cluster that it is about, if not the one whose facts show it.
     pub cluster: Option<ClusterId>,
     pub subject: ObjectRef,
+    /// Set if each occurrence on the subject gets a diagnosis of its own. It is the time that identifies this one.
+    pub occurrence: Option<Timestamp>,
     pub confidence: Confidence,
     pub summary: String,
     /// From the root cause up to, but without, the symptoms that `effects` bring in.
@@ -27,6 +32,8 @@ pub(crate) struct Finding {
     pub candidates: Vec<&'static str>,
     /// Replaces the cause's general advice.
     pub advice: Option<String>,
+    /// Replaces the cause's references, where the evidence shows which upstream bug this is or is not.
+    pub references: Option<References>,
     /// What deflake has already done or held back.
     pub attempts: Vec<Attempt>,
     pub remedies: Vec<Remedy>,
@@ -49,6 +56,7 @@ impl Finding {
             cause,
             cluster: None,
             subject,
+            occurrence: None,
             confidence: Confidence::Confirmed,
             summary,
             chain: Vec::new(),
@@ -57,6 +65,7 @@ impl Finding {
             patience: SignedDuration::ZERO,
             candidates: Vec::new(),
             advice: None,
+            references: None,
             attempts: Vec::new(),
             remedies: Vec::new(),
         }

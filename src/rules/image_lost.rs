@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Action, Attempt, Cause, Effect, EffectKind, Finding, Remedy, Scope};
 use crate::api::{Confidence, Link, ObjectRef, Origin, Outcome};
 use crate::facts::{ImageName, ImageState, Pin, PullFailure, Signal};
-use crate::text::list;
+use crate::text::list_all;
 
 pub(crate) static IMAGE_GARBAGE_COLLECTED: Cause = Cause {
     name: "ImageGarbageCollected",
@@ -53,6 +53,8 @@ struct Loss<'a> {
     before: Timestamp,
     /// containerd's record, where it is watched.
     state: Option<&'a ImageState>,
+    /// Whether a Pod is waiting for it now.
+    is_awaited: bool,
 }
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
@@ -64,38 +66,64 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
     }
     let mut groups: BTreeMap<(&str, bool), Vec<Loss<'_>>> = BTreeMap::new();
     for ((node, _), loss) in losses {
-        let pinned_for =
-            loss.state.filter(|state| state.pin == Pin::Pinned).map(|state| loss.before.duration_since(state.since));
-        let by_kubelet = match pinned_for {
-            Some(time) if time >= PIN_RACE => false,
-            None if scope.facts.collects_images(node) => true,
-            _ => reclaiming(scope, node, &loss).is_some(),
-        };
-        groups.entry((node, by_kubelet)).or_default().push(loss);
+        groups.entry((node, is_by_kubelet(scope, node, &loss))).or_default().push(loss);
+    }
+    // The first Pods to fail often hold up the ones that would need the other images, so those are listed too.
+    for ((node, by_kubelet), losses) in &mut groups {
+        let images = scope.facts.runtimes.get(*node).into_iter().flat_map(|runtime| &runtime.images);
+        for loss in images.filter_map(|(image, state)| witnessed_loss(scope, node, image, state)) {
+            let is_listed = losses.iter().any(|listed| listed.image == loss.image);
+            if !is_listed && !loss.image.is_digest() && is_by_kubelet(scope, node, &loss) == *by_kubelet {
+                losses.push(loss);
+            }
+        }
+        losses.sort_by_key(|loss| loss.before);
     }
     groups.into_iter().map(|((node, by_kubelet), losses)| finding(scope, node, by_kubelet, &losses)).collect()
+}
+
+fn is_by_kubelet(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> bool {
+    let pinned_for =
+        loss.state.filter(|state| state.pin == Pin::Pinned).map(|state| loss.before.duration_since(state.since));
+    match pinned_for {
+        Some(time) if time >= PIN_RACE => false,
+        None if scope.facts.collects_images(node) => true,
+        _ => reclaiming(scope, node, loss).is_some(),
+    }
+}
+
+/// The removal of an image that cannot be pulled again, as containerd reported it.
+fn witnessed_loss<'a>(scope: &Scope<'_>, node: &str, image: &'a ImageName, state: &'a ImageState) -> Option<Loss<'a>> {
+    let removed = state.removed?;
+    let needed_pin = state.side_loaded || state.pin != Pin::Unwanted || scope.facts.preloads(node, image);
+    needed_pin.then_some(Loss { image, after: removed, before: removed, state: Some(state), is_awaited: false })
 }
 
 fn loss<'a>(scope: &Scope<'a>, node: &str, failure: &'a PullFailure) -> Option<Loss<'a>> {
     let image = &failure.image;
     let runtime = scope.facts.runtimes.get(node);
     if let Some(state) = runtime.and_then(|runtime| runtime.images.get(image)) {
-        if let Some(removed) = state.removed {
-            let needed_pin = state.side_loaded || state.pin != Pin::Unwanted || scope.facts.preloads(node, image);
-            return needed_pin.then_some(Loss { image, after: removed, before: removed, state: Some(state) });
+        if state.removed.is_some() {
+            return witnessed_loss(scope, node, image, state).map(|loss| Loss { is_awaited: true, ..loss });
         }
         if runtime.is_some_and(|runtime| runtime.error.is_none()) {
             return None;
         }
     }
     if let Some(joined) = scope.facts.node(node).filter(|_| scope.facts.preloads(node, image)) {
-        return Some(Loss { image, after: joined.created.min(failure.since), before: failure.since, state: None });
+        return Some(Loss {
+            image,
+            after: joined.created.min(failure.since),
+            before: failure.since,
+            state: None,
+            is_awaited: true,
+        });
     }
     // This pull policy pulls only what is absent, so an earlier sighting is enough, however stale the Node's list is.
     // A sighting since the failure began may be a late load instead, until the image leaves the list again.
     let seen = scope.facts.node_history.get(node)?.images.get(image).filter(|seen| !seen.pulled)?;
     let before = if seen.first < failure.since { Some(failure.since) } else { seen.unlisted_at }?;
-    Some(Loss { image, after: seen.first.min(failure.since), before, state: None })
+    Some(Loss { image, after: seen.first.min(failure.since), before, state: None, is_awaited: true })
 }
 
 /// A sign that the kubelet was freeing disk space when the image went.
@@ -126,7 +154,7 @@ fn finding(scope: &Scope<'_>, node: &str, by_kubelet: bool, losses: &[Loss<'_>])
         (true, false) => (&IMAGE_GARBAGE_COLLECTED, "The kubelet most likely"),
         (false, _) => (&IMAGE_REMOVED, "Something other than the kubelet"),
     };
-    let images = list(losses.iter().map(|loss| loss.image.short()));
+    let images = list_all(losses.iter().map(|loss| loss.image.short()));
     let noun = if losses.len() == 1 { "image" } else { "images" };
     let summary = format!("{culprit} deleted preloaded {noun} {images}, which cannot be pulled again.");
 
@@ -140,8 +168,10 @@ fn finding(scope: &Scope<'_>, node: &str, by_kubelet: bool, losses: &[Loss<'_>])
     finding.chain.extend(sign);
     for loss in losses {
         finding.chain.push(removal_link(node, loss));
-        finding.effects.push(Effect::ImageMissing { node: node.into(), image: loss.image.clone() });
-        finding.remedies.push(Remedy::RestoreImage { node: node.into(), image: loss.image.clone() });
+        if loss.is_awaited {
+            finding.effects.push(Effect::ImageMissing { node: node.into(), image: loss.image.clone() });
+            finding.remedies.push(Remedy::RestoreImage { node: node.into(), image: loss.image.clone() });
+        }
         finding.attempts.extend(loss.state.and_then(|state| missed_pin(loss.image, state)));
     }
     finding
@@ -197,6 +227,24 @@ mod tests {
 
         assert_eq!(verdicts(&scene), [("ImageGarbageCollected", Confidence::Confirmed)]);
         assert_eq!(check(&scene.scope())[0].attempts[0].outcome, Outcome::Skipped);
+    }
+
+    #[test]
+    fn every_lost_image_is_listed_in_time_order_and_only_the_awaited_one_is_restored() {
+        let mut scene = waiting_pod_at(100);
+        let lost = [("d:dev", 50), (APP, 51), ("c:dev", 52), ("b:dev", 53), ("a:dev", 54)];
+        let mut images = lost.map(|(image, time)| (image, Pin::Withheld, Some(time))).to_vec();
+        images.extend([("present:dev", Pin::Withheld, None), ("by-hand:dev", Pin::Pinned, Some(60))]);
+        scene.runtime("n1", &images);
+
+        let [finding] = &check(&scene.scope())[..] else { panic!() };
+        assert!(
+            finding.summary.contains("images d:dev, app:dev, c:dev, b:dev and a:dev, which"),
+            "{}",
+            finding.summary
+        );
+        assert!(finding.chain.len() == 5 && finding.chain.is_sorted_by_key(|link| link.time));
+        assert_eq!((finding.remedies.len(), finding.attempts.len()), (1, 5));
     }
 
     #[test]

@@ -6,8 +6,10 @@ mod apiserver;
 mod crash;
 mod deletion;
 mod finding;
+mod image_kept;
 mod image_lost;
 mod moves;
+mod pause;
 mod pin_ineffective;
 mod preload_ineffective;
 mod release;
@@ -27,9 +29,12 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 
 pub(crate) use self::apiserver::{STARTING, apiserver_ref};
+use self::finding::References;
 pub(crate) use self::finding::{Action, Attempt, Effect, EffectKind, Finding, Remedy};
+pub(crate) use self::image_kept::prevented_collections;
 pub(crate) use self::image_lost::IMAGE_GARBAGE_COLLECTED;
-pub(crate) use self::moves::{MOVE_ORDER_VIOLATED, PAUSE_VIOLATED};
+pub(crate) use self::moves::MOVE_ORDER_VIOLATED;
+pub(crate) use self::pause::{PAUSE_VIOLATED, capd_pause_bug};
 pub(crate) use self::release::{CAPD_FINALIZER, KCP_HOOK, finalizer_is_orphaned, hook_is_orphaned};
 pub(crate) use self::scanner::{Reading, adopt, literals, scanner};
 pub(crate) use self::sign::Meaning;
@@ -53,7 +58,7 @@ pub(crate) struct Cause {
     /// What the reader should do.
     pub advice: &'static str,
     /// Upstream reports, each with the releases that first have its fix.
-    pub references: &'static [(&'static str, &'static [&'static str])],
+    pub references: References,
     /// The kinds of effect that it can have, which make it a candidate for an unexplained symptom.
     pub effects: &'static [EffectKind],
     /// `None` if another cause's check finds it, or if words decide it.
@@ -84,7 +89,7 @@ static CHECKED: &[&Cause] = &[
     &image_lost::IMAGE_REMOVED,
     &preload_ineffective::IMAGE_PRELOAD_INEFFECTIVE,
     &pin_ineffective::PIN_INEFFECTIVE,
-    &moves::PAUSE_VIOLATED,
+    &pause::PAUSE_VIOLATED,
     &moves::MOVE_ORDER_VIOLATED,
     &moves::MOVE_UNSAFE,
     &deletion::PRE_TERMINATE_HOOK_ORPHANED,

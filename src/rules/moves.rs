@@ -2,25 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Action, Attempt, Cause, Effect, EffectKind, Finding, Scope};
+use super::{Action, Attempt, Cause, EffectKind, Finding, Scope};
 use crate::api::{Confidence, Link, ObjectRef, Origin, Outcome};
-use crate::facts::{Guard, Incident, Key, Story, cluster_ref};
-
-pub(crate) static PAUSE_VIOLATED: Cause = Cause {
-    name: "PauseViolated",
-    origin: Some(Origin::Product),
-    meaning: "A provider's controller acted on a paused Cluster.",
-    evidence: "Confirmed when the pause guard sees the write. Likely when Docker reports that a machine's container was destroyed within \
-               15 s of the machine being deleted under a paused Cluster. \
-               In artifacts, Likely when CAPD logs that it deletes a container \
-               during a move that fails, or after its machine has moved away.",
-    action: "The pause guard denies the write. The optional shield hides a move's deletions from providers altogether.",
-    advice: "Make the controller return early whenever the Cluster has spec.paused or the object has the paused annotation, in its \
-             Reconcile as well as in its watch predicates. Until then, --shield protects moves.",
-    references: &[("https://github.com/kubernetes-sigs/cluster-api/pull/4453", &["v0.4.0"])],
-    effects: &[EffectKind::WebhookRefused, EffectKind::MoveBroken, EffectKind::ApiserverDown],
-    check: Some(pause_violated),
-};
+use crate::facts::{ClusterId, Guard, Incident, Key, Story, cluster_ref};
 
 pub(crate) static MOVE_ORDER_VIOLATED: Cause = Cause {
     name: "MoveOrderViolated",
@@ -54,93 +38,37 @@ pub(super) static MOVE_UNSAFE: Cause = Cause {
 };
 
 /// These faults are moments, not states. Each stays active for this long.
-const AFTERMATH: SignedDuration = SignedDuration::from_secs(30);
-/// The longest from a machine's deletion to its container's end. Any later, the move's target may be at work.
-const DESTRUCTION: SignedDuration = SignedDuration::from_secs(15);
+pub(super) const AFTERMATH: SignedDuration = SignedDuration::from_secs(30);
 const SAME_MOVE: SignedDuration = SignedDuration::from_secs(60);
 const CLUSTERCTL_GIVES_UP: SignedDuration = SignedDuration::from_mins(4);
 
-fn recent_incidents(story: &Story, guard: Guard, now: Timestamp) -> impl Iterator<Item = &Incident> {
+pub(super) fn recent_incidents(story: &Story, guard: Guard, now: Timestamp) -> impl Iterator<Item = &Incident> {
     story
         .incidents
         .iter()
         .filter(move |incident| incident.guard == guard && now.duration_since(incident.last) < AFTERMATH)
 }
 
-fn tell(finding: &mut Finding, incident: &Incident) {
+/// The link and the record of a write that a guard objected to. `place` says in which management cluster.
+pub(super) fn describe(incident: &Incident, place: &str) -> (Link, Attempt) {
     let Incident { object, controller, deed, first, .. } = incident;
     let (verb, outcome, message) = if incident.denied {
-        ("tried", Outcome::Succeeded, format!("Did not let {controller} {deed} {object}"))
+        ("tried", Outcome::Succeeded, format!("Did not let {controller} {deed} {object} in {place}"))
     } else {
-        ("went on", Outcome::Skipped, format!("Remediate mode would not have let {controller} {deed} {object}"))
+        (
+            "went on",
+            Outcome::Skipped,
+            format!("Remediate mode would not have let {controller} {deed} {object} in {place}"),
+        )
     };
-    finding.chain.push(Link::new(*first, object.clone(), format!("Controller {controller} {verb} to {deed} {object}")));
-    finding.attempts.push(Attempt { action: Action::DenyWrite, time: *first, outcome, message });
+    let link =
+        Link::new(*first, object.clone(), format!("Controller {controller} {verb} to {deed} {object} in {place}"));
+    (link, Attempt { action: Action::DenyWrite, time: *first, outcome, message })
 }
 
-/// A destroyed node is news in two clusters: in the one that manages it, and in its own, whose webhooks it takes down.
-fn pause_violated(scope: &Scope<'_>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for (manager, facts) in &scope.world.clusters {
-        let is_manager = manager == scope.id;
-        for (key, story) in facts.capi.stories().filter(|(_, story)| is_manager || story.id.as_ref() == Some(scope.id))
-        {
-            let incidents: Vec<_> = recent_incidents(story, Guard::Pause, scope.now).filter(|_| is_manager).collect();
-            let lasts = |(node, _, ended): &(&str, _, Timestamp)| {
-                (is_manager && scope.now.duration_since(*ended) < AFTERMATH) || scope.facts.node(node).is_some()
-            };
-            let destroyed: Vec<_> = destroyed_machines(scope, key, story).filter(lasts).collect();
-            let summary = match (incidents.first(), destroyed.first()) {
-                (Some(incident), _) => {
-                    format!("Controller {} does not honour the pause of Cluster {key}.", incident.controller)
-                }
-                (None, Some((node, ..))) => {
-                    format!("The infrastructure provider destroyed machine {node} while Cluster {key} was paused.")
-                }
-                (None, None) => continue,
-            };
-            let mut finding = Finding::new(&PAUSE_VIOLATED, cluster_ref(key), summary);
-            finding.cluster.clone_from(&story.id);
-            if incidents.is_empty() {
-                finding.confidence = Confidence::Likely;
-            }
-            finding.chain.push(Link::new(
-                story.pause.as_ref().map(|pause| pause.since),
-                cluster_ref(key),
-                "The Cluster is paused",
-            ));
-            for incident in incidents {
-                tell(&mut finding, incident);
-            }
-            for (node, machine, ended) in destroyed {
-                finding.chain.push(Link::new(
-                    ended,
-                    machine.clone(),
-                    format!("{machine} was deleted, and Docker saw container {node} end"),
-                ));
-                finding.effects.push(Effect::NodeGone { node: node.into() });
-            }
-            findings.push(finding);
-        }
-    }
-    findings
-}
-
-pub(super) fn destroyed_machines<'a>(
-    scope: &Scope<'a>,
-    cluster: &'a Key,
-    story: &'a Story,
-) -> impl Iterator<Item = (&'a str, &'a ObjectRef, Timestamp)> + use<'a> {
-    let world = scope.world;
-    story.deleted_while_paused.iter().filter_map(move |(container, (machine, deleted))| {
-        let ended = world.docker.endings.get(container).filter(|ending| ending.cluster == cluster.name)?.time;
-        // Once the pause is lifted, on either side of the move, deleting a machine is its provider's job again.
-        let mut lifts = world.clusters.values().filter_map(|facts| facts.capi.story(cluster)?.pause.as_ref()?.lifted);
-        let lifted_between = lifts.any(|lifted| (*deleted..=ended).contains(&lifted));
-        // The deletion is timed when its news arrives, which can be just after the container's end.
-        let follows = (SignedDuration::from_secs(-2)..=DESTRUCTION).contains(&ended.duration_since(*deleted));
-        (follows && !lifted_between).then_some((container.as_str(), machine, ended))
-    })
+/// How a message names a management cluster.
+pub(super) fn management_cluster(id: &ClusterId) -> String {
+    id.reference().map_or("deflake's own management cluster".into(), |cluster| format!("management cluster {cluster}"))
 }
 
 fn move_order_violated(scope: &Scope<'_>) -> Vec<Finding> {
@@ -159,7 +87,11 @@ fn move_order_violated(scope: &Scope<'_>) -> Vec<Finding> {
             binding.clone(),
             "The binding is created, and its Cluster is not there yet",
         ));
-        incident.inspect(|incident| tell(&mut finding, incident));
+        if let Some(incident) = incident {
+            let (link, attempt) = describe(incident, &management_cluster(scope.id));
+            finding.chain.push(link);
+            finding.attempts.push(attempt);
+        }
         finding.chain.extend(vanished.map(|(_, time)| Link::new(time, binding.clone(), "The binding is gone")));
         let arrived = story
             .arrived
@@ -215,44 +147,11 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::facts::{DELETE_FOR_MOVE, Ending};
-    use crate::testing::{Scene, capi, deleting, time, with};
+    use crate::facts::DELETE_FOR_MOVE;
+    use crate::testing::{Scene, capi, time, with};
 
     fn cluster(paused: bool) -> Value {
         capi("Cluster", "c1", json!({"paused": paused}))
-    }
-
-    /// Whether a container that ends at second 20 is a violation, after these steps.
-    fn destroyed(steps: impl FnOnce(&mut Scene, &Value)) -> bool {
-        let machine = capi("DockerMachine", "m1", json!({}));
-        let mut scene = Scene::new();
-        steps(scene.capi(&cluster(false)).capi(&machine), &machine);
-        scene.at(20).world.docker.note_ending(Ending { name: "c1-m1".into(), cluster: "c1".into(), time: time(20) });
-        !pause_violated(&scene.scope()).is_empty()
-    }
-
-    #[test]
-    fn a_container_destroyed_under_a_pause_is_found_without_admission() {
-        assert!(destroyed(
-            |scene, machine| _ = scene.capi(&cluster(true)).at(19).remove_capi(machine).remove_capi(&cluster(true))
-        ));
-    }
-
-    #[test]
-    fn other_ends_of_a_container_are_no_violation() {
-        assert!(!destroyed(|scene, machine| _ = scene.at(19).remove_capi(machine)), "not paused");
-        assert!(!destroyed(|scene, _| _ = scene.capi(&cluster(true))), "the machine was not deleted");
-        assert!(
-            !destroyed(|scene, machine| _ = scene.at(18).capi(&deleting(machine.clone(), 18)).capi(&cluster(true))),
-            "deleted before"
-        );
-        assert!(!destroyed(|scene, machine| _ = scene.capi(&cluster(true)).remove_capi(machine)), "long after");
-        assert!(
-            !destroyed(
-                |scene, machine| _ = scene.capi(&cluster(true)).at(18).remove_capi(machine).capi(&cluster(false))
-            ),
-            "unpaused"
-        );
     }
 
     fn vanished(steps: impl FnOnce(&mut Scene, &Value)) -> bool {

@@ -91,8 +91,8 @@ fn node_lost(scope: &Scope<'_>) -> Vec<Finding> {
     // A machine that was destroyed during a pause has a deeper cause.
     let stories = scope.world.clusters.values().flat_map(|facts| facts.capi.stories());
     let destroyed: BTreeSet<_> = stories
-        .flat_map(|(key, story)| super::moves::destroyed_machines(scope, key, story))
-        .map(|(node, ..)| node)
+        .flat_map(|(key, story)| super::pause::destroyed_machines(scope, key, story))
+        .map(|machine| machine.node)
         .collect();
     let unexplained = nodes.difference(&destroyed).copied();
     let findings = unexplained.filter_map(|node| {

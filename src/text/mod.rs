@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use regex::Regex;
 
-pub(crate) use self::prose::{count, list};
+pub(crate) use self::prose::{count, list, list_all};
 pub(crate) use self::redact::{REDACTED, redact};
 
 /// Compiles a pattern that is written in the source, and so is known to be valid.

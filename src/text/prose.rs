@@ -11,10 +11,18 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 
 /// "a", "a and b", "a, b, c and 4 more".
 pub(crate) fn list<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
-    const SHOWN: usize = 3;
+    list_up_to(3, items)
+}
+
+/// As `list`, where each name matters. Only a list too long for a message is cut.
+pub(crate) fn list_all<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
+    list_up_to(20, items)
+}
+
+fn list_up_to<S: AsRef<str>>(shown: usize, items: impl IntoIterator<Item = S>) -> String {
     let mut items: Vec<String> = items.into_iter().map(|item| item.as_ref().to_owned()).collect();
-    if items.len() > SHOWN {
-        let more = items.split_off(SHOWN).len();
+    if items.len() > shown {
+        let more = items.split_off(shown).len();
         items.push(format!("{more} more"));
     }
     match items.split_last() {

@@ -96,7 +96,7 @@ fn what_cannot_be_read_is_named_and_the_rest_is_diagnosed() {
     put(folder.path(), "broken.log.gz", &gzip(&vec![b'a'; 100_000])[..60]);
     put(folder.path(), "broken.yaml", format!("kind: Pod\na: b: c\n{}", "d: e\n".repeat(20)));
     put(folder.path(), "broken.zip", b"PK\x03\x04 and no more");
-    put(folder.path(), "core", (0..=255).cycle().take(4000).collect::<Vec<u8>>());
+    put(folder.path(), "damaged.log", (0..=255).cycle().take(4000).collect::<Vec<u8>>());
     put(folder.path(), "deep.log", (0..9).fold(b"text".to_vec(), |bytes, _| gzip(&bytes)));
     put(folder.path(), "long.log", vec![b'x'; 3 << 20]);
 
@@ -105,7 +105,26 @@ fn what_cannot_be_read_is_named_and_the_rest_is_diagnosed() {
     let mut named: Vec<_> =
         texts(&report["coverage"]["gaps"]).iter().map(|gap| gap.split(':').next().unwrap()).collect();
     named.dedup();
-    assert_eq!(named, ["link", "broken.log.gz", "broken.yaml", "broken.zip", "core", "deep.log", "long.log"]);
+    assert_eq!(named, ["link", "broken.log.gz", "broken.yaml", "broken.zip", "damaged.log", "deep.log", "long.log"]);
+}
+
+#[test]
+fn a_binary_journal_is_counted_and_not_scanned_but_a_log_with_a_hole_is_read() {
+    let error = b"MESSAGE=inotify_init: too many open files\n";
+    // A journal is mostly small 64-bit integers, with each message in plain text between them.
+    let integers = (1..200_u64).flat_map(|number| (number * 0x20 + 0x2020).to_le_bytes()).collect::<Vec<_>>();
+    let journal = [b"LPKSHHRH", &integers[..], error].concat();
+    let folder = tempfile::tempdir().unwrap();
+    put(folder.path(), "junit.xml", junit(&[Spec { name: "a".into(), ..Spec::default() }]));
+    put(folder.path(), "node/journal/0f3a/system.journal", &journal);
+
+    let coverage = &diagnose(folder.path())["coverage"];
+    assert_eq!((&coverage["artifacts"]["files"], &coverage["artifacts"]["filesBinary"]), (&1.into(), &1.into()));
+    assert_eq!(texts(&coverage["gaps"]), [""; 0]);
+    assert!(String::from_utf8(piped(&["diagnose", "-"], &journal).stderr).unwrap().contains("not text"));
+
+    let holed = [b"started\n", &[0; 4000][..], b"\n", error].concat();
+    assert_eq!(causes(&json(piped(&["diagnose", "-o", "json", "-"], &holed))), ["InotifyExhausted"]);
 }
 
 #[test]

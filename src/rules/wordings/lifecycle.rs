@@ -3,7 +3,8 @@
 use super::symptoms::ROUTINE;
 use crate::api::Origin;
 use crate::rules::deletion::{DELETION_STUCK, DRAIN_BLOCKED, OWNERLESS_INFRA_MACHINE, PRE_TERMINATE_HOOK_ORPHANED};
-use crate::rules::moves::{MOVE_ORDER_VIOLATED, MOVE_UNSAFE, PAUSE_VIOLATED};
+use crate::rules::moves::{MOVE_ORDER_VIOLATED, MOVE_UNSAFE};
+use crate::rules::pause::PAUSE_VIOLATED;
 use crate::rules::sign::Sign;
 use crate::rules::{Cause, EffectKind};
 
