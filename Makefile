@@ -6,6 +6,9 @@ TRIPLE = $(shell rustc --print host-tuple)
 # The lab's tests run against the image that users get.
 LAB = DEFLAKE_LAB_IMAGE=$(abspath $(ARCHIVE)) cargo test --locked --test lab
 ON_RELEASE = DEFLAKE_LAB_BINARY=$(abspath target/image/deflake) cargo test --locked --test lab -- --nocapture
+# Each run keeps its own artifacts, so that runs can be compared.
+E2E = DEFLAKE_LAB_OUTPUT=target/e2e/$$(date +%Y%m%d-%H%M%S) cargo test --locked --test lab --quiet -- --nocapture
+$(foreach name,FOCUS FAULT WITH CAPI CONTAINERD IMAGES PROCS,$(eval export DEFLAKE_E2E_$(name) = $$(value $(name))))
 # Runs a command with Helm and Go, the linters, or kubectl on PATH, installing those that are missing.
 WITH_TOOLS = cache=$$(tests/lab/install.sh tools) && PATH="$$PATH:$$cache/bin" &&
 WITH_LINTERS = cache=$$(tests/lab/install.sh linters) && PATH="$$PATH:$$cache/bin" &&
@@ -13,7 +16,7 @@ WITH_KUBECTL = cache=$$(tests/lab/install.sh kubectl) && PATH="$$cache/bin:$$PAT
 # With the lab's compiler flags, so that the two share a build cache.
 GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 
-.PHONY: help build static image chart unit lab-programs test test-capi test-install bench trials capi-trials other-trials fuzz demo lint generate
+.PHONY: help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-install bench trials capi-trials other-trials fuzz demo lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' Makefile
@@ -36,13 +39,26 @@ unit: ## Run the tests that need no root and no cluster
 	cargo test --locked
 
 lab-programs:
-	@tests/lab/install.sh lab docker capi_crds >/dev/null
+	@tests/lab/install.sh lab capi_crds >/dev/null
 
 test: lab-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
-	$(LAB) -- --test-threads 2 --skip demo:: --skip real_ --skip bench:: --skip trials::
+	@tests/e2e/install.sh suite docker providers >/dev/null
+	$(LAB) -- --test-threads 2 --skip demo:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
+
+e2e-programs:
+	@tests/e2e/install.sh suite $(if $(filter published,$(IMAGES)),,docker providers) >/dev/null
+
+e2e: e2e-programs ## Run Cluster API's specs on real kind and CAPD, under deflake; see docs/e2e.md (slow)
+	$(E2E) e2e::healthy
+
+e2e-faults: e2e-programs ## Inject faults into those specs, and score deflake's answers (slow)
+	$(E2E) --test-threads 2 $(if $(FAULT),e2e::faults::by_name,e2e::faults::of_)
+
+e2e-flakes: e2e-programs ## Fail the self-hosted spec by two real flakes, and then let deflake prevent them (slow)
+	$(E2E) --test-threads 2 e2e::flakes::$(ONLY)
 
 test-capi: lab-programs ## Test the guards and repairs against the real clusterctl, Cluster API controllers and cainjector (slow)
-	@tests/lab/install.sh capi_programs cainjector >/dev/null
+	@tests/lab/install.sh capi_programs cert_manager >/dev/null
 	cargo test --locked --test lab -- --test-threads 1 --nocapture real_
 
 test-install: ## Install from the path, a git URL and the packaged crate, and use each binary (slow)
@@ -74,11 +90,12 @@ lint: ## Check format, lints, workflows, dependencies, the chart and the generat
 	cargo clippy --locked --all-targets -- --deny warnings
 	@# --all-targets leaves these two out, even if they are named beside it.
 	cargo clippy --locked --test lab --example fuzz --features fuzz -- --deny warnings
-	$(WITH_LINTERS) shellcheck .ci/run scripts/*.sh tests/lab/*.sh
+	$(WITH_LINTERS) shellcheck --external-sources .ci/run scripts/*.sh tests/lab/*.sh tests/e2e/*.sh tests/e2e/node/usr/local/bin/* tests/e2e/node/kind/bin/*
 	$(WITH_LINTERS) actionlint .github/workflows/*.yml
 	$(WITH_LINTERS) cargo-deny --locked check licenses sources bans
 	$(WITH_TOOLS) ! "$$(go env GOROOT)/bin/gofmt" -l tests | grep .
-	$(WITH_TOOLS) for module in tests/tools tests/cainjector; do $(GO_VET) || exit; done
+	$(WITH_TOOLS) for module in tests/tools tests/e2e/cert-manager; do $(GO_VET) || exit; done
+	$(WITH_TOOLS) CGO_ENABLED=0 go -C tests/e2e/suite vet -gcflags=all=-dwarf=false .
 	$(WITH_TOOLS) helm lint --strict --quiet charts/deflake
 	$(WITH_TOOLS) scripts/generate.sh --check
 

@@ -26,7 +26,7 @@ fn wait_for_pin(image: &str, expected: &str) {
 #[test]
 fn it_pins_what_is_side_loaded_and_keeps_it_pinned() {
     in_lab(|| {
-        let mut node = Node::containerd_only("node-1", Host::Lab);
+        let mut node = Node::containerd_only("node-1");
         node.load(&sleeper_image("registry.test/early:dev", b""));
         let mut agent = start_agent("");
         wait_for_pin("registry.test/early:dev", "Pinned");
@@ -63,7 +63,7 @@ fn it_pins_what_is_side_loaded_and_keeps_it_pinned() {
 fn it_removes_only_its_own_pins_and_only_when_they_are_no_longer_wanted() {
     in_lab(|| {
         const THEIRS: &str = "registry.test/theirs:dev";
-        let node = Node::containerd_only("node-1", Host::Lab);
+        let node = Node::containerd_only("node-1");
         node.pull(BALLAST_IMAGE);
         node.load(&sleeper_image(APP, b""));
         node.load(&sleeper_image(THEIRS, b""));

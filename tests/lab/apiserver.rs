@@ -37,8 +37,8 @@ fn timeout(command: &mut Command) -> String {
 #[test]
 fn a_stalled_start_is_explained_by_wait_and_by_the_controller() {
     in_lab_with(&["capi_crds"], || {
-        let management = Cluster::api_only("main", Host::Lab, 6443);
-        let mut workload = Cluster::api_only("c1", Host::Lab, 7443);
+        let management = Cluster::api_only("main", 6443);
+        let mut workload = Cluster::api_only("c1", 7443);
         CURRENT.install_crds(&management);
         management.install_crd();
         management.apply(&CURRENT.cluster_objects("c1", &workload.kubeconfig));

@@ -11,9 +11,9 @@ const APP: &str = "registry.test/app:dev";
 fn without_an_agent_a_lost_image_is_likely_and_survives_restarts_and_an_outage() {
     in_lab(|| {
         let mut cluster = Cluster::start("main");
-        let node = Node::containerd_only("node-1", Host::Lab);
+        let node = Node::containerd_only("node-1");
         node.load(&sleeper_image(APP, b""));
-        node.join(&cluster, &[]);
+        node.join(&cluster);
         cluster.install_crd();
         let mut controller = cluster.start_controller("");
         let lists_image = |cluster: &Cluster| {
@@ -66,7 +66,7 @@ fn stored(name: &str, last_seen: &str) -> Value {
 #[test]
 fn mistakes_in_the_set_up_name_their_fix_and_stored_diagnoses_are_looked_after() {
     in_lab(|| {
-        let cluster = Cluster::api_only("main", Host::Lab, 6443);
+        let cluster = Cluster::api_only("main", 6443);
         for command in ["controller", "report"] {
             let message = refusal(&mut cluster.deflake(command));
             assert!(

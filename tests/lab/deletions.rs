@@ -171,7 +171,7 @@ fn unsafe_states(cluster: &Cluster) {
 #[test]
 fn only_what_is_safe_is_repaired_and_what_is_deliberate_is_left_alone() {
     in_lab_with(&["capi_crds"], || {
-        let cluster = Cluster::api_only("main", Host::Lab, 6443);
+        let cluster = Cluster::api_only("main", 6443);
         CURRENT.install_crds(&cluster);
         cluster.install_crd();
         cluster.start_controller(&format!("{GUARDS} --shield"));

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command in private mount, network, PID and cgroup namespaces, with no route to the outside.
 # When the command ends, or this script is stopped, every process and mount goes with the namespaces.
+# The command finds an empty directory on disk in DEFLAKE_LAB_DISK, for Docker's state. That is deleted too.
 #
 # Usage: enter.sh COMMAND...
 set -euo pipefail
@@ -39,20 +40,40 @@ remove_cgroups() {
   done
 }
 
+# The kubelets in Docker see the host's disk, so gigabytes left behind would bring them closer to collecting images.
+remove_disks() {
+  local disk
+  for disk in "$DEFLAKE_LAB_CACHE"/disks/*; do
+    [[ ${disk##*/} != "$$" && -d /proc/${disk##*/} ]] || rm -rf --one-file-system "$disk"
+  done
+}
+
+# A second Ctrl-C, or the end of the parent, must not cut this short.
+clean_up() {
+  trap '' INT TERM HUP
+  { kill -KILL "$lab" && wait "$lab"; } 2>/dev/null || true
+  remove_cgroups
+  remove_disks
+}
+
 outside() {
   local parent setting
+  export DEFLAKE_LAB_DISK=${DEFLAKE_LAB_CACHE:?}/disks/$$
+  mkdir -p "$DEFLAKE_LAB_DISK"
   (
     for parent in $(cgroup_parents); do
       mkdir "$parent/deflake-lab-$$"
       for setting in cpuset.cpus cpuset.mems; do
         [[ ! -f $parent/tasks || ! -f $parent/$setting ]] || cat "$parent/$setting" >"$parent/deflake-lab-$$/$setting"
       done
+      # By default a whole lab would get the processor time of one process.
+      [[ ! -f $parent/cpu.shares ]] || echo 8192 >"$parent/deflake-lab-$$/cpu.shares"
       echo "$BASHPID" >"$parent/deflake-lab-$$/cgroup.procs"
     done
     exec setpriv --pdeathsig KILL unshare --mount --net --pid --cgroup --uts --ipc --fork --mount-proc --kill-child "$0" --inside "$@"
   ) &
   lab=$!
-  trap '{ kill -KILL "$lab" && wait "$lab"; } 2>/dev/null || true; remove_cgroups' EXIT
+  trap clean_up EXIT
   trap 'exit 130' INT TERM HUP
   wait "$lab"
 }
@@ -85,10 +106,18 @@ inside() {
   mount -t overlay -o lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work overlay /etc
   rm -f /etc/resolv.conf
   echo 'nameserver 127.0.0.1' >/etc/resolv.conf
-  "$(dirname "$0")/prepare-host.sh"
+  "$(dirname "$0")/shadow-sysctls.sh" /run/sysctls
+  mkdir -p /var/lib/containerd
+  mount -t tmpfs -o size=1g tmpfs /var/lib/containerd
+  mount --make-rshared /
+  hostname lab
+
+  busybox ip link set lo up
   busybox ip addr add 10.250.0.1/32 dev lo
+  # With no kube-proxy, this is the one Service address that Pods can reach.
+  busybox ip addr add 10.96.0.1/32 dev lo
   # This shell stays as PID 1, to reap orphans.
-  HOME=/run/lab TMPDIR=/run/lab/tmp timeout 3000 "$@" &
+  HOME=/run/lab TMPDIR=/run/lab/tmp timeout 7200 "$@" &
   wait $!
 }
 

@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::run::start_run;
 
-fn set_paused(cluster: &Cluster, paused: bool) {
+fn set_paused(cluster: &Api, paused: bool) {
     cluster.patch(&CURRENT.path("Cluster", "c1"), &json!({"spec": {"paused": paused}})).unwrap();
 }
 
 /// Does what clusterctl does to a machine of paused Cluster c1, and returns the answer to a provider that then sets about deleting it.
-fn provider_reacts_to_move(cluster: &Cluster, machine: &str) -> Result<String, String> {
+fn provider_reacts_to_move(cluster: &Api, machine: &str) -> Result<String, String> {
     let path = CURRENT.path("DevMachine", machine);
     let mut object = CURRENT.machine("c1", machine);
     object["metadata"]["finalizers"] = json!([CAPD_FINALIZER]);
@@ -31,7 +31,7 @@ fn provider_reacts_to_move(cluster: &Cluster, machine: &str) -> Result<String, S
 }
 
 /// A new registration takes a moment to reach the API server's cache, so this tries fresh machines until one write is denied.
-fn expect_guarded(cluster: &Cluster) {
+fn expect_guarded(cluster: &Api) {
     cluster.wait_for_guards();
     let mut names = (0..).map(|number| format!("moved-{number}"));
     let denial = wait_for("a denial", || provider_reacts_to_move(cluster, &names.next().unwrap()).err());
@@ -39,7 +39,7 @@ fn expect_guarded(cluster: &Cluster) {
 }
 
 fn management_cluster() -> Cluster {
-    let cluster = Cluster::api_only("main", Host::Lab, 6443);
+    let cluster = Cluster::api_only("main", 6443);
     CURRENT.install_crds(&cluster);
     cluster.install_crd();
     cluster.apply(&CURRENT.cluster_objects("c1", &cluster.kubeconfig)[..2]);
@@ -216,9 +216,9 @@ fn bindings_are_kept_and_bad_requests_are_refused() {
 }
 
 /// A second cluster that manages itself, and whose Cluster is paused on both sides, as in the middle of a move.
-fn self_hosted(management: &Cluster) -> Cluster {
-    let workload = Cluster::api_only("c1", Host::Lab, 7443);
-    for cluster in [management, &workload] {
+fn self_hosted(management: &Api) -> Cluster {
+    let workload = Cluster::api_only("c1", 7443);
+    for cluster in [management, &workload.api] {
         CURRENT.install_crds(cluster);
         cluster.apply(&CURRENT.cluster_objects("c1", &workload.kubeconfig));
         set_paused(cluster, true);
@@ -259,13 +259,13 @@ fn the_chart_guards_its_cluster_and_a_self_hosted_one_and_takes_its_registration
 
 #[test]
 fn run_guards_its_kind_cluster_and_a_self_hosted_one_and_sees_a_machine_destroyed() {
-    in_lab_with(&["docker", "capi_crds"], || {
+    in_lab_with(&["e2e/docker", "capi_crds"], || {
         let engine = Docker::start();
         let mut run = start_run(Command::new(&*DEFLAKE), "");
         let management = engine.kind_cluster("bootstrap");
         let workload = self_hosted(&management);
         management.apply(&[CURRENT.machine("c1", "m1")]);
-        engine.create("c1-m1", "c1", "control-plane").boot();
+        engine.start_node("c1-m1", "c1");
         wait_until("the machine to be known", || engine.has_entered("c1-m1"));
         expect_guarded(&workload);
         expect_guarded(&management);

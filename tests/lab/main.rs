@@ -9,6 +9,9 @@ mod chart;
 mod controller;
 mod deletions;
 mod demo;
+mod e2e;
+#[path = "../support/faults.rs"]
+mod faults;
 mod guards;
 mod harness;
 mod image_flake;

@@ -5,12 +5,11 @@ use std::time::Instant;
 use serde_json::json;
 
 use crate::harness::*;
-use crate::test_clusters::is_repaired;
 use crate::webhooks::{cluster_with_webhook, replace_pod, wait_until_untrusted};
 
 #[test]
 fn an_injection_that_cainjector_missed_is_made_once_deflake_prods_it() {
-    in_lab_with(&["cainjector"], || {
+    in_lab_with(&["cert_manager"], || {
         let (cluster, _node) = cluster_with_webhook();
         cluster.kubectl("create -f").arg(cache("cert-manager/deploy/crds/cert-manager.io_certificates.yaml")).succeed();
         cluster.kubectl("wait --for condition=Established crd/certificates.cert-manager.io").succeed();
@@ -20,7 +19,7 @@ fn an_injection_that_cainjector_missed_is_made_once_deflake_prods_it() {
         })]);
         for words in [
             "create serviceaccount cainjector",
-            "create clusterrole cainjector --verb list,watch,patch --resource secrets,certificates,validatingwebhookconfigurations",
+            "create clusterrole cainjector --verb list,watch,patch --resource secrets,certificates,validatingwebhookconfigurations,mutatingwebhookconfigurations,customresourcedefinitions",
             "create clusterrolebinding cainjector --clusterrole cainjector --serviceaccount default:cainjector",
         ] {
             cluster.kubectl(words).succeed();
@@ -29,7 +28,7 @@ fn an_injection_that_cainjector_missed_is_made_once_deflake_prods_it() {
         say("cainjector does not try again after a read of the Secret is refused");
         cluster.issue_webhook_certificate();
         let cainjector = cluster
-            .command("cainjector", "")
+            .command("cert-manager", "cainjector")
             .env("KUBECONFIG", cluster.kubeconfig_of("default", "cainjector"))
             .start("cainjector");
         wait_until("the miss", || cainjector.log().contains("forbidden"));

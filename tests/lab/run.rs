@@ -7,7 +7,8 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::harness::*;
-use crate::test_clusters::{expect_the_image_to_survive, is_repaired, register, workload_with_the_flake};
+
+const APP: &str = "registry.test/app:dev";
 
 /// Starts `deflake run` on a command that lasts until the file `done` exists. The test itself plays the suite.
 pub fn start_run(mut deflake: Command, flags: &str) -> Process {
@@ -26,6 +27,20 @@ pub fn saved_report() -> Value {
         .map_or(Value::Null, |text| serde_json::from_slice(&text).unwrap())
 }
 
+/// Removes a pinned image from a node by force, and checks that deflake restores it for a Pod. Returns the diagnosis.
+pub fn lose_and_regain_image(management: &Api, cluster: &Api, node: &str, image: &str) -> Value {
+    wait_until("the pin", || is_pinned_in(node, image));
+    docker(&format!("exec {node} crictl rmi {image}")).succeed();
+    let mut app = deployment("app", image, "IfNotPresent");
+    app["spec"]["template"]["spec"]["nodeName"] = node.into();
+    cluster.apply(&[app]);
+    let diagnosis = management.wait_for_diagnosis("ImageRemoved", is_repaired);
+    assert_eq!(diagnosis["status"]["remediations"][0]["action"], "RestoreImage");
+    cluster.kubectl("rollout status deployment/app --timeout 150s").succeed();
+    wait_until("the new pin", || is_pinned_in(node, image));
+    diagnosis
+}
+
 fn processes_naming(word: &str) -> usize {
     let commands = fs::read_dir("/proc")
         .unwrap()
@@ -36,45 +51,37 @@ fn processes_naming(word: &str) -> usize {
 
 #[test]
 fn it_protects_the_clusters_of_its_run_and_keeps_its_results() {
-    in_lab_with(&["docker", "capi_crds"], || {
+    in_lab_with(&["e2e/docker"], || {
         let engine = Docker::start();
-        let (workload, node) = workload_with_the_flake(&engine);
-        engine.create("earlier-control-plane", "earlier", "control-plane").boot();
+        engine.start_node("earlier-control-plane", "earlier");
 
         say("deflake run, with Docker behind a context");
         let socket = scratch("desktop.sock");
         docker(&format!("context create desktop --docker host=unix://{}", socket.display())).succeed();
         docker("context use desktop").succeed();
-        fs::hard_link("/run/docker.sock", &socket).unwrap();
-        // The default socket is out of the way while deflake starts.
-        fs::remove_file("/run/docker.sock").unwrap();
+        fs::rename("/run/docker.sock", &socket).unwrap();
         let mut run = start_run(Command::new(&*DEFLAKE), "");
 
-        fs::hard_link(&socket, "/run/docker.sock").unwrap();
-        let management = engine.kind_cluster("bootstrap");
-        register(&management, CURRENT, &workload);
-        let stored = management.wait_for_diagnosis("ImageGarbageCollected", is_repaired);
-        assert!(management.kubectl("get flakediagnoses").succeed().contains("Repaired"));
-        workload.wait_until_running("webhook");
-        expect_the_image_to_survive(&workload, &node);
+        let cluster = engine.kind_cluster("bootstrap");
+        engine.load(&sleeper_image(APP, b""));
+        Command::new("kind").args(["load", "docker-image", APP, "--name", "bootstrap"]).succeed();
+        let stored = lose_and_regain_image(&cluster, &cluster, "bootstrap-control-plane", APP);
+        assert!(cluster.kubectl("get flakediagnoses").succeed().contains("Repaired"));
         assert_eq!(saved_report()["items"][0]["metadata"]["name"], stored["metadata"]["name"]);
+        assert!(processes_naming("^/images/") > 0);
 
         say("The kind cluster is deleted, and the job is told to stop");
-        docker("rm --force bootstrap-control-plane").succeed();
+        Command::new("kind").args(["delete", "cluster", "--name", "bootstrap"]).succeed();
         let log = || fs::read_to_string(scratch("artifacts/deflake/deflake.log")).unwrap();
         wait_until("the cluster to be dropped", || log().contains("cluster bootstrap is gone"));
         let containers = docker("ps --all --quiet").succeed();
-        assert!(processes_naming("^/images/") > 0);
         assert_eq!(run.stop(Signal::SIGTERM).code(), Some(143));
 
         assert!(is_repaired(&saved_report()["items"][0]) && is_repaired(logged_diagnoses(&log()).last().unwrap()));
-        assert!(
-            run.log().contains(
-                "deflake: 1 diagnosis, 0 active\nCoverage: 2 clusters watched, 0 unreachable, 1 image pinned"
-            ),
-            "{}",
-            run.log()
-        );
+        let summary = "deflake: 1 diagnosis, 0 active\nCoverage: 1 cluster watched, 0 unreachable, ";
+        assert!(run.log().contains(summary), "{}", run.log());
+        assert_eq!(saved_report()["coverage"]["gaps"], serde_json::json!([]));
+        assert!(!log().contains("forbidden"), "{}", log());
         wait_until("every process to end", || processes_naming("^/images/") + processes_naming("/run/lab/done") == 0);
         assert_eq!(docker("ps --all --quiet").succeed(), containers);
         assert!(!engine.has_entered("earlier-control-plane") && !run.log().contains("cannot reach Docker"));
@@ -83,18 +90,22 @@ fn it_protects_the_clusters_of_its_run_and_keeps_its_results() {
 
 #[test]
 fn it_uses_published_ports_where_containers_cannot_be_reached() {
-    in_lab_with(&["docker"], || {
+    in_lab_with(&["e2e/docker"], || {
         let engine = Docker::start();
-        // As on macOS: from here only the engine's own address can be reached.
-        let workstation = engine.create("workstation", "none", "none").boot();
-        for route in ["replace prohibit 172.30.0.0/25", "add 172.30.0.1 dev eth0"] {
-            workstation.command("busybox").args(["ip", "route"]).args(route.split(' ')).succeed();
-        }
-        let mut run = start_run(workstation.command(&DEFLAKE), "");
+        // As on macOS: this user reaches the ports that Docker publishes on loopback, and no container's own address.
+        Command::new("ip").args("rule add uidrange 1000-1000 to 172.16.0.0/12 prohibit".split(' ')).succeed();
+        let as_user = |program: &str| {
+            let mut command = Command::new("setpriv");
+            command.args(["--reuid=1000", "--inh-caps=+dac_override", "--ambient-caps=+dac_override", program]);
+            command
+        };
+        let mut run = start_run(as_user(&DEFLAKE), "");
 
         let cluster = engine.kind_cluster("bootstrap");
 
-        let direct = workstation.command("busybox").args(["nc", "-w", "1", cluster.host.address(), "6443"]).attempt();
+        let address =
+            docker("inspect --format {{.NetworkSettings.Networks.kind.IPAddress}} bootstrap-control-plane").succeed();
+        let direct = as_user("busybox").args(["nc", "-w", "1", &address, "6443"]).attempt();
         assert!(direct.unwrap_err().contains("Permission denied"));
         cluster.wait_for_coverage(|coverage| coverage["clustersWatched"] == 1);
         write("done", "");

@@ -6,7 +6,6 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::test_clusters::is_repaired;
 
 const BUSYBOX: &str = "registry.test/busybox:dev";
 
@@ -185,7 +184,7 @@ fn widget_crd(conversion: &Value) -> Value {
 #[test]
 fn wait_calls_webhooks_by_url_for_a_kind_that_has_no_objects() {
     in_lab(|| {
-        let cluster = Cluster::api_only("main", Host::Lab, 6443);
+        let cluster = Cluster::api_only("main", 6443);
         let authority = Authority::new("by-url");
         let identity = authority.issue(&["127.0.0.1"]);
         write("certs/tls.crt", identity.certificate);

@@ -14,7 +14,7 @@ const IDLE: Duration = Duration::from_secs(30);
 #[test]
 fn from_a_fault_to_its_diagnosis() {
     in_lab(|| {
-        let cluster = Cluster::api_only("main", Host::Lab, 6443);
+        let cluster = Cluster::api_only("main", 6443);
         cluster.install_crd();
         cluster.allow_pods();
         let diagnoses = cluster.watch(DIAGNOSES);
@@ -95,12 +95,12 @@ fn from_an_import_to_its_pin_and_at_rest() {
 #[test]
 fn twenty_clusters_and_five_thousand_pods() {
     in_lab_with(&["capi_crds"], || {
-        let management = Cluster::api_only("main", Host::Lab, 6443);
+        let management = Cluster::api_only("main", 6443);
         CURRENT.install_crds(&management);
         management.install_crd();
         let start = |number: u16| {
             let name = format!("c{number}");
-            let workload = Cluster::api_only(&name, Host::Lab, 7000 + number);
+            let workload = Cluster::api_only(&name, 7000 + number);
             workload.allow_pods();
             for pod in 0..250 {
                 workload.create_pod(&format!("pod-{pod}"), "registry.test/app:dev", &json!({"app": "load"}));

@@ -1,13 +1,16 @@
-//! Direct calls to an API server, which are far cheaper than kubectl.
+//! A client of one API server: kubectl, and direct calls, which are far cheaper.
 
+use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::runtime::Runtime;
+
+use super::Run;
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
@@ -16,6 +19,8 @@ static RUNTIME: LazyLock<Runtime> =
 pub struct Api {
     client: kube::Client,
     user: Option<String>,
+    /// The path of the administrator's kubeconfig.
+    pub kubeconfig: String,
 }
 
 impl Api {
@@ -24,13 +29,32 @@ impl Api {
             let file = Kubeconfig::read_from(kubeconfig).unwrap();
             let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
             config.default_retry = false;
-            Self { client: kube::Client::try_from(config).unwrap(), user: None }
+            Self { client: kube::Client::try_from(config).unwrap(), user: None, kubeconfig: kubeconfig.into() }
         })
     }
 
     /// Acts as a service account, given as `namespace:name`, with every permission.
     pub fn as_account(&self, account: &str) -> Self {
-        Self { client: self.client.clone(), user: Some(format!("system:serviceaccount:{account}")) }
+        Self { user: Some(format!("system:serviceaccount:{account}")), ..self.clone() }
+    }
+
+    /// `words` are split at spaces.
+    pub fn kubectl(&self, words: &str) -> Command {
+        self.command("kubectl", words)
+    }
+
+    pub fn command(&self, program: &str, words: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env("KUBECONFIG", &self.kubeconfig).args(words.split_whitespace()).current_dir(super::repository(""));
+        command
+    }
+
+    #[track_caller]
+    pub fn apply(&self, objects: &[Value]) {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+        self.kubectl("apply --server-side --force-conflicts --validate=false -f -")
+            .attempt_with(list.as_bytes())
+            .unwrap();
     }
 
     /// One request. A PATCH is a merge patch.

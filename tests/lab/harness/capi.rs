@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Docker, Host, Node, Run, WEBHOOK_IMAGE, cache, docker, wait_until, webhook_image};
+use super::{Api, Cluster, Run, WEBHOOK_IMAGE, cache, wait_until};
 
 pub const CAPD: &str = "capd-system:capd-manager";
 pub const CAPD_FINALIZER: &str = "dockermachine.infrastructure.cluster.x-k8s.io";
@@ -45,7 +45,7 @@ impl Release {
     }
 
     /// Installs or upgrades the CRDs, with clusterctl's labels and without conversion webhooks.
-    pub fn install_crds(self, cluster: &Cluster) {
+    pub fn install_crds(self, cluster: &Api) {
         let mut apply = cluster.kubectl("apply --server-side --force-conflicts --validate=false");
         for folder in ["", "controlplane/kubeadm/", "bootstrap/kubeadm/"] {
             apply.arg("-f").arg(self.source(&format!("{folder}config/crd/bases")));
@@ -130,37 +130,6 @@ pub fn kubeconfig_secret(release: Release, cluster: &str, path: &str) -> Value {
         "metadata": {"namespace": release.namespace, "name": format!("{cluster}-kubeconfig"), "labels": {"cluster.x-k8s.io/cluster-name": cluster}},
         "stringData": {"value": std::fs::read_to_string(path).unwrap()},
     })
-}
-
-impl Docker {
-    /// Does what CAPD does for a machine, up to the point where it would run kubeadm.
-    pub fn provision(&self, cluster: &str, name: &str) -> Node {
-        let node = Node::containerd_only(name, self.create(name, cluster, "worker").boot());
-        node.preload();
-        node
-    }
-}
-
-impl Node {
-    /// Loads the webhook's image from the host's Docker, with CAPD's commands.
-    pub fn preload(&self) {
-        docker("load --input").arg(webhook_image()).succeed();
-        let archive = docker(&format!("save {WEBHOOK_IMAGE}")).output().unwrap().stdout;
-        self.ctr("images import -").attempt_with(&archive).unwrap();
-    }
-
-    pub fn join_as_capd(&self, cluster: &Cluster) {
-        assert!(matches!(self.host, Host::Container { .. }));
-        self.join(cluster, &[&format!("--provider-id=docker:////{}", self.name)]);
-    }
-
-    /// Removes an image and all its names as CRI does, pinned or not.
-    pub fn remove_by_force(&self, image: &str) {
-        self.host
-            .command("crictl")
-            .args(["--image-endpoint=unix:///run/containerd/containerd.sock", "rmi", image])
-            .succeed();
-    }
 }
 
 /// How the suite fails when a Cluster does not go.

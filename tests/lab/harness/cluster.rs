@@ -7,13 +7,10 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::pki::{Authority, base64};
-use super::{Api, Host, Process, Run, scratch, wait_until, write};
+use super::{Api, LAB_IP, Process, Run, scratch, wait_until, write};
 
 pub struct Cluster {
     pub name: String,
-    pub host: Host,
-    /// The path of the administrator's kubeconfig.
-    pub kubeconfig: String,
     pub api: Api,
     apiserver_flags: Vec<String>,
     pub apiserver: Process,
@@ -25,15 +22,15 @@ pub struct Cluster {
 impl Cluster {
     /// A whole control plane on the port that Pods expect. A lab has room for one.
     pub fn start(name: &str) -> Self {
-        Self::api_only(name, Host::Lab, 443).with_controllers()
+        Self::api_only(name, 443).with_controllers()
     }
 
     /// An API server and its etcd.
-    pub fn api_only(name: &str, host: Host, port: u16) -> Self {
+    pub fn api_only(name: &str, port: u16) -> Self {
         static ETCD_PORT: AtomicU16 = AtomicU16::new(2379);
         let etcd_port = ETCD_PORT.fetch_add(2, Ordering::Relaxed);
         let etcd = format!("http://127.0.0.1:{etcd_port}");
-        let mut etcd_command = host.command("etcd");
+        let mut etcd_command = Command::new("etcd");
         let etcd_process = etcd_command
             .args([
                 "--listen-client-urls",
@@ -49,8 +46,7 @@ impl Cluster {
             .start(&format!("{name}.etcd"));
 
         let authority = Authority::new(name);
-        let control_plane = format!("{name}-control-plane");
-        let identity = authority.issue(&[host.address(), "10.96.0.1", "127.0.0.1", &control_plane]);
+        let identity = authority.issue(&[LAB_IP, "10.96.0.1", "127.0.0.1"]);
         let file = |file: &str, content: &str| write(&format!("{name}/{file}"), content);
         let (ca, certificate, key) =
             (file("ca.crt", &authority.pem()), file("tls.crt", &identity.certificate), file("tls.key", &identity.key));
@@ -58,7 +54,7 @@ impl Cluster {
             "apiVersion": "v1", "kind": "Config", "current-context": name,
             "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
             "clusters": [{"name": name, "cluster": {
-                "server": format!("https://{}:{port}", host.address()), "certificate-authority-data": base64(&authority.pem()),
+                "server": format!("https://{LAB_IP}:{port}"), "certificate-authority-data": base64(&authority.pem()),
             }}],
             "users": [{"name": name, "user": {
                 "client-certificate-data": base64(&identity.certificate), "client-key-data": base64(&identity.key),
@@ -67,7 +63,7 @@ impl Cluster {
         let kubeconfig = file("admin.conf", &kubeconfig.to_string());
         let apiserver_flags = vec![
             format!("--etcd-servers={etcd}"),
-            format!("--advertise-address={}", host.address()),
+            format!("--advertise-address={LAB_IP}"),
             format!("--secure-port={port}"),
             format!("--client-ca-file={ca}"),
             format!("--tls-cert-file={certificate}"),
@@ -83,12 +79,10 @@ impl Cluster {
             // There is no kube-proxy, so the API server must call a webhook's endpoints itself.
             "--enable-aggregator-routing".into(),
         ];
-        let apiserver = host.command("kube-apiserver").args(&apiserver_flags).start(&format!("{name}.apiserver"));
+        let apiserver = Command::new("kube-apiserver").args(&apiserver_flags).start(&format!("{name}.apiserver"));
         let cluster = Self {
             name: name.into(),
-            host,
             api: Api::new(&kubeconfig),
-            kubeconfig,
             apiserver_flags,
             apiserver,
             etcd: etcd_process,
@@ -101,9 +95,8 @@ impl Cluster {
 
     pub fn with_controllers(self) -> Self {
         let common = [&format!("--kubeconfig={}", self.kubeconfig), "--leader-elect=false", "--secure-port=0"];
-        self.host.command("kube-scheduler").args(common).start(&format!("{}.scheduler", self.name));
-        self.host
-            .command("kube-controller-manager")
+        Command::new("kube-scheduler").args(common).start(&format!("{}.scheduler", self.name));
+        Command::new("kube-controller-manager")
             .args(common)
             .arg(format!("--root-ca-file={}", scratch(&format!("{}/ca.crt", self.name)).display()))
             .arg(format!("--flex-volume-plugin-dir={}", scratch("volume-plugins").display()))
@@ -136,26 +129,7 @@ impl Cluster {
 
     pub fn start_apiserver(&mut self) {
         self.apiserver =
-            self.host.command("kube-apiserver").args(&self.apiserver_flags).start(&format!("{}.apiserver", self.name));
-    }
-
-    /// `words` are split at spaces.
-    pub fn kubectl(&self, words: &str) -> Command {
-        self.command("kubectl", words)
-    }
-
-    pub fn command(&self, program: &str, words: &str) -> Command {
-        let mut command = Command::new(program);
-        command.env("KUBECONFIG", &self.kubeconfig).args(words.split_whitespace()).current_dir(super::repository(""));
-        command
-    }
-
-    #[track_caller]
-    pub fn apply(&self, objects: &[Value]) {
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
-        self.kubectl("apply --server-side --force-conflicts --validate=false -f -")
-            .attempt_with(list.as_bytes())
-            .unwrap();
+            Command::new("kube-apiserver").args(&self.apiserver_flags).start(&format!("{}.apiserver", self.name));
     }
 
     /// Makes the writes that match a CEL expression fail, until `release_hold`. This turns a race into a fixed order.

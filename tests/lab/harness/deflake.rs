@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::{Cluster, Node, Process, Run, deflake_image, wait_for, wait_until};
+use super::{Api, Node, Process, Run, deflake_image, wait_for, wait_until};
 
 /// The debug build, unless `DEFLAKE_LAB_BINARY` names another.
 pub static DEFLAKE: LazyLock<String> =
@@ -17,7 +17,7 @@ pub const REGISTRATION: &str = "/apis/admissionregistration.k8s.io/v1/validating
 /// The flags that turn the guards on for API servers in the lab's own namespace.
 pub const GUARDS: &str = "--webhook-url https://127.0.0.1:9812";
 
-impl Cluster {
+impl Api {
     pub fn has_guards(&self) -> bool {
         self.get(REGISTRATION).is_some_and(|registration| registration["webhooks"][0]["name"] == "pause.deflake.dev")
     }
@@ -125,4 +125,8 @@ pub fn refusal(command: &mut Command) -> String {
     let message = String::from_utf8(output.stderr).unwrap();
     assert_eq!((output.status.code(), message.lines().count(), output.stdout.len()), (Some(2), 1, 0), "{message}");
     message
+}
+
+pub fn is_repaired(diagnosis: &Value) -> bool {
+    condition(diagnosis, "Remediated")["reason"] == "Repaired"
 }

@@ -1,15 +1,17 @@
-//! A real Docker engine, and containers that look like kind's and CAPD's.
+//! A real Docker engine, and real kind clusters in it.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-use super::{Cluster, Host, Process, Run, cache, repository, sleeper_image, wait_until, write};
+use super::{Api, Process, Run, cache, scratch, wait_until, write};
 
-const NODE_IMAGE: &str = "registry.test/node:1";
-/// The lab's address on Docker's bridge.
-const GATEWAY: &str = "172.30.0.1";
+/// The version of the node image that tests/e2e/install.sh builds first.
+pub const NODE_VERSION: &str = "1.32.3";
 
 pub struct Docker {
-    daemon: (Command, Process),
+    command: Command,
+    daemon: Process,
     events: Process,
 }
 
@@ -20,81 +22,84 @@ pub fn docker(words: &str) -> Command {
     command
 }
 
+/// Whether CRI, which the kubelet asks, reports a pin on the image in this node's container.
+pub fn is_pinned_in(node: &str, image: &str) -> bool {
+    docker(&format!("exec {node} crictl inspecti {image}"))
+        .attempt()
+        .is_ok_and(|status| status.contains(r#""pinned": true"#))
+}
+
+/// The archive of the node image with this version of Kubernetes.
+pub fn node_image(version: &str) -> PathBuf {
+    let containerd = super::e2e_setting("CONTAINERD", "1");
+    cache(&format!("e2e/images/node-{version}-containerd{containerd}.tar"))
+}
+
 impl Docker {
+    /// Starts the engine, with the node image loaded.
     pub fn start() -> Self {
-        let config = r#"version = 2
-root = "/var/lib/docker-containerd"
+        let disk = env::var("DEFLAKE_LAB_DISK").unwrap();
+        provide_kernel_modules_directory();
+        let config = format!(
+            r#"version = 2
+root = "{disk}/containerd"
 state = "/run/docker-containerd"
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
-grpc = { address = "/run/docker-containerd/containerd.sock" }
-"#;
+grpc = {{ address = "/run/docker-containerd/containerd.sock" }}
+"#
+        );
         Command::new("containerd")
             .args(["--config", &write("docker/containerd.toml", config)])
             .start("docker.containerd");
-        wait_until("Docker's containerd", || std::fs::exists("/run/docker-containerd/containerd.sock").unwrap());
+        wait_until("Docker's containerd", || fs::exists("/run/docker-containerd/containerd.sock").unwrap());
         let mut command = Command::new("dockerd");
-        let daemon = command
-            .args([
-                "--containerd=/run/docker-containerd/containerd.sock",
-                "--storage-driver=vfs",
-                &format!("--bip={GATEWAY}/24"),
-            ])
-            .args([
-                "--iptables=false",
-                "--ip-masq=false",
-                "--oom-score-adjust=0",
-                "--config-file",
-                &write("docker/daemon.json", "{}"),
-            ])
-            .start("dockerd");
+        command.args(["--containerd=/run/docker-containerd/containerd.sock", &format!("--data-root={disk}/docker")]);
+        command.args(["--config-file", &write("docker/daemon.json", r#"{"live-restore": true}"#)]);
+        let daemon = command.start("dockerd");
         wait_until("Docker", || docker("version").attempt().is_ok());
-        docker("load --input").arg(sleeper_image(NODE_IMAGE, b"")).succeed();
-        Self {
-            daemon: (command, daemon),
-            events: docker("events --since 1 --filter type=container").start("docker.events"),
-        }
+        // The nodes pull from their gateway. This registry has no images, so every pull is "not found".
+        Command::new("standin").args(["registry", ":5000"]).arg(scratch("registry")).start("registry");
+
+        let events = docker("events --since 1 --filter type=container").start("docker.events");
+        let engine = Self { command, daemon, events };
+        engine.load(&node_image(NODE_VERSION));
+        engine
     }
 
-    pub fn restart(&mut self) {
-        let (command, daemon) = &mut self.daemon;
-        daemon.stop(nix::sys::signal::Signal::SIGTERM);
-        *daemon = command.start("dockerd");
-        wait_until("Docker", || docker("version").attempt().is_ok());
-    }
-
-    /// Starts a container with the host's programs in it. It stays in its boot until `Host::boot`.
     #[expect(clippy::unused_self, reason = "the engine must be running")]
-    pub fn create(&self, name: &str, cluster: &str, role: &str) -> Host {
-        let mut run = docker(&format!(
-            "run --detach --tty --name {name} --hostname {name} --publish {GATEWAY}::6443 \
-             --label io.x-k8s.kind.cluster={cluster} --label io.x-k8s.kind.role={role} \
-             --cap-add SYS_ADMIN --cap-add NET_ADMIN --cap-add SYS_PTRACE --cap-add SYSLOG \
-             --security-opt seccomp=unconfined --security-opt apparmor=unconfined --device /dev/kmsg:/dev/kmsg:r \
-             --tmpfs /run:exec --tmpfs /var/lib:exec,suid,dev --tmpfs /var/log --tmpfs /tmp \
-             --volume /run/lab:/run/lab --volume /run/docker.sock:/var/run/docker.sock"
-        ));
-        for path in ["/usr".into(), "/lib".into(), "/lib64".into(), "/bin".into(), cache(""), repository("")] {
-            if path.exists() {
-                run.arg(format!("--volume={0}:{0}:ro", path.display()));
-            }
-        }
-        run.args(["--env=PATH", "--entrypoint"])
-            .arg(repository("tests/lab/node-container.sh"))
-            .arg(NODE_IMAGE)
-            .succeed();
-        let address = docker(&format!("inspect --format {{{{.NetworkSettings.IPAddress}}}} {name}")).succeed();
-        Host::Container { name: name.into(), address }
+    pub fn load(&self, archive: &Path) {
+        docker("load --input").arg(archive).succeed();
     }
 
-    /// A stand-in for a kind cluster: a real API server in a container with kind's name, labels and kubeconfig.
-    pub fn kind_cluster(&self, name: &str) -> Cluster {
-        let node = format!("{name}-control-plane");
-        let cluster = Cluster::api_only(name, self.create(&node, name, "control-plane").boot(), 6443);
-        let internal = cluster.edited_kubeconfig("internal", |config| {
-            config["clusters"][0]["cluster"]["server"] = format!("https://{node}:6443").into();
-        });
-        cluster.host.command("install").args(["-D", &internal, "/etc/kubernetes/admin.conf"]).succeed();
-        cluster
+    /// Restarts the daemon. Its containers go on running.
+    pub fn restart(&mut self) {
+        self.daemon.stop(nix::sys::signal::Signal::SIGTERM);
+        self.daemon = self.command.start("dockerd");
+        wait_until("Docker", || docker("version").attempt().is_ok());
+    }
+
+    /// Runs `kind create cluster`, which also makes it the current context.
+    #[expect(clippy::unused_self, reason = "the engine must be running")]
+    pub fn kind_cluster(&self, name: &str) -> Api {
+        let image = format!("--image=kindest/node:v{NODE_VERSION}");
+        Command::new("kind").args(["create", "cluster", "--name", name, &image]).succeed();
+        let kubeconfig = Command::new("kind").args(["get", "kubeconfig", "--name", name]).succeed();
+        Api::new(&write(&format!("{name}/kubeconfig"), kubeconfig))
+    }
+
+    /// Starts a node's container as CAPD does, but never bootstraps it, and waits until systemd is up.
+    #[expect(clippy::unused_self, reason = "the engine must be running")]
+    pub fn start_node(&self, name: &str, cluster: &str) {
+        if docker("network inspect kind").attempt().is_err() {
+            docker("network create kind").succeed();
+        }
+        docker(&format!(
+            "run --detach --tty --privileged --cgroupns private --network kind --name {name} --hostname {name} \
+             --label io.x-k8s.kind.cluster={cluster} --label io.x-k8s.kind.role=control-plane \
+             --tmpfs /tmp --tmpfs /run --volume /var kindest/node:v{NODE_VERSION}"
+        ))
+        .succeed();
+        wait_until("the node to boot", || docker(&format!("logs {name}")).succeed().contains("Multi-User System"));
     }
 
     /// Whether anything has run a command in the container.
@@ -104,12 +109,14 @@ grpc = { address = "/run/docker-containerd/containerd.sock" }
     }
 }
 
-impl Host {
-    pub fn boot(self) -> Self {
-        if let Self::Container { name, .. } = &self {
-            write(&format!("{name}/boot"), "");
-            wait_until("the boot", || docker(&format!("logs {name}")).succeed().contains("Multi-User System"));
-        }
-        self
+/// kind and CAPD mount /lib/modules, which a sandbox may lack. An overlay adds it without writing to the host.
+fn provide_kernel_modules_directory() {
+    if fs::exists("/lib/modules").unwrap() {
+        return;
     }
+    let (upper, work) = (scratch("usr-lib/upper"), scratch("usr-lib/work"));
+    fs::create_dir_all(upper.join("modules")).unwrap();
+    fs::create_dir_all(&work).unwrap();
+    let options = format!("lowerdir=/usr/lib,upperdir={},workdir={}", upper.display(), work.display());
+    Command::new("mount").args(["-t", "overlay", "-o", &options, "overlay", "/usr/lib"]).succeed();
 }

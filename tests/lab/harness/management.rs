@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::pki::{Authority, base64};
 use super::provider::Provider;
 use super::{
-    Cluster, Host, Process, Release, Run, V1_4, cache, condition, kubeconfig_secret, scratch, wait_for, wait_until,
-    write,
+    Cluster, Process, Release, Run, V1_4, cache, condition, kubeconfig_secret, scratch, wait_for, wait_until, write,
 };
 
 /// Each controller's program, its folder in the module, and the prefix of its namespace and account.
@@ -40,7 +39,7 @@ impl Management {
         workload: Option<&Cluster>,
         number: usize,
     ) -> Self {
-        let cluster = Cluster::api_only(name, Host::Lab, port);
+        let cluster = Cluster::api_only(name, port);
         release.install_crds(&cluster);
         let cluster = cluster.with_controllers();
         let controllers = CONTROLLERS.iter().take(number);

@@ -15,6 +15,7 @@ mod pods;
 mod process;
 mod provider;
 mod relay;
+mod suite;
 mod webhook;
 mod workloads;
 
@@ -30,16 +31,17 @@ pub use self::artifacts::Artifacts;
 pub use self::capi::*;
 pub use self::cluster::Cluster;
 pub use self::deflake::*;
-pub use self::docker::{Docker, docker};
+pub use self::docker::*;
 pub use self::images::*;
 pub use self::management::Management;
 pub use self::measure::*;
 pub use self::node::Node;
 pub use self::pki::{Authority, base64};
 pub use self::pods::PODS;
-pub use self::process::{Host, Process, Run};
+pub use self::process::{Process, Run};
 pub use self::provider::Provider;
 pub use self::relay::Relay;
+pub use self::suite::*;
 pub use self::workloads::*;
 
 /// The address of the lab's own network namespace, which its Pods and containers can reach.
@@ -78,27 +80,62 @@ pub fn in_lab(test: impl FnOnce()) {
     in_lab_with(&[], test);
 }
 
-/// As `in_lab`, with more of install.sh's groups of programs.
+/// As `in_lab`, with more groups of programs. Those of tests/e2e/install.sh have the prefix `e2e/`.
 pub fn in_lab_with(programs: &[&str], test: impl FnOnce()) {
-    if let Ok(logs) = env::var(LOGS_VARIABLE) {
+    run_again(&[&["lab"], programs].concat(), test, |cache| {
+        let mut command = Command::new("setpriv");
+        command
+            .args(["--pdeathsig", "TERM"])
+            .args([repository("tests/lab/enter.sh"), env::current_exe().unwrap()])
+            // Nothing of the user's, such as KUBECONFIG, DOCKER_HOST or a proxy, may point a lab program outside.
+            .env_clear()
+            .envs(env::vars().filter(|(name, _)| name.starts_with("DEFLAKE_") || name == "RUST_BACKTRACE"))
+            .env("PATH", format!("{cache}/bin:/usr/sbin:/usr/bin:/sbin:/bin"));
+        command
+    });
+}
+
+/// As `in_lab_with`, but with the user's own Docker and network.
+pub fn outside_lab(programs: &[&str], test: impl FnOnce()) {
+    run_again(programs, test, |cache| {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.env("PATH", format!("{}:{cache}/bin", env::var("PATH").unwrap()));
+        command
+    });
+}
+
+/// Returns the path of the cache.
+fn install(programs: &[&str]) -> String {
+    let lab_groups = programs.iter().filter(|group| !group.starts_with("e2e/"));
+    let cache = Command::new(repository("tests/lab/install.sh")).args(lab_groups).succeed();
+    let e2e_groups: Vec<_> = programs.iter().filter_map(|group| group.strip_prefix("e2e/")).collect();
+    if !e2e_groups.is_empty() {
+        Command::new(repository("tests/e2e/install.sh")).args(e2e_groups).succeed();
+    }
+    cache
+}
+
+/// Where this test's logs go.
+pub fn logs() -> PathBuf {
+    env::var(LOGS_VARIABLE).unwrap().into()
+}
+
+/// Starts this test binary again, through the command that `launcher` makes from the cache's path. That process runs `test`.
+fn run_again(programs: &[&str], test: impl FnOnce(), launcher: impl FnOnce(&str) -> Command) {
+    if env::var(LOGS_VARIABLE).is_ok() {
         test();
-        return fs::write(Path::new(&logs).join("passed"), "").unwrap();
+        return fs::write(logs().join("passed"), "").unwrap();
     }
     let name = thread::current().name().unwrap().to_owned();
-    let logs = repository("target/lab").join(name.replace("::", "."));
+    let parent = env::var("DEFLAKE_LAB_OUTPUT").unwrap_or("target/lab".into());
+    let logs = repository(&parent).join(name.replace("::", "."));
     let _ = fs::remove_dir_all(&logs);
     fs::create_dir_all(&logs).unwrap();
-    let cache = Command::new(repository("tests/lab/install.sh")).arg("lab").args(programs).succeed();
+    let cache = install(programs);
 
     let (output, input) = std::io::pipe().unwrap();
-    let mut lab = Command::new("setpriv")
-        .args(["--pdeathsig", "TERM"])
-        .args([repository("tests/lab/enter.sh"), env::current_exe().unwrap()])
+    let mut lab = launcher(&cache)
         .args(["--exact", &name, "--nocapture", "--quiet"])
-        // Nothing of the user's, such as KUBECONFIG, DOCKER_HOST or a proxy, may point a lab program outside.
-        .env_clear()
-        .envs(env::vars().filter(|(name, _)| name.starts_with("DEFLAKE_") || name == "RUST_BACKTRACE"))
-        .env("PATH", format!("{cache}/bin:/usr/sbin:/usr/bin:/sbin:/bin"))
         .env("DEFLAKE_LAB_CACHE", &cache)
         .env(LOGS_VARIABLE, &logs)
         .stdin(Stdio::null())

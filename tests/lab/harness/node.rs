@@ -2,17 +2,15 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::atomic::{AtomicU8, Ordering};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::images::{PAUSE_IMAGE, registry};
-use super::{BALLAST_IMAGE, Cluster, Host, Process, Run, cache, scratch, sleeper_image, wait_until, write};
+use super::{BALLAST_IMAGE, Cluster, LAB_IP, Process, Run, cache, scratch, sleeper_image, wait_until, write};
 
 pub struct Node {
     pub name: String,
-    pub host: Host,
     program: String,
     containerd: Process,
 }
@@ -20,26 +18,24 @@ pub struct Node {
 impl Node {
     /// containerd 1.7 and a kubelet in the lab's own namespaces, which have room for one node.
     pub fn start(cluster: &Cluster, name: &str) -> Self {
-        let node = Self::containerd_only(name, Host::Lab);
-        node.join(cluster, &[]);
+        let node = Self::containerd_only(name);
+        node.join(cluster);
         node
     }
 
     /// As `start`, with containerd 1.6.20.
     pub fn start_old(cluster: &Cluster, name: &str) -> Self {
-        let node = Self::with_containerd(name, Host::Lab, &cache("debian/bookworm/containerd/usr/bin/containerd"));
-        node.join(cluster, &[]);
+        let node = Self::with_containerd(name, &cache("debian/bookworm/containerd/usr/bin/containerd"));
+        node.join(cluster);
         node
     }
 
-    pub fn containerd_only(name: &str, host: Host) -> Self {
-        Self::with_containerd(name, host, &cache("bin/containerd"))
+    pub fn containerd_only(name: &str) -> Self {
+        Self::with_containerd(name, &cache("bin/containerd"))
     }
 
-    fn with_containerd(name: &str, host: Host, program: &Path) -> Self {
-        static SUBNET: AtomicU8 = AtomicU8::new(0);
-        let subnet = format!("10.244.{}.0/24", SUBNET.fetch_add(1, Ordering::Relaxed));
-        let ipam = json!({"type": "host-local", "subnet": subnet, "routes": [{"dst": "0.0.0.0/0"}]});
+    fn with_containerd(name: &str, program: &Path) -> Self {
+        let ipam = json!({"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});
         let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]});
         write(&format!("{name}/cni/pods.conflist"), network.to_string());
         write(&format!("{name}/hosts/registry.test/hosts.toml"), format!("server = {0:?}\n[host.{0:?}]\n", registry()));
@@ -58,7 +54,7 @@ registry = {{ config_path = "{directory}/hosts" }}
         );
         write(&format!("{name}/containerd.toml"), config);
         let program = program.display().to_string();
-        let node = Self { containerd: start_containerd(name, &host, &program), name: name.into(), host, program };
+        let node = Self { containerd: start_containerd(name, &program), name: name.into(), program };
         node.wait_for_containerd();
         node.load(&sleeper_image(PAUSE_IMAGE, b""));
         // As kind does, so that no test depends on deflake for it.
@@ -67,7 +63,7 @@ registry = {{ config_path = "{directory}/hosts" }}
     }
 
     /// Starts the kubelet, and waits until the Node takes Pods.
-    pub fn join(&self, cluster: &Cluster, flags: &[&str]) {
+    pub fn join(&self, cluster: &Cluster) {
         let config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
             "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
@@ -79,19 +75,10 @@ registry = {{ config_path = "{directory}/hosts" }}
             "evictionHard": {"imagefs.available": "15%", "nodefs.available": "0%", "nodefs.inodesFree": "0%"},
             "evictionPressureTransitionPeriod": "1s",
         });
-        self.host
-            .command("kubelet")
+        Command::new("kubelet")
             .args(["--config", &write(&format!("{}/kubelet.json", self.name), config.to_string())])
-            .args([
-                "--kubeconfig",
-                &cluster.kubeconfig,
-                "--hostname-override",
-                &self.name,
-                "--node-ip",
-                self.host.address(),
-            ])
+            .args(["--kubeconfig", &cluster.kubeconfig, "--hostname-override", &self.name, "--node-ip", LAB_IP])
             .arg("--minimum-image-ttl-duration=0")
-            .args(flags)
             .start(&format!("{}.kubelet", self.name));
         self.wait_until_untainted(cluster);
     }
@@ -107,13 +94,13 @@ registry = {{ config_path = "{directory}/hosts" }}
 
     pub fn restart_containerd(&mut self) {
         self.containerd.stop(Signal::SIGKILL);
-        self.containerd = start_containerd(&self.name, &self.host, &self.program);
+        self.containerd = start_containerd(&self.name, &self.program);
         self.wait_for_containerd();
     }
 
     /// `words` are split at spaces.
     pub fn ctr(&self, words: &str) -> Command {
-        let mut command = self.host.command("ctr");
+        let mut command = Command::new("ctr");
         command.args(["-n", "k8s.io"]).args(words.split_whitespace());
         command
     }
@@ -141,36 +128,26 @@ registry = {{ config_path = "{directory}/hosts" }}
         self.record(image).is_some_and(|row| row.contains("io.cri-containerd.pinned=pinned"))
     }
 
-    /// Whether CRI, which the kubelet asks, reports the pin.
-    pub fn is_pinned(&self, image: &str) -> bool {
-        let mut crictl = self.host.command("crictl");
-        crictl.args(["--image-endpoint=unix:///run/containerd/containerd.sock", "inspecti", image]);
-        crictl.attempt().is_ok_and(|status| status.contains(r#""pinned": true"#))
-    }
-
     /// Fills the image filesystem until the kubelet has collected every image that it may, then empties it again.
     pub fn collect_images(&self, cluster: &Cluster) {
         const FILLER: &str = "/var/lib/containerd/filler";
         // Deleting this frees enough that the kubelet evicts no Pod.
         self.pull(BALLAST_IMAGE);
-        let usage = self.host.command("df").args(["--output=size,used", "-B1", "/var/lib/containerd"]).succeed();
+        let usage = Command::new("df").args(["--output=size,used", "-B1", "/var/lib/containerd"]).succeed();
         let numbers: Vec<u64> = usage.split_whitespace().filter_map(|word| word.parse().ok()).collect();
-        self.host
-            .command("fallocate")
-            .args(["-l", &(numbers[0] / 100 * 87 - numbers[1]).to_string(), FILLER])
-            .succeed();
+        Command::new("fallocate").args(["-l", &(numbers[0] / 100 * 87 - numbers[1]).to_string(), FILLER]).succeed();
 
         let path = format!("/api/v1/nodes/{}", self.name);
         wait_until("the kubelet to collect images", || !self.has(BALLAST_IMAGE));
-        self.host.command("rm").arg(FILLER).succeed();
+        Command::new("rm").arg(FILLER).succeed();
         // The pass is over once the pressure has come and gone.
         wait_until("disk pressure", || cluster.get(&path).is_some_and(|node| node["spec"]["taints"].is_array()));
         self.wait_until_untainted(cluster);
     }
 }
 
-fn start_containerd(name: &str, host: &Host, program: &str) -> Process {
-    host.command(program)
+fn start_containerd(name: &str, program: &str) -> Process {
+    Command::new(program)
         .arg("--config")
         .arg(scratch(&format!("{name}/containerd.toml")))
         .start(&format!("{name}.containerd"))

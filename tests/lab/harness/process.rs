@@ -1,14 +1,14 @@
 //! Commands and long-running programs.
 
+use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::{env, fs};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{LOGS_VARIABLE, wait_for};
+use super::{logs, wait_for};
 
 pub trait Run {
     /// Gives trimmed stdout, or stderr if the command fails.
@@ -44,7 +44,7 @@ impl Run for Command {
     }
 
     fn start(&mut self, log_name: &str) -> Process {
-        let log = Path::new(&env::var(LOGS_VARIABLE).unwrap()).join(format!("{log_name}.log"));
+        let log = logs().join(format!("{log_name}.log"));
         let file = fs::File::options().create(true).append(true).open(&log).unwrap();
         let earlier = file.metadata().unwrap().len().try_into().unwrap();
         let child = self.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
@@ -78,30 +78,16 @@ impl Process {
         wait_for("the process to end", || self.child.try_wait().unwrap())
     }
 
+    /// For a program that runs for long, and has a time limit of its own.
+    pub fn wait_without_limit(&mut self) -> ExitStatus {
+        self.child.wait().unwrap()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()[self.earlier..]).into_owned()
-    }
-}
-
-/// Where a program runs.
-#[derive(Clone)]
-pub enum Host {
-    Lab,
-    Container { name: String, address: String },
-}
-
-impl Host {
-    pub fn command(&self, program: &str) -> Command {
-        match self {
-            Self::Lab => Command::new(program),
-            Self::Container { name, .. } => super::docker(&format!("exec --interactive {name} {program}")),
-        }
-    }
-
-    pub fn address(&self) -> &str {
-        match self {
-            Self::Lab => super::LAB_IP,
-            Self::Container { address, .. } => address,
-        }
     }
 }

@@ -133,7 +133,7 @@ fn an_orphaned_hook() {
 #[test]
 fn an_ownerless_machine() {
     in_lab_with(&["capi_crds"], || {
-        let cluster = Cluster::api_only("main", Host::Lab, 6443);
+        let cluster = Cluster::api_only("main", 6443);
         CURRENT.install_crds(&cluster);
         cluster.install_crd();
         cluster.apply(&[CURRENT.object("Cluster", "c1", "c1", json!({"paused": false}))]);

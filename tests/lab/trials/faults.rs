@@ -18,7 +18,7 @@ fn subjects(cluster: &Cluster) -> Vec<String> {
 }
 
 fn management_cluster() -> Cluster {
-    let cluster = Cluster::api_only("main", Host::Lab, 6443);
+    let cluster = Cluster::api_only("main", 6443);
     CURRENT.install_crds(&cluster);
     cluster.install_crd();
     cluster.allow_pods();
@@ -67,7 +67,7 @@ fn the_controller_is_killed_at_random_and_in_the_middle_of_repairs() {
 #[test]
 fn the_agent_is_killed_at_random_and_containerd_restarts() {
     in_lab(|| {
-        let (mut node, mut dice) = (Node::containerd_only("node-1", Host::Lab), Dice::new());
+        let (mut node, mut dice) = (Node::containerd_only("node-1"), Dice::new());
         let start = || Command::new(&*DEFLAKE).arg("agent").start("agent");
         node.pull(BALLAST_IMAGE);
         let images: Vec<_> = (0..30).map(|number| format!("registry.test/app-{number}:dev")).collect();
@@ -93,7 +93,7 @@ fn the_agent_is_killed_at_random_and_containerd_restarts() {
 fn a_fault_is_found_once_after_each_outage_of_its_cluster() {
     in_lab_with(&["capi_crds"], || {
         let management = management_cluster();
-        let mut workload = Cluster::api_only("c1", Host::Lab, 7443);
+        let mut workload = Cluster::api_only("c1", 7443);
         workload.allow_pods();
         workload
             .kubectl("create clusterrolebinding lab --clusterrole cluster-admin --serviceaccount default:default")
@@ -170,15 +170,17 @@ fn a_fault_is_found_once_after_each_outage_of_its_cluster() {
 
 #[test]
 fn docker_restarts() {
-    in_lab_with(&["docker", "capi_crds"], || {
+    in_lab_with(&["e2e/docker", "capi_crds"], || {
         let (mut engine, management) = (Docker::start(), management_cluster());
-        let workload = Cluster::api_only("c1", Host::Lab, 7443);
+        let workload = Cluster::api_only("c1", 7443);
         management.apply(&CURRENT.cluster_objects("c1", &workload.kubeconfig));
         management.apply(&[CURRENT.machine("c1", "m1"), CURRENT.machine("c1", "m2")]);
         management.start_controller("--docker");
         for name in ["c1-m1", "c1-m2"] {
-            let node = engine.provision("c1", name);
-            wait_until("the pin", || node.is_pinned(WEBHOOK_IMAGE));
+            engine.start_node(name, "c1");
+            let mut import = docker(&format!("exec --interactive {name} ctr --namespace k8s.io images import -"));
+            import.attempt_with(&std::fs::read(webhook_image()).unwrap()).unwrap();
+            wait_until("the pin", || is_pinned_in(name, WEBHOOK_IMAGE));
             engine.restart();
         }
         assert_eq!(management.causes(), [""; 0]);
@@ -244,7 +246,7 @@ fn thirty_minutes_of_churn() {
     in_lab_with(&["capi_crds"], || {
         let management = management_cluster();
         let controller = management.start_controller(&format!("{GUARDS} --max-diagnoses 10"));
-        let mut workload = Cluster::api_only("workload", Host::Lab, 7443);
+        let mut workload = Cluster::api_only("workload", 7443);
         workload.allow_pods();
         let (start, mut samples) = (Instant::now(), Vec::new());
         while start.elapsed() < Duration::from_mins(30) {

@@ -10,9 +10,10 @@ func main() {
 	servers := map[string]func(address, directory string) error{
 		"webhook":  serveWebhook,
 		"registry": serveRegistry,
+		"cni":      serveNetwork,
 	}
 	if len(os.Args) != 4 || servers[os.Args[1]] == nil {
-		log.Fatal("usage: standin webhook|registry ADDRESS DIRECTORY")
+		log.Fatal("usage: standin webhook|registry|cni ADDRESS DIRECTORY")
 	}
 	log.Fatal(servers[os.Args[1]](os.Args[2], os.Args[3]))
 }

@@ -1,26 +1,23 @@
-// Command cainjector runs cert-manager's own injection controllers. Their upstream command is in a module that cannot be imported.
 package main
 
 import (
-	"log"
+	"context"
 
 	cmapi "github.com/cert-manager/cert-manager/pkg/apis/certmanager/v1"
 	"github.com/cert-manager/cert-manager/pkg/controller/cainjector"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 )
 
-func main() {
-	log.Fatal(run())
-}
-
-func run() error {
-	ctrl.SetLogger(klog.Background())
-	if err := cmapi.AddToScheme(scheme.Scheme); err != nil {
+// injectAuthorities keeps the caBundle of webhook configurations and CRDs equal to their Certificate's CA.
+func injectAuthorities(ctx context.Context) error {
+	types := runtime.NewSchemeBuilder(cmapi.AddToScheme, apiextensionsv1.AddToScheme)
+	if err := types.AddToScheme(scheme.Scheme); err != nil {
 		return err
 	}
 	config := ctrl.GetConfigOrDie()
@@ -34,10 +31,13 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	ctx := ctrl.SetupSignalHandler()
 	options := cainjector.SetupOptions{
 		EnableCertificatesDataSource: true,
-		EnabledReconcilersFor:        map[string]bool{cainjector.ValidatingWebhookConfigurationName: true},
+		EnabledReconcilersFor: map[string]bool{
+			cainjector.ValidatingWebhookConfigurationName: true,
+			cainjector.MutatingWebhookConfigurationName:   true,
+			cainjector.CustomResourceDefinitionName:       true,
+		},
 	}
 	if err := cainjector.RegisterAllInjectors(ctx, manager, options); err != nil {
 		return err

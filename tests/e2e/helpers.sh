@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# Functions for the scripts in faults.yaml and flakes.yaml, and for the suite's hooks.
+# KUBECONFIG is the management cluster's, NAMESPACE is the spec's, and SAVED is a file in which a script can leave a note for its undo.
+
+# Runs a command until it succeeds. The suite ends a script that is still waiting when its spec ends.
+wait_until() {
+  until "$@" >/dev/null 2>&1; do sleep 2; done
+}
+
+cluster() {
+  kubectl get clusters --namespace "$NAMESPACE" --output 'jsonpath={.items[0].metadata.name}'
+}
+
+# container control-plane|worker|external-load-balancer prints the name of the cluster's first container with that role.
+container() {
+  docker ps --filter "label=io.x-k8s.kind.cluster=$(cluster)" --filter "label=io.x-k8s.kind.role=$1" --format '{{.Names}}' | grep -m 1 .
+}
+
+workload_kubeconfig() {
+  kubectl get secret "$(cluster)-kubeconfig" --namespace "$NAMESPACE" --output 'jsonpath={.data.value}' | base64 --decode
+}
+
+workload_answers() {
+  workload_kubeconfig >"$RUN/$NAMESPACE.conf" &&
+    timeout 15 kubectl --kubeconfig "$RUN/$NAMESPACE.conf" get --raw '/api/v1/nodes?limit=1' >/dev/null
+}
+
+has_condition() {
+  kubectl wait "$1" --all --namespace "$NAMESPACE" --for "condition=$2" --timeout 0
+}
+
+wait_for_control_plane() {
+  wait_until has_condition clusters ControlPlaneInitialized
+}
+
+# The controllers' Deployments are named after their namespaces: capi, capi-kubeadm-bootstrap, capi-kubeadm-control-plane and capd.
+# controller PREFIX VERB ARGUMENT...
+controller() {
+  kubectl --namespace "$1-system" "$2" "deployment/$1-controller-manager" "${@:3}"
+}
+
+has_no_pods() {
+  [[ -z $(kubectl get pods --namespace "$1" --output name "${@:2}") ]]
+}
+
+stop_controller() {
+  controller "$1" scale --replicas 0
+  wait_until has_no_pods "$1-system"
+}
+
+start_controller() {
+  controller "$1" scale --replicas 1
+  controller "$1" wait --for 'jsonpath={.status.readyReplicas}=1' --timeout 3m
+}
+
+# Replaces the controller with a broken one. In a rolling update the healthy Pod would stay.
+# break_controller PREFIX JSON_PATCH
+break_controller() {
+  controller "$1" get --output 'jsonpath={.spec.template}' >"$SAVED"
+  stop_controller "$1"
+  controller "$1" patch --type json --patch "$2"
+  controller "$1" scale --replicas 1
+}
+
+mend_controller() {
+  stop_controller "$1"
+  controller "$1" patch --type json --patch "[{\"op\": \"replace\", \"path\": \"/spec/template\", \"value\": $(<"$SAVED")}]"
+  start_controller "$1"
+}
+
+# Clears away a failed spec, so that the next one has the management cluster to itself.
+delete_clusters() {
+  wait_until kubectl delete clusters --all --namespace "$NAMESPACE" --wait=false
+  kubectl delete clusters --all --namespace "$NAMESPACE" --timeout 2m
+  kubectl delete namespace "$NAMESPACE" --ignore-not-found --wait=false
+}
+
+# is_pinned NODE IMAGE asks CRI, which is what the kubelet asks.
+is_pinned() {
+  docker exec "$1" crictl images --output json |
+    docker exec --interactive "$1" jq --exit-status --arg image "$2" 'any(.images[]; .pinned and (.repoTags | index($image)))'
+}
+
+# Succeeds once the kubelet's periodic image garbage collection has run with images old enough to be deleted.
+# Its first run comes as the kubelet starts, and spares every image that it has known for less than two minutes.
+has_collected_images() {
+  local kubelet
+  kubelet=$(docker exec "$1" systemctl show kubelet --property MainPID --value)
+  (($(docker exec "$1" journalctl "_PID=$kubelet" | grep -c 'Image garbage collection failed\|Image garbage collection succeeded') >= 2))
+}

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Packs the output of a run as a fixture in tests/runs, without keys, tokens, local paths or the files that hold no evidence.
+#
+# Usage: trim-run.sh RUN_FOLDER NAME
+# RUN_FOLDER is the one above `artifacts`.
+set -euo pipefail
+
+run=$(realpath "$1")
+checkout=$(cd "$(dirname "$0")/../.." && pwd)
+cache=${DEFLAKE_LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/deflake-lab}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+cp -r "$run/artifacts" "$work/"
+[[ ! -d $run/injections ]] || cp -r "$run/injections" "$work/"
+find "$work" -depth \( -path '*/metrics/*' -o -name '*-cluster-template.yaml' -o -name '*-log-metadata.json' -o -name kern.log \
+  -o -name containerd-info.txt -o -path '*/deflake/report.*' -o -name junit.deflake.xml \) -type f -delete
+find "$work" -type d -empty -delete
+
+# CAPD logs a failed machine's bootstrap data, with the cluster's keys in it, as one long base64 string.
+# shellcheck disable=SC2016 # The variables are Perl's.
+find "$work" -type f -print0 | RUN=$run CHECKOUT=$checkout CACHE=$cache MODULES=$("$cache/bin/go" env GOMODCACHE) xargs -0 perl -0777 -pi -e '
+  s{\Q$ENV{RUN}\E}{/logs}g;
+  s{\Q$ENV{CHECKOUT}\E}{/src/deflake}g;
+  s{\Q$ENV{CACHE}\E}{/cache}g;
+  s{\Q$ENV{MODULES}\E}{/go/pkg/mod}g;
+  s{-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----}{REMOVED}gs;
+  s{[A-Za-z0-9+/]{400,}=*}{REMOVED}g;
+  s{eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+}{REMOVED}g;
+  s{(?<![\w.-])[a-z0-9]{6}\.[a-z0-9]{16}(?![\w.-])}{REMOVED}g;
+'
+mkdir -p "$checkout/tests/runs"
+tar --create --sort=name --owner=0 --group=0 --numeric-owner --mtime=@0 --directory "$work" . | xz -6 >"$checkout/tests/runs/$2.tar.xz"
+ls -l "$checkout/tests/runs/$2.tar.xz"

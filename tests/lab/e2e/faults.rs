@@ -1,0 +1,59 @@
+//! `make e2e-faults`: injects each fault of tests/e2e/faults.yaml into a real spec, and scores deflake's answers.
+
+use crate::faults::{Fault, read_table, score_table};
+use crate::harness::*;
+
+/// Runs the faults on one management cluster. A poor score does not fail this; a fault that did not happen does.
+fn inject_and_score(faults: &[Fault], processes: &str) {
+    let _engine = Docker::for_suite();
+    let names: Vec<_> = faults.iter().map(|fault| fault.name.as_str()).collect();
+    // A repair would take the fault away before its spec could fail.
+    let mut run =
+        Suite::with_faults("faults.yaml", &names).processes(processes).start(Protection::Run("--mode observe"));
+    run.passes();
+
+    let (live, offline) = (run.live_report(), run.diagnose_suite_artifacts());
+    let mut scores = Vec::new();
+    let mut not_provoked = Vec::new();
+    for fault in faults {
+        let injection = fault.injection(&logs());
+        if injection.injected && injection.failed {
+            scores.push((fault, fault.score_live(&live, &injection), fault.score_offline(&offline)));
+        } else {
+            not_provoked.push(&fault.name);
+        }
+    }
+    println!("\n{}", score_table(&scores));
+    assert!(not_provoked.is_empty(), "these faults were not injected, or did not fail their specs: {not_provoked:?}");
+}
+
+fn selected(is_wanted: impl Fn(&Fault) -> bool) -> Vec<Fault> {
+    read_table("faults.yaml").into_iter().filter(is_wanted).collect()
+}
+
+#[test]
+fn of_workload_clusters() {
+    // Most of a spec's time goes to its timeout, so several can run at once.
+    in_lab_with(&SUITE_PROGRAMS, || inject_and_score(&selected(|fault| !fault.serial), "4"));
+}
+
+#[test]
+fn of_the_management_cluster() {
+    in_lab_with(&SUITE_PROGRAMS, || inject_and_score(&selected(|fault| fault.serial), "1"));
+}
+
+/// `FAULT=name`, or several with commas between them.
+#[test]
+fn by_name() {
+    let names = e2e_setting("FAULT", "");
+    let known: Vec<_> = selected(|_| true).into_iter().map(|fault| fault.name).collect();
+    for name in names.split(',') {
+        assert!(
+            known.iter().any(|known| known == name),
+            "there is no fault {name:?}; the faults are {}",
+            known.join(", ")
+        );
+    }
+    let faults = selected(|fault| names.split(',').any(|name| name == fault.name));
+    in_lab_with(&SUITE_PROGRAMS, || inject_and_score(&faults, &faults.len().min(4).to_string()));
+}

@@ -1,0 +1,184 @@
+//! Runs the Ginkgo suite in tests/e2e, with or without deflake, and reads what it leaves.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::Value;
+
+use super::{DEFLAKE, Docker, Process, Run, cache, deflake_image, logs, repository, say};
+
+/// The groups of programs that a run in the lab needs.
+pub const SUITE_PROGRAMS: [&str; 3] = ["e2e/suite", "e2e/docker", "e2e/providers"];
+/// What config.yaml preloads on every CAPD node.
+pub const PRELOADED_IMAGE: &str = "registry.test/preloaded:dev";
+
+/// The value of one of `make e2e`'s variables.
+pub fn e2e_setting(name: &str, default: &str) -> String {
+    env::var(format!("DEFLAKE_E2E_{name}")).ok().filter(|value| !value.is_empty()).unwrap_or(default.into())
+}
+
+fn release() -> String {
+    e2e_setting("CAPI", "v1.9")
+}
+
+impl Docker {
+    /// Starts the engine, with every image that the suite would otherwise pull.
+    pub fn for_suite() -> Self {
+        say("Starting Docker, and loading the images");
+        let engine = Self::start();
+        for folder in ["common", &release()] {
+            for archive in fs::read_dir(cache("e2e/images").join(folder)).unwrap() {
+                engine.load(&archive.unwrap().path());
+            }
+        }
+        engine
+    }
+}
+
+/// How deflake takes part in a run. The text is more flags for `deflake run` or for `helm install`.
+#[derive(Clone, Copy)]
+pub enum Protection<'a> {
+    None,
+    Run(&'a str),
+    Chart(&'a str),
+}
+
+pub struct Suite {
+    ginkgo_flags: Vec<String>,
+    suite_flags: Vec<String>,
+}
+
+impl Suite {
+    /// The specs whose label matches the regular expression.
+    pub fn matching(label: &str) -> Self {
+        Self { ginkgo_flags: vec![format!("--label-filter=/{label}/")], suite_flags: Vec::new() }
+    }
+
+    /// Some rows of a table in tests/e2e.
+    pub fn with_faults(table: &str, names: &[&str]) -> Self {
+        let path = repository("tests/e2e").join(table);
+        Self::matching(&format!("^({})$", names.join("|"))).flag("faults", &path.display().to_string())
+    }
+
+    /// Runs so many specs at once.
+    pub fn processes(mut self, count: &str) -> Self {
+        self.ginkgo_flags.push(format!("--procs={count}"));
+        self
+    }
+
+    /// One of the `-e2e.` flags in suite_test.go.
+    pub fn flag(mut self, name: &str, value: &str) -> Self {
+        self.suite_flags.push(format!("-e2e.{name}={value}"));
+        self
+    }
+
+    pub fn start(mut self, protection: Protection<'_>) -> SuiteRun {
+        let artifacts = logs().join("artifacts");
+        let ginkgo = cache("e2e").join(release()).join("ginkgo");
+        let mut command = if let Protection::Run(flags) = protection {
+            let mut command = Command::new(&*DEFLAKE);
+            command.arg("run").args(flags.split_whitespace()).arg("--").arg(&ginkgo);
+            command
+        } else {
+            Command::new(&ginkgo)
+        };
+        if let Protection::Chart(flags) = protection {
+            self = self.flag("after-kind", &readme_install(flags)).flag("before-teardown", &save_chart_results());
+        }
+        let process = command
+            .env("ARTIFACTS", &artifacts)
+            .args([
+                "-v",
+                "--trace",
+                "--no-color",
+                "--fail-on-empty",
+                "--timeout=110m",
+                "--junit-report=junit.e2e_suite.1.xml",
+            ])
+            .arg(format!("--output-dir={}", artifacts.display()))
+            .args(&self.ginkgo_flags)
+            .arg(ginkgo.with_file_name("e2e.test"))
+            .arg("--")
+            .arg(format!("-e2e.source={}", repository("tests/e2e").display()))
+            .arg(format!("-e2e.release={}", ginkgo.parent().unwrap().display()))
+            .arg(format!("-e2e.output={}", logs().display()))
+            .args(&self.suite_flags)
+            .start("suite");
+        say(&format!("The suite is running. Its output is in {}", logs().join("suite.log").display()));
+        SuiteRun { process, artifacts }
+    }
+}
+
+/// The README's commands, after `make image`.
+fn readme_install(flags: &str) -> String {
+    format!(
+        "cd '{}'
+        kind load image-archive '{}'
+        helm install deflake charts/deflake --namespace deflake-system --create-namespace --wait {flags}",
+        repository("").display(),
+        deflake_image().display()
+    )
+}
+
+/// Saves the chart's results under the names that `deflake run` gives its own.
+fn save_chart_results() -> String {
+    format!(
+        r#"mkdir "$RUN/artifacts/deflake" && cd "$_"
+        '{0}' report --output json >diagnoses.json
+        '{0}' report >report.txt
+        kubectl logs --namespace deflake-system deployment/deflake-controller >deflake.log"#,
+        *DEFLAKE
+    )
+}
+
+pub struct SuiteRun {
+    pub process: Process,
+    pub artifacts: PathBuf,
+}
+
+impl SuiteRun {
+    /// Waits for the suite to end, and returns whether it passed.
+    pub fn passes(&mut self) -> bool {
+        let passed = self.process.wait_without_limit().success();
+        let log = self.process.log();
+        let summary =
+            log.lines().filter(|line| ["Ran ", "SUCCESS!", "FAIL!"].iter().any(|start| line.starts_with(start)));
+        say(&summary.collect::<Vec<_>>().join(" "));
+        say(&format!("The artifacts are in {}", self.artifacts.display()));
+        passed
+    }
+
+    /// A file that deflake wrote during the run.
+    pub fn live_file(&self, name: &str) -> String {
+        fs::read_to_string(self.artifacts.join("deflake").join(name)).unwrap()
+    }
+
+    pub fn live_report(&self) -> Value {
+        serde_json::from_str(&self.live_file("diagnoses.json")).unwrap()
+    }
+
+    /// What `deflake diagnose` says of the artifacts, deflake's own among them.
+    pub fn diagnose(&self) -> Value {
+        let report = Command::new(&*DEFLAKE).args(["diagnose", "--output", "json"]).arg(&self.artifacts).succeed();
+        serde_json::from_str(&report).unwrap()
+    }
+
+    /// What it says of the artifacts that the suite would have left without deflake.
+    pub fn diagnose_suite_artifacts(&self) -> Value {
+        let (own, aside) = (self.artifacts.join("deflake"), logs().join("deflake-aside"));
+        fs::rename(&own, &aside).unwrap();
+        let report = self.diagnose();
+        fs::rename(&aside, &own).unwrap();
+        report
+    }
+}
+
+/// The diagnoses in a report.
+pub fn items(report: &Value) -> &[Value] {
+    report["items"].as_array().unwrap()
+}
+
+pub fn causes_in(report: &Value) -> Vec<&str> {
+    items(report).iter().map(|diagnosis| super::text(&diagnosis["spec"]["cause"])).collect()
+}

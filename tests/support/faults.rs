@@ -1,0 +1,137 @@
+//! Scores deflake's answers against the truths in tests/e2e/faults.yaml.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// The part of a row that scoring needs. The header of faults.yaml explains the fields.
+#[derive(Deserialize)]
+pub struct Fault {
+    pub name: String,
+    pub area: String,
+    #[serde(default)]
+    pub serial: bool,
+    pub truth: Truth,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Truth {
+    pub object: String,
+    pub words: Vec<String>,
+    #[serde(default)]
+    pub causes: Vec<String>,
+    #[serde(default)]
+    pub consequences: Vec<String>,
+}
+
+/// What the suite recorded of one fault.
+#[derive(Deserialize)]
+pub struct Injection {
+    pub namespace: String,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub injected: bool,
+    pub failed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Score {
+    /// A diagnosis has the right cause.
+    Named,
+    /// No diagnosis has the right cause, but one quotes the words that an expert would point to.
+    Shown,
+    Missed,
+    /// A diagnosis names a cause that is not true of this fault, whatever the others say.
+    Wrong,
+}
+
+pub fn read_table(name: &str) -> Vec<Fault> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e").join(name);
+    serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+impl Fault {
+    /// `run` is the folder that holds the artifacts.
+    pub fn injection(&self, run: &Path) -> Injection {
+        let path = run.join(format!("injections/{}.json", self.name));
+        let record = std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        serde_json::from_slice(&record).unwrap()
+    }
+
+    /// Scores the diagnoses that `deflake diagnose` tied to this fault's spec.
+    pub fn score_offline(&self, report: &Value) -> Score {
+        let title = format!("With fault {} in ", self.name);
+        let test = list(&report["tests"]).iter().find(|test| test["name"].as_str().unwrap().contains(&title));
+        let Some(test) = test else { return Score::Missed };
+        let is_tied = |diagnosis: &&Value| {
+            let name = &diagnosis["metadata"]["name"];
+            test["diagnosis"] == *name || list(&test["fallout"]).contains(name)
+        };
+        self.score(&list(&report["items"]).iter().filter(is_tied).collect::<Vec<_>>())
+    }
+
+    /// Scores the diagnoses that began while this fault's spec ran, in its namespace or, if it ran alone, anywhere.
+    pub fn score_live(&self, report: &Value, injection: &Injection) -> Score {
+        let is_tied = |diagnosis: &&Value| {
+            let spec = &diagnosis["spec"];
+            let in_namespace =
+                ["cluster", "subject"].iter().any(|field| spec[field]["namespace"] == injection.namespace);
+            let seen =
+                |field: &str| diagnosis["status"][field].as_str().unwrap().parse::<Timestamp>().unwrap().as_second();
+            let during = injection.start.as_second()..=injection.end.as_second();
+            let began_during = during.contains(&seen("firstSeen"));
+            // One diagnosis is updated when its fault returns, so a later spec shows only in lastSeen.
+            let returned = diagnosis["status"]["count"] != 1 && during.contains(&seen("lastSeen"));
+            (in_namespace || self.serial) && (began_during || returned)
+        };
+        self.score(&list(&report["items"]).iter().filter(is_tied).collect::<Vec<_>>())
+    }
+
+    fn score(&self, diagnoses: &[&Value]) -> Score {
+        let Truth { words, causes, consequences, .. } = &self.truth;
+        let named: Vec<_> =
+            diagnoses.iter().map(|diagnosis| diagnosis["spec"]["cause"].as_str().unwrap().to_owned()).collect();
+        let is_true =
+            |cause: &String| cause == "Undetermined" || causes.contains(cause) || consequences.contains(cause);
+        // Advice is left out: it is the same for every diagnosis of a cause.
+        let quotes_truth = |diagnosis: &&Value| {
+            let status = &diagnosis["status"];
+            let links = list(&status["chain"]).iter().map(|link| &link["message"]);
+            let mut texts = links.chain([&status["summary"]]).filter_map(Value::as_str);
+            texts.any(|text| words.iter().any(|words| text.contains(words)))
+        };
+        if !named.iter().all(is_true) {
+            Score::Wrong
+        } else if named.iter().any(|cause| causes.contains(cause)) {
+            Score::Named
+        } else if diagnoses.iter().any(quotes_truth) {
+            Score::Shown
+        } else {
+            Score::Missed
+        }
+    }
+}
+
+/// A Markdown table of each fault's live and offline score, with the totals below it.
+pub fn score_table(scores: &[(&Fault, Score, Score)]) -> String {
+    let mut table =
+        String::from("| Fault | Area | Object | Live | From the artifacts |\n| --- | --- | --- | --- | --- |\n");
+    for (Fault { name, area, truth, .. }, live, offline) in scores {
+        writeln!(table, "| {name} | {area} | {} | {live:?} | {offline:?} |", truth.object).unwrap();
+    }
+    table += "\n| Score | Live | From the artifacts |\n| --- | --- | --- |\n";
+    for score in [Score::Named, Score::Shown, Score::Missed, Score::Wrong] {
+        let live = scores.iter().filter(|(_, live, _)| *live == score).count();
+        let offline = scores.iter().filter(|(.., offline)| *offline == score).count();
+        writeln!(table, "| {score:?} | {live} | {offline} |").unwrap();
+    }
+    table
+}
