@@ -45,11 +45,13 @@ pub(super) fn utf8<'a, R: Read + 'a>(reader: Peeked<R>) -> Box<dyn Read + 'a> {
     )
 }
 
-/// A crash or a rotation leaves a text log with a long run of NULs, or a few. Binary formats have a short one in most integers.
+/// NULs alone do not make a file binary: a crash leaves a long run of them in a log, and Cluster API's log collector leaves the
+/// headers of Docker's exec stream between lines. A binary format has a run in most of its integers, with little between them.
 pub(super) fn is_binary(head: &[u8]) -> bool {
     let runs_of_nuls = head.windows(2).filter(|pair| pair[0] != 0 && pair[1] == 0).count();
     let controls = head.iter().filter(|byte| matches!(byte, 1..=8 | 14..=26 | 28..=31)).count();
-    runs_of_nuls > 4 || (controls * 50 > head.len() && controls > 4)
+    let other_bytes = head.iter().filter(|byte| **byte != 0).count();
+    (runs_of_nuls > 4 && other_bytes < 16 * runs_of_nuls) || (controls * 50 > head.len() && controls > 4)
 }
 
 pub(super) fn uncoloured(text: &[u8]) -> Cow<'_, [u8]> {

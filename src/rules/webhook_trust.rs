@@ -1,6 +1,6 @@
 //! The API server does not trust a webhook's certificate.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::webhook_down::CERT_MANAGER_GRACE;
 use super::{Cause, EffectKind, Finding, Remedy, Scope};
@@ -14,6 +14,7 @@ pub(super) static WEBHOOK_CERT_MISMATCH: Cause = Cause {
     meaning: "The API server does not trust a webhook's certificate: the CA is not injected yet, or the Pod still serves the old one.",
     evidence: "A ready Pod serves a certificate that the caBundle does not accept, or a dry run fails with an x509 error. The certificate \
                in the Pod's Secret shows which side lags. It must last 4 s if it can be repaired, else 30 s, or 3 min for cert-manager. \
+               A caBundle that is still empty gets 30 s, and more while cainjector is filling others. \
                In artifacts, a test fails on an x509 error from a webhook, or a log repeats one for 3 min.",
     action: "Has the kubelet refresh the Pod's Secret volume, or has cainjector inject again. If cainjector does nothing, copies the CA itself.",
     advice: "Run `deflake wait webhooks` after installing or upgrading providers. Do not delete the Secret: a self-signed issuer makes a \
@@ -29,13 +30,18 @@ pub(super) static WEBHOOK_CERT_MISMATCH: Cause = Cause {
 /// Long enough for a working cainjector, and short enough to repair well within the 37 s that an older clusterctl retries for.
 const GRACE_BEFORE_REPAIR: SignedDuration = SignedDuration::from_secs(4);
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
+/// A cainjector that has changed nothing for this long is no longer working through a queue.
+const BETWEEN_INJECTIONS: SignedDuration = SignedDuration::from_secs(20);
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
     let untrusted = scope.facts.backends.iter().filter(|(_, history)| history.latest.is_untrusted());
-    untrusted.map(|(backend, history)| finding(backend, history)).collect()
+    let changes = scope.facts.backends.values().flat_map(|history| &history.changes);
+    let last_change = changes.filter_map(|change| change.time).max();
+    untrusted.map(|(backend, history)| finding(backend, history, last_change)).collect()
 }
 
-fn finding(backend: &Backend, history: &BackendHistory) -> Finding {
+/// `last_change` is the latest change to any webhook's certificate or caBundle in the cluster.
+fn finding(backend: &Backend, history: &BackendHistory, last_change: Option<Timestamp>) -> Finding {
     let seen = &history.latest;
     let (stale, lagging): (Vec<_>, Vec<_>) = (seen.stale_pods().collect(), seen.lagging_configurations().collect());
     let summary = match (lagging.first(), stale.first()) {
@@ -83,8 +89,13 @@ fn finding(backend: &Backend, history: &BackendHistory) -> Finding {
             secret: secret.clone(),
         }));
     }
+    // `clusterctl init` creates dozens of large CRDs at once. cainjector fills them one by one, and the Pods may be ready first.
+    let awaits_first_injection = !lagging.is_empty() && lagging.iter().all(|trust| trust.bundle.is_none());
+    if awaits_first_injection && let Some(time) = last_change {
+        finding.due = time.saturating_add(BETWEEN_INJECTIONS).unwrap_or(time);
+    }
     finding.patience = match backend.service() {
-        _ if !finding.remedies.is_empty() => GRACE_BEFORE_REPAIR,
+        _ if !finding.remedies.is_empty() && !awaits_first_injection => GRACE_BEFORE_REPAIR,
         Some(service) if service.namespace == "cert-manager" => CERT_MANAGER_GRACE,
         _ => GRACE,
     };
@@ -151,12 +162,25 @@ mod tests {
     }
 
     #[test]
+    fn a_first_injection_is_waited_for_while_cainjector_makes_progress_elsewhere() {
+        let mut empty = inspection("none", "new", "new");
+        empty.trust[0].bundle = None;
+        let mut scene = Scene::new();
+        scene.inspected("web", empty.clone()).inspected("other", empty);
+        scene.at(40).inspected("other", inspection("new", "new", "new"));
+
+        let [finding] = &check(&scene.scope())[..] else { panic!() };
+        assert_eq!((finding.patience, finding.due), (GRACE, crate::testing::time(60)));
+        assert_eq!(after_rotation(inspection("old", "new", "new")).unwrap().patience, GRACE_BEFORE_REPAIR);
+    }
+
+    #[test]
     fn cert_managers_own_webhook_gets_time_to_start() {
         let history = BackendHistory {
             latest: Inspection { secret: None, ..inspection("none", "new", "new") },
             ..BackendHistory::default()
         };
         let backend = Backend::Service(Key::new("cert-manager", "cert-manager-webhook"), 443);
-        assert_eq!(finding(&backend, &history).patience, CERT_MANAGER_GRACE);
+        assert_eq!(finding(&backend, &history, None).patience, CERT_MANAGER_GRACE);
     }
 }

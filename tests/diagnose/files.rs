@@ -109,7 +109,7 @@ fn what_cannot_be_read_is_named_and_the_rest_is_diagnosed() {
 }
 
 #[test]
-fn a_binary_journal_is_counted_and_not_scanned_but_a_log_with_a_hole_is_read() {
+fn a_binary_journal_is_counted_and_not_scanned_but_a_log_with_nuls_is_read() {
     let error = b"MESSAGE=inotify_init: too many open files\n";
     // A journal is mostly small 64-bit integers, with each message in plain text between them.
     let integers = (1..200_u64).flat_map(|number| (number * 0x20 + 0x2020).to_le_bytes()).collect::<Vec<_>>();
@@ -124,7 +124,10 @@ fn a_binary_journal_is_counted_and_not_scanned_but_a_log_with_a_hole_is_read() {
     assert!(String::from_utf8(piped(&["diagnose", "-"], &journal).stderr).unwrap().contains("not text"));
 
     let holed = [b"started\n", &[0; 4000][..], b"\n", error].concat();
-    assert_eq!(causes(&json(piped(&["diagnose", "-o", "json", "-"], &holed))), ["InotifyExhausted"]);
+    let frame = [&b"\x01\0\0\0\0\0\0\x78"[..], &[b'a'; 0x77], b"\n"].concat();
+    for log in [holed, [&frame.repeat(50)[..], error].concat()] {
+        assert_eq!(causes(&json(piped(&["diagnose", "-o", "json", "-"], &log))), ["InotifyExhausted"]);
+    }
 }
 
 #[test]

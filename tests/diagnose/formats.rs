@@ -81,7 +81,9 @@ fn a_saved_report_opens_whole_and_deflakes_other_files_are_no_evidence() {
 fn the_page_loads_nothing_and_has_a_lane_for_each_cluster_and_node() {
     let page = stdout(deflake(&["diagnose", "-o", "html", EXAMPLE]).output().unwrap());
     assert!(!page.contains("<script") && !page.contains("src=") && page.contains("default-src 'none'"));
-    for lane in ["Node</tspan> self-hosted-k2m9x1-md-0-7tq4d<", "Cluster</tspan> self-hosted-k2m9x1<", "Test</tspan>"] {
+    for lane in
+        ["Node</tspan> self-hosted-y2muu…trol-plane-fbzv7<", "Cluster</tspan> self-hosted-y2muu3<", "Test</tspan>"]
+    {
         assert!(page.contains(lane), "{lane}");
     }
 }

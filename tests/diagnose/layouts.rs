@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::runs::*;
 use crate::specs::{REFUSED, klog, run, spec};
 
-const NODE: &str = "clusters/self-hosted-k2m9x1/machines/self-hosted-k2m9x1-md-0-7tq4d";
+const NODE: &str = "clusters/self-hosted-y2muu3/machines/self-hosted-y2muu3-control-plane-fbzv7";
 
 fn example(ending: &str) -> String {
     String::from_utf8(files(EXAMPLE).into_iter().find(|(path, _)| path.ends_with(ending)).unwrap().1).unwrap()
@@ -22,18 +22,20 @@ fn first(report: &Value) -> String {
 
 #[test]
 fn a_lost_image_is_named_as_surely_as_the_logs_allow() {
-    let (kubelet, containerd, pod) = (example("kubelet.log"), example("containerd.log"), example("zx7wp.yaml"));
     let without = |log: &str, words: &[&str]| {
         log.lines()
             .filter(|line| !words.iter().any(|word| line.contains(word)))
             .map(|line| line.to_owned() + "\n")
             .collect::<String>()
     };
-    let idle_kubelet = without(&kubelet, &["image_gc_manager"]);
+    // One Pod is enough, and the cases below change only that one.
+    let kubelet = without(&example("kubelet.log"), &["cainjector"]);
+    let (containerd, pod) = (example("containerd.log"), example("96d9t.yaml"));
+    let idle_kubelet = without(&kubelet, &["image_gc_manager", "garbage collection"]);
     let only_ids = without(&containerd, &["RemoveImage", "ImageDelete"]);
     let pulled = containerd.replace(
         "ImageCreate event name:\\\"sha",
-        "PullImage \\\"registry.example.com/capi/cluster-api-controller:dev\\\" returns image reference \\\"sha",
+        "PullImage \\\"quay.io/jetstack/cert-manager-controller:v1.21.3\\\" returns image reference \\\"sha",
     );
     for (kubelet, containerd, pod, expected) in [
         (&*kubelet, &*containerd, &*pod, "ImageGarbageCollected Confirmed"),
@@ -44,9 +46,9 @@ fn a_lost_image_is_named_as_surely_as_the_logs_allow() {
         (&kubelet, &containerd, &pod.replace("IfNotPresent", "Always"), "ImagePreloadIneffective Confirmed"),
         (&kubelet, &pulled, &pod, "Undetermined Likely"),
         (&kubelet, "", &pod, "Undetermined Likely"),
-        (&without(&kubelet, &["BackOff"]), &containerd, "", "None "),
+        (&without(&kubelet, &["BackOff", "ErrImagePull"]), &containerd, "", "None "),
     ] {
-        let dumped = "clusters/self-hosted-k2m9x1/resources/capi-system/Pod/p.yaml";
+        let dumped = "clusters/self-hosted-y2muu3/resources/cert-manager/Pod/p.yaml";
         // The suite's layout, and that of `kind export logs` with a Pod saved beside it.
         for (node, pod_file) in [(NODE, dumped), ("kind-worker", "pod.yaml")] {
             let (kubelet_file, containerd_file) = (format!("{node}/kubelet.log"), format!("{node}/containerd.log"));
@@ -125,15 +127,15 @@ fn an_error_that_passes_in_a_log_is_no_finding_and_one_that_lasts_is() {
 
 #[test]
 fn preload_images_show_that_the_node_had_the_image() {
-    let spec = json!({"preLoadImages": ["registry.example.com/capi/cluster-api-controller:dev"]});
-    let metadata = json!({"namespace": "ns", "name": NODE.rsplit('/').next(), "labels": {"cluster.x-k8s.io/cluster-name": "self-hosted-k2m9x1"}});
+    let spec = json!({"preLoadImages": ["quay.io/jetstack/cert-manager-controller:v1.21.3"]});
+    let metadata = json!({"namespace": "ns", "name": NODE.rsplit('/').next(), "labels": {"cluster.x-k8s.io/cluster-name": "self-hosted-y2muu3"}});
     let machine = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "DockerMachine", "metadata": metadata, "spec": spec});
     let files = [
         ("clusters/bootstrap/resources/ns/DockerMachine/m.yaml", machine.to_string()),
-        ("clusters/self-hosted-k2m9x1/resources/capi-system/Pod/p.yaml", example("zx7wp.yaml")),
+        ("clusters/self-hosted-y2muu3/resources/cert-manager/Pod/p.yaml", example("96d9t.yaml")),
         (&format!("{NODE}/kubelet.log"), example("kubelet.log")),
     ];
     let report = diagnose(run(&[], &files));
     assert_eq!(first(&report), "ImageGarbageCollected Likely");
-    assert_eq!(report["items"][0]["status"]["chain"][0]["log"]["line"], 3);
+    assert_eq!(report["items"][0]["status"]["chain"][0]["log"]["line"], 1);
 }

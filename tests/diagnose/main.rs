@@ -2,9 +2,13 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod causes;
+#[path = "../support/faults.rs"]
+#[allow(dead_code, reason = "the lab uses the rest")]
+mod faults;
 mod files;
 mod formats;
 mod layouts;
+mod real_runs;
 #[path = "../support/runs.rs"]
 mod runs;
 mod specs;

@@ -105,11 +105,12 @@ fn what_goes_wrong_after_the_first_failure_is_fallout() {
     assert_eq!(causes(&report), ["Undetermined"]);
     assert!(texts(&report["tests"][0]["fallout"])[0].starts_with("InotifyExhausted: "));
 
-    let example = diagnose(EXAMPLE);
-    assert_eq!(verdicts(&example), ["[It] Self-hosted cluster is upgraded and moved back: ImageGarbageCollected"]);
-    assert!(
-        texts(&example["tests"][0]["fallout"])[0].starts_with("In AfterEach: Timed out after 180.001s. waiting for")
-    );
+    let clean_up =
+        "[FAILED] waiting for cluster deletion timed out\nIn [AfterEach] at: spec.go:2 @ 03/04/26 05:25:00.000\n";
+    let twice = junit(&[spec("a", NO_PORT)]).replace("</system-err>", &format!("{clean_up}</system-err>"));
+    let report = diagnose(run(&[], &[("junit.xml", twice)]));
+    assert_eq!(causes(&report), ["HostPortConflict"]);
+    assert_eq!(texts(&report["tests"][0]["fallout"]), ["In AfterEach: waiting for cluster deletion timed out"]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::storage::{Faults, StandIn};
 
 const JOB: &str = "bucket/logs/periodic-cluster-api-e2e-release-1-7";
 
-/// Runs 101 to 104 lose an image, 105 and 106 fail in the same unknown way, 107 in another, and 108 passes.
+/// Runs 101 to 104 lose an image and have a flaky test, 105 and 106 fail in the same unknown way, 107 in another, and 108 passes.
 fn job(root: &Path) {
     let now = jiff::Timestamp::now().as_second();
     for build in 101..=108 {
@@ -23,6 +23,8 @@ fn job(root: &Path) {
                 for (path, content) in files(EXAMPLE) {
                     put(&folder.join("artifacts"), &path, content);
                 }
+                let untrusted = "failed calling webhook \"a\": x509: certificate signed by unknown authority";
+                put(&folder, "artifacts/junit.e2e_suite.2.xml", junit(&[spec("b", untrusted), spec("b", "")]));
                 continue;
             }
             105 | 106 => format!("Widget w-{build}x has {build} sprockets at 10.0.0.{build}:80"),
@@ -124,5 +126,5 @@ fn a_draft_has_the_headings_of_the_flaking_test_form_and_the_evidence() {
         headings[..3],
         ["Which jobs are flaking?", "Which tests are flaking?", "Since when has it been flaking?"]
     );
-    assert!(draft.contains("kubelet.log:3 |") && draft.ends_with("/kind flake\n"), "{draft}");
+    assert!(draft.contains("kubelet.log:1 |") && draft.ends_with("/kind flake\n"), "{draft}");
 }

@@ -57,25 +57,31 @@ clean_up() {
 }
 
 outside() {
-  local parent setting
   export DEFLAKE_LAB_DISK=${DEFLAKE_LAB_CACHE:?}/disks/$$
   mkdir -p "$DEFLAKE_LAB_DISK"
-  (
-    for parent in $(cgroup_parents); do
-      mkdir "$parent/deflake-lab-$$"
-      for setting in cpuset.cpus cpuset.mems; do
-        [[ ! -f $parent/tasks || ! -f $parent/$setting ]] || cat "$parent/$setting" >"$parent/deflake-lab-$$/$setting"
-      done
-      # By default a whole lab would get the processor time of one process.
-      [[ ! -f $parent/cpu.shares ]] || echo 8192 >"$parent/deflake-lab-$$/cpu.shares"
-      echo "$BASHPID" >"$parent/deflake-lab-$$/cgroup.procs"
-    done
-    exec setpriv --pdeathsig KILL unshare --mount --net --pid --cgroup --uts --ipc --fork --mount-proc --kill-child "$0" --inside "$@"
-  ) &
+  setpriv --pdeathsig KILL unshare --mount --net --pid --uts --ipc --fork --mount-proc --kill-child "$0" --join "deflake-lab-$$" "$@" &
   lab=$!
   trap clean_up EXIT
   trap 'exit 130' INT TERM HUP
   wait "$lab"
+}
+
+# Only the lab's first process joins its cgroups. If `unshare` were there too, cgroup v2 would refuse to delegate their controllers.
+# join_cgroups NAME COMMAND...
+join_cgroups() {
+  local parent group setting
+  for parent in $(cgroup_parents); do
+    group=$parent/$1
+    mkdir "$group"
+    for setting in cpuset.cpus cpuset.mems; do
+      [[ ! -f $parent/tasks || ! -f $parent/$setting ]] || cat "$parent/$setting" >"$group/$setting"
+    done
+    # By default a whole lab would get the processor time of one process.
+    [[ ! -f $group/cpu.shares ]] || echo 8192 >"$group/cpu.shares"
+    [[ ! -f $group/cpu.weight ]] || echo 800 >"$group/cpu.weight"
+    echo $$ >"$group/cgroup.procs"
+  done
+  exec unshare --cgroup "$0" --inside "${@:2}"
 }
 
 # A new /sys shows this network namespace's devices, and new cgroup mounts start at the lab's own cgroup.
@@ -121,8 +127,8 @@ inside() {
   wait $!
 }
 
-if [[ $1 == --inside ]]; then
-  inside "${@:2}"
-else
-  outside "$@"
-fi
+case $1 in
+  --join) join_cgroups "${@:2}" ;;
+  --inside) inside "${@:2}" ;;
+  *) outside "$@" ;;
+esac

@@ -35,6 +35,8 @@ spec:
         - name: cert-manager-controller
           image: quay.io/jetstack/cert-manager-controller:v1.21.3
           imagePullPolicy: IfNotPresent
+          resources:
+            requests: {cpu: 50m}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -67,3 +69,5 @@ spec:
         - name: cert-manager-cainjector
           image: quay.io/jetstack/cert-manager-cainjector:v1.21.3
           imagePullPolicy: IfNotPresent
+          resources:
+            requests: {cpu: 50m}

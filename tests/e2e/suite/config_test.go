@@ -50,7 +50,8 @@ func loadConfig() *clusterctl.E2EConfig {
 			Contract: capiContract,
 			Replacements: []clusterctl.ComponentReplacement{
 				{Old: "image: " + stagingRegistry + "/" + provider.image + ":.*", New: "image: " + image},
-				{Old: "imagePullPolicy: Always", New: "imagePullPolicy: IfNotPresent"},
+				// Without a request, a controller gets almost no CPU on a busy machine, and its liveness probe kills it.
+				{Old: "( +)imagePullPolicy: Always", New: "${1}imagePullPolicy: IfNotPresent\n${1}resources: {requests: {cpu: 150m}}"},
 			},
 			Files: []clusterctl.Files{{SourcePath: upstreamData("shared/main/metadata.yaml")}},
 		}

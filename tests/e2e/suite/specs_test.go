@@ -11,17 +11,8 @@ import (
 
 // describeHealthySpecs declares the specs that must pass. Each has the title and the flavor that it has upstream.
 func describeHealthySpecs() {
-	Describe("When testing Cluster API working on self-hosted clusters using ClusterClass", Label("self-hosted"), func() {
-		capie2e.SelfHostedSpec(ctx, func() capie2e.SelfHostedSpecInput {
-			return capie2e.SelfHostedSpecInput{
-				E2EConfig:             e2eConfig,
-				ClusterctlConfigPath:  clusterctlConfig,
-				BootstrapClusterProxy: management,
-				ArtifactFolder:        artifactFolder(),
-				Flavor:                "topology",
-			}
-		})
-	})
+	describeSelfHosted("single-node self-hosted clusters", "self-hosted", "topology-no-workers", 0)
+	describeSelfHosted("self-hosted clusters", "machine-pools", "topology", 1)
 
 	Describe("When testing KCP remediation", Label("kcp-remediation"), func() {
 		capie2e.KCPRemediationSpec(ctx, func() capie2e.KCPRemediationSpecInput {
@@ -65,6 +56,21 @@ func describeHealthySpecs() {
 				ClusterctlConfigPath:  clusterctlConfig,
 				BootstrapClusterProxy: management,
 				ArtifactFolder:        artifactFolder(),
+			}
+		})
+	})
+}
+
+func describeSelfHosted(clusters, label, flavor string, workers int64) {
+	Describe("When testing Cluster API working on "+clusters+" using ClusterClass", Label(label), func() {
+		capie2e.SelfHostedSpec(ctx, func() capie2e.SelfHostedSpecInput {
+			return capie2e.SelfHostedSpecInput{
+				E2EConfig:             e2eConfig,
+				ClusterctlConfigPath:  clusterctlConfig,
+				BootstrapClusterProxy: management,
+				ArtifactFolder:        artifactFolder(),
+				Flavor:                flavor,
+				WorkerMachineCount:    &workers,
 			}
 		})
 	})

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -73,6 +74,9 @@ func TestE2E(t *testing.T) {
 			describeFault(fault)
 		}
 	}
+	// Quick start waits for its machine pool with Gomega's default of one second, which is enough only on a fast machine.
+	SetDefaultEventuallyTimeout(5 * time.Minute)
+	SetDefaultEventuallyPollingInterval(time.Second)
 	RegisterFailHandler(Fail)
 	RunSpecs(t, "capi-e2e")
 }
@@ -90,6 +94,8 @@ var _ = SynchronizedBeforeSuite(func() []byte {
 		LogFolder:          filepath.Join(artifactFolder(), "kind"),
 	})
 	e2eConfig, management = config, newProxy(kindCluster.GetKubeconfigPath())
+	// Every spec depends on this node, so it must not have to share the CPU equally with a dozen others.
+	Expect(runScript(ctx, `docker update --cpu-shares 4096 "$KIND_CLUSTER_NAME-control-plane"`, nil)).To(Succeed())
 	Expect(runScript(ctx, *afterKind, nil)).To(Succeed())
 
 	By("Initializing the bootstrap cluster")

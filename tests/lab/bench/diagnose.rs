@@ -97,8 +97,8 @@ fn objects(folder: &Path, number: usize) {
     let pod =
         String::from_utf8(files(EXAMPLE).into_iter().find(|(path, _)| path.contains("/Pod/")).unwrap().1).unwrap();
     for object in 0..number {
-        let pod = pod.replace("zx7wp", &object.to_string()).replace("ErrImagePull", "ContainerCreating");
-        put(folder, &format!("clusters/c{}/resources/capi-system/Pod/{object}.yaml", object / 100), pod);
+        let pod = pod.replace("96d9t", &object.to_string()).replace("ImagePullBackOff", "ContainerCreating");
+        put(folder, &format!("clusters/c{}/resources/cert-manager/Pod/{object}.yaml", object / 100), pod);
     }
 }
 

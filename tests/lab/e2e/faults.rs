@@ -3,6 +3,17 @@
 use crate::faults::{Fault, read_table, score_table};
 use crate::harness::*;
 
+/// On an overloaded machine a spec can time out before its fault has had any effect. Its score would then mean nothing.
+fn left_its_mark(fault: &Fault, run: &SuiteRun) -> bool {
+    crate::runs::files(&run.artifacts).iter().filter(|(path, _)| !path.ends_with("-cluster-template.yaml")).any(
+        |(_, content)| {
+            // A log escapes the quotes in an error that it quotes.
+            let text = String::from_utf8_lossy(content).replace('\\', "");
+            fault.truth.words.iter().any(|words| text.contains(words))
+        },
+    )
+}
+
 /// Runs the faults on one management cluster. A poor score does not fail this; a fault that did not happen does.
 fn inject_and_score(faults: &[Fault], processes: &str) {
     let _engine = Docker::for_suite();
@@ -17,14 +28,17 @@ fn inject_and_score(faults: &[Fault], processes: &str) {
     let mut not_provoked = Vec::new();
     for fault in faults {
         let injection = fault.injection(&logs());
-        if injection.injected && injection.failed {
+        if injection.injected && injection.failed && left_its_mark(fault, &run) {
             scores.push((fault, fault.score_live(&live, &injection), fault.score_offline(&offline)));
         } else {
             not_provoked.push(&fault.name);
         }
     }
     println!("\n{}", score_table(&scores));
-    assert!(not_provoked.is_empty(), "these faults were not injected, or did not fail their specs: {not_provoked:?}");
+    assert!(
+        not_provoked.is_empty(),
+        "these faults were not injected, did not fail their specs, or left none of their words in the artifacts: {not_provoked:?}"
+    );
 }
 
 fn selected(is_wanted: impl Fn(&Fault) -> bool) -> Vec<Fault> {

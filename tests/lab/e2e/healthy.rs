@@ -4,6 +4,9 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
+/// All but `machine-pools`, which is the self-hosted spec again with three times the nodes.
+const DEFAULT_FOCUS: &str = "quick-start|self-hosted|md-scale|md-remediation|kcp-remediation";
+
 /// Waits for the pin on each node of the quick-start cluster, and on kind's.
 const WAIT_FOR_PINS: &str = r#"
     export -f wait_until is_pinned
@@ -49,7 +52,7 @@ fn run_specs(suite: Suite) {
 
 #[test]
 fn specs() {
-    let suite = Suite::matching(&e2e_setting("FOCUS", "."));
+    let suite = Suite::matching(&e2e_setting("FOCUS", DEFAULT_FOCUS));
     match e2e_setting("IMAGES", "lab").as_str() {
         "lab" => in_lab_with(&[&SUITE_PROGRAMS[..], &["e2e/upgrade"]].concat(), || {
             Docker::for_suite().load(&node_image("1.31.4"));
