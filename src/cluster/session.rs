@@ -21,7 +21,7 @@ use crate::tasks::{Backoff, Task, spawn};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// From Kubernetes 1.29, kubeadm binds admin.conf's user to its role a moment after the API server has come up.
-const RIGHTS_ARRIVE_WITHIN: Duration = Duration::from_secs(60);
+const RIGHTS_ARRIVE_WITHIN: Duration = Duration::from_mins(1);
 
 /// Whose credentials a connection has.
 #[derive(Clone, Copy, Debug, PartialEq)]

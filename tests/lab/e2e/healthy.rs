@@ -16,7 +16,7 @@ const WAIT_FOR_PINS: &str = r#"
     done
     is_pinned "$KIND_CLUSTER_NAME-control-plane" gcr.io/k8s-staging-cluster-api/capd-manager-amd64:dev"#;
 
-/// Before v1.11.7 and v1.12.4, CAPD's DockerMachinePool controller really ignores a pause. That diagnosis is true.
+/// Before v1.11.7 and v1.12.4, CAPD's `DockerMachinePool` controller really ignores a pause. That diagnosis is true.
 fn is_known_upstream_bug(diagnosis: &Value) -> bool {
     let mut writes = chain(diagnosis).into_iter().filter(|link| link.starts_with("Controller ")).peekable();
     let all_of_the_pool = writes.peek().is_some()
@@ -37,7 +37,7 @@ fn run_specs(suite: Suite) {
         "chart" => Protection::Chart("--set docker.socket=/var/run/docker.sock"),
         other => panic!("WITH is {other}, but deflake takes part as run or chart"),
     };
-    let mut run = suite.processes(&e2e_setting("PROCS", "3")).start(protection);
+    let mut run = suite.processes(&e2e_setting("PROCS", "2")).start(protection);
     let passed = run.passes();
     println!("\n{}", run.live_file("report.txt"));
 

@@ -67,7 +67,7 @@ impl Suite {
         self
     }
 
-    /// One of the `-e2e.` flags in suite_test.go.
+    /// One of the `-e2e.` flags in `suite_test.go`.
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.suite_flags.push(format!("-e2e.{name}={value}"));
         self
