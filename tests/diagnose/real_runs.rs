@@ -76,8 +76,8 @@ fn green_runs_give_no_diagnosis_and_no_gap() {
 }
 
 #[test]
-fn a_stale_certificate_in_a_move_is_named() {
-    assert_eq!(causes(&Run::unpack("red-stale-certificate").offline()), ["WebhookCertMismatch"]);
+fn a_late_ca_injection_in_a_move_is_named() {
+    assert_eq!(causes(&Run::unpack("red-late-ca-injection").offline()), ["WebhookCertMismatch"]);
 }
 
 #[test]
@@ -91,4 +91,12 @@ fn no_fixture_holds_a_key_a_token_or_a_local_path() {
             assert!(!forbidden.is_match(&content), "{path}");
         }
     }
+}
+
+#[test]
+fn every_image_that_periodic_collection_deleted_is_listed() {
+    let report = Run::unpack("red-image-gc").offline();
+    assert_eq!(causes(&report), ["ImageGarbageCollected"]);
+    let summary = report["items"][0]["status"]["summary"].as_str().unwrap();
+    assert_eq!((summary.matches("-amd64:dev").count(), summary.matches("cert-manager-").count()), (4, 2), "{summary}");
 }

@@ -21,20 +21,18 @@
     words: [Disk usage on image filesystem is over the high threshold, Removing image to free bytes]
     causes: [ImageGarbageCollected]
 
-- name: stale-certificate
+- name: late-ca-injection
   area: certificates
   spec: self-hosted
   patches:
     KubeadmControlPlane: {spec: {kubeadmConfigSpec: {initConfiguration: {nodeRegistration: {taints: []}}}}}
-  # cert-manager issues a new certificate, from a new CA, as the move starts. cainjector updates the caBundle at once, but the Pod gets
-  # the new Secret only at the kubelet's next sync, 60 to 90 s after its last. The annotation makes it sync first, which is the worst case.
+  # cainjector stops before it has filled the caBundles of the target's new providers. Their Pods are ready all the same, so the move starts.
   inBackground: |
-    until [[ -e $RUN/artifacts/clusters/bootstrap/logs/$NAMESPACE/clusterctl-move.log ]]; do sleep 0.1; done
-    workload_kubeconfig >"$SAVED"
-    export KUBECONFIG=$SAVED
-    kubectl annotate pods --all --namespace capi-system synced=now
-    kubectl delete secret capi-webhook-service-cert --namespace capi-system
+    wait_until workload_answers
+    export KUBECONFIG=$RUN/$NAMESPACE.conf
+    wait_until kubectl wait deployment/cert-manager-cainjector --namespace cert-manager --for create --timeout 1m
+    kubectl scale deployment/cert-manager-cainjector --namespace cert-manager --replicas 0
   truth:
-    object: Pod capi-controller-manager
+    object: The webhook configurations in the target of the move
     words: [certificate signed by unknown authority]
     causes: [WebhookCertMismatch]

@@ -48,9 +48,9 @@ fn image_gc_is_prevented_in_remediate_mode() {
 }
 
 #[test]
-fn a_stale_certificate_fails_the_move_without_deflake() {
+fn a_late_ca_injection_fails_the_move_without_deflake() {
     in_lab_with(&SUITE_PROGRAMS, || {
-        let run = run_flake("stale-certificate", Protection::None, false);
+        let run = run_flake("late-ca-injection", Protection::None, false);
         let report = run.diagnose();
         let failure = text(&report["tests"][0]["failure"]);
         assert!(failure.contains("Failed to run clusterctl move"), "{failure}");
@@ -60,10 +60,11 @@ fn a_stale_certificate_fails_the_move_without_deflake() {
 }
 
 #[test]
-fn a_stale_certificate_is_repaired_during_the_move() {
+fn a_late_ca_injection_is_repaired_during_the_move() {
     in_lab_with(&SUITE_PROGRAMS, || {
-        let report = run_flake("stale-certificate", Protection::Run(""), true).live_report();
-        assert_eq!(causes_in(&report), ["WebhookCertMismatch"]);
-        assert!(is_repaired(&items(&report)[0]));
+        let report = run_flake("late-ca-injection", Protection::Run(""), true).live_report();
+        // One for each provider.
+        assert_eq!(causes_in(&report), ["WebhookCertMismatch"; 4]);
+        assert!(items(&report).iter().all(is_repaired));
     });
 }
