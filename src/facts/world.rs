@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{CapiView, ClusterFacts, ClusterId, Container, DockerFacts, ImageName, Key, Reach};
+use super::{CapiView, ClusterFacts, ClusterId, Container, DockerFacts, ImageName, Reach};
 
 /// How long a cluster with no Cluster object may be silent. A load balancer's reload takes up to a minute.
 const SILENCE: SignedDuration = SignedDuration::from_secs(120);
@@ -60,17 +60,26 @@ impl World {
 
     /// A move pauses its source, and then creates the Cluster paused in its target. Both pauses get the time of the first.
     fn identify_moves(&mut self) {
-        let mut sources: BTreeMap<Key, Timestamp> = BTreeMap::new();
-        for (cluster, story) in self.clusters.values().flat_map(|facts| facts.capi.stories()) {
-            if let Some(pause) = story.pause.as_ref().filter(|pause| !pause.from_birth && pause.lifted.is_none()) {
-                let began = pause.move_began.unwrap_or(pause.since);
-                let latest = sources.entry(cluster.clone()).or_insert(began);
-                *latest = began.max(*latest);
+        let mut new_pauses = Vec::new();
+        for (manager, facts) in &self.clusters {
+            for (cluster, story) in facts.capi.stories() {
+                if let Some(pause) = story.pause.as_ref().filter(|pause| pause.move_began.is_none()) {
+                    new_pauses.push((pause.since, pause.from_birth, manager.clone(), cluster.clone()));
+                }
             }
         }
-        for (cluster, story) in self.clusters.values_mut().flat_map(|facts| &mut facts.capi.stories) {
-            if let Some(pause) = story.pause.as_mut().filter(|pause| pause.move_began.is_none()) {
-                pause.move_began = Some(sources.get(cluster).copied().unwrap_or(pause.since));
+        new_pauses.sort();
+        for (since, from_birth, manager, cluster) in new_pauses {
+            let sources = self.clusters.values().filter_map(|facts| {
+                let pause = facts.capi.story(&cluster)?.pause.as_ref().filter(|pause| pause.lifted.is_none())?;
+                // A source that the Cluster has left belongs to an earlier move, unless this is the late news of its arrival.
+                let is_source = from_birth || facts.capi.cluster(&cluster).is_some();
+                pause.move_began.filter(|_| is_source)
+            });
+            let began = sources.max().unwrap_or(since);
+            let story = self.clusters.get_mut(&manager).and_then(|facts| facts.capi.stories.get_mut(&cluster));
+            if let Some(pause) = story.and_then(|story| story.pause.as_mut()) {
+                pause.move_began = Some(began);
             }
         }
     }
@@ -120,7 +129,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::facts::{Ending, Observation};
+    use crate::facts::{Ending, Key, Observation};
     use crate::testing::{Scene, capi, deleting, node, time};
 
     fn workload() -> ClusterId {
@@ -185,6 +194,17 @@ mod tests {
         for (containers, ended) in [(vec![stopped], false), (vec![], true)] {
             scene.world.docker.set_containers(containers);
             assert_eq!(scene.world.has_ended(&workload(), time(1)), ended);
+        }
+    }
+
+    #[test]
+    fn a_cluster_that_is_paused_in_two_management_clusters_is_in_one_move_even_if_its_arrival_was_not_seen() {
+        let mut scene = Scene::new();
+        for (second, manager) in [(10, ClusterId::home()), (20, workload())] {
+            scene.inside(manager).at(second).capi(&capi("Cluster", "c1", json!({})));
+            scene.capi(&capi("Cluster", "c1", json!({"paused": true}))).world.join();
+            let pause = scene.facts().capi.story(&Key::new("ns", "c1")).unwrap().pause.as_ref().unwrap();
+            assert_eq!(pause.move_began, Some(time(10)));
         }
     }
 
