@@ -97,9 +97,9 @@ fn artifacts_give_the_cause_that_the_controller_found_and_twelve_runs_fall_into_
         let cited: Vec<_> =
             diagnosis["status"]["chain"].as_array().unwrap().iter().map(|link| text(&link["log"]["path"])).collect();
         assert_eq!(diagnosis["status"]["confidence"], "Confirmed");
-        assert!(
-            cited[0].ends_with("kubelet.log") && cited[1].ends_with("containerd.log") && cited[2].contains("/Pod/")
-        );
+        let [kubelet, removals @ .., pod, _test] = &cited[..] else { panic!("{cited:?}") };
+        assert!(kubelet.ends_with("kubelet.log") && pod.contains("/Pod/"));
+        assert!(!removals.is_empty() && removals.iter().all(|path| path.ends_with("containerd.log")));
 
         let failures = [
             (&collected, "ImageGarbageCollected", 5),

@@ -106,7 +106,8 @@ fn the_pause_guard_stops_providers_alone_and_only_while_paused() {
         cluster.wait_for_diagnosis("PauseViolated", |diagnosis| {
             condition(diagnosis, "Remediated")["reason"] == "ObserveOnly"
         });
-        assert_eq!(cluster.causes(), ["PauseViolated"]);
+        // One for each pause.
+        assert_eq!(cluster.causes(), ["PauseViolated"; 2]);
         deflake.stop(Signal::SIGKILL);
 
         say("One that cannot be reached says so, and sweeps what was left");

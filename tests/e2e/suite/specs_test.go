@@ -38,6 +38,19 @@ func describeHealthySpecs() {
 		})
 	})
 
+	// `make test` runs this one, which has two nodes and none of the long checks.
+	Describe("When following the Cluster API quick-start", Label("smoke"), func() {
+		capie2e.QuickStartSpec(ctx, func() capie2e.QuickStartSpecInput {
+			return capie2e.QuickStartSpecInput{
+				E2EConfig:               e2eConfig,
+				ClusterctlConfigPath:    clusterctlConfig,
+				BootstrapClusterProxy:   management,
+				ArtifactFolder:          artifactFolder(),
+				PostMachinesProvisioned: runProvisionedHook,
+			}
+		})
+	})
+
 	Describe("When testing MachineDeployment scale out/in", Label("md-scale"), func() {
 		capie2e.MachineDeploymentScaleSpec(ctx, func() capie2e.MachineDeploymentScaleSpecInput {
 			return capie2e.MachineDeploymentScaleSpecInput{
@@ -76,9 +89,13 @@ func describeSelfHosted(clusters, label, flavor string, workers int64) {
 	})
 }
 
+func runProvisionedHook(_ framework.ClusterProxy, namespace, _ string) {
+	Expect(runScript(ctx, *whenProvisioned, map[string]string{"NAMESPACE": namespace})).To(Succeed())
+}
+
 // checkProvisionedCluster makes the assertions that would catch deflake adding an owner or a finalizer, or writing over and over.
 func checkProvisionedCluster(proxy framework.ClusterProxy, namespace, cluster string) {
-	Expect(runScript(ctx, *whenProvisioned, map[string]string{"NAMESPACE": namespace})).To(Succeed())
+	runProvisionedHook(proxy, namespace, cluster)
 	objects := clusterctlcluster.FilterClusterObjectsWithNameFilter(cluster)
 
 	By("Checking that owner references are resilient")

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-/// All but `machine-pools`, which is the self-hosted spec again with three times the nodes.
+/// All but `machine-pools` and `smoke`, which are larger and smaller forms of two of these.
 const DEFAULT_FOCUS: &str = "quick-start|self-hosted|md-scale|md-remediation|kcp-remediation";
 
 /// Waits for the pin on each node of the quick-start cluster, and on kind's.
