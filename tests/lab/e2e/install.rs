@@ -42,16 +42,17 @@ fn the_chart_protects_capd_nodes_and_the_quick_start_spec_passes() {
         lose_and_regain_image(&management, &workload, &node, PRELOADED_IMAGE);
         workload.kubectl("delete deployment app").succeed();
         let load_balancer = docker("ps --filter name=-lb$ --format {{.Names}}").succeed();
-        assert!(!engine.has_entered(&load_balancer));
+        assert!(engine.has_run(&node, "ctr") && !engine.has_run(&load_balancer, "ctr"));
 
         fs::write(logs().join("resume"), "").unwrap();
         assert!(run.passes());
-        let report = run.live_report();
-        let mut causes = causes_in(&report);
-        causes.sort_unstable();
-        causes.dedup();
-        assert_eq!(causes, ["ImageRemoved", "PinIneffective"]);
-        assert_eq!(report["coverage"]["gaps"], json!([]));
-        assert_eq!(causes_in(&run.diagnose_suite_artifacts()), [""; 0]);
+        // The suite keeps the log of every Pod on kind's node, so its artifacts hold the controller's diagnoses too.
+        for report in [run.live_report(), run.diagnose_suite_artifacts()] {
+            let mut causes = causes_in(&report);
+            causes.sort_unstable();
+            causes.dedup();
+            assert_eq!(causes, ["ImageRemoved", "PinIneffective"]);
+            assert_eq!(report["coverage"]["gaps"], json!([]));
+        }
     });
 }

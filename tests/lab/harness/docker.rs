@@ -104,8 +104,13 @@ grpc = {{ address = "/run/docker-containerd/containerd.sock" }}
 
     /// Whether anything has run a command in the container.
     pub fn has_entered(&self, name: &str) -> bool {
-        let log = self.events.log();
-        log.lines().any(|event| event.contains(" exec_create") && event.contains(&format!(" name={name})")))
+        self.has_run(name, "")
+    }
+
+    /// Whether anything has run a command there that starts with these words.
+    pub fn has_run(&self, name: &str, words: &str) -> bool {
+        let (start, container) = (format!(" exec_create: {words}"), format!(" name={name})"));
+        self.events.log().lines().any(|event| event.contains(&start) && event.contains(&container))
     }
 }
 
