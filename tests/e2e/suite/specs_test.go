@@ -25,31 +25,9 @@ func describeHealthySpecs() {
 		})
 	})
 
-	Describe("When following the Cluster API quick-start with ClusterClass", Label("quick-start"), func() {
-		capie2e.QuickStartSpec(ctx, func() capie2e.QuickStartSpecInput {
-			return capie2e.QuickStartSpecInput{
-				E2EConfig:               e2eConfig,
-				ClusterctlConfigPath:    clusterctlConfig,
-				BootstrapClusterProxy:   management,
-				ArtifactFolder:          artifactFolder(),
-				Flavor:                  ptr.To("topology"),
-				PostMachinesProvisioned: checkProvisionedCluster,
-			}
-		})
-	})
-
+	describeQuickStart("quick-start with ClusterClass", "quick-start", ptr.To("topology"), checkProvisionedCluster)
 	// `make test` runs this one, which has two nodes and none of the long checks.
-	Describe("When following the Cluster API quick-start", Label("smoke"), func() {
-		capie2e.QuickStartSpec(ctx, func() capie2e.QuickStartSpecInput {
-			return capie2e.QuickStartSpecInput{
-				E2EConfig:               e2eConfig,
-				ClusterctlConfigPath:    clusterctlConfig,
-				BootstrapClusterProxy:   management,
-				ArtifactFolder:          artifactFolder(),
-				PostMachinesProvisioned: runProvisionedHook,
-			}
-		})
-	})
+	describeQuickStart("quick-start", "smoke", nil, runProvisionedHook)
 
 	Describe("When testing MachineDeployment scale out/in", Label("md-scale"), func() {
 		capie2e.MachineDeploymentScaleSpec(ctx, func() capie2e.MachineDeploymentScaleSpecInput {
@@ -69,6 +47,21 @@ func describeHealthySpecs() {
 				ClusterctlConfigPath:  clusterctlConfig,
 				BootstrapClusterProxy: management,
 				ArtifactFolder:        artifactFolder(),
+			}
+		})
+	})
+}
+
+func describeQuickStart(title, label string, flavor *string, whenProvisioned func(framework.ClusterProxy, string, string)) {
+	Describe("When following the Cluster API "+title, Label(label), func() {
+		capie2e.QuickStartSpec(ctx, func() capie2e.QuickStartSpecInput {
+			return capie2e.QuickStartSpecInput{
+				E2EConfig:               e2eConfig,
+				ClusterctlConfigPath:    clusterctlConfig,
+				BootstrapClusterProxy:   management,
+				ArtifactFolder:          artifactFolder(),
+				Flavor:                  flavor,
+				PostMachinesProvisioned: whenProvisioned,
 			}
 		})
 	})
