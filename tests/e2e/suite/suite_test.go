@@ -137,7 +137,8 @@ var _ = SynchronizedAfterSuite(func() {}, func() {
 func newProxy(kubeconfig string) framework.ClusterProxy {
 	scheme := runtime.NewScheme()
 	framework.TryAddDefaultSchemes(scheme)
-	return framework.NewClusterProxy("bootstrap", kubeconfig, scheme, framework.WithMachineLogCollector(framework.DockerLogCollector{}))
+	collector := framework.WithMachineLogCollector(framework.DockerLogCollector{})
+	return objectByObjectProxy{framework.NewClusterProxy("bootstrap", kubeconfig, scheme, collector)}
 }
 
 // collectNodeLogs presents a kind node to the collector as a Machine. Machine's package differs between releases, so its type is inferred.
