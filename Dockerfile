@@ -1,7 +1,10 @@
 # The same image as `make image`, for hosts that are not Linux or have no Rust.
-FROM rust:1.95-bookworm AS build
+ARG RUST_IMAGE=rust:1.95-bookworm
+FROM $RUST_IMAGE AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock Makefile ./
+# Cargo cannot read the manifest without every target that it names.
+COPY examples/fuzz.rs examples/
 COPY src src
 COPY templates templates
 RUN make static

@@ -125,3 +125,27 @@ fn a_token_is_not_sent_to_an_unverified_stranger() {
     let message = refusal(&["wait", "apiserver", "--server", "https://api.invalid", "--token", "s3cret"]);
     assert!(message.contains("--certificate-authority") && !message.contains("s3cret"));
 }
+
+#[test]
+fn cargo_can_read_the_manifest_from_the_files_that_the_dockerfile_copies() {
+    let (repository, context) = (std::path::Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
+    let read = |name: &str| std::fs::read_to_string(repository.join(name)).unwrap();
+    let (dockerfile, dockerignore) = (read("Dockerfile"), read(".dockerignore"));
+    for copy in
+        dockerfile.lines().filter_map(|line| line.strip_prefix("COPY ")).filter(|copy| !copy.starts_with("--from"))
+    {
+        let (sources, _) = copy.rsplit_once(' ').unwrap();
+        for source in sources.split(' ') {
+            assert!(dockerignore.lines().any(|line| line == format!("!{source}")), ".dockerignore leaves out {source}");
+            let destination = context.path().join(source);
+            std::fs::create_dir_all(destination.parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(repository.join(source), destination).unwrap();
+        }
+    }
+    // Only a build checks every target's file. Asking for one that does not exist ends it just after that check.
+    let mut build = Command::new(env!("CARGO"));
+    let output =
+        build.args(["build", "--offline", "--locked", "--bin", "absent"]).current_dir(&context).output().unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert!(error.contains("no bin target named"), "{error}");
+}
