@@ -16,10 +16,10 @@ WITH_KUBECTL = cache=$$(tests/lab/install.sh kubectl) && PATH="$$cache/bin:$$PAT
 # With the lab's compiler flags, so that the two share a build cache.
 GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 
-.PHONY: help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-install bench trials capi-trials other-trials fuzz demo lint generate
+.PHONY: help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-install test-dockerfile bench trials capi-trials other-trials fuzz demo lint generate
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build target/release/deflake for this machine
 	cargo build --locked --release
@@ -43,7 +43,7 @@ lab-programs:
 
 test: lab-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
 	@tests/e2e/install.sh suite docker providers >/dev/null
-	$(LAB) -- --test-threads 2 --skip demo:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
+	$(LAB) -- --test-threads 2 --skip demo:: --skip dockerfile:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
 
 e2e-programs:
 	@tests/e2e/install.sh suite $(if $(filter published,$(IMAGES)),,docker providers) >/dev/null
@@ -63,6 +63,9 @@ test-capi: lab-programs ## Test the guards and repairs against the real clusterc
 
 test-install: ## Install from the path, a git URL and the packaged crate, and use each binary (slow)
 	$(WITH_KUBECTL) scripts/test-install.sh
+
+test-dockerfile: ## Build the Dockerfile in the lab, from a stand-in base image (slow)
+	cargo test --locked --test lab -- --nocapture dockerfile::
 
 bench: lab-programs static ## Measure deflake's cost beside its floors (slow; keep the machine quiet)
 	cache=$$(tests/lab/install.sh capi_programs bench) && PATH="$$PATH:$$cache/bin" $(ON_RELEASE) --test-threads 1 bench::$(ONLY)

@@ -19,6 +19,7 @@ mod fuzz;
 mod gather;
 mod guards;
 mod node;
+mod output;
 mod policy;
 mod postmortem;
 mod probe;

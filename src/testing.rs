@@ -163,6 +163,9 @@ pub fn ownerless_machine() -> Vec<Value> {
     [capi("Cluster", "c1", json!({})), machine].map(|object| deleting(object, 0)).into()
 }
 
+/// Makes `mock_api` hang.
+pub const NO_ANSWER: &str = "no answer";
+
 /// A stand-in API server that answers from the method, the path and the body, or with 404. It notes the URI of each call.
 pub fn mock_api(
     answer: impl Fn(&str, &str, Value) -> Option<Value> + Send + Sync + 'static,
@@ -176,6 +179,9 @@ pub fn mock_api(
             let (head, body) = request.into_parts();
             let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
             let body = answer(head.method.as_str(), head.uri.path(), body).unwrap_or(json!({"code": 404}));
+            if body == NO_ANSWER {
+                std::future::pending::<()>().await;
+            }
             let status = u16::try_from(body["code"].as_u64().unwrap_or(200)).unwrap();
             http::Response::builder().status(status).body(kube::client::Body::from(body.to_string().into_bytes()))
         }
@@ -292,6 +298,7 @@ impl Scene {
             foreign: false,
             since: time(0),
             removed: removed.map(time),
+            last_listed: None,
         };
         let images = images.iter().map(|(name, pin, removed)| (image(name), state(pin, *removed))).collect();
         self.observe(Observation::Runtime(node.into(), RuntimeReport { version: "1.7.24".into(), images, error: None }))

@@ -2,23 +2,51 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-fn start(artifacts: &Path, command: &[&str]) -> Child {
-    Command::new(env!("CARGO_BIN_EXE_deflake"))
-        .args(["run", "--"])
+fn deflake_run(artifacts: &Path, command: &[&str]) -> Command {
+    // A test that runs in the background inherits SIGINT as ignored.
+    let mut run = Command::new("env");
+    run.args(["--default-signal", env!("CARGO_BIN_EXE_deflake"), "run", "--"])
         .args(command)
         .env("DOCKER_HOST", "unix:///nonexistent/docker.sock")
         .env("ARTIFACTS", artifacts)
+        .process_group(0)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap()
+        .stderr(Stdio::piped());
+    run
+}
+
+fn start(artifacts: &Path, command: &[&str]) -> Child {
+    deflake_run(artifacts, command).spawn().unwrap()
+}
+
+fn pid(run: &Child) -> Pid {
+    Pid::from_raw(run.id().cast_signed())
+}
+
+/// Waits until a field of the process's status passes the check.
+fn wait_for_status(run: &Child, field: &str, check: impl Fn(&str) -> bool) {
+    let value = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).unwrap();
+        status.lines().find_map(|line| line.strip_prefix(field)).unwrap().trim().to_owned()
+    };
+    while !check(&value()) {
+        std::thread::yield_now();
+    }
+}
+
+/// deflake catches most signals only once its command has started. SIGUSR2 is among the last.
+fn wait_until_it_handles_signals(run: &Child) {
+    wait_for_status(run, "SigCgt:", |mask| {
+        u64::from_str_radix(mask, 16).unwrap() >> (Signal::SIGUSR2 as i32 - 1) & 1 == 1
+    });
 }
 
 #[test]
@@ -37,19 +65,87 @@ fn input_output_and_status_pass_through() {
 }
 
 #[test]
-fn signals_reach_the_command_which_decides_the_status() {
+fn a_signal_reaches_the_command_once_whether_it_is_sent_to_deflake_or_to_the_group() {
+    let script = "for name in INT TERM HUP; do trap \"echo $name\" $name; done; trap 'exit 5' USR2; echo ready; while :; do read -r line; done";
     let artifacts = tempfile::tempdir().unwrap();
-    for (script, expected) in
-        [("trap 'exit 5' TERM; echo ready; while sleep 0.05; do :; done", 5), ("echo ready; exec sleep 100", 143)]
-    {
+    for (signal, name) in [(Signal::SIGINT, "INT"), (Signal::SIGTERM, "TERM"), (Signal::SIGHUP, "HUP")] {
         let mut run = start(artifacts.path(), &["sh", "-c", script]);
-        BufReader::new(run.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-        kill(Pid::from_raw(run.id().cast_signed()), Signal::SIGTERM).unwrap();
-        assert_eq!(run.wait().unwrap().code(), Some(expected));
+        let mut lines = BufReader::new(run.stdout.take().unwrap()).lines().map(Result::unwrap);
+        assert_eq!(lines.next().unwrap(), "ready");
+        wait_until_it_handles_signals(&run);
+
+        kill(pid(&run), signal).unwrap();
+        assert_eq!(lines.next().unwrap(), name);
+
+        // With deflake stopped, the command handles the group's signal before a second could come, so the two cannot merge.
+        kill(pid(&run), Signal::SIGSTOP).unwrap();
+        wait_for_status(&run, "State:", |state| state.starts_with('T'));
+        killpg(pid(&run), signal).unwrap();
+        assert_eq!(lines.next().unwrap(), name);
+        kill(pid(&run), Signal::SIGCONT).unwrap();
+        wait_for_status(&run, "ShdPnd:", |mask| u64::from_str_radix(mask, 16).unwrap() == 0);
+
+        kill(pid(&run), Signal::SIGUSR2).unwrap();
+        assert_eq!(lines.collect::<Vec<_>>(), [""; 0], "{name}");
+        assert_eq!(run.wait().unwrap().code(), Some(5));
     }
     for folder in ["deflake", "deflake.1"] {
         assert!(artifacts.path().join(folder).join("report.txt").exists(), "each run keeps its results");
     }
+}
+
+/// A shell leaves a loop after Ctrl-C only if its child died by the signal.
+#[test]
+fn it_saves_its_results_and_then_dies_by_the_signal_that_ended_the_command() {
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let artifacts = tempfile::tempdir().unwrap();
+        let mut run = start(artifacts.path(), &["sleep", "1000"]);
+        wait_until_it_handles_signals(&run);
+        killpg(pid(&run), signal).unwrap();
+
+        assert_eq!(run.wait().unwrap().signal(), Some(signal as i32));
+        let report = std::fs::read_to_string(artifacts.path().join("deflake/report.txt")).unwrap();
+        assert!(report.starts_with(&format!("The command failed with status {}", 128 + signal as i32)), "{report}");
+    }
+}
+
+#[test]
+fn a_command_that_fails_is_not_called_clean_then_or_afterwards() {
+    for (command, has_failed) in [("false", true), ("true", false)] {
+        let artifacts = tempfile::tempdir().unwrap();
+        let summary =
+            String::from_utf8(start(artifacts.path(), &[command]).wait_with_output().unwrap().stderr).unwrap();
+        assert_eq!(summary.contains("No diagnoses"), !has_failed, "{summary}");
+        for path in [artifacts.path(), &artifacts.path().join("deflake/diagnoses.json")] {
+            let mut diagnose = Command::new(env!("CARGO_BIN_EXE_deflake"));
+            let output = diagnose.args(["diagnose", "--fail-on", "any"]).arg(path).output().unwrap();
+            assert_eq!(output.status.code(), Some(has_failed.into()), "{}", path.display());
+        }
+    }
+}
+
+#[test]
+fn a_full_disk_gives_one_message_and_leaves_the_status() {
+    let artifacts = tempfile::tempdir().unwrap();
+    let fill = r#"cd "$ARTIFACTS/deflake"; until test -e junit.deflake.xml; do :; done
+        for file in deflake.log .report.md.partial; do ln -sf /dev/full $file; done; exit 3"#;
+
+    let output = start(artifacts.path(), &["sh", "-c", fill]).wait_with_output().unwrap();
+
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), said.matches("No space left on device").count()), (Some(3), 1), "{said}");
+    assert!(!said.contains("results are in"), "{said}");
+}
+
+#[test]
+fn it_says_at_the_start_that_podman_is_not_supported() {
+    let artifacts = tempfile::tempdir().unwrap();
+    let output = deflake_run(artifacts.path(), &["true"]).env("KIND_EXPERIMENTAL_PROVIDER", "podman").output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        said.starts_with("deflake: KIND_EXPERIMENTAL_PROVIDER is podman, but deflake supports kind only on Docker"),
+        "{said}"
+    );
 }
 
 #[test]

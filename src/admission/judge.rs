@@ -83,11 +83,16 @@ impl Court {
     /// `None` whenever anything is unknown.
     async fn deliberate(&self, docket: &Docket, webhook: Webhook, request: Request) -> Option<Answer> {
         let (reply, ruling) = oneshot::channel();
+        let subject = request.reference();
         (self.ask)(Question { cluster: docket.feed.id.clone(), webhook, request, reply });
         let Ruling { verdict, enforce, cluster_version } = ruling.await.ok()?;
         let objection = match verdict {
             Verdict::Allow => return None,
-            Verdict::DropFinalizers => return enforce.then_some(Answer::DropFinalizers),
+            Verdict::DropFinalizers if !enforce => return None,
+            Verdict::DropFinalizers => {
+                tracing::info!(cluster = docket.feed.id.as_str(), "the shield drops the finalizers of {subject}");
+                return Some(Answer::DropFinalizers);
+            }
             Verdict::Object(objection) => objection,
         };
         let cluster = read_cluster(&docket.line.client().await, &cluster_version, &objection.cluster).await.ok()?;
@@ -99,6 +104,11 @@ impl Court {
         let incident =
             Incident { guard, object, controller, deed, denied: enforce, in_machine_pool, first: now(), last: now() };
         docket.feed.send(Observation::Incident(cluster, incident)).await;
-        Some(if enforce { Answer::Deny(message) } else { Answer::WouldDeny })
+        if !enforce {
+            return Some(Answer::WouldDeny);
+        }
+        // A diagnosis keeps a controller's retries as one action, and only its latest actions. The log has every denial.
+        tracing::info!(cluster = docket.feed.id.as_str(), "{message}");
+        Some(Answer::Deny(message))
     }
 }

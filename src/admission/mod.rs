@@ -52,6 +52,8 @@ pub(crate) enum Error {
     Certificate(#[from] CertificateError),
     #[error("cannot read the chart's {0}: {1}. Upgrade the chart, or leave out --webhook-service.")]
     Chart(&'static str, ApiError),
+    #[error("the system gives no random numbers, which the guards need for their secret path")]
+    Random,
 }
 
 /// How deflake is installed, as far as the guards care.
@@ -101,6 +103,8 @@ pub(crate) struct Admission {
     certificates: Certificates,
     tls: watch::Sender<Option<Arc<ServerConfig>>>,
     court: Court,
+    /// Each registration's secret path is derived from this.
+    secret: [u8; 32],
     /// By cluster and connection.
     registrations: BTreeMap<(ClusterId, u64), Registration>,
     server: Option<Task>,
@@ -129,7 +133,18 @@ impl Admission {
             server = Some(spawn(server::serve(listener, tls.subscribe(), court.clone())));
         }
         let certificates = Certificates::new(now())?;
-        Ok(Self { webhooks, installation, exposure, certificates, tls, court, registrations: BTreeMap::new(), server })
+        let secret = generate(&SystemRandom::new()).map_err(|_| Error::Random)?.expose();
+        Ok(Self {
+            webhooks,
+            installation,
+            exposure,
+            certificates,
+            tls,
+            court,
+            secret,
+            registrations: BTreeMap::new(),
+            server,
+        })
     }
 
     /// Brings each cluster's registration in line with its facts.
@@ -139,7 +154,7 @@ impl Admission {
             .map(|(line, feed)| ((feed.id.clone(), line.serial()), Docket { line, feed }))
             .collect();
         converge(&mut self.registrations, wanted, |(id, _), docket| {
-            start_registration(id, docket, &self.installation, &self.court)
+            start_registration(id, docket, &self.installation, &self.court, &self.secret)
         });
         self.court.dockets.send_modify(|dockets| {
             dockets.retain(|token, _| self.registrations.values().any(|kept| kept.token == *token));
@@ -173,16 +188,21 @@ impl Admission {
     pub async fn withdraw(self) {
         drop(self.server);
         let registrations = self.registrations.into_values();
-        let clients: Vec<_> = registrations.filter_map(|registration| registration.line.current()).collect();
-        let _ =
-            tokio::time::timeout(Duration::from_secs(2), futures::future::join_all(clients.iter().map(withdraw))).await;
+        let reachable: Vec<_> = registrations.filter_map(|it| Some((it.line.current()?, it.token))).collect();
+        let withdrawals = reachable.iter().map(|(client, token)| withdraw(client, token));
+        let _ = tokio::time::timeout(Duration::from_secs(2), futures::future::join_all(withdrawals)).await;
     }
 }
 
-fn start_registration(id: &ClusterId, docket: Docket, installation: &Installation, court: &Court) -> Registration {
+fn start_registration(
+    id: &ClusterId,
+    docket: Docket,
+    installation: &Installation,
+    court: &Court,
+    secret: &[u8],
+) -> Registration {
     // Only those who can read the registration know its path, which keeps strangers from feeding the guards.
-    let random = generate::<[u8; 32]>(&SystemRandom::new()).map(|random| format!("{:?}", random.expose()));
-    let token = sha256_hex(random.unwrap_or_else(|_| now().to_string()))[..32].to_owned();
+    let token = sha256_hex([secret, &docket.line.serial().to_be_bytes()].concat())[..32].to_owned();
     let (probe_namespace, owners) = if *id == ClusterId::home() {
         (installation.namespace.as_str(), json!(installation.owners))
     } else {

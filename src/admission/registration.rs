@@ -11,16 +11,19 @@ use tokio::time::Instant;
 
 use super::Address;
 use super::judge::PROBE_ANSWER;
-use crate::cluster::{ApiError, Feed, Kind, Line, apply, delete, try_apply};
+use crate::cluster::{ApiError, Feed, Kind, Line, apply, delete, delete_unchanged, list, try_apply};
 use crate::facts::{Json, Key};
 use crate::guards::{Plan, Webhook};
 use crate::tasks::Backoff;
 
-/// The names are fixed, so a new deflake replaces or removes whatever a killed one left behind.
+/// The names are fixed, so that RBAC can name them. A registration's secret path shows which deflake it belongs to.
 const VALIDATING: (Kind, &str, &str) = (Kind::VALIDATING_WEBHOOKS, "ValidatingWebhookConfiguration", "deflake-guards");
 const MUTATING: (Kind, &str, &str) = (Kind::MUTATING_WEBHOOKS, "MutatingWebhookConfiguration", "deflake-shield");
 
 const GAP: &str = "the guards are off";
+const STANDBY_GAP: &str = "the guards are another deflake's";
+const LABEL: (&str, &str) = ("app.kubernetes.io/name", "deflake");
+const STANDBY_CHECK: Duration = Duration::from_secs(5);
 const RECHECK: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 
@@ -44,19 +47,34 @@ impl Registrar {
     pub async fn run(self, line: Line, feed: Feed, mut wanted: watch::Receiver<Option<Wanted>>) {
         let mut proven: Option<(Address, Instant)> = None;
         let mut retry = FIRST_RETRY;
-        let _ = withdraw(&line.client().await).await;
         loop {
             let client = line.client().await;
+            let other = self.other_owner(&client).await;
             let Some(current) = wanted.borrow_and_update().clone() else {
                 if proven.take().is_some() {
-                    let _ = withdraw(&client).await;
+                    let _ = withdraw(&client, &self.token).await;
                 }
                 feed.gap(GAP, None).await;
+                feed.gap(STANDBY_GAP, None).await;
                 if wanted.changed().await.is_err() {
                     return;
                 }
                 continue;
             };
+            match other {
+                Ok(None) => feed.gap(STANDBY_GAP, None).await,
+                Ok(Some(why)) => {
+                    proven = None;
+                    feed.gap(GAP, None).await;
+                    feed.gap(STANDBY_GAP, Some(why)).await;
+                    let _ = tokio::time::timeout(STANDBY_CHECK, wanted.changed()).await;
+                    continue;
+                }
+                Err(_) => {
+                    tokio::time::sleep(FIRST_RETRY).await;
+                    continue;
+                }
+            }
             proven = proven.filter(|(address, _)| current.addresses.contains(address));
             if let Some((address, _)) = &proven {
                 match self.write(&client, &current, address).await {
@@ -76,7 +94,7 @@ impl Registrar {
                 }
                 Err(why) => {
                     // An API server that is starting or stopping fails every call, while any guards in it stay registered.
-                    if !withdraw(&client).await.is_err_and(|error| error.is_transient()) {
+                    if !withdraw(&client, &self.token).await.is_err_and(|error| error.is_transient()) {
                         feed.gap(GAP, Some(why)).await;
                     }
                     retry = (retry * 3 / 2).min(RECHECK);
@@ -84,6 +102,35 @@ impl Registrar {
             }
             let _ = tokio::time::timeout(if proven.is_some() { RECHECK } else { retry }, wanted.changed()).await;
         }
+    }
+
+    /// Why another deflake's registration must be left alone, if there is such a one. That of a deflake that is gone is removed.
+    ///
+    /// An error is a passing one, after which it is not known whose the registration is.
+    async fn other_owner(&self, client: &Client) -> Result<Option<String>, ApiError> {
+        let registered = match registered(client).await {
+            Err(error) if !error.is_transient() => return Ok(None),
+            outcome => outcome?,
+        };
+        let others: Vec<_> = registered.into_iter().filter(|(_, object)| !belongs_to(object, &self.token)).collect();
+        if others.is_empty() {
+            return Ok(None);
+        }
+        // Our own probe's answer says nothing of a shield that another left behind.
+        if others.iter().any(|(at, _)| *at == path(&VALIDATING)) {
+            match self.probe(client).await {
+                Ok(()) => return Ok(Some("it records their denials, and this one takes over when it stops".into())),
+                Err(Some(error)) if error.is_transient() => return Err(error),
+                Err(Some(error)) => {
+                    return Ok(Some(format!("the probe that would show whether it still runs fails: {error}")));
+                }
+                Err(None) => {}
+            }
+        }
+        for (path, object) in &others {
+            let _ = delete_unchanged(client, path, object).await;
+        }
+        Ok(None)
     }
 
     /// Returns the address in use, and when it was last proved. `known` is the one that the guards are registered at.
@@ -176,7 +223,7 @@ impl Registrar {
         json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": kind,
-            "metadata": {"name": name, "labels": {"app.kubernetes.io/name": "deflake"}, "ownerReferences": self.owners},
+            "metadata": {"name": name, "labels": {LABEL.0: LABEL.1}, "ownerReferences": self.owners},
             "webhooks": entries.collect::<Vec<_>>(),
         })
     }
@@ -186,11 +233,28 @@ fn path((kind, _, name): &(Kind, &str, &str)) -> String {
     kind.path(&Key::new("", name))
 }
 
-/// What cannot be removed fails open, and the next deflake sweeps it.
-pub(super) async fn withdraw(client: &Client) -> Result<(), ApiError> {
-    let paths = [path(&VALIDATING), path(&MUTATING)];
-    let (guards, shield) = tokio::join!(delete(client, &paths[0]), delete(client, &paths[1]));
-    guards.and(shield)
+/// The configurations of any deflake in this cluster, each with its path. They are listed, because the chart need not grant `get`.
+async fn registered(client: &Client) -> Result<Vec<(String, Value)>, ApiError> {
+    let read = async |configuration: (Kind, &'static str, &'static str)| {
+        let objects = list(client, &configuration.0.collection(""), &format!("{}={}", LABEL.0, LABEL.1)).await?;
+        let object = objects.into_iter().find(|object| object.key().name == configuration.2);
+        Ok::<_, ApiError>(object.map(|object| (path(&configuration), object)))
+    };
+    let (guards, shield) = tokio::try_join!(read(VALIDATING), read(MUTATING))?;
+    Ok(guards.into_iter().chain(shield).collect())
+}
+
+fn belongs_to(configuration: &Value, token: &str) -> bool {
+    configuration.items("webhooks").iter().any(|webhook| {
+        webhook.text("clientConfig.url").contains(token) || webhook.text("clientConfig.service.path").contains(token)
+    })
+}
+
+/// Removes the configurations that have this token. What cannot be removed fails open, and the next deflake removes it.
+pub(super) async fn withdraw(client: &Client, token: &str) -> Result<(), ApiError> {
+    let registered = registered(client).await?;
+    let own = registered.iter().filter(|(_, object)| belongs_to(object, token));
+    futures::future::try_join_all(own.map(|(path, object)| delete_unchanged(client, path, object))).await.map(drop)
 }
 
 #[cfg(test)]

@@ -21,6 +21,9 @@ pub(crate) struct Coverage {
     /// The flakes that would have happened without deflake, and that left nothing to diagnose.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prevented: Vec<String>,
+    /// The exit status of the command that `deflake run` ran, as a shell gives it, once that has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command_status: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub as_of: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,6 +44,8 @@ pub(crate) struct Artifacts {
     pub tests_failed: usize,
     pub tests_flaky: usize,
     pub tests_interrupted: usize,
+    /// How many runs failed although none of their tests did.
+    pub runs_failed_outside_tests: usize,
 }
 
 impl Artifacts {
@@ -57,6 +62,7 @@ impl Artifacts {
         self.tests_failed += other.tests_failed;
         self.tests_flaky += other.tests_flaky;
         self.tests_interrupted += other.tests_interrupted;
+        self.runs_failed_outside_tests += other.runs_failed_outside_tests;
     }
 }
 

@@ -22,6 +22,8 @@ pub(crate) const CLUSTER_LABEL: &str = "deflake.dev/cluster";
 pub(crate) const ORIGIN_LABEL: &str = "deflake.dev/origin";
 /// Marks a diagnosis that explains only attempts which a later one made good.
 pub(crate) const FLAKY_LABEL: &str = "deflake.dev/flaky";
+/// Marks the diagnosis that stands for those of its cause that a full store had no room for.
+pub(crate) const FOLDED_LABEL: &str = "deflake.dev/folded";
 
 pub(crate) const ACTIVE: &str = "Active";
 pub(crate) const REMEDIATED: &str = "Remediated";

@@ -1,11 +1,13 @@
 //! The times in logs. One with no zone is taken for UTC.
 
-use jiff::civil::{DateTime, Time, date};
+use jiff::civil::{Date, DateTime, Time, date};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 /// Stands in for a missing year until all files are read. It is a leap year, so every date exists in it.
 const NO_YEAR: i16 = 1972;
+/// Stands in for a missing date in the same way.
+const NO_DATE: Date = date(NO_YEAR - 1, 1, 1);
 const HALF_A_YEAR: SignedDuration = SignedDuration::from_hours(183 * 24);
 
 fn in_utc(time: DateTime) -> Option<Timestamp> {
@@ -15,6 +17,11 @@ fn in_utc(time: DateTime) -> Option<Timestamp> {
 /// A time from klog or journald.
 pub(super) fn yearless(month: i8, day: i8, time: &str) -> Option<Timestamp> {
     in_utc(date(NO_YEAR, 1, 1).with().month(month).day(day).build().ok()?.to_datetime(time.parse::<Time>().ok()?))
+}
+
+/// A time from the e2e framework's log of clusterctl.
+pub(super) fn dateless(time: &str) -> Option<Timestamp> {
+    in_utc(NO_DATE.to_datetime(time.parse().ok()?))
 }
 
 /// RFC 3339, and its looser relatives.
@@ -40,13 +47,19 @@ pub(super) fn after(previous: Option<Timestamp>, time: Timestamp) -> Timestamp {
     is_next_year.then(next_year).flatten().unwrap_or(time)
 }
 
-/// Supplies a missing year.
+/// Supplies a missing year, or a missing date.
 pub(super) fn settle(time: Timestamp, anchor: Option<Timestamp>, today: Timestamp) -> Timestamp {
     if has_year(&time) {
         return time;
     }
-    let (civil, year) = (TimeZone::UTC.to_datetime(time), TimeZone::UTC.to_datetime(anchor.unwrap_or(today)).year());
-    let options = (year - 4..=year.saturating_add(1)).filter_map(|year| in_utc(civil.with().year(year).build().ok()?));
+    let civil = TimeZone::UTC.to_datetime(time);
+    let day = TimeZone::UTC.to_datetime(anchor.unwrap_or(today)).date();
+    let dates: Vec<_> = if civil.date() == NO_DATE {
+        vec![day.yesterday(), Ok(day), day.tomorrow()]
+    } else {
+        (day.year() - 4..=day.year().saturating_add(1)).map(|year| civil.date().with().year(year).build()).collect()
+    };
+    let options = dates.into_iter().filter_map(|date| in_utc(date.ok()?.to_datetime(civil.time())));
     let chosen = match anchor {
         Some(anchor) => options.min_by_key(|option| option.duration_since(anchor).abs()),
         // A log's clock may be a few zones ahead.

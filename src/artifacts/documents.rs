@@ -18,9 +18,15 @@ const MAX_DEPTH: usize = 100;
 const CUT_OFF: usize = 8;
 const MAX_MISSES: usize = 20;
 
-static YAML: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(?:- )?(?:apiVersion: \S+|kind: \w+|items:)\s*$"));
-static JSON: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"\A\s*(?:\[\s*)?\{\s*"(?:apiVersion|kind|items|metadata)"\s*:"#));
+static YAML: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?m)^(?:- )?(?:apiVersion: \S+|kind: \w+|items:)\s*$|\A(?:---\s+)?(?:coverage|tests):\s*$")
+});
+/// The first key of an object, a list or a saved report. Tools that rewrite JSON may put their keys in any order.
+static JSON: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"\A\s*(?:\[\s*)?\{\s*"(?:(?:apiVersion|kind|items|metadata)"\s*:|(?:spec|status|data|coverage)"\s*:\s*\{|tests"\s*:\s*\[)"#,
+    )
+});
 static POD_LOG: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?ms)^==== START logs for container \S+ of pod ([^/\s]+)/(\S+) ====\r?\n(.*?)(?:^==== END logs [^\n]*|\z)",
@@ -116,13 +122,20 @@ fn parse(text: &str) -> (Vec<Value>, Option<(usize, &'static str)>) {
         Err(error) => error,
     };
     let line = error.location().map_or(1, |location| location.line().try_into().unwrap_or(1));
+    if matches!(*error, serde_saphyr::Error::Budget { .. }) {
+        return (whole_documents(text), Some((line, "nested too deeply, or expands too much through aliases")));
+    }
     let ends = text.trim_end().rmatch_indices('\n').take(CUT_OFF).map(|(end, _)| end);
     let is_near_the_end = line + CUT_OFF >= text.lines().count();
     if let Some(documents) = ends.filter(|_| is_near_the_end).find_map(|end| yaml(&text[..end]).ok()) {
         return (documents, Some((line, "cut off")));
     }
-    let good = text.split("\n---").filter(|part| part.len() < text.len()).filter_map(|part| yaml(part).ok());
-    (good.flatten().collect(), Some((line, "not valid YAML, or nested or aliased too deeply")))
+    (whole_documents(text), Some((line, "not valid YAML, or nested or aliased too deeply")))
+}
+
+/// The documents of a stream that can be read on their own.
+fn whole_documents(text: &str) -> Vec<Value> {
+    text.split("\n---").filter(|part| part.len() < text.len()).filter_map(|part| yaml(part).ok()).flatten().collect()
 }
 
 fn yaml(text: &str) -> Result<Vec<Value>, Box<serde_saphyr::Error>> {
@@ -164,6 +177,9 @@ fn flatten(mut document: Value, source: &Source, evidence: &mut Evidence) -> Vec
     let kind =
         document.text("kind").strip_suffix("List").or(source.place.kind.as_deref()).unwrap_or_default().to_owned();
     if let Some(coverage) = document.get("coverage").and_then(|coverage| Coverage::deserialize(coverage).ok()) {
+        if let Some(status) = coverage.command_status.filter(|status| *status != 0) {
+            evidence.note_run_failure(source.at(1), format!("The command of `deflake run` ended with status {status}"));
+        }
         evidence.saved_coverage = Some(coverage);
         evidence.saved_tests = Vec::deserialize(&document["tests"]).unwrap_or_default();
     }
@@ -193,6 +209,9 @@ pub(super) fn read_job(source: &Source, text: &str, evidence: &mut Evidence) -> 
         Some("finished.json") => {
             evidence.job.passed =
                 record["passed"].as_bool().or(record["result"].as_str().map(|result| result == "SUCCESS"));
+            if evidence.job.passed == Some(false) {
+                evidence.note_run_failure(source.at(1), "Prow records the job as failed");
+            }
         }
         _ => evidence.job.name = record.at("spec.job").as_str().map(String::from),
     }

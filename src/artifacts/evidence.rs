@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::clock::settle;
-use crate::api::{Coverage, FlakeDiagnosis, LogRef, ObjectRef, TestResult};
+use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, TestResult};
 use crate::facts::{ApiserverLog, Deed, Observation, Place};
 use crate::rules::Reading;
 
@@ -89,6 +89,8 @@ pub(crate) struct Dumped {
     pub line: usize,
     /// The latest time in it, before which it cannot have been dumped.
     pub latest: Option<Timestamp>,
+    /// When it was created, if it is a Cluster.
+    pub cluster_created: Option<Timestamp>,
     pub observation: Option<Observation>,
 }
 
@@ -109,10 +111,17 @@ pub(crate) struct Test {
     /// Each word in its output that could be the name of an object, sorted.
     pub words: Vec<Box<str>>,
     pub start: Option<Timestamp>,
+    /// The last time that it printed.
+    pub end: Option<Timestamp>,
     pub failure: Option<Failure>,
 }
 
 impl Test {
+    /// Its words and their starts up to each hyphen, because objects are named after their cluster.
+    pub fn possible_names(&self) -> impl Iterator<Item = &str> {
+        self.words.iter().flat_map(|word| word.match_indices('-').map(|(dash, _)| &word[..dash]).chain([&**word]))
+    }
+
     /// Whether what the suite printed is this test's alone: it is the only one, or it sets up or cleans up the suite.
     pub fn has_all_output(&self, evidence: &Evidence) -> bool {
         evidence.tests.len() == 1 || is_suite_node(&self.name)
@@ -147,10 +156,24 @@ pub(crate) struct Job {
     pub passed: Option<bool>,
 }
 
+/// The times of a log's first and last entries.
+#[derive(Debug)]
+pub(crate) struct LogSpan {
+    /// Its cluster, unless all specs share that.
+    pub cluster: Option<String>,
+    /// The suite's own process wrote it, in local time.
+    pub is_from_the_suite: bool,
+    pub first: Timestamp,
+    pub last: Timestamp,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Evidence {
     pub tests: Vec<Test>,
-    pub results_cut_off: bool,
+    /// Each record that the run did not succeed, other than a test's result.
+    pub run_failures: Vec<Link>,
+    /// The tests' times are in a zone that the run does not show, so they cannot be compared with the logs'.
+    pub clocks_differ: bool,
     pub episodes: Vec<Episode>,
     pub marks: Vec<Mark>,
     pub objects: Vec<Dumped>,
@@ -171,14 +194,13 @@ pub(crate) struct Evidence {
     pub files_binary: usize,
     /// How many files of a remote run were not needed.
     pub not_fetched: usize,
-    /// The time of each log's last line.
-    pub endings: Vec<Timestamp>,
+    pub log_spans: Vec<LogSpan>,
 }
 
 impl Evidence {
     pub fn merge(&mut self, other: Self) {
         self.tests.extend(other.tests);
-        self.results_cut_off |= other.results_cut_off;
+        self.run_failures.extend(other.run_failures);
         self.episodes.extend(other.episodes);
         self.marks.extend(other.marks);
         self.objects.extend(other.objects);
@@ -195,26 +217,41 @@ impl Evidence {
         self.files_with_text += other.files_with_text;
         self.files_binary += other.files_binary;
         self.recognised += other.recognised;
-        self.endings.extend(other.endings);
+        self.log_spans.extend(other.log_spans);
     }
 
     /// Whether the test results say how the run went. If not, the logs must speak for themselves.
     pub fn tests_account_for_the_run(&self) -> bool {
-        let has_failure = self.tests.iter().any(|test| test.verdict == Verdict::Failed);
-        has_failure || self.job.passed.unwrap_or(!self.tests.is_empty() && !self.results_cut_off)
+        let has_passed = self.job.passed == Some(true) || (!self.tests.is_empty() && self.run_failures.is_empty());
+        self.has_failed_test() || has_passed
+    }
+
+    fn has_failed_test(&self) -> bool {
+        self.tests.iter().any(|test| test.verdict == Verdict::Failed)
+    }
+
+    /// Whether the run failed although no test did. Prow's verdict has the last word, since a job may run its suite again.
+    pub fn failed_outside_tests(&self) -> bool {
+        !self.run_failures.is_empty() && self.job.passed != Some(true) && !self.has_failed_test()
+    }
+
+    pub(super) fn note_run_failure(&mut self, log: LogRef, message: impl Into<String>) {
+        self.run_failures.push(Link { message: message.into(), log: Some(log), ..Link::default() });
     }
 
     /// Gives each time that has no year the one that puts it nearest to a time that has, or else just before `today`.
     pub(super) fn settle_years(&mut self, today: Timestamp) {
         let of_tests = self.tests.iter().filter_map(|test| test.start.or(test.failure.as_ref()?.time));
         let of_objects = self.objects.iter().filter_map(|dumped| dumped.latest).max();
-        let of_logs = self.endings.iter().copied().chain(self.episodes.iter().filter_map(|episode| episode.first));
+        let of_logs =
+            self.log_spans.iter().map(|span| span.last).chain(self.episodes.iter().filter_map(|episode| episode.first));
         let anchor = of_tests.chain(self.job.started).chain(of_objects).chain(of_logs).find(super::clock::has_year);
 
         let failures = self.tests.iter_mut().filter_map(|test| test.failure.as_mut());
         let episodes = failures.flat_map(|failure| failure.episodes.iter_mut().chain(&mut failure.earlier));
         let times = episodes.chain(&mut self.episodes).flat_map(|episode| [&mut episode.first, &mut episode.last]);
-        for time in times.chain(self.marks.iter_mut().map(|mark| &mut mark.time)).flatten().chain(&mut self.endings) {
+        let of_spans = self.log_spans.iter_mut().flat_map(|span| [&mut span.first, &mut span.last]);
+        for time in times.chain(self.marks.iter_mut().map(|mark| &mut mark.time)).flatten().chain(of_spans) {
             *time = settle(*time, anchor, today);
         }
     }

@@ -177,6 +177,7 @@ impl<'a> Unpacker<'a> {
     /// Goes by the content, because names lie.
     fn open(&mut self, input: &Input, reader: &mut dyn Read, depth: usize) {
         let mut place = Place::of(&input.whole_path);
+        place.note_names_in(&input.name);
         if place.role == Role::Irrelevant && input.handpicked {
             place.role = Role::Other;
         }

@@ -31,11 +31,73 @@ enum Inside {
     Other,
 }
 
+/// What a `testsuite` element says of the suite as a whole.
+#[derive(Default)]
+struct Suite {
+    name: String,
+    line: usize,
+    /// How many cases the file has before this suite's.
+    earlier_cases: usize,
+    /// Each attribute or property that says that it failed.
+    failure_marks: Vec<String>,
+    /// Ginkgo also gives one for a suite that was only skipped.
+    special_reason: String,
+}
+
+impl Suite {
+    fn start(element: &BytesStart<'_>, line: usize, earlier_cases: usize) -> Self {
+        let counts = ["failures", "errors"].map(|name| (name, attribute(element, name).parse().unwrap_or(0_u64)));
+        let marks = counts.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!("{name}={count}"));
+        Self {
+            name: attribute(element, "name"),
+            line,
+            earlier_cases,
+            failure_marks: marks.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Ginkgo fails a suite with no failed spec if it times out or is interrupted between specs, or under `--fail-on-empty`.
+    fn read_property(&mut self, element: &BytesStart<'_>) {
+        let value = attribute(element, "value");
+        match attribute(element, "name").as_str() {
+            "SuiteSucceeded" if value == "false" => self.failure_marks.push("SuiteSucceeded=false".into()),
+            "SpecialSuiteFailureReason" => self.special_reason = value,
+            _ => {}
+        }
+    }
+
+    /// A case that stands for the suite, if the suite failed and none of its cases says why.
+    fn unlisted_failure(self, cases: &[Case]) -> Option<Case> {
+        let own = &cases[self.earlier_cases..];
+        let (echoes, failures): (Vec<_>, Vec<_>) =
+            own.iter().filter(|case| case.failure.line > 0).partition(|case| case.is_echo());
+        if self.name == OWN_SUITE || !failures.is_empty() || (self.failure_marks.is_empty() && echoes.is_empty()) {
+            return None;
+        }
+        let mut marks = self.failure_marks;
+        marks.extend(echoes.first().map(|case| format!("{} was interrupted", case.name)));
+        marks.extend(Some(self.special_reason).filter(|reason| !reason.is_empty()));
+        let marks = marks.join(", ");
+        Some(Case {
+            name: format!("[Suite] {}", self.name),
+            // No other case is an attempt of this one.
+            class: self.line.to_string(),
+            verdict: Some(Verdict::Failed),
+            failure: Passage {
+                text: format!("The suite failed, with no failed test in its report: {marks}"),
+                line: self.line,
+            },
+            ..Case::default()
+        })
+    }
+}
+
 pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
     let mut reader = Reader::from_str(text);
     (reader.config_mut().expand_empty_elements, reader.config_mut().allow_dangling_amp) = (true, true);
     let (mut cases, mut case, mut inside) = (Vec::new(), None::<Case>, Inside::Other);
-    let (mut line, mut counted, mut suite, mut depth) = (1, 0, String::new(), 0_usize);
+    let (mut line, mut counted, mut suite, mut depth) = (1, 0, Suite::default(), 0_usize);
     let is_whole = loop {
         let position = usize::try_from(reader.buffer_position()).unwrap_or(usize::MAX).clamp(counted, text.len());
         line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..position]).count();
@@ -44,8 +106,9 @@ pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
             Ok(Event::Start(element)) => {
                 depth += 1;
                 match (element.local_name().as_ref(), &mut case) {
-                    ("testsuite", _) => suite = attribute(&element, "name"),
-                    ("testcase", _) if suite != OWN_SUITE => case = Some(start_case(&element, &suite)),
+                    ("testsuite", _) => suite = Suite::start(&element, line, cases.len()),
+                    ("testcase", _) if suite.name != OWN_SUITE => case = Some(start_case(&element, &suite.name)),
+                    ("property", None) => suite.read_property(&element),
                     (name, Some(case)) => inside = enter(case, name, &element, line),
                     _ => {}
                 }
@@ -54,6 +117,10 @@ pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
             Ok(Event::End(element)) => {
                 (depth, inside) = (depth.saturating_sub(1), Inside::Other);
                 cases.extend(case.take_if(|_| element.local_name().as_ref() == "testcase"));
+                if element.local_name().as_ref() == "testsuite" {
+                    let failure = std::mem::take(&mut suite).unlisted_failure(&cases);
+                    cases.extend(failure);
+                }
                 continue;
             }
             Ok(Event::Text(text)) => text.into_inner(),
@@ -73,7 +140,7 @@ pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
         }
     };
     if !is_whole {
-        evidence.results_cut_off = true;
+        evidence.note_run_failure(source.at(line), "The test results are cut off, so later tests may have failed");
         evidence.gaps.push(format!("{}:{line}: cut off, or not valid XML, so later tests are missing", source.path));
     }
     // A case that was cut off before any failure may have had one.
@@ -174,7 +241,10 @@ mod tests {
                 &[Passed, Failed],
             ),
             (r#"<testcase name="[AfterSuite]"/><testcase name="[AfterSuite]"><failure/></testcase>"#, &[Failed]),
-            (r#"<testcase name="a"><error message="Interrupted by Other Ginkgo Process"/></testcase>"#, &[Interrupted]),
+            (
+                r#"<testcase name="a"><error message="Interrupted by Other Ginkgo Process"/></testcase>"#,
+                &[Failed, Interrupted],
+            ),
         ] {
             assert_eq!(verdicts(cases), expected, "{cases}");
         }

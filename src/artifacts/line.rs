@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use regex::Regex;
 
-use super::clock::{dated, yearless};
+use super::clock::{dated, dateless, yearless};
 use super::evidence::About;
 use crate::text::pattern;
 
@@ -19,6 +19,8 @@ pub(super) static CI_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
 static JOURNALD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^([A-Z][a-z]{2}) +([0-9]{1,2}) ([0-9:]{8}(?:\.[0-9]+)?) ([!-~]+) [!-~]+: "));
 static KLOG: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[IWEF]([0-9]{2})([0-9]{2}) ([0-9:]{8}\.[0-9]+) "));
+/// From v1.14, the e2e framework starts each line of clusterctl's logs with the time of day.
+static CLUSTERCTL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6}) "));
 static FIELD: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r#"(?:^time=|"(?:ts|time|timestamp)": ?)(?:"({ISO})|([0-9]{{10}})([0-9]{{3}})?)"#))
 });
@@ -56,6 +58,12 @@ impl<'a> Line<'a> {
             ["stdout F ", "stderr F ", "stdout P ", "stderr P "].iter().find_map(|tag| line.text.strip_prefix(tag));
         if cri.is_some() || LEVEL.is_match(line.text) {
             (line.time, line.text) = (line.received, cri.unwrap_or(line.text));
+        }
+        if let Some(header) =
+            line.text.get(2..3).filter(|third| *third == ":").and_then(|_| CLUSTERCTL.captures(line.text))
+        {
+            line.time = line.time.or_else(|| dateless(&header[1]));
+            line.text = &line.text[header[0].len()..];
         }
         line.message = line.text.trim_start();
         if let Some(header) = JOURNALD.captures(line.message) {

@@ -8,11 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::clock::after;
 use super::decode::{MAX_LINE, in_blocks};
-use super::evidence::{About, Episode, Evidence, Mark, Said, Source};
+use super::evidence::{About, Episode, Evidence, LogSpan, Mark, Said, Source};
 use super::line::Line;
 use super::stall::Stall;
+use super::time_zone::is_the_suites;
 use crate::facts::{Deed, Place, Role};
-use crate::rules::{Reading, scanner};
+use crate::rules::{GINKGO_FAILED, Reading, scanner};
 use crate::text::{count, excerpt};
 
 const MAX_EPISODES_OF_A_SIGN: usize = 500;
@@ -24,6 +25,8 @@ const LAST_WORDS: usize = 5;
 const SAMPLE: usize = 40;
 /// A line that a terminal or a person has wrapped is no longer than this.
 const WRAPPED: usize = 160;
+/// In lines. CAPD logs the whole output of a failed kubeadm in one entry.
+const LONGEST_ENTRY: usize = 1000;
 
 pub(super) fn read(
     source: &Arc<Source>,
@@ -51,6 +54,7 @@ struct Log {
     entries: usize,
     others: usize,
     host: Option<String>,
+    first_entry: Option<Timestamp>,
     /// The time of the latest entry.
     clock: Option<Timestamp>,
     /// Each with the line on which it was last said.
@@ -88,6 +92,23 @@ fn statement(block: &[u8], start: usize, line: &Line<'_>) -> String {
     parts.join(" ")
 }
 
+/// The names in a line or, if it is part of a klog value of several lines, in the rest of its entry.
+///
+/// klog indents such a value with a tab, and goes on with the entry's other keys on a line that starts with ` >`.
+fn entry_about(block: &[u8], start: usize, line: &Line<'_>) -> About {
+    let own = line.about();
+    if own.cluster.is_some() || !line.text.starts_with('\t') {
+        return own;
+    }
+    let is_value = |raw: &&[u8]| raw.starts_with(b"\t");
+    let following = block[start..].split(|byte| *byte == b'\n').take(LONGEST_ENTRY);
+    let later_keys = following.take_while(|raw| is_value(raw) || raw.starts_with(b" >")).filter(|raw| !is_value(raw));
+    let earlier_keys =
+        block[..start].rsplit(|byte| *byte == b'\n').skip(1).take(LONGEST_ENTRY).find(|raw| !is_value(raw));
+    let mut abouts = text_lines(later_keys.chain(earlier_keys)).map(|raw| Line::parse(&raw).about());
+    abouts.find(|about| about.cluster.is_some()).unwrap_or(own)
+}
+
 impl Log {
     fn read_block(&mut self, block: &[u8]) {
         let wanted = SAMPLE - self.entries - self.others;
@@ -95,7 +116,8 @@ impl Log {
             text_lines(block.split(|byte| *byte == b'\n').filter(|raw| !raw.trim_ascii().is_empty()).take(wanted))
         {
             match Line::parse(&raw) {
-                Line { time: Some(_), host, .. } => {
+                Line { time: Some(time), host, .. } => {
+                    self.first_entry.get_or_insert(time);
                     (self.entries, self.host) = (self.entries + 1, host.map(String::from));
                 }
                 Line { text: "", .. } => {}
@@ -140,11 +162,14 @@ impl Log {
         let time = self.tick(time).or(line.received.filter(|_| !self.source.handpicked));
         if scan.has_facts {
             self.stall.read_line(&self.source, number, time, line.text);
+            if line.message == GINKGO_FAILED {
+                self.found.note_run_failure(self.source.at(number), format!("Ginkgo ends with \"{GINKGO_FAILED}\""));
+            }
             if let Some(deed) = Deed::of(line.text) {
                 self.note(deed, &line, number, time);
             }
         }
-        let about = if scan.readings.is_empty() { About::default() } else { line.about() };
+        let about = if scan.readings.is_empty() { About::default() } else { entry_about(block, start, &line) };
         for reading in scan.readings {
             self.hear(reading, &line, about.clone(), number, time);
         }
@@ -230,8 +255,14 @@ impl Log {
             self.found.gaps.push(format!("{}: too many different errors to keep them all", self.source.path));
         }
         let has_news = !(self.found.episodes.is_empty() && self.found.marks.is_empty() && self.found.saved.is_empty());
-        self.found.recognised = usize::from(self.entries > 0 || has_news);
-        self.found.endings.extend(ending);
+        self.found.recognised = usize::from(self.entries > 0 || has_news || !self.found.run_failures.is_empty());
+        let place = &self.source.place;
+        self.found.log_spans.extend(self.first_entry.zip(ending).map(|(first, last)| LogSpan {
+            cluster: place.own_cluster().map(String::from),
+            is_from_the_suite: is_the_suites(place.role),
+            first,
+            last,
+        }));
         if self.source.place.role == Role::Kubelet && ending.is_some() {
             let node = self.host.or_else(|| self.source.place.node.clone());
             self.found.kubelet_logs.push(Place { node, ..self.source.place.clone() });

@@ -12,6 +12,7 @@ mod objects;
 mod runs;
 mod saved;
 mod stall;
+mod time_zone;
 mod timeline;
 
 use std::borrow::Cow;
@@ -28,25 +29,33 @@ pub(crate) use self::junit::OWN_SUITE;
 
 /// JUnit, YAML and JSON are parsed in memory.
 const MAX_DOCUMENT: u64 = 128 << 20;
+/// The YAML parser recurses, and at the deepest nesting that is allowed it can outgrow a thread's usual stack.
+const STACK_SIZE: usize = 16 << 20;
 
 /// The evidence of each run among the inputs, with its folder if there are several. `done` is called as each input ends, and
 /// `today` dates the logs if nothing else does.
-pub(crate) fn read(inputs: &[Input], today: Timestamp, done: &(dyn Fn() + Sync)) -> Vec<(String, Evidence)> {
+pub(crate) fn read(
+    inputs: &[Input],
+    today: Timestamp,
+    done: &(dyn Fn() + Sync),
+) -> io::Result<Vec<(String, Evidence)>> {
     let read_one = |input: &Input| {
         let found = input.read();
         done();
         found
     };
-    let mut files: Vec<_> = inputs.par_iter().with_max_len(1).flat_map_iter(read_one).collect();
+    let readers = rayon::ThreadPoolBuilder::new().stack_size(STACK_SIZE).build().map_err(io::Error::other)?;
+    let mut files: Vec<_> = readers.install(|| inputs.par_iter().with_max_len(1).flat_map_iter(read_one).collect());
     // In one order, however they were packed. A journal repeats other logs, which are the better ones to cite.
     files.sort_by(|(a, _), (b, _)| (a.ends_with("journal.log"), a).cmp(&(b.ends_with("journal.log"), b)));
-    settled(files, today)
+    Ok(settled(files, today))
 }
 
 fn settled(files: Vec<(String, Evidence)>, today: Timestamp) -> Vec<(String, Evidence)> {
     let mut runs = runs::split(files);
     for (_, evidence) in &mut runs {
         evidence.settle_years(today);
+        time_zone::align(evidence);
     }
     runs
 }
@@ -57,10 +66,13 @@ pub(crate) fn read_bytes(bytes: &[u8], today: Timestamp) -> Vec<(String, Evidenc
     settled(Input::stdin().read_from(&mut &*bytes), today)
 }
 
-/// A small file that a person wrote, in whichever encoding.
-pub(crate) fn read_text_file(path: &std::path::Path) -> io::Result<String> {
+/// A file that a person wrote, in whichever encoding, of up to `limit` bytes.
+pub(crate) fn read_text_file(path: &std::path::Path, limit: u64) -> io::Result<String> {
     let (start, error) = peek(std::fs::File::open(path)?, HEAD);
-    let (whole, later_error) = peek(decode::utf8(start), MAX_DOCUMENT);
+    let (whole, later_error) = peek(decode::utf8(start), limit + 1);
+    if head(&whole).len() as u64 > limit {
+        return Err(io::Error::other(format!("it is over {} MiB", limit >> 20)));
+    }
     error.or(later_error).map_or_else(|| Ok(String::from_utf8_lossy(head(&whole)).into_owned()), Err)
 }
 

@@ -11,10 +11,9 @@ use super::evidence::{About, Dumped, Episode, Evidence, Said, Source};
 use crate::api::ObjectRef;
 use crate::facts::{CLUSTER_NAME_LABEL, CapiView, Change, Complaint, EventView, Json, Observation, View, complaints};
 use crate::rules::scanner;
-use crate::text::quote;
+use crate::text::{SHORTEST_SECRET, quote};
 
-/// A Secret's shorter values, and those under these keys, are ordinary words.
-const SHORTEST_SECRET: usize = 8;
+/// A Secret's values under these keys are ordinary words.
 const PUBLIC_KEYS: [&str; 5] = ["format", "namespace", "description", "expiration", "auth-extra-groups"];
 
 /// `line_of` finds some text in the file, near the object.
@@ -68,6 +67,7 @@ pub(super) fn read(
         source: source.clone(),
         line,
         latest: latest(&object),
+        cluster_created: object.time("metadata.creationTimestamp").filter(|_| kind == "Cluster"),
         observation,
     });
 }
@@ -93,8 +93,12 @@ fn observation(object: &Value, event: Option<EventView>) -> Option<Observation> 
 
 /// A container's status remembers its last end. A test's own workloads may run out of memory as they please.
 fn controller_killed(pod: &Value) -> Option<Complaint> {
+    // A dump need not have the webhook configurations, by which the controller tells a webhook's Pod from a test's own.
+    let namespace = pod.text("metadata.namespace");
+    let is_installed = namespace.ends_with("-system") || namespace == "cert-manager";
     let name = pod.text("metadata.name");
-    let is_controller = ["controller", "manager", "operator", "webhook"].iter().any(|word| name.contains(word));
+    let is_named_like_one = ["controller", "manager", "operator", "webhook"].iter().any(|word| name.contains(word));
+    let is_controller = !pod.label("cluster.x-k8s.io/provider").is_empty() || (is_installed && is_named_like_one);
     let mut endings = pod
         .items("status.containerStatuses")
         .iter()

@@ -73,8 +73,14 @@ mod tests {
 
     fn runs_in(paths: &str) -> Vec<String> {
         let file = |path: &str| {
-            let test =
-                Test { name: String::new(), verdict: Verdict::Passed, words: Vec::new(), start: None, failure: None };
+            let test = Test {
+                name: String::new(),
+                verdict: Verdict::Passed,
+                words: Vec::new(),
+                start: None,
+                end: None,
+                failure: None,
+            };
             let tests = path.contains(".xml").then_some(test).into_iter().collect();
             (path.to_owned(), Evidence { tests, recognised: usize::from(path != "README"), ..Evidence::default() })
         };

@@ -52,6 +52,10 @@ fn time_in(text: &str) -> Option<Timestamp> {
     ginkgo(&TIME.captures(text)?[1])
 }
 
+fn last_time_in(text: &str) -> Option<Timestamp> {
+    text.rmatch_indices(" @ ").find_map(|(at, _)| time_in(&text[at..text.floor_char_boundary(at + 40)]))
+}
+
 /// A failure's words on one line, without Gomega's dumps and addresses.
 fn gist(text: &str) -> String {
     let text = DUMP.find(text).filter(|dump| dump.start() > 0).map_or(text, |dump| &text[..dump.start()]);
@@ -96,6 +100,7 @@ impl Case {
             verdict,
             words: words.into_iter().map(Box::from).collect(),
             start: time_in(attempt),
+            end: [attempt, &body].into_iter().filter_map(last_time_in).max(),
             failure: matches!(verdict, Verdict::Failed | Verdict::Flaky)
                 .then(|| self.first_failure(source, attempt, &body, &message)),
         })

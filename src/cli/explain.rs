@@ -1,8 +1,9 @@
 //! The causes' documentation, for `deflake explain` and for docs/causes.md.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use crate::rules::{CAUSES, Cause, cause_named};
+use crate::rules::{CAUSES, Cause, all_causes, cause_named};
 
 #[derive(Debug, thiserror::Error)]
 #[error("there is no cause {name:?}. {hint}")]
@@ -13,9 +14,11 @@ pub(super) struct UnknownCause {
 
 pub(super) fn explain(name: Option<&str>) -> Result<String, UnknownCause> {
     let Some(name) = name else {
-        let width = CAUSES.iter().map(|cause| cause.name.len()).max().unwrap_or_default();
+        let mut listed = BTreeSet::new();
+        let causes: Vec<_> = all_causes().filter(|cause| listed.insert(cause.name)).collect();
+        let width = causes.iter().map(|cause| cause.name.len()).max().unwrap_or_default();
         let rows =
-            CAUSES.iter().map(|cause| format!("{:<width$}  {:<11}  {}\n", cause.name, origin(cause), cause.meaning));
+            causes.iter().map(|cause| format!("{:<width$}  {:<11}  {}\n", cause.name, origin(cause), cause.meaning));
         return Ok(rows
             .chain(["\nRun `deflake explain CAUSE` for the evidence, the action and the advice.\n".into()])
             .collect());

@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write, stderr};
 
 use tracing_subscriber::EnvFilter;
 
+use crate::output::Deferred;
 use crate::publish::Folder;
 
 /// `DEFLAKE_LOG` overrides the level. Libraries stay silent by default: kube logs response bodies that it cannot parse.
@@ -13,7 +14,8 @@ fn filter(level: &str) -> EnvFilter {
 
 /// For commands that keep running: JSON, unless a person is watching.
 pub(super) fn for_service() {
-    let log = tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).with_writer(stderr);
+    let writer = || Deferred(|line: &[u8]| drop(stderr().write_all(line)));
+    let log = tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).with_writer(writer);
     if stderr().is_terminal() { log.init() } else { log.json().flatten_event(true).with_span_list(false).init() }
 }
 
@@ -30,12 +32,8 @@ pub(super) fn for_command() {
 
 /// For `run`, whose terminal belongs to the command.
 pub(crate) fn to_folder(folder: Option<Folder>) {
-    let writer = move || -> Box<dyn Write> {
-        match folder.as_ref().map(Folder::log) {
-            Some(Ok(file)) => Box::new(file),
-            _ => Box::new(std::io::sink()),
-        }
-    };
+    let append = move |line: &[u8]| folder.iter().for_each(|folder| folder.append_to_log(line));
+    let writer = move || Deferred(append.clone());
     let log = tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).log_internal_errors(false);
     log.with_writer(writer).json().flatten_event(true).with_span_list(false).init();
 }

@@ -86,6 +86,8 @@ enum Command {
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 
+    #[command(hide = true, name = run::witness::NAME)]
+    SignalWitness,
     #[command(hide = true)]
     Generate { what: generate::Generated },
 }
@@ -93,7 +95,12 @@ enum Command {
 /// Runs the command that the process's arguments name, and returns its exit status.
 #[must_use]
 pub fn main() -> ExitCode {
-    let outcome = block_on(execute(Cli::parse().command)).map_err(Into::into).flatten();
+    let command = Cli::parse().command;
+    let is_service = matches!(command, Command::Controller(_) | Command::Agent { .. });
+    let outcome = block_on(execute(command)).map_err(Into::into).flatten();
+    if is_service {
+        crate::output::flush(std::time::Duration::from_secs(2));
+    }
     outcome.unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "deflake: {}", printable(&error.to_string()));
         ExitCode::from(2)
@@ -141,6 +148,7 @@ async fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
             clap_complete::generate(shell, &mut Cli::command(), "deflake", &mut script);
             print(&String::from_utf8_lossy(&script))?;
         }
+        Command::SignalWitness => run::witness::serve()?,
         Command::Generate { what } => print(&generate::generate(what)?)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -6,8 +6,12 @@ use std::time::Duration;
 
 use clap::Args;
 use http::Method;
+use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::core::Status;
 use kube::{Client, Config};
+use tower::BoxError;
+use tower::util::MapResultLayer;
 
 use super::ApiError;
 use super::request::call;
@@ -95,7 +99,22 @@ pub(crate) fn client(mut config: Config) -> Result<Client, ApiError> {
     config.connect_timeout = Some(Duration::from_secs(5));
     let agent = http::HeaderValue::from_static(concat!("deflake/", env!("CARGO_PKG_VERSION")));
     config.headers.push((http::header::USER_AGENT, agent));
-    Client::try_from(config).map_err(|error| ApiError::unanswered(root_error(&error)))
+    let builder = ClientBuilder::try_from(config).map_err(|error| ApiError::unanswered(root_error(&error)))?;
+    Ok(builder.with_layer(&MapResultLayer::new(keep_retry_after)).build())
+}
+
+/// kube's errors have no headers, and a server that sheds load gives its Retry-After nowhere else. This moves it into the error.
+fn keep_retry_after<B>(outcome: Result<http::Response<B>, BoxError>) -> Result<http::Response<B>, BoxError> {
+    let response = outcome?;
+    let header = response.headers().get(http::header::RETRY_AFTER);
+    match header.and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok()) {
+        Some(seconds) if response.status() == http::StatusCode::TOO_MANY_REQUESTS => {
+            let mut status = Status::failure("the API server is throttling requests", "TooManyRequests").with_code(429);
+            status.details = Some(serde_json::from_value(serde_json::json!({"retryAfterSeconds": seconds}))?);
+            Err(kube::Error::Api(status.boxed()).into())
+        }
+        _ => Ok(response),
+    }
 }
 
 /// Succeeds if the server answers and knows who we are. Being throttled or lacking a permission is an answer too.
@@ -103,5 +122,28 @@ pub(super) async fn ping(client: &Client) -> Result<(), ApiError> {
     match call(client, Method::GET, "/version", None, Duration::from_secs(5)).await {
         Ok(_) | Err(ApiError { code: 403 | 429, .. }) => Ok(()),
         Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// On the real clock, because a paused one would run out the call's deadline while the socket is idle.
+    #[tokio::test]
+    async fn a_throttled_call_is_not_repeated_before_its_retry_after() {
+        let (sender, mut calls) = tokio::sync::mpsc::unbounded_channel();
+        let throttle = async move || {
+            sender.send(std::time::Instant::now()).unwrap();
+            (http::StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "1")], "Too many requests, please try again later.")
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client =
+            client(Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap())).unwrap();
+        let _server = crate::admin::serve(listener, axum::Router::new().fallback(throttle));
+        let _caller = crate::tasks::spawn(async move { drop(crate::cluster::get(&client, "/api").await) });
+
+        let (first, second) = (calls.recv().await.unwrap(), calls.recv().await.unwrap());
+        assert!(second - first >= Duration::from_secs(1));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::Client;
@@ -12,6 +13,8 @@ use super::watch::{changes, watch};
 use super::{ApiError, Feed, Kind};
 use crate::facts::{CLUSTERS, CapiFacts, CapiView, Change, Json, Key, Observation, Table, View, WebhookConfigView};
 use crate::tasks::{Backoff, Task, now, spawn};
+
+const UNREADABLE_RETRY: Duration = Duration::from_secs(15);
 
 /// Changes when a CRD is replaced or edited.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +59,7 @@ pub(super) async fn watch_crds(client: &Client, feed: &Feed) {
             continue;
         }
         for (key, _) in followed.extract_if(.., |key, _| crds.get(key).is_none()).collect::<Vec<_>>() {
+            feed.gap(&gap_of(&key), None).await;
             feed.send(Observation::ConversionWebhooks(Change::Delete(key))).await;
         }
         let watched = crds.iter().filter(|(_, revision)| revision.watched);
@@ -72,23 +76,60 @@ pub(super) async fn watch_crds(client: &Client, feed: &Feed) {
 
 async fn follow(client: &Client, key: &Key, revision: &Revision, feed: &Feed) -> Followed {
     let mut backoff = Backoff::default();
-    let crd = loop {
+    let error = loop {
         match find(client, &Kind::CRDS.path(key)).await {
-            Ok(crd) => break crd.unwrap_or_default(),
+            Ok(crd) => {
+                let watch = take_in(client, key, revision, crd, feed).await;
+                return Followed { revision: revision.clone(), _watch: watch };
+            }
+            Err(error) if error.is_forbidden() || backoff.is_at_its_longest() => break error,
             Err(_) => backoff.wait().await,
         }
     };
+
+    // The other CRDs must not wait for this one, so it is tried again in the background.
+    let gap = gap_of(key);
+    feed.gap(&gap, Some(error.message)).await;
+    feed.send(Observation::Capi(key.name.clone(), Change::Unreadable.into())).await;
+    let (client, key, known, feed) = (client.clone(), key.clone(), revision.clone(), feed.clone());
+    let retry = spawn(async move {
+        let crd = loop {
+            tokio::time::sleep(UNREADABLE_RETRY).await;
+            if let Ok(crd) = find(&client, &Kind::CRDS.path(&key)).await {
+                break crd;
+            }
+        };
+        if let Some(watch) = take_in(&client, &key, &known, crd, &feed).await {
+            let _ = watch.await;
+        }
+    });
+    Followed { revision: revision.clone(), _watch: Some(retry) }
+}
+
+fn gap_of(crd: &Key) -> String {
+    format!("CRD {} cannot be read, so its objects and its conversion webhook are not watched", crd.name)
+}
+
+/// Passes on a CRD's conversion webhook, and starts the watch on its objects if rules read them.
+async fn take_in(client: &Client, key: &Key, revision: &Revision, crd: Option<Value>, feed: &Feed) -> Option<Task> {
+    feed.gap(&gap_of(key), None).await;
+    let crd = crd.unwrap_or_default();
     let conversion = WebhookConfigView::decode(&crd)
         .map_or_else(|| Change::Delete(key.clone()), |view| Change::Apply(key.clone(), view));
     feed.send(Observation::ConversionWebhooks(conversion)).await;
+    if !revision.watched {
+        return None;
+    }
     let (client, name, feed) = (client.clone(), key.name.clone(), feed.clone());
-    let watch = stored_kind(&crd).filter(|_| revision.watched).map(|kind| {
-        spawn(async move {
-            feed.send(Observation::CapiVersion(name.clone(), kind.version.to_string())).await;
-            watch(&client, kind, "", &feed, |change| Observation::Capi(name.clone(), change.into())).await;
-        })
-    });
-    Followed { revision: revision.clone(), _watch: watch }
+    let Some(kind) = stored_kind(&crd) else {
+        // A CRD that serves no version has nothing to list.
+        feed.send(Observation::Capi(name, Change::Unreadable.into())).await;
+        return None;
+    };
+    Some(spawn(async move {
+        feed.send(Observation::CapiVersion(name.clone(), kind.version.to_string())).await;
+        watch(&client, kind, "", &feed, |change| Observation::Capi(name.clone(), change.into())).await;
+    }))
 }
 
 /// The storage version needs no conversion webhook, which is down whenever its provider is.
@@ -119,4 +160,41 @@ pub(crate) async fn read_capi(client: &Client, crds: &[&str], namespace: &str) -
 
 pub(crate) async fn read_cluster(client: &Client, version: &str, cluster: &Key) -> Result<Option<Value>, ApiError> {
     find(client, &Kind::named(CLUSTERS, version).path(cluster)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::facts::ClusterId;
+    use crate::testing::mock_api;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crd_that_cannot_be_read_is_a_gap_and_holds_up_no_other() {
+        let names = ["as.cluster.x-k8s.io", "bs.cluster.x-k8s.io"];
+        let (client, _) = mock_api(move |_, path, _| match path.rsplit('/').next().unwrap() {
+            "customresourcedefinitions" => {
+                let items = names.map(|name| json!({"metadata": {"name": name}}));
+                Some(json!({"metadata": {"resourceVersion": "1"}, "items": items}))
+            }
+            "bs.cluster.x-k8s.io" => {
+                Some(json!({"metadata": {"name": names[1]}, "spec": {"versions": [{"name": "v1", "served": true}]}}))
+            }
+            _ => Some(json!({"code": 500, "message": "broken"})),
+        });
+        let (sender, mut observations) = tokio::sync::mpsc::channel(8);
+        let _discovery = spawn(async move { watch_crds(&client, &Feed { id: ClusterId::home(), sender }).await });
+
+        let mut gaps = Vec::new();
+        loop {
+            match tokio::time::timeout(std::time::Duration::from_mins(1), observations.recv()).await.unwrap().unwrap().1
+            {
+                Observation::Gap(what, Some(why)) => gaps.push(format!("{what}: {why}")),
+                Observation::CapiVersion(crd, _) if crd == names[1] => break,
+                _ => {}
+            }
+        }
+        assert!(gaps[0].contains(names[0]) && gaps[0].ends_with("broken"), "{gaps:?}");
+    }
 }

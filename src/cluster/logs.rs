@@ -15,8 +15,9 @@ pub(crate) async fn read_last_words(line: Line, feed: Feed, pod: Key, crash: Cra
             Kind::PODS.path(&pod),
             crash.container
         );
-        if let Ok((200, log)) = get_raw(&line.client().await, &path, Duration::from_secs(10)).await
-            && let Some(words) = lost_lease(&log)
+        if let Ok(log) = get_raw(&line.client().await, &path, Duration::from_secs(10)).await
+            && log.status().is_success()
+            && let Some(words) = lost_lease(log.body())
         {
             return feed.send(Observation::LostLease(pod, crash.time, words)).await;
         }

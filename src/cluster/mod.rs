@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod clock;
 mod connect;
 mod credentials;
 mod discovery;
@@ -24,7 +25,7 @@ pub(crate) use self::kubelet::ask_kubelet;
 pub(crate) use self::logs::read_last_words;
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::request::{
-    ApiError, Kind, apply, call, create, delete, find, first_of, get, get_raw, list, patch, try_apply,
+    ApiError, Kind, apply, call, create, delete, delete_unchanged, find, first_of, get, get_raw, list, patch, try_apply,
 };
 pub(crate) use self::secrets::{Lookup, follow_kubeconfig, recall_clusters, remember_clusters};
 pub(crate) use self::session::{Line, User, open};

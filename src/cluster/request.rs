@@ -15,6 +15,8 @@ use crate::text::{quote, root_error};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
+/// The API server asks for up to 32 s. A proxy that asks for hours must not end the watching.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(2);
 const APPLY_QUERY: &str = "fieldManager=deflake&force=true";
 const APPLY_TYPE: &str = "application/apply-patch+yaml";
 
@@ -84,6 +86,8 @@ pub(crate) struct ApiError {
     /// The HTTP status, or 0 if the server did not answer.
     pub code: u16,
     pub message: String,
+    /// How long a server that is throttling has asked us to wait.
+    pub retry_after: Duration,
 }
 
 impl ApiError {
@@ -101,20 +105,28 @@ impl ApiError {
     }
 
     pub fn unanswered(message: impl Into<String>) -> Self {
-        Self { code: 0, message: message.into() }
+        Self::new(0, message.into())
+    }
+
+    pub fn new(code: u16, message: String) -> Self {
+        Self { code, message, retry_after: Duration::ZERO }
     }
 }
 
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self { code: status.code, message: quote(&status.message, 600) },
+            kube::Error::Api(status) => {
+                let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+                let retry_after = Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER);
+                Self { retry_after, ..Self::new(status.code, quote(&status.message, 600)) }
+            }
             other => Self::unanswered(root_error(&other)),
         }
     }
 }
 
-/// One call. It returns the body as text.
+/// One call. It returns the body as text. If it is throttled, it returns only once the caller may try again.
 pub(crate) async fn call(
     client: &Client,
     method: Method,
@@ -128,7 +140,15 @@ pub(crate) async fn call(
         None => request.body(Vec::new()),
     };
     let request = request.map_err(|error| ApiError::unanswered(error.to_string()))?;
-    Ok(tokio::time::timeout(deadline, client.request_text(request)).await.map_err(|_| timed_out(deadline))??)
+    let answer = tokio::time::timeout(deadline, client.request_text(request)).await.map_err(|_| timed_out(deadline))?;
+    honour_retry_after(answer.map_err(ApiError::from)).await
+}
+
+async fn honour_retry_after<T>(outcome: Result<T, ApiError>) -> Result<T, ApiError> {
+    if let Err(ApiError { code: 429, retry_after, .. }) = &outcome {
+        tokio::time::sleep(*retry_after).await;
+    }
+    outcome
 }
 
 async fn call_json(
@@ -192,6 +212,17 @@ pub(crate) async fn delete(client: &Client, path: &str) -> Result<(), ApiError> 
     }
 }
 
+/// Deletes an object that was just read, unless it has been changed or replaced since.
+pub(crate) async fn delete_unchanged(client: &Client, path: &str, object: &Value) -> Result<(), ApiError> {
+    let preconditions =
+        serde_json::json!({"uid": object.at("metadata.uid"), "resourceVersion": object.at("metadata.resourceVersion")});
+    let options = serde_json::json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
+    match call_json(client, Method::DELETE, path, Some(("application/json", &options))).await {
+        Err(error) if !matches!(error.code, 404 | 409) => Err(error),
+        _ => Ok(()),
+    }
+}
+
 /// Every object at `path` that has these labels, fetched in pages.
 pub(crate) async fn list(client: &Client, path: &str, labels: &str) -> Result<Vec<Value>, ApiError> {
     let (mut objects, mut next) = (Vec::new(), String::new());
@@ -213,8 +244,12 @@ pub(crate) async fn first_of(client: &Client, path: &str, labels: &str) -> Optio
     get(client, &format!("{path}?limit=1&labelSelector={}", escape(labels))).await.ok()?.items("items").first().cloned()
 }
 
-/// The status and the start of the body, for endpoints that answer in plain text whether or not they succeed.
-pub(crate) async fn get_raw(client: &Client, path: &str, deadline: Duration) -> Result<(u16, String), ApiError> {
+/// The answer with the start of its body, for endpoints that answer in plain text whether or not they succeed.
+pub(crate) async fn get_raw(
+    client: &Client,
+    path: &str,
+    deadline: Duration,
+) -> Result<http::Response<String>, ApiError> {
     let request = http::Request::get(path)
         .body(kube::client::Body::empty())
         .map_err(|error| ApiError::unanswered(error.to_string()))?;
@@ -222,9 +257,9 @@ pub(crate) async fn get_raw(client: &Client, path: &str, deadline: Duration) -> 
         let (head, body) = client.send(request).await?.into_parts();
         let body =
             Limited::new(body, 1 << 20).collect().await.map_err(|error| ApiError::unanswered(error.to_string()))?;
-        Ok((head.status.as_u16(), String::from_utf8_lossy(&body.to_bytes()).into_owned()))
+        Ok(http::Response::from_parts(head, String::from_utf8_lossy(&body.to_bytes()).into_owned()))
     };
-    tokio::time::timeout(deadline, answer).await.map_err(|_| timed_out(deadline))?
+    honour_retry_after(tokio::time::timeout(deadline, answer).await.map_err(|_| timed_out(deadline))?).await
 }
 
 fn timed_out(deadline: Duration) -> ApiError {

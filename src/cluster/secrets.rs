@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::Client;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::request::find;
 use super::{ApiError, Credentials, Kind, Line, Outbox};
@@ -16,6 +17,8 @@ const MEMORY_NAME: &str = "deflake-clusters";
 const MEMORY_KEY: &str = "clusters.json";
 /// A Secret holds 1 MiB, and a kubeconfig is about 6 KiB.
 const MAX_REMEMBERED: usize = 100;
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const ROTATION_CHECK: Duration = Duration::from_secs(20);
 
 /// `None` means that there is no Secret yet. An error says why the cluster cannot be followed.
 pub(crate) type Lookup = Result<Option<Credentials>, String>;
@@ -29,6 +32,7 @@ async fn read(client: &Client, secret: &Key, field: &str) -> Result<Option<Vec<u
 pub(crate) async fn follow_kubeconfig(line: Line, cluster: Key, announce: impl Fn(Lookup)) {
     let secret = Key::new(&cluster.namespace, &format!("{}-kubeconfig", cluster.name));
     let mut last = None;
+    let mut changed = Instant::now();
     loop {
         let lookup = match read(&line.client().await, &secret, "value").await {
             Ok(text) => Some(text.map(|text| Credentials::parse(&text)).transpose().map_err(|error| error.to_string())),
@@ -36,8 +40,12 @@ pub(crate) async fn follow_kubeconfig(line: Line, cluster: Key, announce: impl F
         };
         if let Some(lookup) = lookup.filter(|lookup| last.as_ref() != Some(lookup)) {
             announce(last.insert(lookup).clone());
+            changed = Instant::now();
         }
-        tokio::time::sleep(Duration::from_secs(if matches!(last, Some(Ok(Some(_)))) { 20 } else { 2 })).await;
+        // Some Clusters never get one. The follower starts afresh when a control plane comes up, so a long pause delays nothing.
+        let pause =
+            if matches!(last, Some(Ok(Some(_)))) { ROTATION_CHECK } else { FIRST_PAUSE.max(changed.elapsed() / 10) };
+        tokio::time::sleep(pause).await;
     }
 }
 
@@ -70,4 +78,21 @@ pub(crate) fn remember_clusters<'a>(
     let data = json!({MEMORY_KEY: BASE64_STANDARD.encode(json!(clusters).to_string())});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": MEMORY_NAME}, "data": data});
     outbox.put(Kind::SECRETS.path(&Key::new(namespace, MEMORY_NAME)), secret);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_secret_that_does_not_exist_is_asked_for_ever_more_rarely() {
+        let (client, calls) = crate::testing::mock_api(|_, _, _| None);
+        let _follower = crate::tasks::spawn(follow_kubeconfig(Line::to(client), Key::new("ns", "c1"), drop));
+        let mut in_each_hour = Vec::new();
+        for _ in 0..2 {
+            tokio::time::sleep(Duration::from_hours(1)).await;
+            in_each_hour.push(calls.lock().unwrap().drain(..).count());
+        }
+        assert!(in_each_hour[0] < 100 && (1..10).contains(&in_each_hour[1]), "{in_each_hour:?}");
+    }
 }

@@ -12,12 +12,12 @@ use tokio::time::Instant;
 
 use super::connect::ping;
 use super::discovery::watch_crds;
-use super::request::get;
+use super::request::{get, get_raw};
 use super::watch::watch;
-use super::{ApiError, Feed, Kind};
+use super::{ApiError, Feed, Kind, clock};
 use crate::facts::{Json, Key, Observation};
-use crate::probe::ask_readiness;
-use crate::tasks::{Backoff, Task, spawn};
+use crate::probe::{get_readyz, read_readiness};
+use crate::tasks::{Backoff, Task, now, spawn};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// From Kubernetes 1.29, kubeadm binds admin.conf's user to its role a moment after the API server has come up.
@@ -40,6 +40,12 @@ pub(crate) struct Line {
 }
 
 impl Line {
+    /// A line to a cluster that always answers.
+    #[cfg(test)]
+    pub fn to(client: Client) -> Self {
+        Self { client: channel(Some(client)).1, serial: 0 }
+    }
+
     /// Differs for each connection that is opened, even to the same cluster.
     pub fn serial(&self) -> u64 {
         self.serial
@@ -126,6 +132,13 @@ async fn watch_all(client: &Client, user: User, feed: &Feed, current: &Sender<Op
         User::Configured => identify(client).await,
         User::Administrator => identify_once_started(client).await,
     };
+    // Before any object is read, because its timestamps may start a grace period.
+    let asked = now();
+    if let Ok(version) = get_raw(client, "/version", PING_INTERVAL).await
+        && let Some(lag) = clock::lag(version.headers(), asked, now())
+    {
+        feed.send(Observation::ClockLag(lag)).await;
+    }
     current.send_replace(Some(client.clone()));
     announce(&answer).await;
     // Without its UID, a cluster with two addresses would be diagnosed and repaired twice.
@@ -153,8 +166,17 @@ async fn watch_all(client: &Client, user: User, feed: &Feed, current: &Sender<Op
 /// A watch on a dead connection looks like a quiet one, so the server is asked for its readiness. One lost answer is forgiven.
 async fn until_silent(client: &Client, feed: &Feed) -> String {
     let mut was_failing = false;
+    let mut known_lag = None;
     loop {
-        match ask_readiness(client).await {
+        let asked = now();
+        let answer = get_readyz(client).await;
+        // A virtual machine's clock falls behind while its host sleeps, and is then set right.
+        let lag = answer.as_ref().ok().and_then(|answer| clock::lag(answer.headers(), asked, now()));
+        if let Some(lag) = lag.filter(|lag| known_lag != Some(*lag)) {
+            known_lag = Some(lag);
+            feed.send(Observation::ClockLag(lag)).await;
+        }
+        match answer.and_then(|answer| read_readiness(&answer)) {
             Ok(ready) => {
                 let failing = ready.explained(client).await;
                 if std::mem::replace(&mut was_failing, !failing.is_empty()) || was_failing {

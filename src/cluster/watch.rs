@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{ApiError, Feed, Kind};
-use crate::facts::{Change, Json, Key, Observation, View};
+use crate::facts::{Change, DELETION_CRDS, Json, Key, Observation, View};
 use crate::tasks::Backoff;
 
 /// A watch whose connection dies in silence is blind until it is renewed, which by default takes five minutes.
@@ -103,7 +103,10 @@ where
         watcher::Config::default().fields(fields).page_size(200).timeout(RENEWAL_SECONDS),
     );
     let events = watcher::watcher(api.clone(), config.clone()).boxed();
-    let gap = format!("{} are not watched", kind.plural);
+    let mut gap = format!("{} are not watched", kind.plural);
+    if DELETION_CRDS.contains(&format!("{}.{}", kind.plural, kind.group).as_str()) {
+        gap.push_str(", so stuck deletions and moves are neither diagnosed nor repaired");
+    }
     let watch = Watch { api, config, events, feed: feed.clone(), gap, backoff: Backoff::default() };
     futures::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
 }
@@ -134,25 +137,37 @@ impl<V: View + Clone + Debug + Send + 'static> Watch<V> {
                     self.feed.gap(&self.gap, None).await;
                     break Change::Synced;
                 }
-                Err(error) => self.recover(error).await,
+                Err(error) => {
+                    if self.recover(error).await {
+                        return Some(Change::Unreadable);
+                    }
+                }
             }
         };
         self.backoff.reset();
         Some(change)
     }
 
-    async fn recover(&mut self, error: watcher::Error) {
+    /// Waits until it is time to try again. Returns whether the list has failed for long enough to be a gap.
+    async fn recover(&mut self, error: watcher::Error) -> bool {
         tracing::debug!(path = self.api.resource_url(), %error, "watch interrupted");
-        if let watcher::Error::InitialListFailed(error) = error {
-            let error = ApiError::from(error);
-            if error.is_forbidden() || self.backoff.is_at_its_longest() {
-                self.feed.gap(&self.gap, Some(error.message)).await;
-            }
-        } else if self.backoff.is_at_its_longest() {
+        let is_of_the_list = matches!(error, watcher::Error::InitialListFailed(_));
+        let error = match error {
+            watcher::Error::InitialListFailed(error)
+            | watcher::Error::WatchStartFailed(error)
+            | watcher::Error::WatchFailed(error) => ApiError::from(error),
+            watcher::Error::WatchError(status) => ApiError::from(kube::Error::Api(status)),
+            other @ watcher::Error::NoResourceVersion => ApiError::unanswered(other.to_string()),
+        };
+        let is_gap = is_of_the_list && (error.is_forbidden() || self.backoff.is_at_its_longest());
+        if is_gap {
+            self.feed.gap(&self.gap, Some(error.message)).await;
+        } else if !is_of_the_list && self.backoff.is_at_its_longest() {
             // kube would go on trying to resume, and the facts would pass for current while they aged.
             self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
         }
-        self.backoff.wait().await;
+        tokio::join!(self.backoff.wait(), tokio::time::sleep(error.retry_after));
+        is_gap
     }
 }
 
@@ -182,7 +197,7 @@ mod tests {
 
         let seen: Vec<_> = changes.take(4).collect().await;
 
-        assert!(matches!(seen[..], [Change::Relist, Change::Synced, Change::Relist, Change::Relist]));
+        assert!(matches!(seen[..], [Change::Relist, Change::Synced, Change::Relist, Change::Unreadable]));
         assert!(matches!(observations.try_recv(), Ok((_, Observation::Gap(_, None)))));
         assert!(matches!(observations.try_recv(), Ok((_, Observation::Gap(_, Some(why)))) if why == "slow down"));
     }

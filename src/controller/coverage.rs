@@ -30,6 +30,8 @@ impl OpenGap {
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
+    /// That of the command of `deflake run`, once it has ended.
+    pub command_status: Option<u8>,
     /// The clusters and nodes that are gone.
     past: Coverage,
     /// The most images that each node has had pinned, and left unpinned by observe mode.
@@ -86,7 +88,8 @@ impl Tally {
 
     pub fn coverage(&mut self, world: &World, now: Timestamp) -> Coverage {
         self.count_pins(world);
-        let mut coverage = self.past.clone();
+        let mut coverage = Coverage { command_status: self.command_status, ..self.past.clone() };
+        self.open_gaps.retain(|(id, _), _| world.clusters.contains_key(id));
         for (pinned, withheld) in self.nodes.values() {
             coverage.images_pinned += pinned;
             coverage.images_would_pin += withheld;
@@ -106,6 +109,12 @@ impl Tally {
                 coverage.gaps.push(format!("Cannot reach {id}: {reason}"));
             }
             coverage.gaps.extend(self.gaps_of(id, facts, now));
+            if let Some(engine) = facts
+                .unsupported_container_engine()
+                .filter(|_| world.docker.access != DockerAccess::Off && world.docker.access != DockerAccess::Unknown)
+            {
+                coverage.gaps.push(format!("kind runs {id} on {engine}, and deflake supports only Docker"));
+            }
             self.note_preventions(id, facts);
         }
         coverage.prevented = self.prevented.values().cloned().collect();
@@ -170,5 +179,18 @@ mod tests {
             let coverage = tally.coverage(&World::default(), time(0));
             assert_eq!((coverage.gaps.len(), coverage.clusters_unreachable), (gaps, gaps));
         }
+    }
+
+    #[test]
+    fn a_kind_cluster_on_podman_is_a_gap() {
+        let mut scene = Scene::new();
+        scene.node(&crate::testing::with(
+            crate::testing::node("n", &[]),
+            "spec.providerID",
+            "kind://podman/c/n".into(),
+        ));
+        scene.world.docker.set_containers(Vec::new());
+        let gaps = Tally::default().coverage(&scene.world, scene.now).gaps;
+        assert!(gaps.iter().any(|gap| gap.ends_with("on podman, and deflake supports only Docker")), "{gaps:?}");
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
@@ -18,7 +19,7 @@ use super::nodes::Nodes;
 use super::webhooks::Webhooks;
 use crate::admission::{self, Installation};
 use crate::cluster::remember_clusters;
-use crate::diagnosis::{Diagnoser, evaluate_unsynced};
+use crate::diagnosis::{Diagnoser, evaluate_denials, evaluate_unsynced};
 use crate::docker::{Docker, DockerNews, follow_containers};
 use crate::facts::{ClusterId, DockerAccess, Observation, Reach, World};
 use crate::node::PinPolicy;
@@ -99,14 +100,23 @@ impl Engine {
     }
 
     /// Runs until `stop`, or until `is_done` says so, and then writes out all that it holds.
-    pub async fn run(&mut self, stop: impl Future<Output = ()>, mut is_done: impl FnMut(&Self) -> bool) {
+    pub async fn run(&mut self, stop: impl Future<Output = ()>, is_done: impl FnMut(&Self) -> bool) {
+        self.serve(stop.map(|()| None), is_done).await;
+    }
+
+    /// As `run`, where `stop` gives the exit status of the command that was being protected.
+    pub async fn serve(&mut self, stop: impl Future<Output = Option<u8>>, mut is_done: impl FnMut(&Self) -> bool) {
         let mut stop = pin!(stop);
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut batch, mut changed, mut rested) = (Vec::new(), BTreeSet::new(), Instant::now());
+        let mut structure_changed = false;
         while !is_done(self) {
             tokio::select! {
-                () = &mut stop => break,
+                status = &mut stop => {
+                    self.tally.command_status = status;
+                    break;
+                }
                 _ = ticks.tick() => self.tick(now()),
                 Some(news) = self.inbox.news.recv() => {
                     let structural = !matches!(news, News::Admit(_));
@@ -114,15 +124,13 @@ impl Engine {
                     self.react(&BTreeSet::new(), structural, now());
                 }
                 _ = self.inbox.observations.recv_many(&mut batch, BATCH) => {
-                    let (now, structural) = (now(), batch.iter().any(|(_, observation)| observation.is_structural()));
+                    let now = now();
+                    structure_changed |= batch.iter().any(|(_, observation)| observation.is_structural());
                     changed.extend(batch.drain(..).filter_map(|(id, observation)| self.observe(id, observation, now)));
-                    if structural {
-                        self.reconcile_helpers(now);
-                    }
                 }
                 () = sleep_until(rested), if !changed.is_empty() => {
                     let began = Instant::now();
-                    self.react(&std::mem::take(&mut changed), false, now());
+                    self.react(&std::mem::take(&mut changed), std::mem::take(&mut structure_changed), now());
                     rested = Instant::now() + (began.elapsed() * REST).min(LONGEST_REST);
                 }
             }
@@ -242,6 +250,8 @@ impl Engine {
             self.evaluate(id, now);
         }
         self.publisher.publish(now, false);
+        // Only now, so that each repair can wait for the write that announces it.
+        self.executor.start_approved(&self.publisher.stores);
     }
 
     fn reconcile_helpers(&mut self, now: Timestamp) {
@@ -265,12 +275,12 @@ impl Engine {
     fn evaluate(&mut self, id: &ClusterId, now: Timestamp) {
         let Some(facts) = self.world.clusters.get(id) else { return };
         let ledger = &mut self.publisher.ledger;
-        // Whatever breaks in a cluster that is being deleted is part of its deletion.
-        if facts.retiring {
-            return ledger.drop_held(|source| source == id);
-        }
         let scope = Scope { id, facts, world: &self.world, now };
-        let mut evaluation = if facts.is_synced() {
+        let mut evaluation = if facts.retiring {
+            // Whatever breaks in a cluster that is being deleted is part of its deletion, but a denial is still a denial.
+            ledger.drop_held(|source| source == id);
+            evaluate_denials(&scope)
+        } else if facts.is_synced() {
             self.ready.store(true, Ordering::Relaxed);
             self.diagnosers.entry(id.clone()).or_default().evaluate(&scope, &ledger.open(id))
         } else {
@@ -291,7 +301,6 @@ impl Engine {
             line: self.fleet.line(id),
             docker: self.docker.as_ref(),
             vantage: self.webhooks.vantage(id),
-            store: self.publisher.stores.get(&id.root()),
         };
         // Nothing is repaired without a diagnosis to record it in.
         for (name, cause, remedy) in evaluation.remedies() {

@@ -26,8 +26,9 @@ struct Follower {
 pub(super) struct Fleet {
     post: Post,
     members: BTreeMap<ClusterId, Member>,
-    /// One for each Cluster object, by management cluster, name and UID.
-    followers: BTreeMap<(ClusterId, Key, String), Follower>,
+    /// One for each Cluster object, by management cluster, name, and the state in which its follower started: its UID, and whether
+    /// its control plane was initialized.
+    followers: BTreeMap<(ClusterId, Key, (String, bool)), Follower>,
     /// A copy of the containers, from which a session works out its routes at each try.
     containers: watch::Sender<DockerFacts>,
     /// Whether the credentials have changed since they were last stored.
@@ -125,7 +126,9 @@ impl Fleet {
         for (id, facts) in &mut world.clusters {
             let Some(line) = self.line(id).filter(|_| facts.reach == Reach::Reachable) else { continue };
             let clusters = facts.capi.clusters().filter(|cluster| self.follows && facts.capi.is_real(cluster));
-            wanted.extend(clusters.map(|cluster| ((id.clone(), cluster.key(), cluster.uid.clone()), line.clone())));
+            wanted.extend(clusters.map(|cluster| {
+                ((id.clone(), cluster.key(), (cluster.uid.clone(), cluster.control_plane_initialized)), line.clone())
+            }));
             facts.managed.retain(|key, id| facts.capi.cluster(key).is_some() || self.members.contains_key(id));
         }
         for (manager, cluster, _) in self.followers.keys().filter(|key| !wanted.contains_key(key)) {

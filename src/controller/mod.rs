@@ -127,14 +127,14 @@ pub(crate) async fn protect(
     guards: admission::Options,
     baseline: Baseline,
     folder: Option<Folder>,
-    stop: impl Future<Output = ()>,
+    command_status: impl Future<Output = Option<u8>>,
 ) -> Report {
     let publisher = Publisher::new(Ledger::default(), folder.map_or(Outlet::Nowhere, Outlet::Folder));
     let mut engine = Engine::new(Policy { docker: true, ..policy }, DEFAULT_NAMESPACE, publisher);
     engine.find_kind_clusters(baseline);
     let failure = engine.serve_guards(guards, Installation::new(DEFAULT_NAMESPACE, true)).await.err();
     engine.tally.note_gaps(failure.map(|error| format!("The guards are off: {error}")));
-    engine.run(stop, |_| false).await;
+    engine.serve(command_status, |_| false).await;
     engine.publisher.report()
 }
 

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+pub(crate) use self::object::kebab_case;
 use self::symptom::Symptoms;
 use crate::api::{Confidence, FlakeDiagnosis};
 use crate::facts::ClusterId;
@@ -97,9 +98,18 @@ pub(crate) struct Diagnoser {
     first_found: BTreeMap<String, Timestamp>,
 }
 
-/// Diagnoses a cluster whose watches are not current.
+/// Diagnoses a cluster whose watches are not current. The guards go on denying writes in it.
 pub(crate) fn evaluate_unsynced(scope: &Scope<'_>) -> Evaluation {
-    let found = rules::check_unsynced(scope).into_iter().map(|finding| Found::new(scope.id, finding));
+    partial(scope, rules::check_unsynced(scope).into_iter().chain(rules::check_denials(scope)))
+}
+
+/// Diagnoses only the writes that a guard has objected to.
+pub(crate) fn evaluate_denials(scope: &Scope<'_>) -> Evaluation {
+    partial(scope, rules::check_denials(scope))
+}
+
+fn partial(scope: &Scope<'_>, findings: impl Iterator<Item = Finding>) -> Evaluation {
+    let found = findings.map(|finding| Found::new(scope.id, finding));
     Evaluation { found: found.collect(), partial: true, ..Evaluation::default() }
 }
 

@@ -16,7 +16,7 @@ pub(super) fn name(cluster: &ClusterId, finding: &Finding) -> String {
     format!("{}-{}", kebab_case(cause), &sha256_hex(&identity)[..12])
 }
 
-fn kebab_case(cause: &str) -> String {
+pub(crate) fn kebab_case(cause: &str) -> String {
     let mut kebab = String::new();
     let mut after_lowercase = false;
     for c in cause.chars() {
@@ -57,7 +57,10 @@ pub(super) fn build(cluster: &ClusterId, finding: &Finding) -> FlakeDiagnosis {
             .references
             .unwrap_or(cause.references)
             .iter()
-            .map(|(url, fixed_in)| Reference { url: (*url).into(), fixed_in: owned(fixed_in) })
+            .map(|(url, fixed_in)| Reference {
+                url: (*url).into(),
+                fixed_in: if finding.is_fixed_upstream { owned(fixed_in) } else { Vec::new() },
+            })
             .collect(),
         ..Status::default()
     });

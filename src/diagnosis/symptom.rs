@@ -123,7 +123,7 @@ impl<'a> Symptoms<'a> {
             findings.push(unexplained_webhook(
                 webhook,
                 self.facts,
-                due(&webhook.effect(), webhook.since, WEBHOOK_GRACE),
+                due(&webhook.effect(), self.facts.on_our_clock(webhook.since), WEBHOOK_GRACE),
             ));
         }
         findings

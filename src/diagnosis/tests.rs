@@ -170,3 +170,23 @@ fn a_pull_that_queued_for_minutes_still_gets_its_grace() {
     scene.pod(&crate::testing::pod_starting("web", 0)).at(300).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 0));
     assert_eq!(only(evaluate(&scene, &[])).due, time(360));
 }
+
+#[test]
+fn a_denial_is_diagnosed_while_the_watches_are_not_current() {
+    let incident = crate::facts::Incident {
+        guard: crate::facts::Guard::Pause,
+        object: crate::api::ObjectRef::new("", "DockerMachine", "ns", "m"),
+        controller: "capd-system/capd-manager".into(),
+        deed: "delete",
+        denied: true,
+        in_machine_pool: false,
+        first: crate::testing::time(0),
+        last: crate::testing::time(0),
+    };
+    let mut scene = Scene::new();
+    scene.observe(crate::facts::Observation::Incident(crate::facts::Key::new("ns", "c1"), incident));
+    assert!(!scene.facts().is_synced());
+
+    let [found] = &evaluate_unsynced(&scene.scope()).found[..] else { panic!("the denial is not recorded") };
+    assert_eq!((&*found.object.spec.cause, found.attempts.len()), ("PauseViolated", 1));
+}

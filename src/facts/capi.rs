@@ -4,10 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::capi_view::Owner;
 use super::{CapiView, Change, ImageName, Incident, Key, Story, Table};
 use crate::api::ObjectRef;
 
 pub(crate) const CLUSTERS: &str = "clusters.cluster.x-k8s.io";
+/// The CRDs whose objects decide whether a deletion is stuck, and whether it is safe to release.
+pub(crate) const DELETION_CRDS: [&str; 6] = [
+    CLUSTERS,
+    "machinepools.cluster.x-k8s.io",
+    "kubeadmcontrolplanes.controlplane.cluster.x-k8s.io",
+    "machines.cluster.x-k8s.io",
+    "dockermachines.infrastructure.cluster.x-k8s.io",
+    "devmachines.infrastructure.cluster.x-k8s.io",
+];
 const MAX_STORIES: usize = 2048;
 
 #[derive(Debug, Default)]
@@ -58,9 +68,9 @@ impl CapiFacts {
 
     /// Kept apart from the cluster's other watches: a provider whose webhook is down can stop these, and that must be diagnosed.
     pub fn is_synced(&self) -> bool {
-        // A provider's own group may be one that deflake is not allowed to list, which must not blind it to the rest.
-        self.discovered
-            && self.tables.iter().all(|(crd, table)| table.is_synced() || !crd.ends_with(".cluster.x-k8s.io"))
+        // Any other kind may be one that deflake is not allowed to list, which must not blind it to the rest.
+        let can_do_without = |crd: &str, table: &Table<_>| table.is_unreadable() && !DELETION_CRDS.contains(&crd);
+        self.discovered && self.tables.iter().all(|(crd, table)| table.is_synced() || can_do_without(crd, table))
     }
 
     pub fn manages_clusters(&self) -> bool {
@@ -94,13 +104,9 @@ impl CapiFacts {
         self.stories.iter()
     }
 
-    /// Every object in the namespace of this Cluster.
-    pub fn of_cluster_namespace<'a>(&'a self, cluster: &'a CapiView) -> impl Iterator<Item = &'a CapiView> {
-        self.tables.values().flat_map(|table| table.in_namespace(&cluster.object.namespace))
-    }
-
+    /// Leaves out the kinds that can no longer be listed, whose objects may be long gone.
     pub fn objects(&self) -> impl Iterator<Item = &CapiView> {
-        self.tables.values().flat_map(Table::values)
+        self.tables.values().filter(|table| !table.is_unreadable()).flat_map(Table::values)
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &CapiView> {
@@ -116,6 +122,12 @@ impl CapiFacts {
         self.tables.values().filter_map(|table| table.get(&key)).find(|view| view.object == *object)
     }
 
+    /// The object that an owner reference names. It may have another UID, if the owner was deleted and created again.
+    pub fn owner_of(&self, object: &CapiView, owner: &Owner) -> Option<&CapiView> {
+        let key = Key::new(&object.object.namespace, &owner.name);
+        self.tables.values().filter_map(|table| table.get(&key)).find(|view| view.object.kind == owner.kind)
+    }
+
     /// Whether a Cluster has an API server worth watching. Only its DevCluster tells whether it is in memory.
     pub fn is_real(&self, cluster: &CapiView) -> bool {
         cluster.infrastructure.as_ref().is_none_or(|infrastructure| match infrastructure.kind.as_str() {
@@ -128,7 +140,7 @@ impl CapiFacts {
     /// The images that CAPD loads into a machine. A pool names them for all its machines.
     pub fn preloads_of<'a>(&'a self, machine: &'a CapiView) -> impl Iterator<Item = &'a ImageName> {
         let pools = machine.owners.iter().filter(|owner| owner.kind.ends_with("MachinePool"));
-        let pools = pools.filter_map(|owner| self.objects().find(|view| view.uid == owner.uid));
+        let pools = pools.filter_map(|owner| self.owner_of(machine, owner));
         pools.chain([machine]).flat_map(|view| &view.preloads)
     }
 }
@@ -153,7 +165,8 @@ mod tests {
     #[test]
     fn containers_and_preloads_follow_each_kind_of_machine() {
         let mut pooled = capi("DockerMachine", "worker-x", json!({}));
-        pooled["metadata"]["ownerReferences"] = json!([{"kind": "DockerMachinePool", "uid": "DockerMachinePool/pool"}]);
+        pooled["metadata"]["ownerReferences"] =
+            json!([{"kind": "DockerMachinePool", "name": "pool", "uid": "DockerMachinePool/pool"}]);
         let mut scene = Scene::new();
         scene.capi(&capi("DockerMachinePool", "pool", json!({"template": {"preLoadImages": ["a"]}}))).capi(&pooled);
         scene.capi(&capi(

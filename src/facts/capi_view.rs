@@ -27,6 +27,8 @@ pub(crate) struct CapiView {
     pub moving: bool,
     /// `spec.paused` of a Cluster, or the paused annotation of anything else.
     pub paused: bool,
+    /// On a Cluster it stops the Cluster's own controller, and unlike `spec.paused` it leaves the providers free to write.
+    pub has_paused_annotation: bool,
     /// When clusterctl paused this Cluster, or created it paused.
     pub paused_by_clusterctl: Option<Timestamp>,
     pub infrastructure: Option<ObjectRef>,
@@ -65,9 +67,7 @@ pub(crate) enum Stage {
 impl View for CapiView {
     fn decode(object: &Value) -> Option<Self> {
         let Key { namespace, name } = object.key();
-        let cluster = [object.text("spec.clusterName"), object.label(CLUSTER_NAME_LABEL)]
-            .into_iter()
-            .find(|name| !name.is_empty());
+        let has_paused_annotation = object.has_annotation("cluster.x-k8s.io/paused");
         let preload_fields = ["spec.preLoadImages", "spec.template.preLoadImages", "spec.backend.docker.preLoadImages"];
         let annotations =
             object.at("metadata.annotations").as_object().into_iter().flat_map(|annotations| annotations.keys());
@@ -82,12 +82,13 @@ impl View for CapiView {
             object: ObjectRef::new(object.group(), object.text("kind"), &namespace, &name),
             uid: object.text("metadata.uid").into(),
             resource_version: object.text("metadata.resourceVersion").into(),
-            cluster: cluster.unwrap_or_default().into(),
+            cluster: cluster_name(object).into(),
             owners: owners.collect(),
             finalizers: object.texts("metadata.finalizers").map(String::from).collect(),
             deleted,
             moving: object.has_annotation(DELETE_FOR_MOVE),
-            paused: object.has_annotation("cluster.x-k8s.io/paused"),
+            paused: has_paused_annotation,
+            has_paused_annotation,
             paused_by_clusterctl: None,
             infrastructure: reference_at(object, "spec.infrastructureRef"),
             in_control_plane: object.at("metadata.labels").get("cluster.x-k8s.io/control-plane").is_some(),
@@ -116,6 +117,14 @@ impl View for CapiView {
             view.paused_by_clusterctl = paused_by_clusterctl(object).filter(|_| view.paused);
         }
         Some(view)
+    }
+}
+
+/// The name of the Cluster that an object belongs to, or `""`. A provider's `spec.clusterName` may be the cloud's name for it.
+pub(crate) fn cluster_name(object: &Value) -> &str {
+    match object.label(CLUSTER_NAME_LABEL) {
+        "" => object.text("spec.clusterName"),
+        label => label,
     }
 }
 
@@ -208,6 +217,11 @@ impl CapiView {
     /// Whether a Cluster is being deleted for good. A move deletes its source too, but only while it is paused.
     pub fn is_retiring(&self) -> bool {
         self.deleted.is_some() && !self.paused && !self.moving
+    }
+
+    /// Whether someone has asked, in either way, that it be left as it is.
+    pub fn is_held_by_a_pause(&self) -> bool {
+        self.paused || self.has_paused_annotation
     }
 
     pub fn waits_in(&self, stage: Stage) -> bool {

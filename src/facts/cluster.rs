@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::Incident;
 use super::node::NodeHistory;
@@ -16,6 +16,10 @@ use super::{
 use crate::api::ObjectRef;
 
 const MAX_EVENTS: usize = 500;
+/// Controllers back off, so calls that keep failing leave an Event at least this often only at first.
+const STILL_FAILING: SignedDuration = SignedDuration::from_secs(60);
+/// Calls fail for a moment after a Pod is ready, until kube-proxy has its address.
+const KEEPS_FAILING: SignedDuration = SignedDuration::from_secs(30);
 const UNWATCHED: &str = "no longer watched";
 
 /// One piece of news about a cluster.
@@ -28,6 +32,8 @@ pub(crate) enum Observation {
     },
     /// The API server does not answer, for this reason.
     Unreachable(String),
+    /// The API server's clock is this far behind ours, or ahead if it is negative.
+    ClockLag(SignedDuration),
     Nodes(Change<NodeView>),
     Pods(Change<PodView>),
     /// The log of the Pod's container that ended at this time shows a lost lease, in these words.
@@ -63,7 +69,7 @@ impl Observation {
     pub fn is_structural(&self) -> bool {
         match self {
             Self::Pods(Change::Apply(_, pod)) => pod.agent_port.is_some() || pod.is_provider(),
-            Self::Pods(_) | Self::Events(_) | Self::Readiness(_) | Self::Inspected(..) => false,
+            Self::Pods(_) | Self::Events(_) | Self::Readiness(_) | Self::Inspected(..) | Self::ClockLag(_) => false,
             _ => true,
         }
     }
@@ -85,6 +91,7 @@ pub(crate) enum Reach {
 pub(crate) struct ClusterFacts {
     pub reach: Reach,
     pub uid: Option<String>,
+    clock_lag: SignedDuration,
     pub has_answered: bool,
     /// Its control plane has come up, so silence is no longer part of its birth.
     pub should_answer: bool,
@@ -124,6 +131,7 @@ impl ClusterFacts {
                 (self.reach, self.uid) = (Reach::Reachable, uid.or(self.uid.take()));
                 (self.has_answered, self.should_answer) = (true, true);
             }
+            Observation::ClockLag(lag) => self.clock_lag = lag,
             Observation::CapiCrds(crds) => self.capi.set_crds(crds),
             Observation::Capi(crd, change) => self.capi.apply(&crd, *change, now),
             Observation::CapiVersion(crd, version) => self.capi.set_version(crd, version),
@@ -169,6 +177,36 @@ impl ClusterFacts {
             && self.mutating_webhooks.is_synced()
             && self.validating_webhooks.is_synced()
             && self.events_listed
+    }
+
+    /// Converts a time from one of this cluster's objects. A grace period that starts at one must be measured on our clock.
+    pub fn on_our_clock(&self, server_time: Timestamp) -> Timestamp {
+        server_time.checked_add(self.clock_lag).unwrap_or(server_time)
+    }
+
+    pub fn on_server_clock(&self, our_time: Timestamp) -> Timestamp {
+        our_time.checked_sub(self.clock_lag).unwrap_or(our_time)
+    }
+
+    /// The engine that kind runs its nodes on, if that is not Docker.
+    pub fn unsupported_container_engine(&self) -> Option<&str> {
+        let mut engines =
+            self.nodes.values().filter_map(|node| node.provider_id.strip_prefix("kind://")?.split('/').next());
+        engines.next().filter(|engine| *engine != "docker")
+    }
+
+    /// For each backend that looks healthy from here, an Event that shows the API server's calls to it failing all the same.
+    pub fn failing_calls(&self, now: Timestamp) -> BTreeMap<&Backend, &EventView> {
+        let events = self.events.values().chain(self.warnings.values());
+        let recent = events.filter(|event| now.duration_since(self.on_our_clock(event.last)) < STILL_FAILING);
+        let failing = recent.filter_map(|event| {
+            let name = event.failed_webhook()?;
+            let (_, webhook) = self.webhooks().find(|(_, webhook)| webhook.name == name)?;
+            let healthy_since = self.on_server_clock(self.backends.get(&webhook.backend)?.healthy_since?);
+            (event.last.duration_since(event.first.max(healthy_since)) >= KEEPS_FAILING)
+                .then_some((&webhook.backend, event))
+        });
+        failing.collect()
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeView> {
@@ -289,6 +327,8 @@ impl ClusterFacts {
         if let Change::Apply(key, pod) = &mut change {
             if let Some(earlier) = self.pods.get(key) {
                 pod.keep_details_of(earlier, now);
+            } else {
+                pod.pull_failures.iter_mut().for_each(|failure| failure.noticed = self.on_our_clock(failure.since));
             }
             if let Some((account, provider)) = pod.provider.clone() {
                 self.providers.learn(Key::new(&key.namespace, &account), provider);

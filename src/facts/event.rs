@@ -32,6 +32,17 @@ pub(crate) enum Signal {
     Other,
 }
 
+impl EventView {
+    /// The name of the webhook that the API server failed to call, whatever the reason.
+    pub fn failed_webhook(&self) -> Option<&str> {
+        Some(FAILED_CALL.captures(&self.message)?.get(1)?.as_str())
+    }
+
+    pub fn is_about_a_certificate(&self) -> bool {
+        self.message.contains("x509:")
+    }
+}
+
 impl View for EventView {
     fn decode(event: &Value) -> Option<Self> {
         let message = event.text("message");

@@ -36,7 +36,7 @@ pub(crate) struct Trust {
 /// The outcome of a dry run through the API server.
 #[derive(Clone, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Call {
-    /// No request could be made that is sure to call the webhook.
+    /// None was made: only `deflake wait` makes them, and only if it has a valid request that is sure to call the webhook.
     #[default]
     Unknown,
     Answered,
@@ -81,6 +81,8 @@ pub(crate) struct BackendHistory {
     pub latest: Inspection,
     /// The latest changes to any of the three certificates, oldest first.
     pub changes: VecDeque<Link>,
+    /// Since when every inspection has found nothing wrong.
+    pub healthy_since: Option<Timestamp>,
 }
 
 impl BackendHistory {
@@ -119,6 +121,7 @@ impl BackendHistory {
             }
         }
         self.changes.drain(..self.changes.len().saturating_sub(MAX_CHANGES));
+        self.healthy_since = new.is_healthy().then(|| self.healthy_since.unwrap_or(now));
         self.latest = new;
     }
 }

@@ -27,8 +27,8 @@ mod webhook;
 mod world;
 
 pub(crate) use self::apiserver::{APISERVER_NEEDLES, ApiserverLog, Blocker, LogLine, Readiness, failing_checks};
-pub(crate) use self::capi::{CLUSTERS, CapiFacts};
-pub(crate) use self::capi_view::{CLUSTER_NAME_LABEL, CapiView, DELETE_FOR_MOVE, Stage, cluster_ref};
+pub(crate) use self::capi::{CLUSTERS, CapiFacts, DELETION_CRDS};
+pub(crate) use self::capi_view::{CLUSTER_NAME_LABEL, CapiView, DELETE_FOR_MOVE, Stage, cluster_name, cluster_ref};
 pub(crate) use self::cluster::{ClusterFacts, Observation, Reach};
 pub(crate) use self::complaint::{Complaint, complaints};
 pub(crate) use self::container::{Container, DockerAccess, DockerFacts, Ending};

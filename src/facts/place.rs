@@ -27,6 +27,8 @@ pub(crate) enum Role {
     SuiteOutput,
     Kubelet,
     Move,
+    /// The log of another clusterctl command.
+    Clusterctl,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +42,8 @@ pub(crate) struct Place {
     /// The kind of the object in the file.
     pub kind: Option<String>,
     pub role: Role,
+    /// In a layout that deflake does not know, the parts of the path that could be a cluster's or a namespace's name.
+    pub path_names: Vec<String>,
 }
 
 impl Place {
@@ -67,6 +71,22 @@ impl Place {
             place.namespace = Some(pod.namespace.clone());
         }
         place
+    }
+
+    /// Notes the names in a file's path below the input's folder. Each provider has a layout of its own.
+    pub fn note_names_in(&mut self, path: &str) {
+        if self.cluster.is_some() || self.role == Role::SuiteOutput {
+            return;
+        }
+        let parts = path.split(['/', '_', '.']).filter(|part| !part.is_empty());
+        // What follows a shared namespace is the name of a shared Pod, even if only one test prints it.
+        let own = parts.take_while(|part| !is_shared_namespace(part));
+        self.path_names = own.filter(|part| part.contains('-')).map(String::from).collect();
+    }
+
+    /// Whether nothing says which cluster, node or Pod it is from, as for a command's output that someone saved.
+    pub fn is_loose(&self) -> bool {
+        self.cluster.is_none() && self.node.is_none() && self.pod.is_none()
     }
 
     /// Its cluster, unless all specs share that.
@@ -112,6 +132,7 @@ fn role(parts: &[&str]) -> Role {
         [.., "build-log.txt" | "ginkgo-log.txt"] => Role::SuiteOutput,
         [.., "kubelet.log"] => Role::Kubelet,
         [.., "clusterctl-move.log"] => Role::Move,
+        [.., "clusterctl-init.log" | "clusterctl-upgrade.log"] => Role::Clusterctl,
         [.., folder, file] if is_ours(folder) && file.starts_with("report.") => Role::Irrelevant,
         [.., file] if file.ends_with("-cluster-template.yaml") || file.ends_with("-log-metadata.json") => {
             Role::Irrelevant

@@ -108,7 +108,8 @@ impl PodView {
             let known = earlier.pull_failures.iter().find(|old| old.image == failure.image);
             failure.noticed = known.map_or(now, |known| known.noticed);
             // The kubelet alternates between the error and a back-off notice that may omit it.
-            if let Some(known) = known.filter(|known| !known.message.starts_with("Back-off")) {
+            let omits_the_error = failure.message.starts_with("Back-off") && !failure.message.contains("ErrImagePull");
+            if let Some(known) = known.filter(|_| omits_the_error) {
                 failure.message.clone_from(&known.message);
             }
         }

@@ -30,6 +30,9 @@ pub(crate) struct ImageState {
     pub since: Timestamp,
     /// When it was deleted. `pin` is then what it was at that moment.
     pub removed: Option<Timestamp>,
+    /// Set if it went while containerd could not be watched. The deletion then lies between this time and `removed`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_listed: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Deserialize, Hash, PartialEq, Serialize)]

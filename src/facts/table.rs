@@ -48,6 +48,8 @@ pub(crate) enum Change<V> {
     Apply(Key, V),
     Delete(Key),
     Synced,
+    /// The list is refused, or keeps failing, so nothing should wait for it.
+    Unreadable,
 }
 
 #[derive(Debug)]
@@ -56,11 +58,12 @@ pub(crate) struct Table<V> {
     /// The keys that the list in progress has not yet named.
     unconfirmed: BTreeSet<Key>,
     synced: bool,
+    unreadable: bool,
 }
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), unconfirmed: BTreeSet::new(), synced: false }
+        Self { rows: BTreeMap::new(), unconfirmed: BTreeSet::new(), synced: false, unreadable: false }
     }
 }
 
@@ -79,8 +82,14 @@ impl<V> Table<V> {
                 Vec::new()
             }
             Change::Delete(key) => self.rows.remove_entry(&key).into_iter().collect(),
+            Change::Unreadable => {
+                self.synced = false;
+                self.unreadable = true;
+                Vec::new()
+            }
             Change::Synced => {
                 self.synced = true;
+                self.unreadable = false;
                 let gone = std::mem::take(&mut self.unconfirmed);
                 gone.iter().filter_map(|key| self.rows.remove_entry(key)).collect()
             }
@@ -89,6 +98,10 @@ impl<V> Table<V> {
 
     pub fn is_synced(&self) -> bool {
         self.synced
+    }
+
+    pub fn is_unreadable(&self) -> bool {
+        self.unreadable
     }
 
     /// Marks the rows as out of date until the next list ends.

@@ -39,6 +39,8 @@ pub(crate) enum GatherError {
     Storage(#[from] storage::Error),
     #[error("reading stopped: {0}")]
     Stopped(#[from] tokio::task::JoinError),
+    #[error("cannot start the threads that read the files: {0}")]
+    Threads(#[from] std::io::Error),
 }
 
 /// What is left of one run, before it is read.
@@ -178,7 +180,7 @@ async fn read(
     progress: &Progress,
 ) -> Result<Vec<(String, Evidence)>, GatherError> {
     let progress = progress.reading(inputs.len());
-    let mut runs = tokio::task::spawn_blocking(move || artifacts::read(&inputs, now(), &|| progress.inc(1))).await?;
+    let mut runs = tokio::task::spawn_blocking(move || artifacts::read(&inputs, now(), &|| progress.inc(1))).await??;
     for gap in gaps.into_iter().rev() {
         let owner = runs.iter().position(|(folder, _)| gap.starts_with(&format!("{folder}/"))).unwrap_or(0);
         runs[owner].1.gaps.insert(0, gap);
@@ -205,7 +207,7 @@ fn conclude(name: &str, evidence: Evidence) -> Result<Run, GatherError> {
     let (job, started, passed) = (
         evidence.job.name.clone(),
         evidence.job.started.or(first_test),
-        evidence.job.passed.or(evidence.results_cut_off.then_some(false)),
+        evidence.job.passed.or(evidence.failed_outside_tests().then_some(false)),
     );
     Ok(Run { job, started, passed, release, report: crate::postmortem::diagnose(evidence) })
 }

@@ -25,7 +25,8 @@ pub(super) fn forbidden_deed(request: &Request, facts: &ClusterFacts, now: Times
     let settled = now.duration_since(paused_since) >= IN_FLIGHT;
     match request.operation {
         Operation::Update if request.sub_resource == "status" => {
-            works_on_deletion(request, paused_since, settled).then_some("work on the deletion of")
+            works_on_deletion(request, facts.on_server_clock(paused_since), settled)
+                .then_some("work on the deletion of")
         }
         Operation::Update => (settled && changes_spec(request)).then_some("change the spec of"),
         Operation::Create => settled.then_some("create"),
@@ -44,6 +45,9 @@ fn changes_spec(request: &Request) -> bool {
 /// Older CAPD writes a machine's status just before it destroys the container, and gives up if that write fails.
 fn works_on_deletion(request: &Request, paused_since: Timestamp, settled: bool) -> bool {
     let Some(deleted) = request.old_object.time("metadata.deletionTimestamp") else { return false };
+    if reports_the_pause(&request.object) {
+        return false;
+    }
     let (old, new) = (substance(&request.old_object["status"]), substance(&request.object["status"]));
     if old == new || settled {
         return old != new;
@@ -53,6 +57,14 @@ fn works_on_deletion(request: &Request, paused_since: Timestamp, settled: bool) 
     let deleted_in_pause = request.is_moving() || deleted.as_second() >= paused_since.as_second();
     let mentions = |status: &Value| status.to_string().matches(r#""reason":"Deleting""#).count();
     deleted_in_pause && (request.subject().group().starts_with("infrastructure.") || mentions(&new) > mentions(&old))
+}
+
+/// Whether a condition other than Paused gives the pause as its reason. Metal3 writes one, and the Ready summary changes with it.
+fn reports_the_pause(object: &Value) -> bool {
+    let lists = ["status.conditions", "status.v1beta2.conditions", "status.deprecated.v1beta1.conditions"];
+    lists.into_iter().flat_map(|path| object.items(path)).any(|condition| {
+        condition["type"] != "Paused" && condition["status"] == "False" && condition.text("reason").contains("Pause")
+    })
 }
 
 /// A status without what a controller that honours the pause may write: the Paused condition, and the generation that it saw.

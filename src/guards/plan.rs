@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::facts::{CLUSTER_NAME_LABEL, ClusterFacts, DELETE_FOR_MOVE, Key};
 
-/// Keeps the expression well inside the API server's cost limit.
+/// CEL takes expressions of up to 100,000 characters, which about 765 of the longest names would fill.
 const MAX_PAUSED: usize = 500;
 const ADDONS: &str = "addons.cluster.x-k8s.io";
 

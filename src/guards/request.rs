@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::ObjectRef;
-use crate::facts::{CLUSTER_NAME_LABEL, DELETE_FOR_MOVE, Json, Key};
+use crate::facts::{DELETE_FOR_MOVE, Json, Key, cluster_name};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "UPPERCASE")]
@@ -50,18 +50,14 @@ impl Request {
         if self.old_object.is_object() { &self.old_object } else { &self.object }
     }
 
-    pub(super) fn reference(&self) -> ObjectRef {
+    pub fn reference(&self) -> ObjectRef {
         let subject = self.subject();
         let name = subject.at("metadata.name").as_str().unwrap_or_else(|| subject.text("metadata.generateName"));
         ObjectRef::new(subject.group(), subject.text("kind"), &self.namespace, name)
     }
 
     pub(super) fn cluster(&self) -> Key {
-        let subject = self.subject();
-        Key::new(
-            &self.namespace,
-            subject.at("spec.clusterName").as_str().unwrap_or_else(|| subject.label(CLUSTER_NAME_LABEL)),
-        )
+        Key::new(&self.namespace, cluster_name(self.subject()))
     }
 
     /// Whether the object is a machine pool, or a machine of one.

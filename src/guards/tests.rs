@@ -170,3 +170,13 @@ fn names_stay_strings_in_the_match_conditions() {
     );
     assert_eq!(Plan::new(Scene::new().facts(), &plan.webhooks), None);
 }
+
+#[test]
+fn a_provider_may_report_the_pause_in_a_condition_of_its_own() {
+    let conditions = |status: &str, reason: &str| {
+        json!(["Ready", "AssociateBMH"].map(|type_| json!({"type": type_, "status": status, "reason": reason})))
+    };
+    let old = with(deleting(capi("Metal3Machine", "m", json!({})), 101), "status.conditions", conditions("True", ""));
+    let write = |reason| request(CAPD, &old, &with(old.clone(), "status.conditions", conditions("False", reason)));
+    assert!(!objects(&write("Metal3MachinePaused"), 1) && objects(&write("Deleting"), 1));
+}

@@ -26,6 +26,7 @@ pub(crate) struct Keeper {
     reports: watch::Sender<RuntimeReport>,
     /// The content labels of each manifest, which tell a pull from an import.
     content: BTreeMap<String, Labels>,
+    last_listed: Option<Timestamp>,
     backoff: Backoff,
 }
 
@@ -38,6 +39,7 @@ impl Keeper {
                 report: RuntimeReport::default(),
                 reports,
                 content: BTreeMap::new(),
+                last_listed: None,
                 backoff: Backoff::default(),
             },
             receiver,
@@ -104,7 +106,7 @@ impl Keeper {
             let since = old.filter(|old| old.pin == pin).map_or(now, |old| old.since);
             self.report.images.insert(
                 planned.image,
-                ImageState { side_loaded: planned.side_loaded, pin, foreign, since, removed: None },
+                ImageState { side_loaded: planned.side_loaded, pin, foreign, since, removed: None, last_listed: None },
             );
         }
         if self.report.error.take().is_some() {
@@ -119,8 +121,10 @@ impl Keeper {
             if state.removed.is_none() && !present.contains(image) {
                 tracing::info!(%image, side_loaded = state.side_loaded, "image removed");
                 state.removed = Some(now);
+                state.last_listed = self.last_listed.filter(|_| self.report.error.is_some());
             }
         }
+        self.last_listed = Some(now);
         let mut removed: Vec<_> =
             self.report.images.iter().filter_map(|(image, state)| Some((state.removed?, image.clone()))).collect();
         removed.sort();
@@ -219,8 +223,14 @@ mod tests {
     fn cri_has_the_last_word_and_the_version_stands_in_for_it() {
         let (mut keeper, _) = Keeper::new(PinPolicy::new(&Policy::default()));
         let app = image("app");
-        let labelled =
-            ImageState { side_loaded: true, pin: Pin::Labelled, foreign: false, since: time(0), removed: None };
+        let labelled = ImageState {
+            side_loaded: true,
+            pin: Pin::Labelled,
+            foreign: false,
+            since: time(0),
+            removed: None,
+            last_listed: None,
+        };
         for (version, cri, seconds, expected) in [
             ("1.6.20", Some(true), 0, Pin::Pinned),
             ("1.6.20", Some(false), 4, Pin::Labelled),

@@ -14,8 +14,8 @@ use crate::text::shorten;
 const SLACK: SignedDuration = SignedDuration::from_secs(2);
 /// What ended this shortly before a failure may still have caused it.
 const JUST_BEFORE: SignedDuration = SignedDuration::from_mins(2);
-/// Ginkgo prints local time. A test's own evidence that is further off than this is on another clock.
-const OTHER_ZONE: SignedDuration = SignedDuration::from_mins(50);
+/// How long a test is taken to have run, if it does not print its start.
+const USUAL_LENGTH: SignedDuration = SignedDuration::from_mins(50);
 
 /// One failure under examination.
 pub(super) struct Case<'a> {
@@ -39,6 +39,8 @@ pub(super) enum When {
     EarlierInTheTest,
     BeforeTheTest,
     AfterTheFailure,
+    /// The test's clock cannot be aligned with the logs', so it may be any of these.
+    OnAnotherClock,
 }
 
 impl Case<'_> {
@@ -60,12 +62,11 @@ impl Case<'_> {
         self.claims.on(self.number, names)
     }
 
-    pub fn when(&self, claim: Claim, first: Option<Timestamp>, last: Option<Timestamp>) -> When {
+    pub fn when(&self, first: Option<Timestamp>, last: Option<Timestamp>) -> When {
         let (Some(failed), Some(first)) = (self.failure.time, first) else { return When::Unknown };
-        let start = self.test.start.unwrap_or_else(|| failed.saturating_sub(OTHER_ZONE).unwrap_or(failed));
-        let is_far_off = first.duration_since(failed) > OTHER_ZONE || start.duration_since(first) > OTHER_ZONE;
+        let start = self.test.start.unwrap_or_else(|| failed.saturating_sub(USUAL_LENGTH).unwrap_or(failed));
         match last {
-            _ if claim == Claim::Own && is_far_off => When::Unknown,
+            _ if self.context.evidence.clocks_differ => When::OnAnotherClock,
             _ if first.duration_since(failed) > SLACK => When::AfterTheFailure,
             Some(last) if last < start => When::BeforeTheTest,
             Some(last) if failed.duration_since(last) > JUST_BEFORE => When::EarlierInTheTest,
@@ -76,7 +77,7 @@ impl Case<'_> {
     /// How well a lead fits, if it does. Lower is better.
     pub fn fit(&self, lead: &Lead) -> Option<impl Ord + use<>> {
         let claim = self.claim(&lead.names);
-        let when = self.when(claim, lead.first, lead.last);
+        let when = self.when(lead.first, lead.last);
         let steps = distance(&lead.effects, &self.kinds)?;
         let is_specific = self.kinds != [EffectKind::Anything];
         let is_direct = is_specific && steps == 0;

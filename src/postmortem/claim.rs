@@ -47,11 +47,8 @@ impl<'a> Claims<'a> {
         let names = context.known_names.iter().chain(leads.iter().flat_map(|lead| &lead.names));
         let mut claimants: BTreeMap<&str, Vec<usize>> = names.map(|name| (name.as_str(), Vec::new())).collect();
         let known_in = |test: &Test| {
-            let starts = test
-                .words
-                .iter()
-                .flat_map(|word| word.match_indices('-').map(|(dash, _)| &word[..dash]).chain([&**word]));
-            let names: BTreeSet<_> = starts.filter_map(|start| Some(*claimants.get_key_value(start)?.0)).collect();
+            let names: BTreeSet<_> =
+                test.possible_names().filter_map(|start| Some(*claimants.get_key_value(start)?.0)).collect();
             Vec::from_iter(names)
         };
         let mut printed: Vec<_> = tests.iter().map(known_in).collect();

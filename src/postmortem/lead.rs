@@ -128,7 +128,10 @@ impl Lead {
     pub fn supported_by<'a>(&self, others: impl Iterator<Item = &'a Self>) -> FlakeDiagnosis {
         const SIGHTINGS: usize = 3;
         let mut object = self.object.clone();
-        let others = others.filter(|other| self.basis == Basis::Words && other.cause() == self.cause());
+        if self.basis != Basis::Words {
+            return object;
+        }
+        let others = others.filter(|other| other.cause() == self.cause());
         let chain = &mut object.status_mut().chain;
         let mut files: BTreeSet<_> = chain.iter().filter_map(|link| Some(link.log.as_ref()?.path.clone())).collect();
         let is_new = |link: &&Link| link.log.as_ref().is_some_and(|log| files.insert(log.path.clone()));
@@ -150,6 +153,8 @@ pub(super) struct Context<'a> {
     pub paused: BTreeSet<String>,
     /// The clusters that have a folder.
     folders: BTreeSet<String>,
+    /// The names that one test prints and no other does.
+    printed_by_one: BTreeSet<&'a str>,
     /// The names of all clusters and namespaces that belong to one test or another.
     pub known_names: BTreeSet<String>,
 }
@@ -166,9 +171,10 @@ impl<'a> Context<'a> {
         let paused =
             views.clone().filter(|view| view.is_cluster() && view.paused).map(|view| view.cluster.clone()).collect();
         let clusters: BTreeMap<_, _> = views.map(|view| (view.cluster.clone(), view.cluster_key())).collect();
-        let failures = evidence.tests.iter().filter_map(|test| test.failure.as_ref()?.time);
-        let times =
-            objects.iter().filter_map(|dumped| dumped.latest).chain(failures).chain(evidence.endings.iter().copied());
+        let tests = if evidence.clocks_differ { &[][..] } else { &evidence.tests };
+        let failures = tests.iter().filter_map(|test| test.failure.as_ref()?.time);
+        let log_endings = evidence.log_spans.iter().map(|span| span.last);
+        let times = objects.iter().filter_map(|dumped| dumped.latest).chain(failures).chain(log_endings);
         let sources =
             objects.iter().map(|dumped| &dumped.source).chain(evidence.episodes.iter().map(|episode| &episode.source));
         let folders = sources
@@ -183,6 +189,7 @@ impl<'a> Context<'a> {
             clusters,
             paused,
             folders,
+            printed_by_one: printed_by_one(evidence),
             known_names: BTreeSet::new(),
         };
 
@@ -215,6 +222,14 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// In a provider's own layout, the first name in the path that is one test's. A machine's name starts with its cluster's.
+    fn name_in_path<'b>(&self, place: &'b Place) -> Option<&'b str> {
+        place.path_names.iter().find_map(|name| {
+            let starts = name.rmatch_indices('-').map(|(dash, _)| &name[..dash]);
+            std::iter::once(name.as_str()).chain(starts).find(|start| self.printed_by_one.contains(start))
+        })
+    }
+
     pub fn names(&self, about: &About, place: &Place) -> Vec<String> {
         let clusters: Vec<_> = about.cluster.as_deref().into_iter().chain(place.own_cluster()).collect();
         let of_clusters = clusters.iter().filter_map(|name| self.clusters.get(*name)).map(|key| &key.namespace);
@@ -223,9 +238,26 @@ impl<'a> Context<'a> {
             .iter()
             .copied()
             .chain(namespaces.filter(|name| !is_shared_namespace(name)))
+            .chain(self.name_in_path(place))
             .map(String::from)
             .collect();
         names.dedup();
         names
     }
+}
+
+/// The words that could be generated names, and that exactly one of several tests prints.
+fn printed_by_one(evidence: &Evidence) -> BTreeSet<&str> {
+    let mut printers: BTreeMap<&str, usize> = BTreeMap::new();
+    let tests = if evidence.tests.len() > 1 { &evidence.tests[..] } else { &[] };
+    for test in tests {
+        for name in test.possible_names().filter(|name| name.contains('-')).collect::<BTreeSet<_>>() {
+            *printers.entry(name).or_default() += 1;
+        }
+    }
+    printers
+        .into_iter()
+        .filter(|(name, tests)| *tests == 1 && !is_shared_namespace(name))
+        .map(|(name, _)| name)
+        .collect()
 }

@@ -15,14 +15,12 @@ mod untested;
 mod verdict;
 mod words;
 
-use aho_corasick::{AhoCorasick, MatchKind};
-
 pub(crate) use self::claim::mentions;
 use self::lead::{Context, Lead};
 use crate::api::{Artifacts, Coverage, FlakeDiagnosis, ObjectRef, TestResult};
 use crate::artifacts::{Evidence, Verdict};
 use crate::report::Report;
-use crate::text::{REDACTED, quote};
+use crate::text::{KnownSecrets, quote};
 
 const MAX_GAPS: usize = 200;
 
@@ -51,6 +49,7 @@ pub(crate) fn diagnose(mut evidence: Evidence) -> Report {
         tests_failed: count(Verdict::Failed),
         tests_flaky: count(Verdict::Flaky),
         tests_interrupted: count(Verdict::Interrupted),
+        runs_failed_outside_tests: usize::from(evidence.failed_outside_tests()),
     };
     let mut coverage = evidence.saved_coverage.clone().unwrap_or_default();
     // A saved report that is opened alone goes on describing its own run.
@@ -58,7 +57,7 @@ pub(crate) fn diagnose(mut evidence: Evidence) -> Report {
         coverage.artifacts = Some(artifacts);
     }
     add_gaps(&mut coverage, &gaps);
-    hide(&evidence.secrets, &mut items, &mut tests);
+    hide(&KnownSecrets::new(&evidence.secrets), &mut items, &mut tests, &mut coverage);
     Report::new(items.into_iter().map(FlakeDiagnosis::sanitized).collect(), Some(coverage)).with_tests(tests)
 }
 
@@ -69,22 +68,26 @@ fn add_gaps(coverage: &mut Coverage, gaps: &[String]) {
     }
 }
 
-/// A program may have logged what a Secret holds, in a shape that gives it no other mark.
-fn hide(secrets: &[String], items: &mut [FlakeDiagnosis], tests: &mut [TestResult]) {
-    let secrets: Vec<_> = secrets.iter().map(|secret| crate::text::printable(secret).into_owned()).collect();
-    let Ok(search) = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&secrets) else { return };
-    let of_items = items.iter_mut().flat_map(|item| {
+/// Hides the values of the run's Secrets in every text of the report that can quote the run.
+fn hide(secrets: &KnownSecrets, items: &mut [FlakeDiagnosis], tests: &mut [TestResult], coverage: &mut Coverage) {
+    let mut quoting: Vec<&mut String> = coverage.gaps.iter_mut().chain(&mut coverage.prevented).collect();
+    for item in items {
         let status = item.status.get_or_insert_default();
-        let of_links = status
-            .chain
-            .iter_mut()
-            .flat_map(|link| link.object_ref.iter_mut().filter_map(test_name).chain([&mut link.message]));
-        of_links.chain([&mut status.summary]).chain(&mut status.tests).chain(test_name(&mut item.spec.subject))
-    });
-    let of_tests = tests.iter_mut().flat_map(|test| test.fallout.iter_mut().chain([&mut test.failure, &mut test.name]));
-    let replacements = vec![REDACTED; secrets.len()];
-    for text in of_items.chain(of_tests) {
-        *text = search.replace_all(text, &replacements);
+        for link in &mut status.chain {
+            quoting.push(&mut link.message);
+            quoting.extend(link.object_ref.as_mut().and_then(test_name));
+        }
+        quoting.push(&mut status.summary);
+        quoting.extend(&mut status.tests);
+        quoting.extend(status.remediations.iter_mut().map(|remediation| &mut remediation.message));
+        quoting.extend(status.conditions.iter_mut().map(|condition| &mut condition.message));
+        quoting.extend(test_name(&mut item.spec.subject));
+    }
+    for test in tests {
+        quoting.extend(test.fallout.iter_mut().chain([&mut test.failure, &mut test.name]));
+    }
+    for text in quoting {
+        secrets.hide_in(text);
     }
 }
 

@@ -62,6 +62,7 @@ fn destruction(context: &Context<'_>, mark: &Mark, machine: &str, moves: &[&Mark
     let finding = Finding {
         chain: chain.collect(),
         references: Some(capd_pause_bug(matches!(mark.deed, Deed::DestroysPoolMachine(_)))),
+        is_fixed_upstream: true,
         ..Finding::new(&PAUSE_VIOLATED, ObjectRef::node(machine), summary)
     };
     let mut lead = lead(context, mark, finding);
@@ -82,7 +83,11 @@ fn lost_binding(context: &Context<'_>, mark: &Mark, name: &str, created: &Mark, 
         link(created, "clusterctl creates the binding, and has not created its Cluster yet".into()),
         link(mark, "The core controller deletes the binding, because it cannot find the Cluster".into()),
     ];
-    let mut lead = lead(context, mark, Finding { chain, ..Finding::new(&MOVE_ORDER_VIOLATED, binding, summary) });
+    let mut lead = lead(
+        context,
+        mark,
+        Finding { chain, is_fixed_upstream: true, ..Finding::new(&MOVE_ORDER_VIOLATED, binding, summary) },
+    );
     if !move_ended {
         lead.weight = Weight::Fault;
     }

@@ -132,8 +132,14 @@ impl<'a> History<'a> {
         let mut images = BTreeMap::new();
         for (name, image) in self.images.iter().filter(|(name, _)| !name.is_import_alias()) {
             let removed = image.removed.map(|(time, _)| time);
-            let state =
-                ImageState { side_loaded: !image.pulled, pin: Pin::Unwanted, foreign: false, since: now, removed };
+            let state = ImageState {
+                side_loaded: !image.pulled,
+                pin: Pin::Unwanted,
+                foreign: false,
+                since: now,
+                removed,
+                last_listed: None,
+            };
             images.insert((*name).clone(), state);
             places.extend(image.removed.map(|(time, mark)| ((subject.clone(), Some(time)), mark.source.at(mark.line))));
         }

@@ -92,7 +92,7 @@ fn lead(context: &Context<'_>, id: &ClusterId, place: &Place, places: &Places, f
     lead.due = Some(due).filter(|_| !is_pull && !lead.from_clean_up);
     if lead.due > Some(context.end) {
         // Nothing changes in a stuck deletion, so a dump of it holds no later time. One that deflake would repair is telling.
-        if place.dump == Dump::Partial && !remedies.is_empty() && context.evidence.endings.is_empty() {
+        if place.dump == Dump::Partial && !remedies.is_empty() && context.evidence.log_spans.is_empty() {
             lead.object.status_mut().confidence = Some(Confidence::Likely);
         } else {
             lead.weight = Weight::Young;

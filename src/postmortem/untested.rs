@@ -1,5 +1,7 @@
 //! Judges the leads when there are no test results to say what broke: for a paste, a log or a dump.
 
+use std::collections::{BTreeSet, HashSet};
+
 use jiff::SignedDuration;
 
 use super::lead::{Basis, Context, Lead, Weight};
@@ -15,11 +17,12 @@ const PERSISTENT: SignedDuration = SignedDuration::from_secs(60);
 const MAX_CLUES: usize = 6;
 
 pub(super) fn explain(context: &Context<'_>, mut leads: Vec<Lead>, gaps: &mut Vec<String>) -> Vec<FlakeDiagnosis> {
+    let faults: BTreeSet<_> = leads.iter().filter(|lead| lead.weight == Weight::Fault).map(Lead::cause).collect();
     let is_young_state = |lead: &&Lead| {
         lead.weight == Weight::Young
             && lead.basis == Basis::State
             && lead.last.is_none()
-            && !leads.iter().any(|other| other.weight == Weight::Fault && other.cause() == lead.cause())
+            && !faults.contains(lead.cause())
     };
     gaps.extend(
         leads
@@ -33,17 +36,15 @@ pub(super) fn explain(context: &Context<'_>, mut leads: Vec<Lead>, gaps: &mut Ve
     // Saved diagnoses keep their order.
     leads.sort_by_cached_key(|lead| (lead.basis != Basis::Saved).then(|| lead.rank()));
 
-    let mut chosen: Vec<&Lead> = Vec::new();
-    for lead in &leads {
-        if lead.basis == Basis::Saved || !chosen.iter().any(|better| covers(better, lead)) {
-            chosen.push(lead);
-        }
-    }
+    let chosen = without_repeats(&leads);
+
+    let links = leads.iter().flat_map(|lead| &lead.object.status().chain);
+    let cited: HashSet<_> = links.filter_map(|link| link.log.as_ref()).map(|log| (&log.path, log.line)).collect();
     let is_explained = |episode: &Episode| {
-        let place = Some(episode.source.at(episode.line));
-        let on_same_line = |lead: &Lead| lead.object.status().chain.iter().any(|link| link.log == place);
+        let place = episode.source.at(episode.line);
         let effects = symptom::effects_of(episode).unwrap_or_default();
-        chosen.iter().any(|lead| distance(&lead.effects, effects).is_some()) || leads.iter().any(on_same_line)
+        chosen.iter().any(|lead| distance(&lead.effects, effects).is_some())
+            || cited.contains(&(&place.path, place.line))
     };
     let errors = || context.evidence.episodes.iter().filter(|episode| is_an_error(context, episode));
     let symptoms =
@@ -60,13 +61,45 @@ pub(super) fn explain(context: &Context<'_>, mut leads: Vec<Lead>, gaps: &mut Ve
         finding.chain.dedup_by(|a, b| a.log == b.log);
         let cluster = first.about.cluster.as_deref().or(first.source.place.cluster.as_deref());
         items.push(Found::new(&context.id(cluster), finding).object);
-    } else if items.is_empty() && context.evidence.job.passed == Some(false) {
-        let mut finding = symptom::undetermined(ObjectRef::new("", "Log", "", "build-log.txt"), &[], &[]);
-        finding.summary = "The job failed outside any test, and the evidence does not say why.".into();
-        (finding.candidates, finding.advice) = (Vec::new(), Some("Read the end of build-log.txt.".into()));
-        items.push(Found::new(&context.id(None), finding).object);
+    } else if context.evidence.failed_outside_tests()
+        && chosen.iter().all(|lead| lead.is_named() && lead.effects.is_empty())
+    {
+        items.push(unexplained_failure(context));
     }
     items
+}
+
+/// The run is known to have failed, and nothing that was found can have failed it.
+fn unexplained_failure(context: &Context<'_>) -> FlakeDiagnosis {
+    let mut finding = symptom::undetermined(ObjectRef::new("", "Log", "", "build-log.txt"), &[], &[]);
+    finding.summary = "The job failed outside any test, and the evidence does not say why.".into();
+    finding.chain.clone_from(&context.evidence.run_failures);
+    finding.candidates.clear();
+    finding.advice = Some("Read the end of the job's output, which Prow keeps in build-log.txt.".into());
+    Found::new(&context.id(None), finding).object
+}
+
+/// The leads that add something to those before them, which are the better ones.
+fn without_repeats(leads: &[Lead]) -> Vec<&Lead> {
+    let saved: Vec<_> = leads.iter().filter(|lead| lead.basis == Basis::Saved).collect();
+    let mut chosen: Vec<&Lead> = Vec::new();
+    let mut subjects = HashSet::new();
+    for lead in leads {
+        let subject = (lead.cause(), &lead.object.spec.subject.name);
+        let is_repeat = match lead.basis {
+            Basis::Saved => false,
+            // A dump can have thousands of these, and only a saved diagnosis or one of the same subject can cover one.
+            Basis::State if lead.is_named() => {
+                subjects.contains(&subject) || saved.iter().any(|better| covers(better, lead))
+            }
+            _ => chosen.iter().rev().any(|better| covers(better, lead)),
+        };
+        if !is_repeat {
+            subjects.insert(subject);
+            chosen.push(lead);
+        }
+    }
+    chosen
 }
 
 /// The suite's specs that cause faults on purpose, by the start of their namespaces, and what those look like.
@@ -110,21 +143,27 @@ fn is_an_error(context: &Context<'_>, episode: &Episode) -> bool {
     ) {
         return false;
     }
-    let was_chosen = episode.source.handpicked || episode.source.place.role == Role::SuiteOutput;
-    if was_chosen {
+    // A command's output ends when the command fails, so its error need not last.
+    let place = &episode.source.place;
+    let is_command_output = place.role == Role::SuiteOutput || (place.is_loose() && episode.about.object.is_none());
+    if episode.source.handpicked || is_command_output {
         return words::outlasts(episode, reading.normal_for, context);
     }
     episode.stands && words::outlasts(episode, reading.normal_for.max(PERSISTENT), context)
 }
 
-/// With no symptom, a hint counts only if someone picked it out, and its program called it more than information.
+/// With no symptom, a hint counts only if someone picked it out or it has lasted to the end, and its program called it more than
+/// information.
 fn hints<'a>(context: &Context<'a>, symptoms: &[&Episode], chosen: &[&Lead]) -> Vec<&'a Episode> {
     let suspects = suspects(&symptom::kinds(symptoms));
     let counts = |episode: &Episode, cause: &str| {
         let Said::Sign(reading, _) = &episode.said else { return false };
         let is_picked = episode.source.handpicked && (episode.quoted || episode.stands);
         if symptoms.is_empty() {
-            return is_picked && !episode.informs;
+            let persists = episode.stands && words::outlasts(episode, reading.normal_for.max(PERSISTENT), context);
+            let names = context.names(&episode.about, &episode.source.place);
+            let is_on_purpose = ON_PURPOSE.iter().any(|(start, _)| names.iter().any(|name| name.starts_with(start)));
+            return (is_picked || (persists && !is_on_purpose)) && !episode.informs;
         }
         is_picked || (suspects.contains(&cause) && words::outlasts(episode, reading.normal_for, context))
     };

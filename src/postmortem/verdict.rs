@@ -41,7 +41,7 @@ impl Case<'_> {
                     lead.cause() == stated.cause()
                         && lead.basis != Basis::Words
                         && claim != Claim::Others
-                        && self.when(claim, lead.first, lead.last) <= When::Unknown
+                        && self.when(lead.first, lead.last) <= When::Unknown
                 };
                 self.leads.iter().copied().find(agrees).unwrap_or(stated)
             }
@@ -66,7 +66,7 @@ impl Case<'_> {
     fn abnormal(&self) -> impl Iterator<Item = (Claim, When, &Episode)> {
         self.episodes.iter().copied().filter_map(|episode| {
             let claim = self.claim(&self.context.names(&episode.about, &episode.source.place));
-            let when = self.when(claim, episode.first, episode.last.filter(|_| !episode.stands));
+            let when = self.when(episode.first, episode.last.filter(|_| !episode.stands));
             let is_abnormal = words::outlasts(episode, episode.reading()?.normal_for, self.context);
             let is_mixed =
                 episode.source.place.role == Role::SuiteOutput && !self.test.has_all_output(self.context.evidence);
@@ -110,14 +110,12 @@ impl Case<'_> {
         // What was found, and could not be tied to the failure, is still the first thing to look at.
         let is_open = |lead: &&Lead| {
             let claim = self.claim(&lead.names);
-            let when = self.when(claim, lead.first, lead.last);
+            let when = self.when(lead.first, lead.last);
             let may_count = lead.weight == Weight::Fault || (lead.weight != Weight::Young && when == When::Unknown);
             let could_cause_it = !lead.from_clean_up && distance(&lead.effects, &self.kinds).is_some();
-            lead.basis != Basis::Words
-                && claim != Claim::Others
-                && when < When::BeforeTheTest
-                && may_count
-                && could_cause_it
+            let may_be_in_time =
+                when == When::OnAnotherClock || (lead.basis != Basis::Words && when < When::BeforeTheTest);
+            claim != Claim::Others && may_be_in_time && may_count && could_cause_it
         };
         for cause in self
             .leads
@@ -142,7 +140,7 @@ impl Case<'_> {
                 && if lead.from_clean_up {
                     !self.is_about_deleting()
                 } else {
-                    self.when(Claim::Own, lead.first, lead.last) == When::AfterTheFailure
+                    self.when(lead.first, lead.last) == When::AfterTheFailure
                 }
         };
         let mut found: Vec<_> = self

@@ -66,6 +66,7 @@ pub(super) fn lead_about(
             };
             let mut finding = Finding::new(cause, subject, format!("{}.", reading.says));
             (finding.confidence, finding.chain) = (confidence, link(episode).into_iter().collect());
+            finding.is_fixed_upstream = reading.is_fixed_upstream;
             (Lead::new(&id, finding, Basis::Words, names), weight)
         }
         Said::Unready(log) => {

@@ -31,14 +31,15 @@ pub(super) struct DryRun {
 }
 
 impl DryRun {
-    /// The requests worth trying, best first: a new object, then one that exists.
+    /// The requests worth trying, best first: an object that exists, then a new one.
     pub async fn prepare(client: &Client, webhook: &Webhook) -> Vec<Self> {
         match &webhook.trigger {
             Trigger::Conversion { version } => {
                 let Some(resource) = Resource::discover(client, &Kind::named(&webhook.name, version)).await else {
                     return Vec::new();
                 };
-                vec![Self { converts: true, ..resource.creation(client, "default", &Value::Null).await }]
+                let creation = resource.creation(client, "default", &Value::Null).await;
+                creation.map(|request| Self { converts: true, ..request }).into_iter().collect()
             }
             Trigger::Admission { rules, objects, namespaces, conditional } => {
                 let requests =
@@ -60,7 +61,7 @@ impl DryRun {
             Ok(_) if self.certain => Call::Answered,
             Ok(_) => Call::Unknown,
             // No answer is no proof that it works.
-            Err(ApiError { code: 0 | 429 | 504, message }) => Call::Unreachable(message),
+            Err(ApiError { code: 0 | 429 | 504, message, .. }) => Call::Unreachable(message),
             Err(error) => judge(error.message, names, self.converts),
         }
     }
@@ -98,9 +99,6 @@ async fn for_rule(client: &Client, rule: &Value, objects: &Value, namespaces: &V
     };
     let has = |operation: &str| rule.texts("operations").any(|listed| listed == operation || listed == "*");
     let mut requests = Vec::new();
-    if has("CREATE") {
-        requests.push(resource.creation(client, &namespace, objects).await);
-    }
     let scope = if resource.namespaced && !selector(namespaces).is_empty() { namespace.as_str() } else { "" };
     if let Some(existing) =
         first_of(client, &resource.kind.collection(scope), &selector(objects)).await.filter(|_| has("UPDATE"))
@@ -112,6 +110,9 @@ async fn for_rule(client: &Client, rule: &Value, objects: &Value, namespaces: &V
             certain: true,
             converts: false,
         });
+    }
+    if has("CREATE") {
+        requests.extend(resource.creation(client, &namespace, objects).await);
     }
     // A Namespace is matched by its own labels, which the request does not arrange.
     let certain = resource.kind != Kind::NAMESPACES || selector(namespaces).is_empty();
@@ -144,7 +145,8 @@ impl Resource {
         Some(Self { kind, name: resource.text("kind").into(), namespaced: resource.flag("namespaced") })
     }
 
-    async fn creation(&self, client: &Client, namespace: &str, objects: &Value) -> DryRun {
+    /// `None` if no object that is sure to be valid can be made. Mutating webhooks get an object before it is validated.
+    async fn creation(&self, client: &Client, namespace: &str, objects: &Value) -> Option<DryRun> {
         let Kind { group, version, plural } = &self.kind;
         let crd = get(client, &Kind::CRDS.path(&Key::new("", &format!("{plural}.{group}")))).await.unwrap_or_default();
         let schema = crd
@@ -152,10 +154,11 @@ impl Resource {
             .iter()
             .find(|served| served["name"] == **version)
             .map(|served| served.at("schema.openAPIV3Schema"));
-        let mut body = match schema.map(sample) {
-            Some(body @ Value::Object(_)) => body,
-            _ if self.kind == Kind::PODS => json!({"spec": {"containers": [{"name": "probe", "image": "probe"}]}}),
-            _ => json!({}),
+        let mut body = match (schema, &**group, &**plural) {
+            (Some(schema), ..) => sample(schema)?,
+            (None, "", "pods") => json!({"spec": {"containers": [{"name": "probe", "image": "probe"}]}}),
+            (None, "", "configmaps" | "secrets" | "namespaces" | "serviceaccounts") => json!({}),
+            _ => return None,
         };
         let mut labels: Map<_, _> = objects["matchLabels"].as_object().cloned().unwrap_or_default();
         for required in objects
@@ -168,13 +171,13 @@ impl Resource {
         body["apiVersion"] = format!("{group}/{version}").trim_start_matches('/').into();
         body["kind"] = self.name.as_str().into();
         body["metadata"] = json!({"generateName": "deflake-probe-", "labels": labels});
-        DryRun {
+        Some(DryRun {
             method: Method::POST,
             path: self.kind.collection(if self.namespaced { namespace } else { "" }),
             body,
             certain: true,
             converts: false,
-        }
+        })
     }
 }
 

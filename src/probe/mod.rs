@@ -7,5 +7,5 @@ mod sample;
 mod webhook;
 
 pub(crate) use self::certificate::{Chain, ServingSecret};
-pub(crate) use self::readiness::{Ready, ask_readiness};
+pub(crate) use self::readiness::{Ready, ask_readiness, get_readyz, read_readiness};
 pub(crate) use self::webhook::{Inspector, ReadyPod, Subject, Vantage};

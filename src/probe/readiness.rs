@@ -20,11 +20,19 @@ pub(crate) enum Ready {
 }
 
 pub(crate) async fn ask_readiness(client: &Client) -> Result<Ready, ApiError> {
-    let (status, body) = get_raw(client, "/readyz", DEADLINE).await?;
-    match failing_checks(&body) {
+    read_readiness(&get_readyz(client).await?)
+}
+
+pub(crate) async fn get_readyz(client: &Client) -> Result<http::Response<String>, ApiError> {
+    get_raw(client, "/readyz", DEADLINE).await
+}
+
+pub(crate) fn read_readiness(answer: &http::Response<String>) -> Result<Ready, ApiError> {
+    let (status, body) = (answer.status().as_u16(), answer.body());
+    match failing_checks(body) {
         _ if status == 200 => Ok(Ready::Yes),
         failing if !failing.is_empty() => Ok(Ready::No(failing)),
-        _ => Err(ApiError { code: status, message: format!("/readyz answers {status}: {}", quote(body.trim(), 200)) }),
+        _ => Err(ApiError::new(status, format!("/readyz answers {status}: {}", quote(body.trim(), 200)))),
     }
 }
 
@@ -34,7 +42,8 @@ impl Ready {
         let Self::No(failing) = self else { return BTreeMap::new() };
         let explain = async |(name, withheld): (String, String)| {
             let answer = get_raw(client, &format!("/readyz/{name}"), DEADLINE).await.ok();
-            let reason = answer.as_ref().and_then(|(_, body)| body.trim().strip_prefix("internal server error: "));
+            let reason =
+                answer.as_ref().and_then(|answer| answer.body().trim().strip_prefix("internal server error: "));
             (name, reason.map_or(withheld, |reason| quote(reason, 300)))
         };
         join_all(failing.into_iter().map(explain)).await.into_iter().collect()

@@ -1,4 +1,4 @@
-//! Inspects one webhook backend, over and over: its Secret, its Pods' certificates, its bundles and the real path.
+//! Inspects one webhook backend, over and over: its Secret, its Pods' certificates, its bundles and, for `deflake wait`, a dry run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -17,7 +17,7 @@ use crate::facts::{
     Backend, Call, ClusterFacts, Injection, Inspection, Json, Key, Observation, Trigger, Trust, Webhook,
 };
 
-/// A healthy backend costs one read of its Secret this often, and a handshake and a dry run far more rarely.
+/// A healthy backend costs one read of its Secret this often, and a handshake far more rarely.
 const SECRET_INTERVAL: Duration = Duration::from_secs(3);
 const FULL_INTERVAL: Duration = Duration::from_mins(1);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ const MAX_TRIES: usize = 4;
 pub(crate) struct Vantage {
     /// It runs in this cluster, and so reaches Pods by address.
     pub on_pod_network: bool,
-    /// A person is waiting on this cluster: it retries without slowing down, and may dial a webhook's URL from here.
+    /// A person is waiting on this cluster: it retries without slowing down, makes dry runs, and may dial a webhook's URL from here.
     pub eager: bool,
 }
 
@@ -165,11 +165,8 @@ impl Inspector {
 
     async fn inspect(&mut self, client: &Client, subject: &Subject, secret: Option<&ServingSecret>) -> Inspection {
         let host = self.backend.host();
-        let call = if subject.has_ready_endpoint || self.vantage.eager {
-            self.call(client, subject).await
-        } else {
-            Call::Unknown
-        };
+        // Even a dry run reaches the provider's code, and a panic there fails the suite. So only someone's own `wait` makes one.
+        let call = if self.vantage.eager { self.call(client, subject).await } else { Call::Unknown };
         let mut served = Vec::new();
         for pod in &subject.pods {
             served.extend(

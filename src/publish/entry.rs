@@ -4,10 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{ACTIVE, FlakeDiagnosis, MAX_REMEDIATIONS, Outcome, REMEDIATED, REMEDIATING, Remediation, Status};
+use super::retention::Group;
+use crate::api::{
+    ACTIVE, FOLDED_LABEL, FlakeDiagnosis, MAX_REMEDIATIONS, Outcome, REMEDIATED, REMEDIATING, Remediation, Status,
+};
 use crate::diagnosis::Found;
 use crate::facts::ClusterId;
-use crate::rules::{Attempt, Effect, Remedy};
+use crate::rules::{Action, Attempt, Effect, Remedy};
 
 /// Holds what a restarted controller needs in order to carry a diagnosis on.
 const STATE_ANNOTATION: &str = "deflake.dev/state";
@@ -21,7 +24,14 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(60);
 #[serde(default)]
 struct State {
     source: ClusterId,
+    #[serde(deserialize_with = "known_effects")]
     effects: Vec<Effect>,
+}
+
+/// A later release may have stored an effect that this one does not know, which must not cost it the rest.
+fn known_effects<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Effect>, D::Error> {
+    let effects = Vec::<serde_json::Value>::deserialize(deserializer)?;
+    Ok(effects.into_iter().filter_map(|effect| serde_json::from_value(effect).ok()).collect())
 }
 
 #[derive(Debug)]
@@ -40,6 +50,8 @@ pub(super) struct Entry {
     /// A repair waits for the next write.
     is_awaited: bool,
     repairs_running: usize,
+    /// Its rule proposed a repair when it last found it.
+    has_remedies: bool,
 }
 
 impl Entry {
@@ -54,6 +66,7 @@ impl Entry {
             pause: FIRST_PAUSE,
             is_awaited: false,
             repairs_running: 0,
+            has_remedies: false,
         }
     }
 
@@ -74,9 +87,28 @@ impl Entry {
         self.object.status().is_active()
     }
 
+    pub fn group(&self) -> Group {
+        Group { store: self.source.root(), cause: self.object.spec.cause.clone() }
+    }
+
+    /// Whether it stands for other diagnoses, which were folded into it.
+    pub fn is_summary(&self) -> bool {
+        self.object.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(FOLDED_LABEL))
+    }
+
+    /// Whether it is the record of a denial or a repair. What observe mode would have done is neither.
+    pub fn has_acted(&self) -> bool {
+        self.object.status().remediations.iter().any(|record| record.outcome != Outcome::Skipped)
+    }
+
+    pub fn awaits_repair(&self) -> bool {
+        self.repairs_running > 0 || (self.has_remedies && self.is_active())
+    }
+
     /// Takes in a sighting, and returns whether it begins a new occurrence.
     pub fn merge(&mut self, found: &Found, now: Timestamp) -> bool {
         let begins = !self.is_active();
+        self.has_remedies = !found.remedies.is_empty();
         let (new, status) = (found.object.status(), self.object.status_mut());
         // As a fault clears or a restart forgets, its evidence shrinks. The fullest account stays.
         if begins || (new.confidence, new.chain.len()) >= (status.confidence, status.chain.len()) {
@@ -136,15 +168,22 @@ impl Entry {
     /// Returns whether the attempt is news. Rules repeat the ones they know at each evaluation.
     pub fn record(&mut self, attempt: &Attempt, now: Timestamp) -> bool {
         let Attempt { action, time, outcome, message } = attempt;
-        let reason = match outcome {
-            Outcome::Succeeded if action.prevents() => "Prevented",
+        let message = crate::text::quote(message, 1024);
+        self.add_record(Remediation { action: format!("{action:?}"), time: *time, outcome: *outcome, message }, now)
+    }
+
+    /// Returns whether the record is new.
+    pub fn add_record(&mut self, record: Remediation, now: Timestamp) -> bool {
+        let reason = match record.outcome {
+            Outcome::Succeeded if Action::PREVENTIVE.iter().any(|action| format!("{action:?}") == record.action) => {
+                "Prevented"
+            }
             Outcome::Succeeded => "Repaired",
             Outcome::Failed => "Failed",
             Outcome::Skipped => "ObserveOnly",
             Outcome::Interrupted => "Interrupted",
         };
-        let message = crate::text::quote(message, 1024);
-        self.note(Remediation { action: format!("{action:?}"), time: *time, outcome: *outcome, message }, reason, now)
+        self.note(record, reason, now)
     }
 
     fn note(&mut self, record: Remediation, reason: &str, now: Timestamp) -> bool {

@@ -1,12 +1,13 @@
 //! Every diagnosis that deflake holds, and their lives: pending, active, closed, expired.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::entry::Entry;
-use super::retention::{Retention, gives_way};
-use crate::api::FlakeDiagnosis;
+use super::retention::{Group, Retention, Step, next_step};
+use super::summary;
+use crate::api::{FlakeDiagnosis, Outcome};
 use crate::diagnosis::{Evaluation, Found, Open};
 use crate::facts::ClusterId;
 use crate::rules::{Attempt, Remedy, UNDETERMINED};
@@ -40,14 +41,16 @@ struct Held {
     source: ClusterId,
     began: Timestamp,
     summary: String,
-    lacks_room: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     retention: Retention,
     entries: BTreeMap<String, Entry>,
-    held: BTreeMap<String, Held>,
+    held: HashMap<String, Held>,
+    /// The faults that are still there and that a summary stands for, by name, each with the cluster whose facts show it.
+    folded: HashMap<String, (ClusterId, Group)>,
+    has_warned_of_room: bool,
     notices: Vec<Notice>,
 }
 
@@ -63,7 +66,7 @@ impl Ledger {
 
     /// The summaries of the findings that wait for their grace period or for room.
     pub fn held(&self) -> impl Iterator<Item = &str> {
-        self.held.values().map(|held| held.summary.as_str())
+        self.held.values().map(|held| held.summary.as_str()).collect::<BTreeSet<_>>().into_iter()
     }
 
     pub fn is_active(&self, name: &str) -> bool {
@@ -71,7 +74,10 @@ impl Ledger {
     }
 
     pub fn open(&self, source: &ClusterId) -> Vec<Open<'_>> {
-        let active = self.entries.iter().filter(|(_, entry)| entry.source == *source && entry.is_active());
+        let active = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.source == *source && entry.is_active() && !entry.is_summary());
         active
             .map(|(name, entry)| Open {
                 name,
@@ -95,16 +101,16 @@ impl Ledger {
         for entry in self.entries.values_mut().filter(|entry| entry.source == *source && is_blind_to(entry)) {
             (entry.witnessed, entry.absent_since) = (false, None);
         }
-        let mut without_room = BTreeSet::new();
+        // What the full store has answered for each kind of finding, so that a storm asks only once.
+        let mut answers: BTreeMap<(Group, bool), Step> = BTreeMap::new();
         for found in &evaluation.found {
-            let (name, cause) = (found.object.name(), &found.object.spec.cause);
+            let name = found.object.name();
             if found.due > now && !self.is_active(name) {
-                self.hold(source, found, false, now);
-            } else if self.entries.contains_key(name) || (!without_room.contains(cause) && self.make_room(cause)) {
+                self.hold(source, found, now);
+            } else if self.entries.contains_key(name) || !self.is_full() {
                 self.take_in(source, found, now);
             } else {
-                without_room.insert(cause);
-                self.hold(source, found, true, now);
+                self.take_into_full_store(source, found, &mut answers, now);
             }
         }
         for old in &evaluation.continued {
@@ -115,35 +121,32 @@ impl Ledger {
         }
 
         let found = evaluation.found.iter().map(|found| found.object.name());
-        let present: BTreeSet<_> = found.chain(evaluation.continued.iter().map(|old| old.name.as_str())).collect();
+        let present: HashSet<_> = found.chain(evaluation.continued.iter().map(|old| old.name.as_str())).collect();
         for (name, entry) in &mut self.entries {
-            if entry.source == *source && entry.is_active() && !present.contains(name.as_str()) {
+            if entry.source == *source && entry.is_active() && !entry.is_summary() && !present.contains(name.as_str()) {
                 let hold = if entry.witnessed { STAYS_AWAY } else { STAYS_AWAY_AFTER_OUTAGE };
                 if now.duration_since(*entry.absent_since.get_or_insert(now)) >= hold {
                     entry.close("Resolved", "The fault is gone", now);
                 }
             }
         }
+        self.folded.retain(|name, (seen_in, _)| seen_in != source || present.contains(name.as_str()));
         for (_, Held { began, summary, .. }) in
-            self.held.extract_if(.., |name, held| held.source == *source && !present.contains(name.as_str()))
+            self.held.extract_if(|name, held| held.source == *source && !present.contains(name.as_str()))
         {
             tracing::info!(cluster = source.as_str(), %began, summary, "ended before it was published");
         }
     }
 
-    fn hold(&mut self, source: &ClusterId, found: &Found, lacks_room: bool, now: Timestamp) {
-        let (name, summary) = (found.object.name(), &found.object.status().summary);
-        let is_news = lacks_room && !self.held.get(name).is_some_and(|held| held.lacks_room);
-        if is_news && !self.held.values().any(|held| held.lacks_room) {
-            tracing::warn!(summary, "not published: there are too many diagnoses. Raise --max-diagnoses.");
-        }
-        let new = || Held { source: source.clone(), began: now, summary: summary.clone(), lacks_room };
-        self.held.entry(name.into()).or_insert_with(new).lacks_room = lacks_room;
+    fn hold(&mut self, source: &ClusterId, found: &Found, now: Timestamp) {
+        let new = || Held { source: source.clone(), began: now, summary: found.object.status().summary.clone() };
+        self.held.entry(found.object.name().into()).or_insert_with(new);
     }
 
     fn take_in(&mut self, source: &ClusterId, found: &Found, now: Timestamp) {
         let name = found.object.name();
         self.held.remove(name);
+        self.folded.remove(name);
         let entry = self.entries.entry(name.into()).or_insert_with(|| Entry::new(found.object.clone(), source.clone()));
         entry.source = source.clone();
         if entry.merge(found, now) {
@@ -174,13 +177,70 @@ impl Ledger {
         }
     }
 
-    fn make_room(&mut self, cause: &str) -> bool {
-        while self.entries.len() >= self.retention.limit.into() {
-            let stored: Vec<_> = self.diagnoses().collect();
-            let Some(name) = gives_way(&stored, cause).map(|it| it.name().to_owned()) else { return false };
-            self.remove(&name);
+    fn is_full(&self) -> bool {
+        self.entries.len() >= self.retention.limit.into()
+    }
+
+    fn take_into_full_store(
+        &mut self,
+        source: &ClusterId,
+        found: &Found,
+        answers: &mut BTreeMap<(Group, bool), Step>,
+        now: Timestamp,
+    ) {
+        let name = found.object.name();
+        let group = Group { store: source.root(), cause: found.object.spec.cause.clone() };
+        let acts =
+            !found.remedies.is_empty() || found.attempts.iter().any(|attempt| attempt.outcome != Outcome::Skipped);
+        let is_folded = self.folded.contains_key(name);
+        if is_folded && !acts {
+            return;
         }
-        true
+        if !std::mem::replace(&mut self.has_warned_of_room, true) {
+            tracing::warn!(
+                "there are too many diagnoses, so some are folded together or left out. Raise --max-diagnoses."
+            );
+        }
+        let question = (group.clone(), acts);
+        while self.is_full() {
+            match answers.get(&question).cloned().unwrap_or_else(|| next_step(&self.entries, &group, acts)) {
+                Step::Delete(other) => self.remove(&other),
+                Step::Fold(other) => self.fold_stored(&other, now),
+                Step::FoldTheNewOne => {
+                    answers.insert(question, Step::FoldTheNewOne);
+                    if !is_folded {
+                        self.held.remove(name);
+                        self.notices.push(Notice::Began(group.cause.clone()));
+                        self.fold(&found.object, &group, Some(source), now);
+                    }
+                    return found.attempts.iter().for_each(|attempt| self.record(&summary::name(&group), attempt, now));
+                }
+                Step::Refuse => {
+                    answers.insert(question, Step::Refuse);
+                    return self.hold(source, found, now);
+                }
+            }
+        }
+        answers.clear();
+        self.take_in(source, found, now);
+    }
+
+    fn fold_stored(&mut self, name: &str, now: Timestamp) {
+        let Some(entry) = self.entries.remove(name) else { return };
+        self.fold(&entry.object, &entry.group(), entry.is_active().then_some(&entry.source), now);
+        self.notices.push(Notice::Delete { source: entry.source, name: name.into() });
+    }
+
+    /// `active_in` is the cluster whose facts still show the fault.
+    fn fold(&mut self, member: &FlakeDiagnosis, group: &Group, active_in: Option<&ClusterId>, now: Timestamp) {
+        let name = summary::name(group);
+        tracing::info!(diagnosis = member.name(), summary = member.status().summary, "folded into {name}");
+        let entry = self.entries.entry(name).or_insert_with(|| summary::empty(group, member));
+        summary::fold(entry, member, now);
+        if let Some(source) = active_in {
+            summary::set_active(entry, true, now);
+            self.folded.insert(member.name().into(), (source.clone(), group.clone()));
+        }
     }
 
     fn remove(&mut self, name: &str) {
@@ -191,7 +251,7 @@ impl Ledger {
 
     /// Forgets the unpublished findings of clusters that are gone, or are being deleted.
     pub fn drop_held(&mut self, has_ended: impl Fn(&ClusterId) -> bool) {
-        for (_, Held { source, began, summary, .. }) in self.held.extract_if(.., |_, held| has_ended(&held.source)) {
+        for (_, Held { source, began, summary, .. }) in self.held.extract_if(|_, held| has_ended(&held.source)) {
             tracing::info!(cluster = source.as_str(), %began, summary, "its cluster ended before it was published");
         }
     }
@@ -199,8 +259,13 @@ impl Ledger {
     /// Closes the diagnoses of clusters that are gone, and deletes the expired ones.
     pub fn tidy(&mut self, is_watched: impl Fn(&ClusterId) -> bool, now: Timestamp) {
         self.drop_held(|id| !is_watched(id));
+        self.folded.retain(|_, (source, _)| is_watched(source));
+        let still_there: BTreeSet<_> = self.folded.values().map(|(_, group)| group).collect();
         let mut expired = Vec::new();
         for (name, entry) in &mut self.entries {
+            if entry.is_summary() {
+                summary::set_active(entry, still_there.contains(&entry.group()), now);
+            }
             if entry.is_active() {
                 if !is_watched(&entry.source) {
                     entry.close("ClusterGone", "The cluster is no longer watched", now);

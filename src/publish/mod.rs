@@ -6,6 +6,7 @@ mod ledger;
 mod metrics;
 mod retention;
 mod store;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ pub(crate) use self::retention::Retention;
 pub(crate) use self::store::{LoadError, Store, load_coverage, load_diagnoses};
 use crate::api::{Coverage, FlakeDiagnosis};
 use crate::facts::ClusterId;
+use crate::output::write_later;
 use crate::report::Report;
 
 /// Unchanged coverage is stored again this often, so that its time shows whether the controller still runs.
@@ -78,6 +80,7 @@ impl Publisher {
 
     pub fn set_coverage(&mut self, mut coverage: Coverage, now: Timestamp) {
         self.metrics.measure(&self.ledger, &coverage);
+        coverage.gaps.extend(self.stores.values().filter_map(|store| store.outbox.refusals()));
         coverage.as_of = self.coverage.as_of;
         if coverage != self.coverage || coverage.as_of.is_none_or(|stored| now.duration_since(stored) >= HEARTBEAT) {
             self.coverage = Coverage { as_of: Some(now), ..coverage };
@@ -100,18 +103,19 @@ impl Publisher {
         let line =
             json!({"timestamp": now, "level": "WARN", "message": diagnosis.status().summary, "diagnosis": diagnosis});
         let line = format!("{line}\n");
-        let _ = match &self.outlet {
-            Outlet::Stdout => std::io::stdout().write_all(line.as_bytes()),
-            Outlet::Folder(folder) => folder.log().and_then(|mut log| log.write_all(line.as_bytes())),
-            Outlet::Nowhere => Ok(()),
-        };
+        match &self.outlet {
+            Outlet::Stdout => write_later(move || drop(std::io::stdout().write_all(line.as_bytes()))),
+            Outlet::Folder(folder) => {
+                let folder = folder.clone();
+                write_later(move || folder.append_to_log(line.as_bytes()));
+            }
+            Outlet::Nowhere => {}
+        }
     }
 
     fn save(&self) {
-        if let Outlet::Folder(folder) = &self.outlet
-            && let Err(error) = folder.save(&self.report())
-        {
-            tracing::warn!(%error, "cannot save the results in {}", folder.path.display());
+        if let Outlet::Folder(folder) = &self.outlet {
+            folder.save_later(self.report());
         }
     }
 }

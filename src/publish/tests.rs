@@ -77,14 +77,35 @@ fn a_diagnosis_that_changes_every_second_is_written_ever_more_rarely() {
     assert_eq!(writes.count(), 17);
 }
 
+fn of(cause: &str, name: &str) -> Found {
+    let mut found = found(name, 1);
+    found.object.spec.cause = cause.into();
+    found
+}
+
+fn denial(name: &str) -> Found {
+    let attempt =
+        Attempt { action: Action::DenyWrite, time: time(0), outcome: Outcome::Succeeded, message: name.into() };
+    Found { attempts: vec![attempt], ..of("Denied", name) }
+}
+
+fn limited_to(limit: u16) -> Ledger {
+    Ledger::new(Retention { limit, age: SignedDuration::from_secs(100) }, Vec::new(), time(0))
+}
+
+/// The names, with the hash of a summary's left out.
+fn short_names(ledger: &Ledger) -> Vec<&str> {
+    names(ledger).into_iter().map(|name| name.rsplit_once('-').map_or(name, |(stem, _)| stem)).collect()
+}
+
 #[test]
 fn closed_diagnoses_make_room_and_expire_but_active_ones_do_not() {
-    let mut ledger = Ledger::new(Retention { age: SignedDuration::from_secs(100), limit: 2 }, Vec::new(), time(0));
-    step(&mut ledger, ["a", "b", "c"].map(|name| found(name, 1)), 0);
+    let mut ledger = limited_to(2);
+    step(&mut ledger, ["a", "b", "c"].map(|name| of(name, name)), 0);
     assert_eq!(names(&ledger), ["a", "b"]);
 
     for second in [1, 3, 4] {
-        step(&mut ledger, ["b", "c"].map(|name| found(name, 1)), second);
+        step(&mut ledger, ["b", "c"].map(|name| of(name, name)), second);
     }
     assert_eq!(names(&ledger), ["b", "c"]);
 
@@ -96,23 +117,64 @@ fn closed_diagnoses_make_room_and_expire_but_active_ones_do_not() {
 }
 
 #[test]
-fn a_storm_neither_erases_other_causes_nor_keeps_them_out() {
-    let mut ledger = Ledger::new(Retention { limit: 5, ..Retention::default() }, Vec::new(), time(0));
-    let of = |cause: &str, name: &str| {
-        let mut found = found(name, 1);
-        found.object.spec.cause = cause.into();
-        found
-    };
+fn a_storm_is_folded_and_neither_erases_other_causes_nor_keeps_them_out() {
+    let mut ledger = limited_to(5);
     let storm = || (0..9).map(|number| of("Storm", &format!("s{number}")));
     step(&mut ledger, [of("Earlier", "earlier")], 0);
     for second in [1, 3, 4] {
         step(&mut ledger, storm(), second);
     }
-    assert_eq!(names(&ledger), ["earlier", "s0", "s1", "s2", "s3"]);
+    assert_eq!(short_names(&ledger), ["earlier", "s0", "s1", "s2", "storm-folded"]);
 
     let writes: Vec<_> =
         (10..13).map(|second| step(&mut ledger, storm().chain([of("Later", "later")]), second).len()).collect();
-    assert_eq!((names(&ledger), writes), (vec!["earlier", "later", "s0", "s1", "s2"], vec![1, 0, 0]));
+    assert_eq!((short_names(&ledger), writes), (vec!["earlier", "later", "s0", "s1", "storm-folded"], vec![2, 0, 0]));
+
+    let summary = |ledger: &Ledger| ledger.diagnoses().last().map(|it| (it.status().count, it.status().is_active()));
+    assert_eq!(summary(&ledger), Some((7, true)));
+    step(&mut ledger, [], 20);
+    ledger.tidy(|_| true, time(20));
+    assert_eq!(summary(&ledger), Some((7, false)));
+}
+
+#[test]
+fn the_record_of_a_denial_outlasts_a_storm_and_gets_in_during_one() {
+    let mut ledger = limited_to(4);
+    let storm = || (0..9).map(|number| of(&format!("Cause{}", number / 2), &format!("s{number}")));
+    step(&mut ledger, [denial("before")], 0);
+    for second in [1, 3, 4, 5] {
+        step(&mut ledger, storm(), second);
+    }
+    step(&mut ledger, storm().chain([denial("during")]), 6);
+
+    assert!(names(&ledger).contains(&"before") && names(&ledger).contains(&"during"), "{:?}", names(&ledger));
+    assert_eq!(names(&ledger).len(), 4);
+}
+
+#[test]
+fn a_store_that_is_full_of_denials_folds_them_with_their_records() {
+    let mut ledger = limited_to(3);
+    for (second, name) in (0..).step_by(10).zip(["a", "b", "c", "d", "e"]) {
+        step(&mut ledger, [denial(name)], second);
+        step(&mut ledger, [], second + 1);
+        step(&mut ledger, [], second + 4);
+    }
+    let records = ledger.diagnoses().flat_map(|it| &it.status().remediations);
+    let mut messages: Vec<_> = records.map(|record| record.message.as_str()).collect();
+    messages.sort_unstable();
+    assert_eq!((messages, names(&ledger).len()), (vec!["a", "b", "c", "d", "e"], 3));
+}
+
+#[test]
+fn an_effect_of_a_later_release_costs_a_stored_diagnosis_nothing_else() {
+    let mut stored = step(&mut Ledger::default(), [found("a", 1)], 0);
+    let source = ClusterId::root_named("kind");
+    let state = serde_json::json!({"source": source, "effects": [{"Unheard": {}}, found("a", 1).effects[0]]});
+    stored[0].metadata.annotations = Some([("deflake.dev/state".into(), state.to_string())].into());
+
+    let ledger = Ledger::new(Retention::default(), stored, time(5));
+
+    assert_eq!(ledger.open(&source).iter().map(|open| open.effects.len()).collect::<Vec<_>>(), [1]);
 }
 
 #[test]

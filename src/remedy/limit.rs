@@ -1,4 +1,4 @@
-//! Keeps a flapping fault from repeating its repair without bound.
+//! Keeps a flapping fault from repeating its repair without bound, and a storm of faults from starting a storm of writes.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -7,6 +7,33 @@ const MOST_IN_WINDOW: usize = 6;
 const MOST_IN_ALL: usize = 12;
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 
+/// Enough to inject the CA into every CRD and webhook configuration of Cluster API's own four providers at once.
+const MOST_IN_A_MINUTE: usize = 60;
+
+/// The limit on all repairs together.
+#[derive(Debug, Default)]
+pub(super) struct OverallLimit {
+    starts: Vec<Timestamp>,
+    has_warned: bool,
+}
+
+impl OverallLimit {
+    pub fn allows(&mut self, now: Timestamp) -> bool {
+        self.starts.retain(|start| now.duration_since(*start) < SignedDuration::from_mins(1));
+        let is_reached = self.starts.len() >= MOST_IN_A_MINUTE;
+        if is_reached && !self.has_warned {
+            tracing::warn!("further repairs wait, because {MOST_IN_A_MINUTE} have started within a minute");
+        }
+        self.has_warned = is_reached || (self.has_warned && !self.starts.is_empty());
+        !is_reached
+    }
+
+    pub fn spend(&mut self, now: Timestamp) {
+        self.starts.push(now);
+    }
+}
+
+/// The limit on one repair of one target.
 #[derive(Debug, Default)]
 pub(super) struct Limit {
     attempts: Vec<Timestamp>,

@@ -13,7 +13,7 @@ use futures::future::{BoxFuture, OptionFuture};
 use futures::{FutureExt, TryFutureExt};
 use jiff::Timestamp;
 
-use self::limit::Limit;
+use self::limit::{Limit, OverallLimit};
 use crate::api::{ObjectRef, Outcome};
 use crate::cluster::Line;
 use crate::docker::Docker;
@@ -24,7 +24,7 @@ use crate::publish::Store;
 use crate::rules::{Attempt, Remedy};
 use crate::tasks::{Task, now, spawn};
 
-/// How long a repair waits for its diagnosis to be stored. The log has it by then, and a test may be about to time out.
+/// How long a repair waits for its diagnosis to be logged and stored. A test may be about to time out, and the write is retried.
 const STORING: Duration = Duration::from_secs(2);
 /// Enough to load a large image on a busy host.
 const DEADLINE: Duration = Duration::from_mins(5);
@@ -54,8 +54,6 @@ pub(crate) struct Means<'a> {
     pub line: Option<&'a Line>,
     pub docker: Option<&'a Docker>,
     pub vantage: Vantage,
-    /// Where the diagnosis is kept.
-    pub store: Option<&'a Store>,
 }
 
 impl Means<'_> {
@@ -104,18 +102,39 @@ struct History {
 /// Takes the name of a diagnosis, and what was done about it, if anything.
 type Recorder = dyn Fn(String, Option<Attempt>) + Send + Sync;
 
+struct Approved {
+    target: (ClusterId, Remedy),
+    diagnosis: String,
+    repair: Repair,
+}
+
+/// Logs how a repair ended, and passes that on to its diagnosis. With no outcome, it turned out to be needless.
+fn report(record: &Recorder, diagnosis: String, remedy: &Remedy, outcome: Option<Outcome>, message: String) {
+    tracing::info!(diagnosis, outcome = outcome.map(tracing::field::debug), "{message}");
+    record(diagnosis, outcome.map(|outcome| Attempt { action: remedy.action(), time: now(), outcome, message }));
+}
+
 pub(crate) struct Executor {
     histories: BTreeMap<(ClusterId, Remedy), History>,
+    overall: OverallLimit,
+    /// The repairs that are waiting for `start_approved`.
+    approved: Vec<Approved>,
     record: Arc<Recorder>,
     finished: bool,
 }
 
 impl Executor {
     pub fn new(record: impl Fn(String, Option<Attempt>) + Send + Sync + 'static) -> Self {
-        Self { histories: BTreeMap::new(), record: Arc::new(record), finished: false }
+        Self {
+            histories: BTreeMap::new(),
+            overall: OverallLimit::default(),
+            approved: Vec::new(),
+            record: Arc::new(record),
+            finished: false,
+        }
     }
 
-    /// Starts the repair, unless the mode, the rate limit or a run in progress says not to. Returns whether it did.
+    /// Approves the repair, unless the mode, a rate limit or a run in progress says not to. Returns whether it did.
     pub fn consider(
         &mut self,
         diagnosis: &str,
@@ -134,31 +153,51 @@ impl Executor {
         {
             return false;
         }
+        if mode == CauseMode::Remediate && !self.overall.allows(time) {
+            return false;
+        }
         let Some(repair) = means.prepare(remedy) else { return false };
-        let stored = OptionFuture::from(means.store.map(|store| store.stored(diagnosis)));
-        let (record, diagnosis, action, what) =
-            (self.record.clone(), diagnosis.to_owned(), remedy.action(), remedy.to_string());
-        let report = move |outcome: Option<Outcome>, message: String| {
-            tracing::info!(diagnosis, outcome = outcome.map(tracing::field::debug), "{message}");
-            record(diagnosis, outcome.map(|outcome| Attempt { action, time: now(), outcome, message }));
-        };
         if mode != CauseMode::Remediate {
             history.noted = true;
-            report(Some(Outcome::Skipped), format!("Remediate mode would {what}"));
+            report(
+                &*self.record,
+                diagnosis.into(),
+                remedy,
+                Some(Outcome::Skipped),
+                format!("Remediate mode would {remedy}"),
+            );
             return false;
         }
         history.limit.spend(time);
-        history.running = Some(spawn(async move {
-            // A repair destroys the evidence, so a kill just after one must not find its diagnosis unwritten.
-            let _ = tokio::time::timeout(STORING, stored).await;
-            match tokio::time::timeout(DEADLINE, repair).await.unwrap_or_else(|_| Err("it took too long".into())) {
-                Ok(Done::Yes) => report(Some(Outcome::Succeeded), format!("Acted to {what}")),
-                Ok(Done::Otherwise(how)) => report(Some(Outcome::Succeeded), format!("Acted to {what}: {how}")),
-                Ok(Done::Needless) => report(None, format!("No need to {what}, on a fresh look")),
-                Err(error) => report(Some(Outcome::Failed), format!("Could not {what}: {error}")),
-            }
-        }));
+        self.overall.spend(time);
+        self.approved.push(Approved {
+            target: (means.cluster.clone(), remedy.clone()),
+            diagnosis: diagnosis.into(),
+            repair,
+        });
         true
+    }
+
+    /// Starts the approved repairs, whose diagnoses must have been published by now.
+    pub fn start_approved(&mut self, stores: &BTreeMap<ClusterId, Store>) {
+        for Approved { target, diagnosis, repair } in self.approved.drain(..) {
+            let in_cluster = OptionFuture::from(stores.get(&target.0.root()).map(|store| store.stored(&diagnosis)));
+            let recorded = futures::future::join(crate::output::written(), in_cluster);
+            let (record, remedy) = (self.record.clone(), target.1.clone());
+            self.histories.entry(target).or_default().running = Some(spawn(async move {
+                // A repair destroys the evidence, so a kill just after one must not find its diagnosis unwritten.
+                let _ = tokio::time::timeout(STORING, recorded).await;
+                let done =
+                    tokio::time::timeout(DEADLINE, repair).await.unwrap_or_else(|_| Err("it took too long".into()));
+                let (outcome, message) = match done {
+                    Ok(Done::Yes) => (Some(Outcome::Succeeded), format!("Acted to {remedy}")),
+                    Ok(Done::Otherwise(how)) => (Some(Outcome::Succeeded), format!("Acted to {remedy}: {how}")),
+                    Ok(Done::Needless) => (None, format!("No need to {remedy}, on a fresh look")),
+                    Err(error) => (Some(Outcome::Failed), format!("Could not {remedy}: {error}")),
+                };
+                report(&*record, diagnosis, &remedy, outcome, message);
+            }));
+        }
     }
 
     /// Forgets the repairs that nothing has asked for in a long time.
@@ -172,5 +211,25 @@ impl Executor {
         for task in self.histories.values_mut().filter_map(|history| history.running.take()) {
             let _ = task.await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{mock_api, time};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_storm_of_faults_starts_only_so_many_repairs_in_a_minute() {
+        let (line, world, cluster) = (Line::to(mock_api(|_, _, _| None).0), World::default(), ClusterId::home());
+        let means =
+            Means { world: &world, cluster: &cluster, line: Some(&line), docker: None, vantage: Vantage::default() };
+        let mut executor = Executor::new(|_, _| {});
+        let mut started = |machines: std::ops::Range<u32>, second| {
+            let remedies =
+                machines.map(|number| Remedy::RemoveHook { machine: ObjectRef::default(), uid: number.to_string() });
+            remedies.filter(|remedy| executor.consider("d", remedy, CauseMode::Remediate, &means, time(second))).count()
+        };
+        assert_eq!([started(0..1000, 0), started(60..1000, 59), started(60..1000, 60)], [60, 0, 60]);
     }
 }

@@ -5,29 +5,19 @@ use serde_json::{Value, json};
 
 use crate::api::ObjectRef;
 use crate::cluster::{ApiError, Kind, patch, read_capi};
-use crate::facts::{CapiFacts, CapiView};
-use crate::rules::{CAPD_FINALIZER, KCP_HOOK, finalizer_is_orphaned, hook_is_orphaned};
+use crate::facts::{CapiFacts, CapiView, DELETION_CRDS};
+use crate::rules::{CAPD_FINALIZER, KCP_HOOK, OrphanChecks};
 
 /// Gives the change to an object's metadata, or the reason why it must be left alone.
 pub(super) type Release = fn(&CapiFacts, &CapiView) -> Result<Value, &'static str>;
 
 pub(super) const HOOK: Release =
-    |capi, machine| hook_is_orphaned(capi, machine).map(|_| json!({"annotations": {KCP_HOOK: null}}));
+    |capi, machine| OrphanChecks::new(capi).hook_is_orphaned(machine).map(|_| json!({"annotations": {KCP_HOOK: null}}));
 
 pub(super) const FINALIZER: Release = |capi, machine| {
     let others: Vec<_> = machine.finalizers.iter().filter(|finalizer| *finalizer != CAPD_FINALIZER).collect();
-    finalizer_is_orphaned(capi, machine).map(|()| json!({"finalizers": others}))
+    OrphanChecks::new(capi).finalizer_is_orphaned(machine).map(|()| json!({"finalizers": others}))
 };
-
-/// The CRDs that the conditions read. Each is asked for, whether or not the watches know of it.
-const READ: [&str; 6] = [
-    "clusters.cluster.x-k8s.io",
-    "machinepools.cluster.x-k8s.io",
-    "kubeadmcontrolplanes.controlplane.cluster.x-k8s.io",
-    "machines.cluster.x-k8s.io",
-    "dockermachines.infrastructure.cluster.x-k8s.io",
-    "devmachines.infrastructure.cluster.x-k8s.io",
-];
 
 /// Returns false if live reads show that the object must be left alone, or needs nothing.
 pub(super) async fn release(
@@ -38,7 +28,8 @@ pub(super) async fn release(
 ) -> Result<bool, ApiError> {
     let mut conflicts = 0;
     loop {
-        let capi = read_capi(client, &READ, &object.namespace).await?;
+        // Each CRD is asked for, whether or not the watches know of it.
+        let capi = read_capi(client, &DELETION_CRDS, &object.namespace).await?;
         let Some(current) = capi.get(object).filter(|current| current.uid == uid) else { return Ok(false) };
         let mut metadata = match release(&capi, current) {
             Ok(metadata) => metadata,

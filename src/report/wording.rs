@@ -19,9 +19,15 @@ impl Report {
     pub(super) fn verdict(&self) -> String {
         let active = self.items.iter().filter(|item| item.status().is_active()).count();
         let Some(read) = self.coverage.as_ref().and_then(|coverage| coverage.artifacts.as_ref()) else {
-            return match self.items.len() {
-                0 => "No diagnoses".into(),
-                number => format!("{}, {active} active", count(number, "diagnosis")),
+            let status = self.coverage.as_ref().and_then(|coverage| coverage.command_status);
+            let diagnoses = format!("{}, {active} active", count(self.items.len(), "diagnosis"));
+            return match (status.filter(|status| *status != 0), self.items.is_empty()) {
+                (None, true) => "No diagnoses".into(),
+                (None, false) => diagnoses,
+                (Some(status), true) => format!(
+                    "The command failed with status {status}, and deflake saw no cause. Run `deflake diagnose` on its artifacts."
+                ),
+                (Some(status), false) => format!("The command failed with status {status}: {diagnoses}"),
             };
         };
         let flaky = match read.tests_flaky {
@@ -32,6 +38,9 @@ impl Report {
         match (read.tests(), read.tests_failed, self.items.len()) {
             (0, _, 0) => "No diagnoses".into(),
             (0, _, number) => format!("{}: {}", count(number, "diagnosis"), self.causes(|_| true)),
+            (_, 0, _) if read.runs_failed_outside_tests > 0 => {
+                format!("The run failed outside its {tests}: {}", self.causes(|_| true))
+            }
             (_, 0, 0) => format!("No diagnoses, and none of {tests} failed"),
             (_, 0, _) => format!("None of {tests} failed{flaky}: {}", self.causes(|_| true)),
             (_, failed, _) => {

@@ -37,7 +37,7 @@ pub(super) fn telling_crash(pod: &PodView, now: Timestamp) -> Option<&Crash> {
 fn findings(scope: &Scope<'_>, explain: impl Fn(&Key, &PodView, &Crash) -> Option<Finding>) -> Vec<Finding> {
     let mut by_workload = BTreeMap::new();
     for (key, pod, crash) in scope.facts.crashed_controllers() {
-        if let Some(finding) = explain(key, pod, crash).filter(|_| telling_crash(pod, scope.now).is_some()) {
+        if let Some(finding) = explain(key, pod, crash).filter(|_| telling_crash(pod, scope.server_now()).is_some()) {
             by_workload.entry(&pod.workload).or_insert(finding).effects.push(Effect::PodDown { pod: key.clone() });
         }
     }
@@ -72,7 +72,11 @@ pub(super) fn lost_leases(scope: &Scope<'_>) -> Vec<Finding> {
         if !words.contains("etcd") {
             finding.confidence = Confidence::Likely;
         }
-        if scope.facts.nodes_changed.is_some_and(|changed| crash.time.duration_since(changed).abs() < ROLLING) {
+        if scope
+            .facts
+            .nodes_changed
+            .is_some_and(|changed| scope.facts.on_our_clock(crash.time).duration_since(changed).abs() < ROLLING)
+        {
             finding.patience = RECOVERING;
         }
         finding.chain.push(Link::new(

@@ -1,10 +1,11 @@
 //! A deletion that does not end: follows it down to its deepest blocker, and names that one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::release::{finalizer_is_orphaned, hook_is_orphaned};
+use super::deletion_order::DeletionOrder;
+use super::release::OrphanChecks;
 use super::{Cause, EffectKind, Finding, Remedy, Scope};
 use crate::api::{Confidence, Link, Origin};
 use crate::facts::{CapiView, Key, Stage, Story, cluster_ref};
@@ -76,11 +77,15 @@ const CLOUD_GRACE: SignedDuration = SignedDuration::from_mins(15);
 /// One Cluster's objects, as far as they are left.
 struct Family<'a> {
     scope: &'a Scope<'a>,
+    orphans: &'a OrphanChecks<'a>,
     key: Key,
     cluster: Option<&'a CapiView>,
     story: Option<&'a Story>,
     members: Vec<&'a CapiView>,
-    deleting: Vec<&'a CapiView>,
+    order: DeletionOrder<'a>,
+    last_progress: Option<Timestamp>,
+    /// What was deleted out of order, where that is the same for every blocker.
+    deleted_early: Option<Link>,
 }
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
@@ -88,40 +93,54 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
     if !capi.is_synced() || capi.objects().all(|view| view.deleted.is_none()) {
         return Vec::new();
     }
-    let mut by_cluster: BTreeMap<Key, Vec<&CapiView>> = BTreeMap::new();
+    let mut by_cluster: BTreeMap<(&str, &str), Vec<&CapiView>> = BTreeMap::new();
     for view in capi.objects().filter(|view| !view.cluster.is_empty()) {
-        by_cluster.entry(view.cluster_key()).or_default().push(view);
+        by_cluster.entry((&view.object.namespace, &view.cluster)).or_default().push(view);
     }
-    let families = by_cluster.into_iter().map(|(key, members)| {
-        let deleting = members.iter().copied().filter(|view| view.deleted.is_some()).collect();
-        Family { scope, cluster: capi.cluster(&key), story: capi.story(&key), key, members, deleting }
-    });
-    families.filter(|family| !family.is_held_on_purpose()).flat_map(|family| family.findings()).collect()
+    let orphans = OrphanChecks::new(capi);
+    let kinds: HashSet<_> = capi.objects().map(|view| view.object.kind.as_str()).collect();
+    let would_show = |kind: &str| !capi.partial || kinds.contains(kind);
+
+    let mut findings = Vec::new();
+    for ((namespace, name), members) in by_cluster {
+        let key = Key::new(namespace, name);
+        let story = capi.story(&key);
+        let last_deletion = members.iter().filter_map(|view| view.deleted).max();
+        let mut family = Family {
+            scope,
+            orphans: &orphans,
+            cluster: capi.cluster(&key),
+            order: DeletionOrder::new(&members),
+            last_progress: last_deletion
+                .map(|time| scope.facts.on_our_clock(time))
+                .max(story.and_then(|story| story.progress)),
+            deleted_early: None,
+            story,
+            key,
+            members,
+        };
+        if !family.is_held_on_purpose() {
+            family.deleted_early = family.find_deleted_early(would_show);
+            findings.extend(family.findings());
+        }
+    }
+    findings
 }
 
-/// Whether one deleting object cannot go before another has.
-fn waits_on(upper: &CapiView, lower: &CapiView) -> bool {
-    upper.uid != lower.uid
-        && (upper.is_cluster()
-            || lower.owners.iter().any(|owner| owner.uid == upper.uid)
-            || upper.infrastructure.as_ref() == Some(&lower.object)
-            || (is_control_plane(upper) && lower.is_worker())
-            || (upper.in_control_plane && upper.waits_in(Stage::PreTerminateHook) && lower.is_worker()))
-}
-
-fn is_control_plane(view: &CapiView) -> bool {
-    view.object.api_group.starts_with("controlplane.")
+fn deleted_out_of_order(view: &CapiView, what: &str) -> Link {
+    Link::new(view.deleted, view.object.clone(), format!("Deleted out of order: {} {what}", view.object))
 }
 
 impl Family<'_> {
     /// A pause counts even if the Cluster was deleted during it, as moves and adoption tests do.
     fn is_held_on_purpose(&self) -> bool {
         self.story.is_some_and(|story| story.paused_since().is_some())
+            || self.cluster.is_some_and(CapiView::is_held_by_a_pause)
             || self.members.iter().any(|view| view.has_test_finalizer() || view.waits_in(Stage::LifecycleHook))
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let deepest = self.deleting.iter().filter(|upper| !self.deleting.iter().any(|lower| waits_on(upper, lower)));
+        let deepest = self.order.deepest();
         let mut findings: Vec<_> =
             deepest.filter(|view| !view.paused && !view.moving).filter_map(|view| self.finding(view)).collect();
         // Many objects stuck side by side have one cause, most often a controller that is down.
@@ -132,19 +151,26 @@ impl Family<'_> {
     }
 
     fn finding(&self, blocker: &CapiView) -> Option<Finding> {
-        let (capi, object, deleted) = (&self.scope.facts.capi, &blocker.object, blocker.deleted?);
+        let (object, deleted) = (&blocker.object, blocker.deleted?);
+        let on_our_clock = |time| self.scope.facts.on_our_clock(time);
+        let mut is_fixed_upstream = false;
         let words = blocker.stage.as_ref().map(|(_, words)| words).filter(|words| !words.is_empty());
         let words = words.map(|words| format!(": {words}")).unwrap_or_default();
-        let (cause, why, since, grace, remedy) = if let Ok(kcp) = hook_is_orphaned(capi, blocker) {
-            let began =
-                [kcp.or(self.cluster).and_then(|view| view.deleted), self.story.and_then(|story| story.worker_gone)];
+        let (cause, why, since, grace, remedy) = if let Ok(kcp) = self.orphans.hook_is_orphaned(blocker) {
+            // The fix is for a KCP that is deleting, and skips its Machines that already were.
+            is_fixed_upstream = kcp.is_some();
+            let began = [
+                kcp.or(self.cluster).and_then(|view| view.deleted).map(on_our_clock),
+                self.story.and_then(|story| story.worker_gone),
+            ];
             let remedy = Remedy::RemoveHook { machine: object.clone(), uid: blocker.uid.clone() };
             let why = format!(
                 "waits on the hook of a KCP that is {}",
                 if kcp.is_some() { "itself deleting" } else { "gone" }
             );
             (&PRE_TERMINATE_HOOK_ORPHANED, why, began.into_iter().flatten().max(), HOOK_GRACE, Some(remedy))
-        } else if finalizer_is_orphaned(capi, blocker).is_ok() {
+        } else if self.orphans.finalizer_is_orphaned(blocker).is_ok() {
+            is_fixed_upstream = true;
             let remedy = Remedy::RemoveFinalizer { machine: object.clone(), uid: blocker.uid.clone() };
             (
                 &OWNERLESS_INFRA_MACHINE,
@@ -158,83 +184,58 @@ impl Family<'_> {
                 return None;
             }
             let what = if blocker.waits_in(Stage::Drain) { "its node to drain" } else { "its volumes to detach" };
-            (&DRAIN_BLOCKED, format!("waits for {what}"), blocker.draining_since, STUCK_GRACE, None)
+            (&DRAIN_BLOCKED, format!("waits for {what}"), blocker.draining_since.map(on_our_clock), STUCK_GRACE, None)
         } else if self.cluster.is_none_or(|cluster| cluster.deleted.is_some()) {
             let in_hook = blocker.waits_in(Stage::PreDrainHook) || blocker.waits_in(Stage::PreTerminateHook);
             let (what, names) = if in_hook { ("hook", &blocker.hooks) } else { ("finalizer", &blocker.finalizers) };
             let is_local =
                 ["Docker", "Dev", "InMemory", "Kubeadm"].iter().any(|prefix| object.kind.starts_with(prefix));
             let grace = if is_local || object.api_group == "cluster.x-k8s.io" { STUCK_GRACE } else { CLOUD_GRACE };
-            (&DELETION_STUCK, format!("is held by {what} {}", list(names)), self.last_progress(), grace, None)
+            (&DELETION_STUCK, format!("is held by {what} {}", list(names)), self.last_progress, grace, None)
         } else {
             return None;
         };
 
         let mut finding = Finding::new(cause, object.clone(), format!("{object} {why}."));
         finding.cluster = Some(self.scope.cluster_id(&self.key));
-        finding.due = since.unwrap_or(deleted).max(deleted).saturating_add(grace).ok()?;
+        finding.due = since.max(Some(on_our_clock(deleted)))?.saturating_add(grace).ok()?;
+        finding.is_fixed_upstream = is_fixed_upstream;
         finding.remedies.extend(remedy);
         if cause.name == DELETION_STUCK.name {
             finding.confidence = Confidence::Likely;
         }
         finding.chain.extend(self.out_of_order(blocker));
         finding.chain.push(Link::new(deleted, object.clone(), format!("{object} is deleting, and {why}{words}")));
-        finding.chain.extend(self.waiting_above(blocker));
+        for view in self.order.waiting_above(blocker) {
+            finding.chain.push(Link::new(None, view.object.clone(), format!("{} waits for it", view.object)));
+        }
         Some(finding)
     }
 
-    fn last_progress(&self) -> Option<Timestamp> {
-        self.deleting.iter().filter_map(|view| view.deleted).max().max(self.story.and_then(|story| story.progress))
-    }
-
-    /// The objects that wait on the blocker, up to the Cluster.
-    fn waiting_above(&self, blocker: &CapiView) -> Vec<Link> {
-        let (mut path, mut lower) = (Vec::<&CapiView>::new(), blocker);
-        // The nearest first: an owner, then whatever else waits, and the Cluster last. Owner references can form a ring.
-        while let Some(upper) = (self.deleting.iter().copied())
-            .filter(|upper| {
-                !lower.is_cluster() && waits_on(upper, lower) && !path.iter().any(|seen| seen.uid == upper.uid)
-            })
-            .min_by_key(|upper| (upper.is_cluster(), !lower.owners.iter().any(|owner| owner.uid == upper.uid)))
-        {
-            path.push(upper);
-            lower = upper;
-        }
-        path.iter().map(|view| Link::new(None, view.object.clone(), format!("{} waits for it", view.object))).collect()
-    }
-
     /// Cluster API deletes workers, then the control plane, then the infrastructure, and the Cluster object last.
-    fn out_of_order(&self, blocker: &CapiView) -> Option<Link> {
-        let link = |view: &CapiView, what: &str| {
-            Link::new(view.deleted, view.object.clone(), format!("Deleted out of order: {} {what}", view.object))
-        };
-        let capi = &self.scope.facts.capi;
+    fn find_deleted_early(&self, would_show: impl Fn(&str) -> bool) -> Option<Link> {
         let Some(cluster) = self.cluster else {
-            return capi.would_show("Cluster").then(|| {
-                Link::new(
-                    None,
-                    cluster_ref(&self.key),
-                    format!("Deleted out of order: Cluster {} went before its objects", self.key),
-                )
-            });
+            let message = format!("Deleted out of order: Cluster {} went before its objects", self.key);
+            return would_show("Cluster").then(|| Link::new(None, cluster_ref(&self.key), message));
         };
-        let infrastructure =
-            cluster.infrastructure.as_ref().filter(|_| self.members.iter().any(|view| view.is_machine()));
-        if let Some(reference) = infrastructure.filter(|reference| {
-            capi.get(reference).map_or(capi.would_show(&reference.kind), |view| view.deleted.is_some())
-        }) {
-            return Some(Link::new(
-                None,
-                reference.clone(),
-                format!("Deleted out of order: {reference} was deleted while Machines remained"),
-            ));
+        if let Some(reference) = &cluster.infrastructure
+            && self.members.iter().any(|view| view.is_machine())
+            && self.scope.facts.capi.get(reference).map_or(would_show(&reference.kind), |view| view.deleted.is_some())
+        {
+            let message = format!("Deleted out of order: {reference} was deleted while Machines remained");
+            return Some(Link::new(None, reference.clone(), message));
         }
-        let control_plane = self.deleting.iter().find(|view| is_control_plane(view))?;
-        if self.members.iter().any(|view| view.is_worker()) {
-            return Some(link(control_plane, "was deleted while workers remained"));
+        let control_plane = self.order.control_plane?;
+        let has_workers = self.members.iter().any(|view| view.is_worker());
+        has_workers.then(|| deleted_out_of_order(control_plane, "was deleted while workers remained"))
+    }
+
+    fn out_of_order(&self, blocker: &CapiView) -> Option<Link> {
+        if self.deleted_early.is_some() || self.cluster.is_none() {
+            return self.deleted_early.clone();
         }
-        (blocker.waits_in(Stage::PreTerminateHook) && blocker.deleted <= control_plane.deleted)
-            .then(|| link(blocker, "was already deleting when its control plane was deleted"))
+        (blocker.waits_in(Stage::PreTerminateHook) && blocker.deleted <= self.order.control_plane?.deleted)
+            .then(|| deleted_out_of_order(blocker, "was already deleting when its control plane was deleted"))
     }
 }
 
@@ -243,6 +244,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::facts::{Change, Observation};
     use crate::testing::{Scene, capi, deleting, orphaned_hook, owned_by, ownerless_machine, time, waiting_in, with};
 
     fn findings(objects: &[Value]) -> Vec<Finding> {
@@ -331,5 +333,37 @@ mod tests {
         ] {
             assert_eq!(verdicts(&objects), [], "{objects:?}");
         }
+    }
+
+    #[test]
+    fn a_grace_period_is_as_long_whatever_the_api_servers_clock_says() {
+        for (objects, grace) in [(orphaned_hook(), 45), (ownerless_machine(), 30)] {
+            for lag in [600, -600] {
+                let mut scene = Scene::new();
+                scene.at(lag).observe(Observation::ClockLag(SignedDuration::from_secs(lag))).all(&objects);
+                assert_eq!(check(&scene.scope())[0].due, time(lag + grace));
+            }
+        }
+    }
+
+    #[test]
+    fn a_kind_that_cannot_be_listed_stops_the_rules_only_if_they_read_it() {
+        for (crd, findings) in [("coreproviders.operator.cluster.x-k8s.io", 1), ("machines.cluster.x-k8s.io", 0)] {
+            let mut scene = Scene::new();
+            scene.all(&ownerless_machine());
+            let crds = scene.facts().capi.crds().chain([crd]).map(String::from).collect();
+            scene.observe(Observation::CapiCrds(crds));
+            assert!(check(&scene.scope()).is_empty(), "its first list is still awaited");
+
+            scene.observe(Observation::Capi(crd.into(), Change::Unreadable.into()));
+            assert_eq!(check(&scene.scope()).len(), findings, "{crd}");
+        }
+    }
+
+    #[test]
+    fn a_providers_own_cluster_name_does_not_hide_its_object_from_its_cluster() {
+        let control_plane = with(going("GCPManagedControlPlane", "cp"), "spec.clusterName", json!("name-in-gke"));
+        let objects = [going("Cluster", "c1"), control_plane];
+        assert_eq!(verdicts(&objects), [("DeletionStuck", "cp".into(), 900)]);
     }
 }

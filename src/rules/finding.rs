@@ -34,6 +34,8 @@ pub(crate) struct Finding {
     pub advice: Option<String>,
     /// Replaces the cause's references, where the evidence shows which upstream bug this is or is not.
     pub references: Option<References>,
+    /// The evidence identifies the upstream bug whose fix the references name. If not, they are given without releases.
+    pub is_fixed_upstream: bool,
     /// What deflake has already done or held back.
     pub attempts: Vec<Attempt>,
     pub remedies: Vec<Remedy>,
@@ -66,6 +68,7 @@ impl Finding {
             candidates: Vec::new(),
             advice: None,
             references: None,
+            is_fixed_upstream: false,
             attempts: Vec::new(),
             remedies: Vec::new(),
         }
@@ -141,10 +144,8 @@ pub(crate) enum Action {
 }
 
 impl Action {
-    /// Whether it keeps a fault from happening, as opposed to repairing one.
-    pub fn prevents(self) -> bool {
-        matches!(self, Self::PinImage | Self::DenyWrite)
-    }
+    /// Those that keep a fault from happening, as opposed to repairing one.
+    pub const PREVENTIVE: [Self; 2] = [Self::PinImage, Self::DenyWrite];
 }
 
 /// One action and how it went.

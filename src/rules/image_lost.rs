@@ -84,7 +84,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
 
 fn is_by_kubelet(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> bool {
     let pinned_for =
-        loss.state.filter(|state| state.pin == Pin::Pinned).map(|state| loss.before.duration_since(state.since));
+        loss.state.filter(|state| state.pin == Pin::Pinned).map(|state| loss.after.duration_since(state.since));
     match pinned_for {
         Some(time) if time >= PIN_RACE => false,
         None if scope.facts.collects_images(node) => true,
@@ -96,7 +96,13 @@ fn is_by_kubelet(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> bool {
 fn witnessed_loss<'a>(scope: &Scope<'_>, node: &str, image: &'a ImageName, state: &'a ImageState) -> Option<Loss<'a>> {
     let removed = state.removed?;
     let needed_pin = state.side_loaded || state.pin != Pin::Unwanted || scope.facts.preloads(node, image);
-    needed_pin.then_some(Loss { image, after: removed, before: removed, state: Some(state), is_awaited: false })
+    needed_pin.then_some(Loss {
+        image,
+        after: state.last_listed.unwrap_or(removed),
+        before: removed,
+        state: Some(state),
+        is_awaited: false,
+    })
 }
 
 fn loss<'a>(scope: &Scope<'a>, node: &str, failure: &'a PullFailure) -> Option<Loss<'a>> {
@@ -147,7 +153,7 @@ fn reclaiming(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> Option<Link> {
 
 fn finding(scope: &Scope<'_>, node: &str, by_kubelet: bool, losses: &[Loss<'_>]) -> Finding {
     let sign = losses.iter().filter(|_| by_kubelet).find_map(|loss| reclaiming(scope, node, loss));
-    let witnessed = losses.iter().any(|loss| loss.state.is_some());
+    let witnessed = losses.iter().any(|loss| loss.state.is_some_and(|state| state.last_listed.is_none()));
     let confirmed = witnessed && (sign.is_some() || !by_kubelet);
     let (cause, culprit) = match (by_kubelet, confirmed) {
         (true, true) => (&IMAGE_GARBAGE_COLLECTED, "The kubelet"),
@@ -162,6 +168,8 @@ fn finding(scope: &Scope<'_>, node: &str, by_kubelet: bool, losses: &[Loss<'_>])
     if !confirmed {
         finding.confidence = Confidence::Likely;
     }
+    // The fix turns off periodic collection on CAPD's nodes. It does nothing for other nodes, or against eviction.
+    finding.is_fixed_upstream = is_capd_node(scope, node) && !was_evicting(scope, node);
     if by_kubelet && sign.is_none() {
         finding.candidates.push(IMAGE_REMOVED.name);
     }
@@ -177,6 +185,25 @@ fn finding(scope: &Scope<'_>, node: &str, by_kubelet: bool, losses: &[Loss<'_>])
     finding
 }
 
+fn is_capd_node(scope: &Scope<'_>, node: &str) -> bool {
+    // A dump may have the Cluster, and neither its machines nor its Nodes.
+    let is_of_a_docker_cluster = scope.world.clusters.iter().any(|(manager, facts)| {
+        facts.capi.clusters().any(|cluster| {
+            cluster.infrastructure.as_ref().is_some_and(|infrastructure| infrastructure.kind == "DockerCluster")
+                && facts.id_of(manager, &cluster.key()) == *scope.id
+        })
+    });
+    is_of_a_docker_cluster
+        || scope.facts.machines.contains_key(node)
+        || scope.facts.node(node).is_some_and(|node| node.provider_id.starts_with("docker:"))
+}
+
+fn was_evicting(scope: &Scope<'_>, node: &str) -> bool {
+    let mut events = scope.facts.events.values().filter(|event| event.object.name == node);
+    events.any(|event| event.signal == Signal::ReclaimingDisk && event.message.contains("to reclaim"))
+        || scope.facts.node_history.get(node).is_some_and(|history| history.disk_pressure.is_some())
+}
+
 fn removal_link(node: &str, loss: &Loss<'_>) -> Link {
     let image = loss.image;
     let Some(state) = loss.state else {
@@ -187,6 +214,10 @@ fn removal_link(node: &str, loss: &Loss<'_>) -> Link {
         );
     };
     let pinned = if state.pin == Pin::Pinned { "although it was pinned" } else { "which was not pinned" };
+    if state.last_listed.is_some() {
+        let message = format!("Image {image}, {pinned}, was removed while deflake could not watch containerd");
+        return Link::new(None, ObjectRef::node(node), message);
+    }
     Link::new(state.removed, ObjectRef::node(node), format!("containerd removed image {image}, {pinned}"))
 }
 
@@ -337,5 +368,37 @@ mod tests {
         let mut scene = Scene::new();
         scene.node(&node("n1", &[APP])).runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
         assert_eq!(verdicts(&scene), []);
+    }
+
+    #[test]
+    fn capds_fix_is_named_only_for_periodic_collection_on_a_capd_node() {
+        for (provider_id, evicts, expected) in
+            [("docker:////n1", false, true), ("docker:////n1", true, false), ("aws:///i-1", false, false)]
+        {
+            let mut scene = waiting_pod_at(100);
+            scene.node(&crate::testing::with(node("n1", &[APP]), "spec.providerID", json!(provider_id)));
+            if evicts {
+                scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
+            }
+            assert_eq!(check(&scene.scope())[0].is_fixed_upstream, expected, "{provider_id} {evicts}");
+        }
+    }
+
+    #[test]
+    fn a_removal_during_an_outage_is_not_dated_at_its_end() {
+        let mut scene = waiting_pod_at(500);
+        scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
+        scene.runtime("n1", &[(APP, Pin::Pinned, Some(400))]);
+        let facts = scene.world.clusters.values_mut().next().unwrap();
+        facts
+            .runtimes
+            .get_mut("n1")
+            .unwrap()
+            .images
+            .values_mut()
+            .for_each(|state| state.last_listed = Some(state.since));
+
+        assert_eq!(verdicts(&scene), [("ImageGarbageCollected", Confidence::Likely)]);
+        assert_eq!(check(&scene.scope())[0].chain[1].time, None);
     }
 }

@@ -5,6 +5,7 @@
 mod apiserver;
 mod crash;
 mod deletion;
+mod deletion_order;
 mod finding;
 mod image_kept;
 mod image_lost;
@@ -35,12 +36,12 @@ pub(crate) use self::image_kept::prevented_collections;
 pub(crate) use self::image_lost::IMAGE_GARBAGE_COLLECTED;
 pub(crate) use self::moves::MOVE_ORDER_VIOLATED;
 pub(crate) use self::pause::{PAUSE_VIOLATED, capd_pause_bug};
-pub(crate) use self::release::{CAPD_FINALIZER, KCP_HOOK, finalizer_is_orphaned, hook_is_orphaned};
-pub(crate) use self::scanner::{Reading, adopt, literals, scanner};
+pub(crate) use self::release::{CAPD_FINALIZER, KCP_HOOK, OrphanChecks};
+pub(crate) use self::scanner::{GINKGO_FAILED, Reading, adopt, literals, scanner};
 pub(crate) use self::sign::Meaning;
 use self::sign::Sign;
 pub(crate) use self::spread::{distance, suspects};
-pub(crate) use self::team::parse_rules;
+pub(crate) use self::team::{MAX_RULE_FILE, parse_rules};
 use crate::api::Origin;
 use crate::facts::{ClusterFacts, ClusterId, Key, PodView, PullFailure, World};
 
@@ -57,7 +58,8 @@ pub(crate) struct Cause {
     pub action: &'static str,
     /// What the reader should do.
     pub advice: &'static str,
-    /// Upstream reports, each with the releases that first have its fix.
+    /// Upstream reports, each with the releases that first have its fix. A diagnosis names those releases only if its evidence
+    /// identifies that bug.
     pub references: References,
     /// The kinds of effect that it can have, which make it a candidate for an unexplained symptom.
     pub effects: &'static [EffectKind],
@@ -138,6 +140,11 @@ impl<'a> Scope<'a> {
         self.facts.diagnosed_id_of(self.id, cluster)
     }
 
+    /// The time now by the API server's clock, which is the one that its objects' timestamps are on.
+    pub fn server_now(&self) -> Timestamp {
+        self.facts.on_server_clock(self.now)
+    }
+
     pub fn pull_failures(&self) -> impl Iterator<Item = (&'a Key, &'a PodView, &'a PullFailure)> + use<'a> {
         self.facts.pods.iter().flat_map(|(key, pod)| pod.pull_failures.iter().map(move |failure| (key, pod, failure)))
     }
@@ -158,6 +165,12 @@ pub(crate) fn check(scope: &Scope<'_>) -> Vec<Finding> {
         .collect();
     findings.extend(worded::check(scope, &lost));
     findings
+}
+
+/// The findings that record what a guard did. The guard saw the write itself, so they do not depend on any watch being current.
+pub(crate) fn check_denials(scope: &Scope<'_>) -> impl Iterator<Item = Finding> {
+    let checks = [&PAUSE_VIOLATED, &MOVE_ORDER_VIOLATED].into_iter().filter_map(|cause| cause.check);
+    checks.flat_map(|check| check(scope)).filter(|finding| !finding.attempts.is_empty())
 }
 
 /// Runs the checks that need no watch.

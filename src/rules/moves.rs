@@ -99,6 +99,8 @@ fn move_order_violated(scope: &Scope<'_>) -> Vec<Finding> {
         finding
             .chain
             .extend(arrived.map(|arrived| Link::new(arrived, cluster_ref(key), format!("Cluster {key} arrives"))));
+        // If the Cluster never comes, the binding was an orphan in the source, and the move's order is not at fault.
+        finding.is_fixed_upstream = arrived.is_some();
         if incident.is_none() || arrived.is_none() {
             finding.confidence = Confidence::Likely;
         }
@@ -119,7 +121,7 @@ fn vanished_binding(story: &Story) -> Option<(&ObjectRef, Timestamp)> {
 fn move_unsafe(scope: &Scope<'_>) -> Vec<Finding> {
     let capi = &scope.facts.capi;
     let findings = capi.clusters().filter(|_| capi.is_synced()).filter_map(|cluster| {
-        let (key, paused) = (cluster.key(), cluster.paused_by_clusterctl?);
+        let (key, paused) = (cluster.key(), scope.facts.on_our_clock(cluster.paused_by_clusterctl?));
         let last_step = capi.story(&key).and_then(|story| story.progress).unwrap_or(paused).max(paused);
         let mut finding = Finding::new(
             &MOVE_UNSAFE,

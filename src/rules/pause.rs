@@ -11,10 +11,8 @@ use crate::api::{Confidence, Link, ObjectRef, Origin};
 use crate::facts::{ClusterId, DeletedMachine, Guard, Incident, Key, Story, cluster_ref};
 
 const MACHINE_BUG: References = &[("https://github.com/kubernetes-sigs/cluster-api/pull/4453", &["v0.4.0"])];
-const MACHINE_POOL_BUG: References = &[(
-    "https://github.com/kubernetes-sigs/cluster-api/commit/7d591bfcbb41c9ad40b7b581a4f1e746c78e48b2",
-    &["v1.11.7", "v1.12.4", "v1.13.0"],
-)];
+const MACHINE_POOL_BUG: References =
+    &[("https://github.com/kubernetes-sigs/cluster-api/pull/13445", &["v1.11.7", "v1.12.4", "v1.13.0"])];
 
 pub(crate) static PAUSE_VIOLATED: Cause = Cause {
     name: "PauseViolated",
@@ -94,7 +92,8 @@ fn finding(cluster: &Key, began: Option<Timestamp>, sides: &[Side<'_>]) -> Optio
     let first_incident = sides.iter().flat_map(Side::incidents).min_by_key(|incident| incident.first);
     let mut finding = if let Some(Incident { controller, object, in_machine_pool, .. }) = first_incident {
         let summary = format!("Controller {controller} does not honour the pause of Cluster {cluster}.");
-        let is_capd = ["DockerMachine", "DevMachine"].iter().any(|kind| object.kind.starts_with(kind));
+        // The Dev kinds are newer than both bugs. Other controllers write CAPD's objects too.
+        let is_capd = object.kind.starts_with("DockerMachine") && controller.contains("capd");
         let references = if is_capd { capd_pause_bug(*in_machine_pool) } else { &[] };
         Finding { references: Some(references), ..Finding::new(&PAUSE_VIOLATED, cluster_ref(cluster), summary) }
     } else {
@@ -108,6 +107,7 @@ fn finding(cluster: &Key, began: Option<Timestamp>, sides: &[Side<'_>]) -> Optio
         }
     };
     finding.occurrence = began;
+    finding.is_fixed_upstream = true;
     for side in sides {
         finding.cluster.clone_from(&side.story.id);
         add_links(&mut finding, cluster, side);
@@ -221,7 +221,7 @@ mod tests {
         let incident = Incident {
             guard: Guard::Pause,
             object: ObjectRef::new("infrastructure.cluster.x-k8s.io", kind, "ns", "m"),
-            controller: "ns/provider".into(),
+            controller: "capd-system/capd-manager".into(),
             deed: "create",
             denied: true,
             in_machine_pool,
@@ -237,6 +237,7 @@ mod tests {
             ("DockerMachine", true, MACHINE_POOL_BUG),
             ("DockerMachine", false, MACHINE_BUG),
             ("AWSMachine", true, &[]),
+            ("DevMachine", false, &[]),
         ] {
             let mut scene = Scene::new();
             deny(scene.capi(&cluster(true)), kind, in_machine_pool);
@@ -262,7 +263,7 @@ mod tests {
             (finding.occurrence, links.collect::<Vec<_>>())
         };
         let expected = |start: i64, source: &str, target: &str| {
-            let write = "Controller ns/provider tried to create DockerMachine ns/m";
+            let write = "Controller capd-system/capd-manager tried to create DockerMachine ns/m";
             let links = vec![
                 (time(start), format!("The Cluster is paused in management cluster {source}")),
                 (time(start + 2), format!("The Cluster arrives paused in management cluster {target}")),

@@ -102,7 +102,8 @@ fn label_has_no_effect(scope: &Scope<'_>, node: &str, runtime: &RuntimeReport) -
         at_risk(node, unprotected.iter().map(|(name, _)| *name)),
     ];
     if first.pin != Pin::Ineffective {
-        finding.due = first.since.saturating_add(RETRYING).ok()?;
+        // An agent gives the time by its node's clock, and a node that is reached through Docker is timed by ours.
+        finding.due = first.since.max(scope.facts.on_our_clock(first.since)).saturating_add(RETRYING).ok()?;
     }
     finding.attempts.push(Attempt {
         action: Action::PinImage,

@@ -1,10 +1,15 @@
 //! When it is safe to release a deletion that nothing else will. The rules ask this of the watches, and the repair again of live reads.
 
+use std::collections::HashSet;
+
+use crate::api::ObjectRef;
 use crate::facts::{CapiFacts, CapiView, Stage};
 
 pub(crate) const KCP_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 /// The Dev kinds use it too.
 pub(crate) const CAPD_FINALIZER: &str = "dockermachine.infrastructure.cluster.x-k8s.io";
+
+const KCP: &str = "KubeadmControlPlane";
 
 /// The first condition that does not hold.
 pub(crate) type Objection = &'static str;
@@ -13,60 +18,77 @@ fn require(condition: bool, otherwise: Objection) -> Result<(), Objection> {
     condition.then_some(()).ok_or(otherwise)
 }
 
-/// What both repairs need. Returns the Cluster.
-fn is_abandoned<'a>(capi: &'a CapiFacts, object: &CapiView) -> Result<&'a CapiView, Objection> {
-    require(object.deleted.is_some(), "it is not deleting")?;
-    require(!object.moving, "it is being moved")?;
-    require(!object.has_test_finalizer(), "a test holds it")?;
-    let cluster = capi.cluster(&object.cluster_key()).ok_or("its Cluster is gone")?;
-    require(!object.paused && !cluster.paused, "it is paused")?;
-    Ok(cluster)
+/// The checks, and what they need to know of all the objects. That is worked out once, however many objects are checked.
+pub(crate) struct OrphanChecks<'a> {
+    capi: &'a CapiFacts,
+    /// By namespace and name.
+    clusters_with_workers: HashSet<(&'a str, &'a str)>,
+    /// The infrastructure machines that a Machine refers to.
+    claimed: HashSet<&'a ObjectRef>,
+    would_show_kcp: bool,
 }
 
-/// Whether KCP will never remove its hook from this Machine, and has no etcd work left to do. Returns the KCP, unless it is gone.
-pub(crate) fn hook_is_orphaned<'a>(capi: &'a CapiFacts, machine: &CapiView) -> Result<Option<&'a CapiView>, Objection> {
-    require(machine.is_machine() && machine.hooks.iter().any(|hook| hook == KCP_HOOK), "it has no hook of KCP's")?;
-    let cluster = is_abandoned(capi, machine)?;
-    require(machine.waits_in(Stage::PreTerminateHook), "it is not waiting on the hook")?;
-    require(
-        !machine.hooks.iter().any(|hook| hook != KCP_HOOK && hook.starts_with("pre-terminate.")),
-        "another hook comes first",
-    )?;
-    // A missing owner proves nothing: the e2e suite strips owner references.
-    let owner = machine
-        .owners
-        .iter()
-        .find(|owner| owner.controller && owner.kind == "KubeadmControlPlane")
-        .ok_or("no KCP owns it")?;
-    // A KCP of the same name and another UID is about to adopt the Machine.
-    let kcp = capi
-        .of_cluster_namespace(cluster)
-        .find(|view| view.object.kind == owner.kind && view.object.name == owner.name);
-    match kcp {
-        Some(kcp) => require(
-            kcp.uid == owner.uid && kcp.deleted.is_some() && !kcp.paused,
-            "its KCP lives, and must remove the etcd member",
-        )?,
-        None if !capi.would_show(&owner.kind) => return Err("its KCP was not dumped"),
-        None => require(cluster.deleted.is_some(), "its KCP is gone, but the Cluster lives")?,
+impl<'a> OrphanChecks<'a> {
+    pub fn new(capi: &'a CapiFacts) -> Self {
+        let workers = capi.objects().filter(|view| view.is_worker());
+        let machines = capi.objects().filter(|view| view.is_machine());
+        Self {
+            capi,
+            clusters_with_workers: workers
+                .map(|view| (view.object.namespace.as_str(), view.cluster.as_str()))
+                .collect(),
+            claimed: machines.filter_map(|view| view.infrastructure.as_ref()).collect(),
+            would_show_kcp: capi.would_show(KCP),
+        }
     }
-    require(
-        !capi.of_cluster_namespace(cluster).any(|view| view.cluster == cluster.cluster && view.is_worker()),
-        "workers remain",
-    )?;
-    Ok(kcp)
-}
 
-/// Whether this CAPD machine waits for an owner that it will never get.
-pub(crate) fn finalizer_is_orphaned(capi: &CapiFacts, machine: &CapiView) -> Result<(), Objection> {
-    require(
-        machine.is_capd_machine() && machine.finalizers.iter().any(|finalizer| finalizer == CAPD_FINALIZER),
-        "it has no finalizer of CAPD's",
-    )?;
-    let cluster = is_abandoned(capi, machine)?;
-    require(!machine.owners.iter().any(|owner| owner.kind == "Machine"), "a Machine owns it")?;
-    let claims = |view: &CapiView| view.is_machine() && view.infrastructure.as_ref() == Some(&machine.object);
-    require(!capi.of_cluster_namespace(cluster).any(claims), "a Machine refers to it, and will own it")
+    /// What both repairs need. Returns the Cluster.
+    fn is_abandoned(&self, object: &CapiView) -> Result<&'a CapiView, Objection> {
+        require(object.deleted.is_some(), "it is not deleting")?;
+        require(!object.moving, "it is being moved")?;
+        require(!object.has_test_finalizer(), "a test holds it")?;
+        let cluster = self.capi.cluster(&object.cluster_key()).ok_or("its Cluster is gone")?;
+        require(!object.is_held_by_a_pause() && !cluster.is_held_by_a_pause(), "it is paused")?;
+        Ok(cluster)
+    }
+
+    /// Whether KCP will never remove its hook from this Machine, and has no etcd work left to do. Returns the KCP, unless it is gone.
+    pub fn hook_is_orphaned(&self, machine: &CapiView) -> Result<Option<&'a CapiView>, Objection> {
+        require(machine.is_machine() && machine.hooks.iter().any(|hook| hook == KCP_HOOK), "it has no hook of KCP's")?;
+        let cluster = self.is_abandoned(machine)?;
+        require(machine.waits_in(Stage::PreTerminateHook), "it is not waiting on the hook")?;
+        require(
+            !machine.hooks.iter().any(|hook| hook != KCP_HOOK && hook.starts_with("pre-terminate.")),
+            "another hook comes first",
+        )?;
+        // A missing owner proves nothing: the e2e suite strips owner references.
+        let owner =
+            machine.owners.iter().find(|owner| owner.controller && owner.kind == KCP).ok_or("no KCP owns it")?;
+        // A KCP of the same name and another UID is about to adopt the Machine.
+        let kcp = self.capi.owner_of(machine, owner);
+        match kcp {
+            Some(kcp) => require(
+                kcp.uid == owner.uid && kcp.deleted.is_some() && !kcp.paused,
+                "its KCP lives, and must remove the etcd member",
+            )?,
+            None if !self.would_show_kcp => return Err("its KCP was not dumped"),
+            None => require(cluster.deleted.is_some(), "its KCP is gone, but the Cluster lives")?,
+        }
+        let has_workers = self.clusters_with_workers.contains(&(&cluster.object.namespace, &cluster.cluster));
+        require(!has_workers, "workers remain")?;
+        Ok(kcp)
+    }
+
+    /// Whether this CAPD machine waits for an owner that it will never get.
+    pub fn finalizer_is_orphaned(&self, machine: &CapiView) -> Result<(), Objection> {
+        require(
+            machine.is_capd_machine() && machine.finalizers.iter().any(|finalizer| finalizer == CAPD_FINALIZER),
+            "it has no finalizer of CAPD's",
+        )?;
+        self.is_abandoned(machine)?;
+        require(!machine.owners.iter().any(|owner| owner.kind == "Machine"), "a Machine owns it")?;
+        require(!self.claimed.contains(&machine.object), "a Machine refers to it, and will own it")
+    }
 }
 
 #[cfg(test)]
@@ -78,8 +100,8 @@ mod tests {
     use crate::testing::{Scene, capi, orphaned_hook, ownerless_machine, with};
 
     type Check = fn(&CapiFacts, &CapiView) -> Option<Objection>;
-    const HOOK: Check = |capi, machine| hook_is_orphaned(capi, machine).err();
-    const FINALIZER: Check = |capi, machine| finalizer_is_orphaned(capi, machine).err();
+    const HOOK: Check = |capi, machine| OrphanChecks::new(capi).hook_is_orphaned(machine).err();
+    const FINALIZER: Check = |capi, machine| OrphanChecks::new(capi).finalizer_is_orphaned(machine).err();
 
     /// The objection to releasing the object named m, once one field is changed. The empty path replaces or, with null, removes an object.
     fn objection(check: Check, mut objects: Vec<Value>, index: usize, path: &str, value: Value) -> Option<Objection> {
@@ -107,6 +129,7 @@ mod tests {
                     Some("a test holds it"),
                 ),
                 (0, "spec.paused", json!(true), Some("it is paused")),
+                (0, "metadata.annotations", annotated("cluster.x-k8s.io/paused"), Some("it is paused")),
                 (0, "", Value::Null, Some("its Cluster is gone")),
             ] {
                 assert_eq!(objection(check, objects.clone(), index, path, value), expected, "{path}");
@@ -133,7 +156,12 @@ mod tests {
             (2, "", Value::Null, None),
             (3, "", capi("Machine", "worker", json!({})), Some("workers remain")),
             (3, "", capi("MachinePool", "pool", json!({})), Some("workers remain")),
-            (3, "", capi("Machine", "worker", json!({"clusterName": "other"})), None),
+            (
+                3,
+                "",
+                with(capi("Machine", "worker", json!({"clusterName": "other"})), "metadata.labels", json!({})),
+                None,
+            ),
         ] {
             assert_eq!(objection(HOOK, orphaned_hook(), index, path, value), expected, "{path}");
         }

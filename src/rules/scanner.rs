@@ -16,6 +16,9 @@ use crate::text::pattern;
 /// Marks the line on which deflake logs a diagnosis.
 const SAVED_NEEDLE: &str = r#""diagnosis":{"#;
 
+/// The last line of Ginkgo's output when any of its suites has failed, with or without a report.
+pub(crate) const GINKGO_FAILED: &str = "Test Suite Failed";
+
 static SCANNER: OnceLock<Scanner> = OnceLock::new();
 
 /// Adds a team's rules to the built-in ones. It must come before the first scan.
@@ -41,6 +44,8 @@ pub(crate) struct Reading {
     pub says: &'static str,
     pub normal_for: SignedDuration,
     pub decides: Option<EffectKind>,
+    /// The words identify the upstream bug whose fix the cause refers to.
+    pub is_fixed_upstream: bool,
     /// Where on the line the words begin.
     pub at: usize,
 }
@@ -65,7 +70,8 @@ enum Needle {
 fn needles() -> impl Iterator<Item = (&'static str, Needle)> {
     let of_signs =
         signs().enumerate().flat_map(|(index, sign)| sign.needles.iter().map(move |text| (*text, Needle::Sign(index))));
-    let of_facts = DEED_NEEDLES.iter().chain(APISERVER_NEEDLES).map(|text| (*text, Needle::Facts));
+    let of_facts =
+        DEED_NEEDLES.iter().chain(APISERVER_NEEDLES).chain([&GINKGO_FAILED]).map(|text| (*text, Needle::Facts));
     of_signs.chain(of_facts).chain([(SAVED_NEEDLE, Needle::Saved)])
 }
 
@@ -79,9 +85,14 @@ struct Listed {
     sign: &'static Sign,
     with: OnceLock<Regex>,
     unless: OnceLock<Regex>,
+    fixed_bug: OnceLock<Regex>,
 }
 
 impl Listed {
+    fn identifies_the_fixed_bug(&self, statement: &str) -> bool {
+        self.sign.fixed_bug.is_some_and(|source| self.fixed_bug.get_or_init(|| pattern(source)).is_match(statement))
+    }
+
     fn fits(&self, statement: &str) -> bool {
         let matches = |compiled: &OnceLock<Regex>, source| compiled.get_or_init(|| pattern(source)).is_match(statement);
         self.sign.with.is_none_or(|with| matches(&self.with, with))
@@ -99,7 +110,9 @@ pub(crate) struct Scanner {
 impl Scanner {
     pub(super) fn new(team: Vec<TeamRule>) -> Self {
         let (texts, needles): (Vec<_>, _) = needles().unzip();
-        let signs = signs().map(|sign| Listed { sign, with: OnceLock::new(), unless: OnceLock::new() }).collect();
+        let signs = signs()
+            .map(|sign| Listed { sign, with: OnceLock::new(), unless: OnceLock::new(), fixed_bug: OnceLock::new() })
+            .collect();
         Self { sieve: Sieve::new(texts), needles, signs, team }
     }
 
@@ -115,7 +128,9 @@ impl Scanner {
         };
         collect(&|from| self.sieve.search(&text[from..], |_, start| ControlFlow::Break(from + start)));
         for rule in self.team.iter().filter(|rule| rule.reads(path)) {
-            collect(&|from| rule.locator.find_at(text, from).map(|found| found.start()));
+            collect(&|from| {
+                rule.locator.find(regex_automata::Input::new(text).range(from..)).map(|found| found.start())
+            });
         }
         starts.sort_unstable();
         starts.dedup();
@@ -142,6 +157,7 @@ impl Scanner {
                 says: rule.cause.meaning.trim_end_matches('.'),
                 normal_for: SignedDuration::ZERO,
                 decides: None,
+                is_fixed_upstream: false,
                 at,
             }));
         }
@@ -149,7 +165,8 @@ impl Scanner {
             let statement = normalised(&statement());
             for (index, at) in met.into_iter().filter(|(index, _)| self.signs[*index].fits(&statement)) {
                 let Sign { meaning, says, normal_for, decides, .. } = *self.signs[index].sign;
-                scan.readings.push(Reading { sign: index, meaning, says, normal_for, decides, at });
+                let is_fixed_upstream = self.signs[index].identifies_the_fixed_bug(&statement);
+                scan.readings.push(Reading { sign: index, meaning, says, normal_for, decides, is_fixed_upstream, at });
             }
         }
         // A Go error ends with its cause, so of two that are equally telling the later counts. A team's rule beats ours.

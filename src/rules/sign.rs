@@ -22,6 +22,8 @@ pub(crate) struct Sign {
     pub normal_for: SignedDuration,
     /// A hint that makes its cause likely if a test fails in this way just after it.
     pub decides: Option<EffectKind>,
+    /// A regular expression for the statements that identify the upstream bug whose fix the cause refers to.
+    pub fixed_bug: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +61,16 @@ impl Meaning {
 
 impl Sign {
     const fn new(meaning: Meaning, needles: &'static [&'static str], says: &'static str) -> Self {
-        Self { meaning, needles, says, with: None, unless: None, normal_for: SignedDuration::ZERO, decides: None }
+        Self {
+            meaning,
+            needles,
+            says,
+            with: None,
+            unless: None,
+            normal_for: SignedDuration::ZERO,
+            decides: None,
+            fixed_bug: None,
+        }
     }
 
     pub(super) const fn proves(cause: &'static Cause, needles: &'static [&'static str], says: &'static str) -> Self {
@@ -95,6 +106,16 @@ impl Sign {
 
     pub(super) const fn decides(mut self, symptom: EffectKind) -> Self {
         self.decides = Some(symptom);
+        self
+    }
+
+    /// These words are those of the upstream bug whose fix the cause refers to.
+    pub(super) const fn is_the_fixed_bug(self) -> Self {
+        self.is_the_fixed_bug_with("")
+    }
+
+    pub(super) const fn is_the_fixed_bug_with(mut self, pattern: &'static str) -> Self {
+        self.fixed_bug = Some(pattern);
         self
     }
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 use wildmatch::WildMatch;
@@ -12,7 +13,12 @@ use super::{CAUSES, Cause};
 use crate::api::Origin;
 use crate::text::{pattern, quote};
 
-static START: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\(\?[a-z]+\))?\^"));
+pub(crate) const MAX_RULE_FILE: u64 = 8 << 20;
+const MAX_PATTERN: usize = 64 << 10;
+/// What all the patterns of a file may take once compiled. A short one can take megabytes: `\w{100}` repeats most of Unicode.
+const MAX_COMPILED: usize = 128 << 20;
+
+static START: LazyLock<regex::Regex> = LazyLock::new(|| pattern(r"^(\(\?[a-z]+\))?\^"));
 
 /// A mistake in a rule file, and its line.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -44,7 +50,7 @@ struct Entry {
 pub(crate) struct TeamRule {
     pub(super) cause: &'static Cause,
     /// The pattern, for a block of many lines.
-    pub(super) locator: regex::bytes::Regex,
+    pub(super) locator: Regex,
     pattern: Regex,
     unless: Option<Regex>,
     files: Vec<WildMatch>,
@@ -79,6 +85,7 @@ pub(crate) fn parse_rules(text: &str) -> Result<Vec<TeamRule>, RuleError> {
         problem: format!("{}. Expected `rules: [{{cause, origin, pattern}}]`", quote(&error.to_string(), 200)),
     })?;
     let mut causes: BTreeMap<String, &'static Cause> = BTreeMap::new();
+    let mut compiled = 0;
     let rules = file.rules.unwrap_or_default().into_iter().map(|entry| {
         let new = entry.cause()?;
         let cause = *causes.entry(new.name.to_lowercase()).or_insert_with(|| Box::leak(Box::new(Cause { ..new })));
@@ -90,27 +97,46 @@ pub(crate) fn parse_rules(text: &str) -> Result<Vec<TeamRule>, RuleError> {
         }
         let pattern = compile(&entry.pattern)?;
         // A CI system's time may stand between the start of a line and its own text.
-        let unanchored = START.replace(pattern.as_str(), "$1");
-        let locator = regex::bytes::RegexBuilder::new(&unanchored).multi_line(true).crlf(true).build();
-        Ok(TeamRule {
+        let unanchored = START.replace(source_of(&entry.pattern), "$1");
+        let in_a_block = syntax::Config::new().multi_line(true).crlf(true).utf8(false);
+        let locator = Regex::builder().configure(Regex::config().utf8_empty(false)).syntax(in_a_block).build(&unanchored);
+        let rule = TeamRule {
             cause,
             locator: locator.map_err(|error| mistake(&entry.pattern, error.to_string()))?,
             pattern,
             unless: entry.unless.as_ref().map(compile).transpose()?,
             files: entry.files.as_ref().map(globs).transpose()?.unwrap_or_default(),
-        })
+        };
+        compiled += [&rule.pattern, &rule.locator].into_iter().chain(&rule.unless).map(Regex::memory_usage).sum::<usize>();
+        if compiled > MAX_COMPILED {
+            let problem = format!(
+                "the patterns up to this one take over {} MiB once compiled. Use fewer, or write [a-z0-9] for \\w, which covers all of Unicode",
+                MAX_COMPILED >> 20
+            );
+            return Err(mistake(&entry.pattern, problem));
+        }
+        Ok(rule)
     });
     rules.collect()
 }
 
+/// A YAML block ends with a line break that nobody means.
+fn source_of(field: &Spanned<String>) -> &str {
+    field.value.trim_end_matches(['\r', '\n'])
+}
+
 fn compile(field: &Spanned<String>) -> Result<Regex, RuleError> {
-    // A YAML block ends with a line break that nobody means.
-    let source = field.value.trim_end_matches(['\r', '\n']);
+    let source = source_of(field);
+    if source.len() > MAX_PATTERN {
+        return Err(mistake(field, format!("a pattern may have up to {} KiB", MAX_PATTERN >> 10)));
+    }
     if source.contains('\n') && !source.starts_with("(?x)") {
         return Err(mistake(field, "a pattern is matched against one line at a time, so it cannot span lines".into()));
     }
     let regex = Regex::new(source).map_err(|error| {
-        let reason = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
+        let explanation =
+            error.syntax_error().map_or_else(|| "it is too large once compiled".into(), ToString::to_string);
+        let reason = explanation.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
         mistake(field, format!("{:?} is not a regular expression: {reason}", quote(&field.value, 100)))
     })?;
     if regex.is_match("") {

@@ -42,11 +42,13 @@ fn not_serving(scope: &Scope<'_>) -> Vec<Finding> {
     let facts = scope.facts;
     let is_sound = |pod: &PodView| {
         pod.pull_failures.is_empty()
-            && super::crash::telling_crash(pod, scope.now).is_none()
+            && super::crash::telling_crash(pod, scope.server_now()).is_none()
             && facts.node(&pod.node).is_none_or(|node| node.unready_since.is_none())
     };
+    let failing_calls = facts.failing_calls(scope.now);
     let findings = facts.backends.iter().filter_map(|(backend, history)| {
-        let refusal = history.latest.refusal()?;
+        let reported = failing_calls.get(backend).filter(|event| !event.is_about_a_certificate());
+        let refusal = history.latest.refusal().or(reported.map(|event| event.message.as_str()))?;
         let mut pods: Vec<_> = backend.service().into_iter().flat_map(|service| facts.pods_behind(service)).collect();
         if let Some(service) = backend.service().filter(|_| pods.is_empty()) {
             // A Pod that waits for its volumes or for a node has no address, and so is no endpoint yet.
@@ -102,7 +104,7 @@ fn node_lost(scope: &Scope<'_>) -> Vec<Finding> {
             ObjectRef::node(node),
             format!("Node {node} stopped being Ready, and took a webhook with it."),
         );
-        finding.due = since.saturating_add(GRACE).ok()?;
+        finding.due = facts.on_our_clock(since).saturating_add(GRACE).ok()?;
         let ended = scope.world.docker.endings.get(node);
         finding.chain.extend(
             ended.map(|ending| Link::new(ending.time, ObjectRef::node(node), "Docker saw the node's container end")),
@@ -120,7 +122,7 @@ mod tests {
 
     use super::*;
     use crate::facts::Inspection;
-    use crate::testing::{Scene, node, pod_crashed, pod_failing, pod_starting, time, with};
+    use crate::testing::{Scene, node, node_event, pod_crashed, pod_failing, pod_running, pod_starting, time, with};
 
     fn causes(node: &Value, pod: Option<Value>) -> Vec<&'static str> {
         let mut scene = Scene::new();
@@ -152,6 +154,21 @@ mod tests {
         assert_eq!(causes(&lost, Some(pod_starting("web", 0))), ["NodeLost"]);
         for pod in [Some(pod_failing("web", "n1", "app", "Never", 0)), Some(pod_crashed("web", "Error", "", 0)), None] {
             assert_eq!(causes(&ready, pod), [""; 0]);
+        }
+    }
+
+    #[test]
+    fn events_show_that_calls_fail_although_the_pod_answers() {
+        for (last, expected) in [(10, 0), (40, 1)] {
+            let message = r#"failed calling webhook "check.web.test": dial tcp 10.96.0.9:443: i/o timeout"#;
+            let event = with(node_event("n1", "FailedCreate", message, 0), "lastTimestamp", json!(time(last)));
+            let mut scene = Scene::new();
+            scene.pod(&pod_running("web", "n1", "app", 0)).webhook("web", true);
+            scene
+                .inspected("web", Inspection { has_ready_endpoint: true, ..Inspection::default() })
+                .at(45)
+                .event(&event);
+            assert_eq!(not_serving(&scene.scope()).len(), expected, "until second {last}");
         }
     }
 }

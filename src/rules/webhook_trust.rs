@@ -12,7 +12,7 @@ pub(super) static WEBHOOK_CERT_MISMATCH: Cause = Cause {
     name: "WebhookCertMismatch",
     origin: Some(Origin::Environment),
     meaning: "The API server does not trust a webhook's certificate: the CA is not injected yet, or the Pod still serves the old one.",
-    evidence: "A ready Pod serves a certificate that the caBundle does not accept, or a dry run fails with an x509 error. The certificate \
+    evidence: "A ready Pod serves a certificate that the caBundle does not accept, or Events or the dry run of `deflake wait` show an x509 error. The certificate \
                in the Pod's Secret shows which side lags. It must last 4 s if it can be repaired, else 30 s, or 3 min for cert-manager. \
                A caBundle that is still empty gets 30 s, and more while cainjector is filling others. \
                In artifacts, a test fails on an x509 error from a webhook, or a log repeats one for 3 min.",
@@ -34,10 +34,25 @@ const GRACE: SignedDuration = SignedDuration::from_secs(30);
 const BETWEEN_INJECTIONS: SignedDuration = SignedDuration::from_secs(20);
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
-    let untrusted = scope.facts.backends.iter().filter(|(_, history)| history.latest.is_untrusted());
     let changes = scope.facts.backends.values().flat_map(|history| &history.changes);
     let last_change = changes.filter_map(|change| change.time).max();
-    untrusted.map(|(backend, history)| finding(backend, history, last_change)).collect()
+    let failing_calls = scope.facts.failing_calls(scope.now);
+    let findings =
+        scope.facts.backends.iter().filter_map(|(backend, history)| {
+            // A handshake shows the certificate as it is now, so an Event counts only where none could be made.
+            let reported = failing_calls
+                .get(backend)
+                .filter(|event| event.is_about_a_certificate() && history.latest.served.is_empty());
+            if !history.latest.is_untrusted() && reported.is_none() {
+                return None;
+            }
+            let mut finding = finding(backend, history, last_change);
+            finding.chain.extend(reported.map(|event| {
+                Link::new(event.last, event.object.clone(), format!("{}: {}", event.object, event.message))
+            }));
+            Some(finding)
+        });
+    findings.collect()
 }
 
 /// `last_change` is the latest change to any webhook's certificate or caBundle in the cluster.

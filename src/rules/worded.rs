@@ -26,13 +26,14 @@ pub(super) fn check(scope: &Scope<'_>, lost: &BTreeSet<ImageName>) -> Vec<Findin
     let mut findings = BTreeMap::new();
     let mut hear = |object: &ObjectRef, complaint: &Complaint, effect: Option<Effect>| {
         let Some((cause, confidence, reading)) = named_in(&complaint.message) else { return };
-        if complaint.last.unwrap_or(scope.now).duration_since(complaint.first) < reading.normal_for {
+        if complaint.last.unwrap_or(scope.server_now()).duration_since(complaint.first) < reading.normal_for {
             return;
         }
         let (cluster, subject) = owner(scope, object);
         let finding = findings.entry((cause.name, subject.clone())).or_insert_with(|| {
             let mut finding = Finding::new(cause, subject, format!("{}.", reading.says));
             (finding.cluster, finding.confidence) = (cluster, confidence);
+            finding.is_fixed_upstream = reading.is_fixed_upstream;
             // A status can change its message and keep its time, and the kubelet tries a pull again.
             if complaint.last.is_none() {
                 finding.patience =
@@ -59,7 +60,7 @@ pub(super) fn check(scope: &Scope<'_>, lost: &BTreeSet<ImageName>) -> Vec<Findin
         .facts
         .warnings
         .values()
-        .filter(|event| scope.now.duration_since(event.last) < ECHO && !repeats_a_pull(event))
+        .filter(|event| scope.server_now().duration_since(event.last) < ECHO && !repeats_a_pull(event))
     {
         hear(
             &event.object,

@@ -21,6 +21,9 @@ const DRAFTS: &str = "drafts";
 /// A draft that has not grown for so long was left by a process that was killed.
 const ABANDONED: Duration = Duration::from_hours(1);
 
+/// Fetched dumps hold Secrets, so they are not kept for ever. This is well over the week that `triage` looks back.
+const KEPT_FOR: Duration = Duration::from_hours(30 * 24);
+
 /// `DEFLAKE_CACHE`, or else `deflake` in `XDG_CACHE_HOME` or `~/.cache`.
 pub(crate) fn default_cache() -> PathBuf {
     choose(|name| std::env::var_os(name), std::env::home_dir())
@@ -72,11 +75,17 @@ impl Cache {
         self.root.join(OBJECTS).join(sha256_hex(key))
     }
 
+    /// Removes abandoned drafts and old files. It goes by their names too, in case the folder holds something of the user's.
     fn sweep(&self) {
-        for draft in fs::read_dir(self.root.join(DRAFTS)).into_iter().flatten().flatten() {
-            let age = draft.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|at| at.elapsed().ok());
-            if age > Some(ABANDONED) && draft.path().extension().is_some_and(|extension| extension == "deflake") {
-                let _ = fs::remove_file(draft.path());
+        let is_draft: fn(&str) -> bool = |name| name.ends_with(".deflake");
+        let is_object: fn(&str) -> bool = |name| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        for (folder, is_ours, limit) in [(DRAFTS, is_draft, ABANDONED), (OBJECTS, is_object, KEPT_FOR)] {
+            for file in fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten() {
+                let age =
+                    file.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|at| at.elapsed().ok());
+                if age > Some(limit) && is_ours(&file.file_name().to_string_lossy()) {
+                    let _ = fs::remove_file(file.path());
+                }
             }
         }
     }
@@ -147,5 +156,22 @@ mod tests {
         });
         Cache::open(root.path().into()).unwrap();
         assert_eq!(drafts.map(|path| path.exists()), [false, true, true]);
+    }
+
+    #[test]
+    fn a_file_that_was_fetched_long_ago_is_removed() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join(OBJECTS)).unwrap();
+        let files =
+            [(sha256_hex("old"), 31), (sha256_hex("new"), 29), ("letter.txt".into(), 31)].map(|(name, days)| {
+                let path = root.path().join(OBJECTS).join(name);
+                fs::File::create(&path)
+                    .unwrap()
+                    .set_modified(SystemTime::now() - Duration::from_hours(24 * days))
+                    .unwrap();
+                path
+            });
+        Cache::open(root.path().into()).unwrap();
+        assert_eq!(files.map(|path| path.exists()), [false, true, true]);
     }
 }

@@ -1,5 +1,7 @@
 //! Makes text from clusters and logs safe to store and show.
 
+mod credential_names;
+mod known_secrets;
 mod prose;
 mod redact;
 
@@ -8,6 +10,7 @@ use std::fmt::Write;
 
 use regex::Regex;
 
+pub(crate) use self::known_secrets::{KnownSecrets, SHORTEST_SECRET};
 pub(crate) use self::prose::{count, list, list_all};
 pub(crate) use self::redact::{REDACTED, redact};
 
@@ -17,12 +20,15 @@ pub(crate) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a built-in pattern is valid")
 }
 
-/// Gives one line that cannot move a terminal's cursor or reorder what it shows.
+/// Starts a command to a GitHub Actions runner, anywhere on a line.
+const RUNNER_COMMAND: &str = "##[";
+
+/// Gives one line that cannot move a terminal's cursor, reorder what it shows, or command a CI runner.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let unsafe_char = |c: char| {
         c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
-    if !text.contains(unsafe_char) {
+    if !text.contains(unsafe_char) && !text.contains(RUNNER_COMMAND) {
         return Cow::Borrowed(text);
     }
     let mut line = String::with_capacity(text.len());
@@ -33,7 +39,7 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
             c => line.push(c),
         }
     }
-    Cow::Owned(line)
+    Cow::Owned(line.replace(RUNNER_COMMAND, "## ["))
 }
 
 /// Cuts text to `limit` characters. The middle goes, because a Go error ends with its cause.
@@ -91,6 +97,7 @@ mod tests {
     #[test]
     fn escapes_terminal_controls() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}"), r"a\u{1b}[2J b\u{202e}");
+        assert_eq!(printable("log: ##[stop-commands]x"), "log: ## [stop-commands]x");
     }
 
     proptest! {

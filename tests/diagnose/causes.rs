@@ -69,3 +69,25 @@ fn a_teams_rule_names_its_cause_and_a_mistake_in_the_file_its_line() {
         assert!(String::from_utf8(output.stderr).unwrap().contains("bad.yaml, line 5: "));
     }
 }
+
+#[test]
+fn explain_lists_a_teams_causes() {
+    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/rules.yaml");
+    assert!(stdout(deflake(&["explain", "--rules", rules]).output().unwrap()).starts_with("ProxyDown "));
+}
+
+#[test]
+fn a_rule_file_past_a_limit_is_refused_with_that_limit() {
+    let rule = |pattern: &str| format!("- {{cause: Large, origin: Test, pattern: '{pattern}'}}\n");
+    for (rules, expected) in [
+        (rule("a") + &"# padding\n".repeat(1 << 20), "over 8 MiB"),
+        (rule(&"a".repeat(70_000)), "line 2: a pattern may have up to 64 KiB"),
+        (rule(r"\w{100}").repeat(20), "over 128 MiB once compiled"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        put(folder.path(), "rules.yaml", format!("rules:\n{rules}"));
+        let output = deflake(&["explain", "--rules"]).arg(folder.path().join("rules.yaml")).output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(2) && message.contains(expected), "{expected}: {message}");
+    }
+}

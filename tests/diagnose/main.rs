@@ -11,7 +11,10 @@ mod layouts;
 mod real_runs;
 #[path = "../support/runs.rs"]
 mod runs;
+mod secrets;
 mod specs;
 #[path = "../support/storage.rs"]
 mod storage;
+mod time_zones;
 mod triage;
+mod verdicts;

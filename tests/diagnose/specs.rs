@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use crate::runs::*;
 
-const NO_NODES: &str = "Timed out waiting for 1 nodes to be created for MachineDeployment";
+pub const NO_NODES: &str = "Timed out waiting for 1 nodes to be created for MachineDeployment";
 pub const REFUSED: &str =
     "failed calling webhook \"a\": Post \"https://capi-webhook-service.capi-system.svc:443/a\": connection refused";
-const NO_INOTIFY: &str = "inotify_init: too many open files";
+pub const NO_INOTIFY: &str = "inotify_init: too many open files";
 const NO_PORT: &str = "Bind for 127.0.0.1:4000 failed: port is already allocated";
-const CAPD_LOG: &str = "clusters/bootstrap/logs/capd-system/capd/capd-1/manager.log";
+pub const CAPD_LOG: &str = "clusters/bootstrap/logs/capd-system/capd/capd-1/manager.log";
 
 /// It starts at 05:00, and if it fails, its last step runs from 05:19 to 05:20.
 pub fn spec(name: &str, failure: &str) -> Spec {
@@ -88,10 +88,8 @@ fn a_fault_must_come_during_the_test_before_its_failure_and_be_able_to_cause_it(
         ("Expected 1 to equal 2", "clusters/a-c1/infrastructure/lb.log", "05:05:00", "Undetermined"),
         (REFUSED, "clusters/a-c1/infrastructure/lb.log", "05:19:30", "Undetermined"),
         (&untrusted, "clusters/a-c1/infrastructure/lb.log", "05:19:30", "WebhookCertMismatch"),
-        // Ginkgo ran in another time zone.
-        (NO_NODES, "clusters/a-c1/infrastructure/lb.log", "01:19:30", "HostPortConflict"),
     ] {
-        let own = ("clusters/a-c1/machines/m/kubelet.log", klog(&[]));
+        let own = ("clusters/a-c1/machines/m/kubelet.log", klog(&[("05:01:00", "Started")]));
         let folder = run(&[spec("a", failure), spec("b", "")], &[(path, klog(&[(time, NO_PORT)])), own]);
         assert_eq!(causes(&diagnose(&folder)), [expected], "{failure}, {path} at {time}");
     }

@@ -88,3 +88,27 @@ has_collected_images() {
   kubelet=$(docker exec "$1" systemctl show kubelet --property MainPID --value)
   (($(docker exec "$1" journalctl "_PID=$kubelet" | grep -c 'Image garbage collection failed\|Image garbage collection succeeded') >= 2))
 }
+
+# Restarts kind's API server with an audit log of every write. A dry run is logged as the write that it stands for.
+start_audit_log() {
+  local node=$KIND_CLUSTER_NAME-control-plane
+  docker exec --interactive "$node" sh -c 'mkdir /var/log/kube-audit && cat >/var/log/kube-audit/policy.yaml' <<'POLICY'
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - {level: None, resources: [{group: coordination.k8s.io}]}
+  - {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}
+POLICY
+  docker exec "$node" sed --in-place \
+    --expression '/^    - kube-apiserver$/a\    - --audit-policy-file=/audit/policy.yaml\n    - --audit-log-path=/audit/log' \
+    --expression '/^    volumeMounts:$/a\    - {name: audit, mountPath: /audit}' \
+    --expression '/^  volumes:$/a\  - {name: audit, hostPath: {path: /var/log/kube-audit}}' \
+    /etc/kubernetes/manifests/kube-apiserver.yaml
+  wait_until docker exec "$node" test -s /var/log/kube-audit/log
+  wait_until kubectl get --raw /readyz
+}
+
+save_audit_log() {
+  docker exec "$KIND_CLUSTER_NAME-control-plane" sh -c 'cat /var/log/kube-audit/log*' >"$RUN/audit.log"
+}

@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::run::start_run;
 
-fn set_paused(cluster: &Api, paused: bool) {
+pub fn set_paused(cluster: &Api, paused: bool) {
     cluster.patch(&CURRENT.path("Cluster", "c1"), &json!({"spec": {"paused": paused}})).unwrap();
 }
 
 /// Does what clusterctl does to a machine of paused Cluster c1, and returns the answer to a provider that then sets about deleting it.
-fn provider_reacts_to_move(cluster: &Api, machine: &str) -> Result<String, String> {
+pub fn provider_reacts_to_move(cluster: &Api, machine: &str) -> Result<String, String> {
     let path = CURRENT.path("DevMachine", machine);
     let mut object = CURRENT.machine("c1", machine);
     object["metadata"]["finalizers"] = json!([CAPD_FINALIZER]);
@@ -31,14 +31,14 @@ fn provider_reacts_to_move(cluster: &Api, machine: &str) -> Result<String, Strin
 }
 
 /// A new registration takes a moment to reach the API server's cache, so this tries fresh machines until one write is denied.
-fn expect_guarded(cluster: &Api) {
+pub fn expect_guarded(cluster: &Api) {
     cluster.wait_for_guards();
     let mut names = (0..).map(|number| format!("moved-{number}"));
     let denial = wait_for("a denial", || provider_reacts_to_move(cluster, &names.next().unwrap()).err());
     assert!(denial.starts_with("403") && denial.contains("because Cluster e2e/c1 is paused"), "{denial}");
 }
 
-fn management_cluster() -> Cluster {
+pub fn management_cluster() -> Cluster {
     let cluster = Cluster::api_only("main", 6443);
     CURRENT.install_crds(&cluster);
     cluster.install_crd();
@@ -233,6 +233,11 @@ fn the_chart_guards_its_cluster_and_a_self_hosted_one_and_takes_its_registration
         let management = Cluster::start("main");
         let node = Node::start(&management, "node-1");
         let workload = self_hosted(&management);
+        // The Cluster API Operator's group, which the chart's roles do not grant.
+        let mut unreadable = crate::webhooks::widget_crd(&json!({"strategy": "None"}));
+        unreadable["metadata"]["name"] = "widgets.operator.cluster.x-k8s.io".into();
+        unreadable["spec"]["group"] = "operator.cluster.x-k8s.io".into();
+        management.apply(&[unreadable]);
         management.helm_install(&node, "");
         let field = |words: &str| management.kubectl(&format!("get -n deflake-system {words}")).succeed();
         let pod = field("pods -l app.kubernetes.io/component=controller -o jsonpath={.items[0].status.podIP}");
@@ -246,7 +251,7 @@ fn the_chart_guards_its_cluster_and_a_self_hosted_one_and_takes_its_registration
         management.wait_for_diagnosis("PauseViolated", |_| true);
         assert_eq!(management.causes(), ["PauseViolated"]);
 
-        say("The chart's roles allow a repair");
+        say("The chart's roles allow a repair, although they leave one kind unreadable");
         let mut ownerless = CURRENT.machine("c2", "ownerless");
         ownerless["metadata"]["finalizers"] = json!([CAPD_FINALIZER]);
         management.apply(&[CURRENT.object("Cluster", "c2", "c2", json!({"paused": false})), ownerless]);

@@ -9,10 +9,12 @@ mod chart;
 mod controller;
 mod deletions;
 mod demo;
+mod dockerfile;
 mod e2e;
 #[path = "../support/faults.rs"]
 mod faults;
 mod guards;
+mod harmless;
 mod harness;
 mod image_flake;
 mod real_cainjector;

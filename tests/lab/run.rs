@@ -1,6 +1,7 @@
 //! `deflake run`.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -67,7 +68,7 @@ fn it_protects_the_clusters_of_its_run_and_keeps_its_results() {
         Command::new("kind").args(["load", "docker-image", APP, "--name", "bootstrap"]).succeed();
         let stored = lose_and_regain_image(&cluster, &cluster, "bootstrap-control-plane", APP);
         assert!(cluster.kubectl("get flakediagnoses").succeed().contains("Repaired"));
-        assert_eq!(saved_report()["items"][0]["metadata"]["name"], stored["metadata"]["name"]);
+        wait_until("the saved report", || saved_report()["items"][0]["metadata"]["name"] == stored["metadata"]["name"]);
         assert!(processes_naming("^/images/") > 0);
 
         say("The kind cluster is deleted, and the job is told to stop");
@@ -75,10 +76,10 @@ fn it_protects_the_clusters_of_its_run_and_keeps_its_results() {
         let log = || fs::read_to_string(scratch("artifacts/deflake/deflake.log")).unwrap();
         wait_until("the cluster to be dropped", || log().contains("cluster bootstrap is gone"));
         let containers = docker("ps --all --quiet").succeed();
-        assert_eq!(run.stop(Signal::SIGTERM).code(), Some(143));
+        assert_eq!(run.stop(Signal::SIGTERM).signal(), Some(Signal::SIGTERM as i32));
 
         assert!(is_repaired(&saved_report()["items"][0]) && is_repaired(logged_diagnoses(&log()).last().unwrap()));
-        let summary = "deflake: 1 diagnosis, 0 active\nCoverage: 1 cluster watched, 0 unreachable, ";
+        let summary = "deflake: The command failed with status 143: 1 diagnosis, 0 active\nCoverage: 1 cluster watched, 0 unreachable, ";
         assert!(run.log().contains(summary), "{}", run.log());
         assert_eq!(saved_report()["coverage"]["gaps"], serde_json::json!([]));
         assert!(!log().contains("forbidden"), "{}", log());

@@ -138,7 +138,7 @@ fn each_state_of_a_webhook_has_its_own_cause_and_an_upgrade_has_none() {
         let observed = cluster.wait_for_diagnosis("WebhookCertMismatch", |diagnosis| {
             condition(diagnosis, "Remediated")["reason"] == "ObserveOnly"
         });
-        assert!(chain(&observed).last().unwrap().contains("x509"), "{observed}");
+        assert!(chain(&observed).iter().any(|link| link.contains("does not accept certificate")), "{observed}");
         cluster.inject_ca(&authority);
         cluster.deflake("wait webhooks").succeed();
         wait_until("a stale Pod", || {
@@ -169,7 +169,7 @@ fn each_state_of_a_webhook_has_its_own_cause_and_an_upgrade_has_none() {
     });
 }
 
-fn widget_crd(conversion: &Value) -> Value {
+pub fn widget_crd(conversion: &Value) -> Value {
     let spec =
         json!({"type": "object", "required": ["size"], "properties": {"size": {"type": "integer", "minimum": 3}}});
     let schema = json!({"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": {"spec": spec}}});

@@ -30,10 +30,10 @@ pub(in crate::rules) static NODE_BOOTSTRAP_RACE: Cause = Cause {
                container runtime listening, or when it finds the files or the Node of an earlier run.",
     action: "None.",
     advice: "Run nothing in a node container until its log shows the multi-user target and `crictl ps` works. CAPD \
-             waits for that target from v1.11.7, v1.12.4 and v1.13.0. If kubeadm ran twice, read why the first run \
+             waits for that target from v1.11.8, v1.12.5 and v1.13.0. If kubeadm ran twice, read why the first run \
              ended, and replace the Machine.",
     references: &[
-        ("https://github.com/kubernetes-sigs/cluster-api/pull/13447", &["v1.11.7", "v1.12.4", "v1.13.0"]),
+        ("https://github.com/kubernetes-sigs/cluster-api/pull/13514", &["v1.11.8", "v1.12.5", "v1.13.0"]),
         ("https://github.com/kubernetes-sigs/cluster-api/issues/2223", &[]),
         ("https://github.com/kubernetes-sigs/kind/pull/2421", &[]),
     ],
@@ -140,6 +140,7 @@ pub(super) static SIGNS: &[Sign] = &[
         &["too many learner members in cluster"],
         "etcd refuses a new member, because an earlier learner was never promoted",
     )
+    .is_the_fixed_bug()
     .normal_for(60),
     Sign::implies(
         &ETCD_MEMBERSHIP,
@@ -165,7 +166,8 @@ pub(super) static SIGNS: &[Sign] = &[
         &["cgroup.procs to be empty"],
         "A command ran in the node before systemd had set up its cgroups, so the kubelet cannot start",
     )
-    .unless(r"\becho\b"),
+    .unless(r"\becho\b")
+    .is_the_fixed_bug(),
     // kubeadm
     Sign::implies(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "kubeadm ran while the container runtime was not listening")
         .with(r"\[ERROR CRI\].*(no such file or directory|connection refused|server is not initialized yet)")
@@ -306,6 +308,7 @@ pub(super) static SIGNS: &[Sign] = &[
             "failed while waiting for the kubelet to start",
             "failed while waiting for TLS bootstrap",
             "error uploading crisocket",
+            "error writing CRISocket",
             "error execution phase kubelet-",
         ],
         "kubeadm gave up waiting for the kubelet",
@@ -337,4 +340,13 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(r"kcp-remediation|wait-signal")
     .normal_for(60),
+    // CAPD from v1.14, in its log and in a condition, with its own spelling. It retries only the commands that write files.
+    Sign::symptom(
+        &[EffectKind::NodeNotJoined],
+        &["Failed running boostrap command", "Running boostrap command ["],
+        "A bootstrap command failed in a CAPD node",
+        "Read the command's output in CAPD's log, and the node's journal.log from its first line.",
+    )
+    .with(r"Failed running|\]\s+ERROR: ")
+    .unless(r#"kcp-remediation|wait-signal|command"?[=:]"(mkdir|chmod|chown|systemctl|/bin/sh -c cat >)"#),
 ];

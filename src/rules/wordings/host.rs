@@ -156,7 +156,9 @@ pub(super) static SIGNS: &[Sign] = &[
     ),
     // A Service's node port is a "provided port".
     Sign::proves(&HOST_PORT_CONFLICT, &["port is already allocated"], "Docker had given the port to another container")
-        .unless(r"provided port"),
+        .unless(r"provided port")
+        // CAPD's words around Docker's. kind and plain Docker meet the same error.
+        .is_the_fixed_bug_with(r#"error starting container ""#),
     Sign::proves(
         &HOST_PORT_CONFLICT,
         &[

@@ -249,6 +249,7 @@ pub(super) static SIGNS: &[Sign] = &[
             "is over the high threshold",
             "Attempting to delete unused images",
             "failed to garbage collect required amount of images",
+            "Failed to free sufficient space by deleting unused images",
             "FreeDiskSpaceFailed",
         ],
         "The kubelet was deleting images to free disk space",

@@ -80,13 +80,15 @@ pub(super) static SIGNS: &[Sign] = &[
         "A ClusterResourceSetBinding was gone just after clusterctl had created it in the target",
     )
     .with(r#"clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
-    .unless(r"Retrying with backoff"),
+    .unless(r"Retrying with backoff")
+    .is_the_fixed_bug(),
     Sign::implies(
         &MOVE_ORDER_VIOLATED,
         &["error patching managed fields"],
         "clusterctl keeps failing to find a ClusterResourceSetBinding that it has just created",
     )
     .with(r#"Retrying with backoff.*clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
+    .is_the_fixed_bug()
     .normal_for(30),
     Sign::hints(
         &MOVE_ORDER_VIOLATED,

@@ -37,7 +37,7 @@ pub(in crate::rules) static VERSION_SKEW: Cause = Cause {
              of supported versions, and pin any that follow \"latest\". If kube-apiserver-kubelet-client is forbidden, \
              upgrade KCP, or bind that user to the ClusterRole system:kubelet-api-admin.",
     references: &[
-        ("https://github.com/kubernetes-sigs/cluster-api/issues/13770", &["v1.11.11", "v1.12.8", "v1.13.2"]),
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/13770", &["v1.11.11", "v1.12.8", "v1.13.2", "v1.14.0"]),
         ("https://github.com/kubernetes-sigs/cluster-api-provider-gcp/issues/1016", &[]),
     ],
     effects: &[EffectKind::ApiMissing, EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
@@ -149,6 +149,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "The kubelet forbids the API server's client, which newer kubeadm leaves to a binding that is missing",
     )
     .with(r"Forbidden")
+    .is_the_fixed_bug()
     .normal_for(60),
     Sign::implies(
         &VERSION_SKEW,

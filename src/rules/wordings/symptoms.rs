@@ -20,6 +20,8 @@ const ASK_APISERVER: &str = "Run `docker ps --all`, and ask a control plane node
                              address. If it answers, look at the load balancer; if not, at its API server's and \
                              etcd's logs.";
 
+const READ_THE_JOURNAL: &str = "The service's last line before each exit, in the node's journal, gives the reason.";
+
 pub(super) static SIGNS: &[Sign] = &[
     // test/framework
     Sign::symptom(
@@ -187,6 +189,19 @@ pub(super) static SIGNS: &[Sign] = &[
         "kind could not create a cluster",
         "Create it again with --retain, run `kind export logs`, and read the node's serial.log and kubelet.log.",
     ),
+    // The kubelet, and systemd. On a new node the kubelet exits until kubeadm has written its configuration.
+    Sign::symptom(&[NodeNotJoined, PodNotReady], &["command failed"], "The kubelet keeps exiting", READ_THE_JOURNAL)
+        .with(r"(?i)command failed.*kubelet")
+        .unless(r"config\.yaml: no such file|kubeadm")
+        .normal_for(180),
+    Sign::symptom(
+        &[NodeNotJoined, PodNotReady],
+        &["kubelet.service: Main process exited", "containerd.service: Main process exited"],
+        "A node's kubelet or containerd keeps exiting",
+        READ_THE_JOURNAL,
+    )
+    .unless(r"status=0/")
+    .normal_for(300),
     // client-go and kubectl
     Sign::symptom(
         &[EndpointUntrusted],

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use serde_json::json;
+
 use crate::harness::*;
 use crate::runs::{EXAMPLE, Spec, files, junit, put};
 
@@ -102,6 +104,18 @@ fn objects(folder: &Path, number: usize) {
     }
 }
 
+/// A dump in which every machine gets a diagnosis.
+fn ownerless_machines(folder: &Path, number: usize) {
+    let machine = |number| {
+        let mut machine = CURRENT.machine("c1", &format!("m{number}"));
+        machine["metadata"]["finalizers"] = json!([CAPD_FINALIZER]);
+        machine["metadata"]["deletionTimestamp"] = "2026-03-04T05:00:00Z".into();
+        machine
+    };
+    let items: Vec<_> = (0..number).map(machine).chain([CURRENT.object("Cluster", "c1", "c1", json!({}))]).collect();
+    put(folder, "dump.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
+}
+
 fn findings(folder: &Path, number: usize) {
     let at = |time: &str| format!("03/04/26 {time}:00.000");
     let spec = |test| {
@@ -153,9 +167,10 @@ fn a_gibibyte_of_logs_beside_ripgrep() {
 #[test]
 fn ten_times_the_input() {
     type Generator = fn(&Path, usize);
-    let inputs: [(&str, Generator, usize, &str); 4] = [
+    let inputs: [(&str, Generator, usize, &str); 5] = [
         ("logs", logs, 12, "diagnose"),
         ("objects", objects, 2000, "diagnose"),
+        ("ownerless machines", ownerless_machines, 500, "diagnose"),
         ("findings", findings, 50, "diagnose"),
         ("runs", runs, 50, "triage"),
     ];

@@ -2,3 +2,4 @@
 
 mod diagnose;
 mod live;
+mod machines;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::audit;
 use crate::harness::*;
 
 /// All but `machine-pools` and `smoke`, which are larger and smaller forms of two of these.
@@ -37,7 +38,7 @@ fn run_specs(suite: Suite) {
         "chart" => Protection::Chart("--set docker.socket=/var/run/docker.sock"),
         other => panic!("WITH is {other}, but deflake takes part as run or chart"),
     };
-    let mut run = suite.processes(&e2e_setting("PROCS", "2")).start(protection);
+    let mut run = audit::with_audit_log(suite).processes(&e2e_setting("PROCS", "2")).start(protection);
     let passed = run.passes();
     println!("\n{}", run.live_file("report.txt"));
 
@@ -48,6 +49,8 @@ fn run_specs(suite: Suite) {
     let log = run.live_file("deflake.log");
     let forbidden: Vec<_> = log.lines().filter(|line| line.contains("forbidden")).collect();
     assert!(forbidden.is_empty(), "{forbidden:#?}");
+    audit::expect_writes_to_its_own_objects_alone();
+    audit::expect_no_panics(&run);
 }
 
 #[test]
@@ -56,7 +59,7 @@ fn specs() {
     match e2e_setting("IMAGES", "lab").as_str() {
         "lab" => in_lab_with(&[&SUITE_PROGRAMS[..], &["e2e/upgrade"]].concat(), || {
             Docker::for_suite().load(&node_image("1.31.4"));
-            run_specs(suite.flag("when-provisioned", WAIT_FOR_PINS));
+            run_specs(suite.script("when-provisioned", WAIT_FOR_PINS));
         }),
         "published" => outside_lab(&["e2e/suite"], || run_specs(suite.flag("published-images", "true"))),
         other => panic!("IMAGES is {other}, but the images are either lab or published"),

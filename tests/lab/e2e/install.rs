@@ -18,7 +18,7 @@ const HAND_OVER: &str = r#"
 fn the_chart_protects_capd_nodes_and_the_quick_start_spec_passes() {
     in_lab_with(&SUITE_PROGRAMS, || {
         let engine = Docker::for_suite();
-        let mut run = Suite::matching("smoke").flag("when-provisioned", HAND_OVER).start(Protection::Chart(""));
+        let mut run = Suite::matching("smoke").script("when-provisioned", HAND_OVER).start(Protection::Chart(""));
         let node = wait_for_within(std::time::Duration::from_mins(15), "the machines", || {
             assert!(!run.process.has_ended(), "{}", run.process.log());
             Some(fs::read_to_string(logs().join("node")).ok()?.trim().to_owned())

@@ -1,5 +1,6 @@
 //! Runs the Ginkgo suite in tests/e2e, with or without deflake, and reads what it leaves.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -46,13 +47,13 @@ pub enum Protection<'a> {
 
 pub struct Suite {
     ginkgo_flags: Vec<String>,
-    suite_flags: Vec<String>,
+    suite_flags: BTreeMap<String, String>,
 }
 
 impl Suite {
     /// The specs whose label matches the regular expression.
     pub fn matching(label: &str) -> Self {
-        Self { ginkgo_flags: vec![format!("--label-filter=/{label}/")], suite_flags: Vec::new() }
+        Self { ginkgo_flags: vec![format!("--label-filter=/{label}/")], suite_flags: BTreeMap::new() }
     }
 
     /// Some rows of a table in tests/e2e.
@@ -69,7 +70,13 @@ impl Suite {
 
     /// One of the `-e2e.` flags in `suite_test.go`.
     pub fn flag(mut self, name: &str, value: &str) -> Self {
-        self.suite_flags.push(format!("-e2e.{name}={value}"));
+        self.suite_flags.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds a script to one of the suite's hooks, after any that it has. Each runs in a shell of its own.
+    pub fn script(mut self, hook: &str, script: &str) -> Self {
+        self.suite_flags.entry(hook.into()).or_default().extend(["(\n", script, "\n)\n"]);
         self
     }
 
@@ -84,7 +91,7 @@ impl Suite {
             Command::new(&ginkgo)
         };
         if let Protection::Chart(flags) = protection {
-            self = self.flag("after-kind", &readme_install(flags)).flag("before-teardown", &save_chart_results());
+            self = self.script("after-kind", &readme_install(flags)).script("before-teardown", &save_chart_results());
         }
         let process = command
             .env("ARTIFACTS", &artifacts)
@@ -103,7 +110,7 @@ impl Suite {
             .arg(format!("-e2e.source={}", repository("tests/e2e").display()))
             .arg(format!("-e2e.release={}", ginkgo.parent().unwrap().display()))
             .arg(format!("-e2e.output={}", logs().display()))
-            .args(&self.suite_flags)
+            .args(self.suite_flags.iter().map(|(name, value)| format!("-e2e.{name}={value}")))
             .start("suite");
         say(&format!("The suite is running. Its output is in {}", logs().join("suite.log").display()));
         SuiteRun { process, artifacts }

@@ -1,0 +1,107 @@
+//! Hides the value of a field, variable, header or flag whose name says that it is a credential.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::{REDACTED, pattern};
+
+/// The end of a name, and what separates it from its value.
+static NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?i-u)(?<flag>--[a-z-]*?)?(?:",
+        // Names that no sentence has before a colon.
+        r"(?<certain>(?:password|passwd|passphrase|_pass|_pwd|[a-z0-9]_(?:token|secret|credentials?)|client-?secret|",
+        r"(?:api|access|account|secret|encryption|shared|ssh[_-]private)[_-]?key)(?:[_-]?(?:b64|base64|data))?|",
+        r"_b64|_base64|key-data)|",
+        // Names that also end a clause, as in "failed to fetch token: unexpected status".
+        r#"(?<ambiguous>token|secret|credentials?|signature|cookie|"auth|(?:certificate|private)[_-]?key)|"#,
+        r"(?<parameter>[?&](?:sig|key)))",
+        // A container's environment has the name and the value in two fields.
+        r#"(?<separator>\\*["']?(?:(?<pair>(?:[,\s]|\\+n)+\\*["']?value\\*["']?: *)|: *|=| = )| )"#,
+    ))
+});
+/// Cluster API logs `Secret="namespace/name"`, and that name is evidence.
+static OBJECT_NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[a-z0-9./-]*(?:[/-][a-z]*[g-z][a-z]{2,}|^[a-z]*[g-z][a-z]{2,}[/-])[a-z0-9./-]*$"));
+
+/// The words of an error message are shorter than this.
+const SHORTEST_BARE_TOKEN: usize = 16;
+
+pub(super) fn hide_named_values(text: &str) -> String {
+    let mut redacted = String::with_capacity(text.len());
+    let mut copied = 0;
+    let mut searched = 0;
+    while let Some(name) = NAME.captures_at(text, searched) {
+        searched = name.get_match().end();
+        if let Some(value) = credential_after(text, &name) {
+            redacted.push_str(&text[copied..value.start]);
+            redacted.push_str(REDACTED);
+            copied = value.end;
+            searched = value.end;
+        }
+    }
+    redacted + &text[copied..]
+}
+
+/// Where the value of this name is, unless it is plainly no credential.
+fn credential_after(text: &str, name: &Captures<'_>) -> Option<Range<usize>> {
+    let has = |group: &str| name.name(group).is_some();
+    let (start, separator) = (name.get_match().end(), &name["separator"]);
+    let rest = &text[start..];
+    let is_hidden =
+        rest.starts_with(REDACTED) || rest.strip_prefix('[').is_some_and(|inside| inside.starts_with(REDACTED));
+    if is_hidden || (separator == " " && (!has("flag") || rest.starts_with('-'))) {
+        return None;
+    }
+
+    let enclosed = enclosed_value(rest);
+    let is_bare = enclosed.is_none();
+    let before = &text[..name.get_match().start()];
+    let range = enclosed.unwrap_or_else(|| 0..bare_length(rest, has("parameter") || is_in_query(before)));
+    let value = &rest[range.clone()];
+
+    let is_empty = matches!(value, "" | REDACTED | "true" | "false" | "nil" | "null" | "<nil>");
+    let may_be_prose = is_bare && separator.contains(':') && !has("pair");
+    let is_prose = may_be_prose && value.len() < if has("certain") { 4 } else { SHORTEST_BARE_TOKEN };
+    let names_a_secret = !has("flag")
+        && name.name("ambiguous").is_some_and(|word| word.as_str().eq_ignore_ascii_case("secret"))
+        && value.len() <= 317
+        && OBJECT_NAME.is_match(value);
+    (!is_empty && !is_prose && !names_a_secret).then_some(start + range.start..start + range.end)
+}
+
+/// Whether the name that begins at the end of this text is that of a URL's parameter.
+fn is_in_query(before: &str) -> bool {
+    before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "-_".contains(c)).ends_with(['?', '&'])
+}
+
+/// The inside of the quotes or brackets that the text starts with. A value that was cut off runs to the end.
+fn enclosed_value(text: &str) -> Option<Range<usize>> {
+    // Each layer of logging adds backslashes to a quote: none, one, three, seven.
+    let escapes = text.len() - text.trim_start_matches('\\').len();
+    let closer = match text[escapes..].chars().next()? {
+        '[' => ']',
+        quote @ ('"' | '\'') => quote,
+        _ => return None,
+    };
+    let start = escapes + 1;
+    let is_unescaped = |at: &usize| {
+        let inside = &text[start..start + at];
+        let backslashes = inside.len() - inside.trim_end_matches('\\').len();
+        // One backslash of the value itself has become this many.
+        backslashes % (2 * start) == escapes
+    };
+    let end = text[start..].match_indices(closer).map(|(at, _)| at).find(is_unescaped);
+    Some(start..end.map_or(text.len(), |at| start + at - escapes))
+}
+
+/// The length of the value without quotes that the text starts with.
+fn bare_length(text: &str, in_query: bool) -> usize {
+    let ends = |c: char| c.is_whitespace() || c == '"' || (in_query && c == '&');
+    let word = text.split(ends).next().unwrap_or_default();
+    // Go prints an EnvVar's fields with no space between them.
+    let word = word.split(",ValueFrom:").next().unwrap_or_default();
+    word.trim_end_matches(['\\', ',', ';', ':', ')', ']', '}']).len()
+}
