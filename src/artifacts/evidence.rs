@@ -201,6 +201,7 @@ impl Evidence {
     pub fn merge(&mut self, other: Self) {
         self.tests.extend(other.tests);
         self.run_failures.extend(other.run_failures);
+        self.clocks_differ |= other.clocks_differ;
         self.episodes.extend(other.episodes);
         self.marks.extend(other.marks);
         self.objects.extend(other.objects);

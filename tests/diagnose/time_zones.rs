@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::runs::*;
 use crate::specs::{CAPD_LOG, NO_INOTIFY, NO_NODES, klog, run, spec};
+use crate::storage::{Faults, StandIn};
 
 const OWN_LOG: &str = "clusters/a-c1/machines/m/kubelet.log";
 
@@ -68,4 +69,20 @@ fn clusterctls_time_of_day_gets_the_runs_date_and_zone() {
     let files = [("clusters/bootstrap/logs/a-ns/clusterctl-move.log", move_log.to_owned()), dumped_cluster()];
     let report = diagnose(run(&[spec_in_zone(-300)], &files));
     assert_eq!(report["items"][0]["status"]["chain"][0]["time"], "2026-03-04T05:19:40.123456Z", "{report}");
+}
+
+#[test]
+fn a_run_that_is_fetched_blames_no_log_on_another_clock_either() {
+    let root = tempfile::tempdir().unwrap();
+    let artifacts = root.path().join("bucket/logs/job/1/artifacts");
+    put(&artifacts, "junit.e2e_suite.1.xml", junit(&[spec_in_zone(60)]));
+    // The error comes after the failure, and is the log's last line. By the test's clock it would be there at the failure.
+    put(&artifacts, OWN_LOG, format!("E0304 05:23:00.000000 1 a.go:1] {NO_INOTIFY}\n"));
+    let server = StandIn::serve(root.path(), Faults::default());
+    let cache = tempfile::tempdir().unwrap();
+
+    let mut command = deflake(&["diagnose", "-o", "json", &format!("{}/view/gs/bucket/logs/job/1", server.url())]);
+    let report = json(command.env("DEFLAKE_CACHE", cache.path()).output().unwrap());
+
+    assert_eq!((causes(&report), cannot_align(&report)), (vec!["Undetermined"], true));
 }
