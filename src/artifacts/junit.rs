@@ -17,6 +17,17 @@ pub(super) fn looks_like_junit(head: &str) -> bool {
     head.trim_start().starts_with('<') && head.contains("<testsuite")
 }
 
+pub(super) fn is_named_like_junit(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name.starts_with("junit") && name.rsplit('.').next() == Some("xml")
+}
+
+/// A suite that is killed, or whose disk is full, leaves its results unfinished or empty.
+pub(super) fn note_cut_off(source: &Source, line: usize, evidence: &mut Evidence) {
+    evidence.note_run_failure(source.at(line), "The test results are cut off, so later tests may have failed");
+    evidence.gaps.push(format!("{}:{line}: cut off, or not valid XML, so later tests are missing", source.path));
+}
+
 fn attribute(element: &BytesStart<'_>, name: &str) -> String {
     let found = element.attributes().with_checks(false).flatten().find(|attribute| attribute.key.as_ref() == name);
     found
@@ -140,8 +151,7 @@ pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
         }
     };
     if !is_whole {
-        evidence.note_run_failure(source.at(line), "The test results are cut off, so later tests may have failed");
-        evidence.gaps.push(format!("{}:{line}: cut off, or not valid XML, so later tests are missing", source.path));
+        note_cut_off(source, line, evidence);
     }
     // A case that was cut off before any failure may have had one.
     cases.extend(case.filter(|case| case.verdict == Some(Verdict::Failed)));

@@ -13,8 +13,8 @@ use super::line::Line;
 use super::stall::Stall;
 use super::time_zone::is_the_suites;
 use crate::facts::{Deed, Place, Role};
-use crate::rules::{GINKGO_FAILED, Reading, scanner};
-use crate::text::{count, excerpt};
+use crate::rules::{Reading, is_ginkgos_failure, scanner};
+use crate::text::{count, excerpt, quote};
 
 const MAX_EPISODES_OF_A_SIGN: usize = 500;
 const MAX_MARKS: usize = 20_000;
@@ -76,14 +76,20 @@ fn lines_before(block: &[u8], start: usize) -> impl Iterator<Item = std::borrow:
     text_lines(block[..start].rsplit(|byte| *byte == b'\n').skip(1))
 }
 
+/// Whether the e2e suite reports a step on this line. Such a line is whole, although it has no time at its start.
+fn is_progress(line: &Line<'_>) -> bool {
+    line.message.starts_with("STEP: ") || line.message.starts_with("INFO: ")
+}
+
 /// The line with the neighbours that it looks wrapped into.
 fn statement(block: &[u8], start: usize, line: &Line<'_>) -> String {
-    if line.time.is_some() || line.text.len() > WRAPPED {
+    if line.time.is_some() || line.text.len() > WRAPPED || is_progress(line) {
         return line.text.into();
     }
     let part = |raw: std::borrow::Cow<'_, str>| {
         let line = Line::parse(&raw);
-        (line.time.is_none() && (1..=WRAPPED).contains(&line.message.len())).then(|| line.message.to_owned())
+        let may_be_wrapped = line.time.is_none() && (1..=WRAPPED).contains(&line.message.len());
+        (may_be_wrapped && !is_progress(&line)).then(|| line.message.to_owned())
     };
     let mut parts: Vec<_> = lines_before(block, start).take(2).map_while(part).collect();
     parts.reverse();
@@ -162,8 +168,9 @@ impl Log {
         let time = self.tick(time).or(line.received.filter(|_| !self.source.handpicked));
         if scan.has_facts {
             self.stall.read_line(&self.source, number, time, line.text);
-            if line.message == GINKGO_FAILED {
-                self.found.note_run_failure(self.source.at(number), format!("Ginkgo ends with \"{GINKGO_FAILED}\""));
+            if is_ginkgos_failure(line.message) {
+                let message = format!("Ginkgo ends with \"{}\"", quote(line.message, 200));
+                self.found.note_run_failure(self.source.at(number), message);
             }
             if let Some(deed) = Deed::of(line.text) {
                 self.note(deed, &line, number, time);

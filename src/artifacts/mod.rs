@@ -117,6 +117,9 @@ fn read_text(source: &Arc<Source>, reader: Peeked<&mut dyn Read>, evidence: &mut
     evidence.files_with_text = usize::from(!start.trim().is_empty());
     let describes_job =
         ["started.json", "finished.json", "prowjob.json"].contains(&source.path.rsplit('/').next().unwrap_or_default());
+    if evidence.files_with_text == 0 && junit::is_named_like_junit(&source.path) {
+        junit::note_cut_off(source, 1, evidence);
+    }
     let is_junit = junit::looks_like_junit(&start);
     if !(describes_job || is_junit || documents::looks_like_objects(&start)) {
         log::read(source, 1, reader, evidence)?;

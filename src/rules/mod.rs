@@ -37,7 +37,7 @@ pub(crate) use self::image_lost::IMAGE_GARBAGE_COLLECTED;
 pub(crate) use self::moves::MOVE_ORDER_VIOLATED;
 pub(crate) use self::pause::{PAUSE_VIOLATED, capd_pause_bug};
 pub(crate) use self::release::{CAPD_FINALIZER, KCP_HOOK, OrphanChecks};
-pub(crate) use self::scanner::{GINKGO_FAILED, Reading, adopt, literals, scanner};
+pub(crate) use self::scanner::{Reading, adopt, is_ginkgos_failure, literals, scanner};
 pub(crate) use self::sign::Meaning;
 use self::sign::Sign;
 pub(crate) use self::spread::{distance, suspects};

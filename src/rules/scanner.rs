@@ -17,7 +17,14 @@ use crate::text::pattern;
 const SAVED_NEEDLE: &str = r#""diagnosis":{"#;
 
 /// The last line of Ginkgo's output when any of its suites has failed, with or without a report.
-pub(crate) const GINKGO_FAILED: &str = "Test Suite Failed";
+const GINKGO_FAILED: &str = "Test Suite Failed";
+/// Part of one suite's totals, which are all that a suite prints under `go test`.
+const GINKGO_TOTALS: &str = " Passed | ";
+
+/// Whether Ginkgo says on this line that a suite has failed.
+pub(crate) fn is_ginkgos_failure(line: &str) -> bool {
+    line == GINKGO_FAILED || (line.starts_with("FAIL! ") && line.contains(GINKGO_TOTALS))
+}
 
 static SCANNER: OnceLock<Scanner> = OnceLock::new();
 
@@ -70,8 +77,11 @@ enum Needle {
 fn needles() -> impl Iterator<Item = (&'static str, Needle)> {
     let of_signs =
         signs().enumerate().flat_map(|(index, sign)| sign.needles.iter().map(move |text| (*text, Needle::Sign(index))));
-    let of_facts =
-        DEED_NEEDLES.iter().chain(APISERVER_NEEDLES).chain([&GINKGO_FAILED]).map(|text| (*text, Needle::Facts));
+    let of_facts = DEED_NEEDLES
+        .iter()
+        .chain(APISERVER_NEEDLES)
+        .chain([&GINKGO_FAILED, &GINKGO_TOTALS])
+        .map(|text| (*text, Needle::Facts));
     of_signs.chain(of_facts).chain([(SAVED_NEEDLE, Needle::Saved)])
 }
 

@@ -16,7 +16,7 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:api|access|account|secret|encryption|shared|ssh[_-]private)[_-]?key)(?:[_-]?(?:b64|base64|data))?|",
         r"_b64|_base64|key-data)|",
         // Names that also end a clause, as in "failed to fetch token: unexpected status".
-        r#"(?<ambiguous>token|secret|credentials?|signature|cookie|"auth|(?:certificate|private)[_-]?key)|"#,
+        r#"(?<ambiguous>token|secret|credentials?|signature|cookie|session[_-]?(?:id|key)|"auth|(?:certificate|private)[_-]?key)|"#,
         r"(?<parameter>[?&](?:sig|key)))",
         // A container's environment has the name and the value in two fields.
         r#"(?<separator>\\*["']?(?:(?<pair>(?:[,\s]|\\+n)+\\*["']?value\\*["']?: *)|: *|=| = )| )"#,
@@ -25,6 +25,9 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
 /// Cluster API logs `Secret="namespace/name"`, and that name is evidence.
 static OBJECT_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[a-z0-9./-]*(?:[/-][a-z]*[g-z][a-z]{2,}|^[a-z]*[g-z][a-z]{2,}[/-])[a-z0-9./-]*$"));
+
+/// What opens a YAML block scalar, up to its first word. A log may have escaped the line break.
+static BLOCK_HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[|>][+-]?(?:\r?\n|\\+n)? +"));
 
 /// The words of an error message are shorter than this.
 const SHORTEST_BARE_TOKEN: usize = 16;
@@ -52,11 +55,12 @@ fn credential_after(text: &str, name: &Captures<'_>) -> Option<Range<usize>> {
     let rest = &text[start..];
     let is_hidden =
         rest.starts_with(REDACTED) || rest.strip_prefix('[').is_some_and(|inside| inside.starts_with(REDACTED));
-    if is_hidden || (separator == " " && (!has("flag") || rest.starts_with('-'))) {
+    let is_argument = if has("flag") { !rest.starts_with('-') } else { has("certain") && starts_with_a_token(rest) };
+    if is_hidden || (separator == " " && !is_argument) {
         return None;
     }
 
-    let enclosed = enclosed_value(rest);
+    let enclosed = enclosed_value(rest).or_else(|| block_scalar(rest));
     let is_bare = enclosed.is_none();
     let before = &text[..name.get_match().start()];
     let range = enclosed.unwrap_or_else(|| 0..bare_length(rest, has("parameter") || is_in_query(before)));
@@ -70,6 +74,26 @@ fn credential_after(text: &str, name: &Captures<'_>) -> Option<Range<usize>> {
         && value.len() <= 317
         && OBJECT_NAME.is_match(value);
     (!is_empty && !is_prose && !names_a_secret).then_some(start + range.start..start + range.end)
+}
+
+/// Whether the text's first word is too long, and too mixed, to be part of a sentence.
+fn starts_with_a_token(text: &str) -> bool {
+    let word = &text[..bare_length(text, false)];
+    word.len() >= SHORTEST_BARE_TOKEN && word.contains(|c: char| c.is_ascii_digit())
+}
+
+/// The lines of the YAML block scalar that the text starts with.
+fn block_scalar(text: &str) -> Option<Range<usize>> {
+    let header = BLOCK_HEADER.find(text)?;
+    let continuation = header.as_str().trim_start_matches(['|', '>', '+', '-']);
+    let mut end = header.end();
+    loop {
+        end += text[end..].find(['\r', '\n', '\\', '"']).unwrap_or(text.len() - end);
+        if !text[end..].starts_with(continuation) {
+            return Some(header.end()..end);
+        }
+        end += continuation.len();
+    }
 }
 
 /// Whether the name that begins at the end of this text is that of a URL's parameter.
@@ -101,6 +125,14 @@ fn enclosed_value(text: &str) -> Option<Range<usize>> {
 fn bare_length(text: &str, in_query: bool) -> usize {
     let ends = |c: char| c.is_whitespace() || c == '"' || (in_query && c == '&');
     let word = text.split(ends).next().unwrap_or_default();
+    // A cookie's value is a name and a quoted value.
+    if word.trim_end_matches('\\').ends_with('=') && text[word.len()..].starts_with('"') {
+        let quoted = text[word.len() + 1..].split_once('"').map(|(inside, _)| inside);
+        if let Some(inside) = quoted.filter(|inside| inside.starts_with(char::is_alphanumeric) && !inside.contains(' '))
+        {
+            return word.len() + inside.len() + 2;
+        }
+    }
     // Go prints an EnvVar's fields with no space between them.
     let word = word.split(",ValueFrom:").next().unwrap_or_default();
     word.trim_end_matches(['\\', ',', ';', ':', ')', ']', '}']).len()

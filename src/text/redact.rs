@@ -29,6 +29,10 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         // Options whose names say nothing without the command.
         r#"((?-u:\b)(?:login|sshpass)(?: [^\s|;&]+){0,12}? -p[ =]?)(?:'[^']*'|"[^"]*"|[^\s"'\\-][^\s"'\\]*)"#,
         r#"( (?:-u ?|--(?:user|creds|src-creds|dest-creds|proxy-user)[ =])["']?[A-Za-z][^\s:"']*:)[^\s"'\\]{4,}"#,
+        // An XML element, as in the answers of AWS and vSphere.
+        r"(<[A-Za-z0-9:_-]*(?i-u:password|secret|token|(?:access|api|private)key)>)[^<]+(?<tail></|\z)",
+        // kubeadm prints the key that decrypts the cluster's CA keys on a line of its own.
+        r"((?i-u:certificate key):(?:\s|\\+n)*)[0-9a-f]{32,}",
         // Tokens that their issuers mark with a prefix.
         concat!(
             r"()(?-u:\b)(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|dckr_(?:pat|oat)_|do[opr]_v1_|npm_|pypi-AgE|hv[sb]\.|",
@@ -139,6 +143,13 @@ mod tests {
             "tls.key: «LS0tLS1CRUdJTiBSU0EgUFJJVkFURQ==»",
             "value: [«97 112 105 86 101 114 115 105 111 110 58 32 118 49 10 99»]",
             r#"<[]uint8 | len:9, cap:9>: "«hunter222»" to equal"#,
+            "<AccessKeyId>a</AccessKeyId><SecretAccessKey>«u8j/zP+d»</SecretAccessKey><ns:password>«a b»</ns:password>",
+            "aws configure set aws_secret_access_key «Ac9QeWJKY40uvSwMFLZD» --profile ci",
+            "[upload-certs] Using certificate key:\n«7d26934b484e73cf575dcad6ba2b0aee»\n[mark-control-plane]",
+            r#"Set-Cookie: «soap_session="f09e2e8c662248b4"»; Path=/"#,
+            "vmware-api-session-id: «c36098b2cc2bd818319478da6bd0c621»",
+            "stringData:\n  password: |\n    «one line\n    another»\n  username: ci",
+            r#"body="password: |-\n  «hunter2»\nusername: ci""#,
             "a «-----BEGIN RSA PRIVATE KEY-----\nMIIE»",
             "…«AQEAxq1p0aZk3Jd8LmN0\nc2Vj\n-----END RSA PRIVATE KEY-----» b",
         ] {
@@ -161,6 +172,7 @@ mod tests {
             "tolerations: key=node-role.kubernetes.io/control-plane, authorization: denied by RBAC",
             "TestReconcileMachinePoolInfrastructureV1Beta2ConditionsWhenTheClusterIsPausedAgain",
             "/var/lib/kubelet/pods/9f6c1f0e/volumes/kubernetes/Network/virtualNetworks/subnets/controlPlaneSubnet1",
+            "the password authentication failed, and HCLOUD_TOKEN environment-variable is unset",
             "docker run -u 1000:1000 -p 127.0.0.1:6443:6443 --password-stdin && mkdir -p /etc/kubernetes",
             r#"<[]uint8 | len:18, cap:24>: "connection refused""#,
         ] {

@@ -81,6 +81,8 @@ fn passing_tests_do_not_hide_any_other_record_of_failure() {
     for record in [
         ("finished.json", r#"{"result": "ABORTED"}"#.to_owned()),
         ("build-log.txt", "Test Suite Failed\n".to_owned()),
+        ("build-log.txt", "FAIL! -- 0 Passed | 1 Failed | 0 Pending | 28 Skipped\n".to_owned()),
+        ("junit.2.xml", String::new()),
         ("deflake/diagnoses.json", of_run.to_string()),
         ("junit.2.xml", passing[..passing.len() - 20].to_owned()),
     ] {
@@ -169,4 +171,27 @@ fn an_error_of_several_lines_belongs_to_the_cluster_that_its_entry_names() {
         let folder = run(&[spec("failed", NO_NODES), spec("passed", "")], &[(CAPD_LOG, klog(&[("05:19:30", &entry)]))]);
         assert_eq!(causes(&diagnose(folder)), [expected], "of the spec that {owner}");
     }
+}
+
+#[test]
+fn a_suites_progress_lines_are_no_failure() {
+    let output = "  INFO: Waiting for control plane a/b to be ready (implies underlying nodes to be ready as well)\n  \
+                  STEP: Checking that all machines are in the expected failure domains @ 03/04/26 05:00:00.000\n";
+    assert_eq!(causes(&diagnose(run(&[], &[("ginkgo-log.txt", output.into()), ("a.log", klog(&[]))]))), [""; 0]);
+}
+
+#[test]
+fn a_node_that_cannot_start_any_pod_is_not_called_clean() {
+    let log = |minutes: u32| {
+        (0..=minutes).fold(String::new(), |mut log, minute| {
+            let _ = writeln!(
+                log,
+                "Mar 04 10:0{minute}:30 n1 containerd[9]: time=\"2026-03-04T10:0{minute}:30Z\" level=error \
+                 msg=\"RunPodSandbox for &PodSandboxMetadata{{Name:etcd,}} failed, error\" error=\"failed to create shim task\""
+            );
+            log
+        })
+    };
+    failing_verdict(run(&[], &[("kind-control-plane/containerd.log", log(7))]));
+    assert_eq!(causes(&diagnose(run(&[], &[("kind-control-plane/containerd.log", log(1))]))), [""; 0]);
 }

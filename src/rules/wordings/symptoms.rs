@@ -202,6 +202,15 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(r"status=0/")
     .normal_for(300),
+    // containerd and the kubelet. A new node's first sandboxes fail until its network plugin is there.
+    Sign::symptom(
+        &[NodeNotJoined, PodNotReady],
+        &["RunPodSandbox for ", "Failed to create sandbox for pod"],
+        "A node keeps failing to start Pod sandboxes",
+        "The error on that line, in the node's containerd log, names what fails: the runtime, the pause image or the CNI.",
+    )
+    .with(r"failed, error|Failed to create sandbox")
+    .normal_for(300),
     // client-go and kubectl
     Sign::symptom(
         &[EndpointUntrusted],
