@@ -53,6 +53,8 @@ pub(super) struct Engine {
     kind_finder: Option<KindFinder>,
     gate: Option<Gate>,
     finishing: bool,
+    /// Whether anything has been observed since the clusters' facts were last joined.
+    needs_join: bool,
     _docker_watch: Option<Task>,
 }
 
@@ -76,6 +78,7 @@ impl Engine {
             kind_finder: None,
             gate: None,
             finishing: false,
+            needs_join: true,
             _docker_watch: policy
                 .docker
                 .then(|| spawn(follow_containers(move |news| docker_post.send(News::Docker(news))))),
@@ -200,11 +203,13 @@ impl Engine {
             }
             _ => {}
         }
+        self.needs_join |= observation.is_structural();
         facts.observe(observation, now);
         Some(id)
     }
 
     fn hear(&mut self, news: News, now: Timestamp) {
+        self.needs_join |= !matches!(news, News::Admit(_));
         match news {
             News::Kubeconfig { manager, cluster, lookup } => {
                 self.fleet.on_kubeconfig(&mut self.world, &manager, &cluster, lookup, now);
@@ -256,10 +261,14 @@ impl Engine {
 
     fn reconcile_helpers(&mut self, now: Timestamp) {
         self.tally.count_pins(&self.world);
-        self.world.join();
+        if std::mem::take(&mut self.needs_join) {
+            self.world.join();
+        }
+        let clusters = self.world.clusters.len();
         for (id, facts) in self.fleet.reconcile(&mut self.world, now) {
             self.tally.cluster_ended(&id, &facts);
         }
+        self.needs_join = self.world.clusters.len() != clusters;
         self.diagnosers.retain(|id, _| self.world.clusters.contains_key(id));
         self.publisher.stores.retain(|id, _| self.world.clusters.contains_key(id));
         self.nodes.reconcile(&mut self.world, &self.fleet, self.docker.as_ref(), now);

@@ -1,5 +1,6 @@
 //! A deletion that does not end: follows it down to its deepest blocker, and names that one.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
@@ -98,7 +99,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
         by_cluster.entry((&view.object.namespace, &view.cluster)).or_default().push(view);
     }
     let orphans = OrphanChecks::new(capi);
-    let kinds: HashSet<_> = capi.objects().map(|view| view.object.kind.as_str()).collect();
+    let kinds = LazyCell::new(|| capi.objects().map(|view| view.object.kind.as_str()).collect::<HashSet<_>>());
     let would_show = |kind: &str| !capi.partial || kinds.contains(kind);
 
     let mut findings = Vec::new();
@@ -140,17 +141,19 @@ impl Family<'_> {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let deepest = self.order.deepest();
-        let mut findings: Vec<_> =
-            deepest.filter(|view| !view.paused && !view.moving).filter_map(|view| self.finding(view)).collect();
+        let mut findings = Vec::new();
         // Many objects stuck side by side have one cause, most often a controller that is down.
         let mut has_stuck = false;
-        findings
-            .retain(|finding| finding.cause.name != DELETION_STUCK.name || !std::mem::replace(&mut has_stuck, true));
+        for blocker in self.order.deepest().filter(|view| !view.paused && !view.moving) {
+            if let Some(finding) = self.finding(blocker, has_stuck) {
+                has_stuck |= finding.cause.name == DELETION_STUCK.name;
+                findings.push(finding);
+            }
+        }
         findings
     }
 
-    fn finding(&self, blocker: &CapiView) -> Option<Finding> {
+    fn finding(&self, blocker: &CapiView, has_stuck: bool) -> Option<Finding> {
         let (object, deleted) = (&blocker.object, blocker.deleted?);
         let on_our_clock = |time| self.scope.facts.on_our_clock(time);
         let mut is_fixed_upstream = false;
@@ -185,7 +188,7 @@ impl Family<'_> {
             }
             let what = if blocker.waits_in(Stage::Drain) { "its node to drain" } else { "its volumes to detach" };
             (&DRAIN_BLOCKED, format!("waits for {what}"), blocker.draining_since.map(on_our_clock), STUCK_GRACE, None)
-        } else if self.cluster.is_none_or(|cluster| cluster.deleted.is_some()) {
+        } else if !has_stuck && self.cluster.is_none_or(|cluster| cluster.deleted.is_some()) {
             let in_hook = blocker.waits_in(Stage::PreDrainHook) || blocker.waits_in(Stage::PreTerminateHook);
             let (what, names) = if in_hook { ("hook", &blocker.hooks) } else { ("finalizer", &blocker.finalizers) };
             let is_local =

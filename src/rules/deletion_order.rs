@@ -1,6 +1,7 @@
 //! Which of a Cluster's deleting objects cannot go before another has.
 
 use std::collections::{HashMap, HashSet};
+use std::ptr;
 
 use crate::api::{MAX_LINKS, ObjectRef};
 use crate::facts::{CapiView, Stage};
@@ -42,11 +43,15 @@ impl<'a> DeletionOrder<'a> {
     pub fn deepest(&self) -> impl Iterator<Item = &'a CapiView> {
         let mut waiting = HashSet::new();
         for lower in &self.deleting {
-            let uppers = self.directly_above(lower).chain(self.cluster);
-            waiting.extend(uppers.map(|upper| upper.uid.as_str()).filter(|uid| *uid != lower.uid));
+            // By address, because hashing names would take most of the time.
+            waiting.extend(self.directly_above(lower).filter(|upper| !ptr::eq(*upper, *lower)).map(ptr::from_ref));
+        }
+        if self.deleting.len() > 1 {
+            waiting.extend(self.cluster.map(ptr::from_ref));
         }
         let has_workers = self.deleting.iter().any(|view| view.is_worker());
-        let waits = move |view: &CapiView| waiting.contains(&*view.uid) || (has_workers && waits_for_workers(view));
+        let waits =
+            move |view: &CapiView| waiting.contains(&ptr::from_ref(view)) || (has_workers && waits_for_workers(view));
         self.deleting.iter().copied().filter(move |view| !waits(view))
     }
 
