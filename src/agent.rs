@@ -56,7 +56,7 @@ pub(crate) async fn run(socket: &Path, admin_address: &str, policy: &Policy) -> 
     let containerd = Containerd::new(socket);
     let version = first_contact(&containerd).await.map_err(|source| Error::Socket { socket: socket.into(), source })?;
     let listener = admin::listen(admin_address, "--admin-addr").await?;
-    tracing::info!(%version, mode = ?policy.mode, "connected to containerd");
+    tracing::info!(%version, mode = policy.mode.as_str(), "connected to containerd");
 
     let (keeper, reports) = Keeper::new(PinPolicy::new(policy));
     let mut registry = Registry::with_prefix("deflake_agent");

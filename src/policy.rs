@@ -46,6 +46,16 @@ pub(crate) enum CauseMode {
     Remediate,
 }
 
+impl Mode {
+    /// As it is logged.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Observe => "Observe",
+            Self::Remediate => "Remediate",
+        }
+    }
+}
+
 impl Policy {
     /// Reads the rule file, and only then can tell whether each `--cause` names one.
     pub fn prepare(&self) -> Result<(), String> {

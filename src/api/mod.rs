@@ -261,6 +261,39 @@ pub(crate) fn crd() -> CustomResourceDefinition {
     crd
 }
 
+impl Confidence {
+    /// As it is stored and exported. It must not change.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Likely => "Likely",
+            Self::Confirmed => "Confirmed",
+        }
+    }
+}
+
+impl Origin {
+    /// As it is stored and exported. It must not change.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Environment => "Environment",
+            Self::Product => "Product",
+            Self::Test => "Test",
+        }
+    }
+}
+
+impl Outcome {
+    /// As it is stored and exported. It must not change.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Succeeded => "Succeeded",
+            Self::Failed => "Failed",
+            Self::Skipped => "Skipped",
+            Self::Interrupted => "Interrupted",
+        }
+    }
+}
+
 impl FlakeDiagnosis {
     pub(crate) fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
@@ -335,5 +368,27 @@ impl fmt::Display for ObjectRef {
 impl fmt::Display for ClusterRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_name(f, &self.namespace, &self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn stored_values_keep_their_released_spelling() {
+        let confidences = [Confidence::Likely, Confidence::Confirmed];
+        let origins = [Origin::Environment, Origin::Product, Origin::Test];
+        let outcomes = [Outcome::Succeeded, Outcome::Failed, Outcome::Skipped, Outcome::Interrupted];
+        let expected = json!([
+            ["Likely", "Confirmed"],
+            ["Environment", "Product", "Test"],
+            ["Succeeded", "Failed", "Skipped", "Interrupted"]
+        ]);
+        assert_eq!(json!([confidences, origins, outcomes]), expected);
+        let labels = (confidences.map(Confidence::as_str), origins.map(Origin::as_str), outcomes.map(Outcome::as_str));
+        assert_eq!(json!(labels), expected);
     }
 }

@@ -67,7 +67,7 @@ pub(super) fn markdown() -> String {
 }
 
 fn origin(cause: &Cause) -> String {
-    cause.origin.map_or_else(|| "none".into(), |origin| format!("{origin:?}"))
+    cause.origin.map_or_else(|| "none".into(), |origin| origin.as_str().into())
 }
 
 fn sections(cause: &Cause) -> Vec<(&'static str, String)> {

@@ -96,7 +96,7 @@ pub(crate) async fn run(options: Options, stop: impl Future<Output = ()>) -> Res
         None => Installation::new(&namespace, policy.docker),
     };
     let recalled = cluster::recall_clusters(&client, &namespace).await.map_err(Error::Recall)?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), mode = ?policy.mode, stored = stored.len(), "starting");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), mode = policy.mode.as_str(), stored = stored.len(), "starting");
 
     let access = if policy.docker { DockerAccess::Unknown } else { DockerAccess::Off };
     let mut engine =

@@ -41,7 +41,7 @@ pub(super) fn build(cluster: &ClusterId, finding: &Finding) -> FlakeDiagnosis {
     let spec = Spec { cause: cause.name.into(), cluster: cluster.reference(), subject: finding.subject.clone() };
     let mut labels = BTreeMap::from([(CAUSE_LABEL.into(), cause.name.into())]);
     labels.extend(spec.cluster.as_ref().map(|cluster| (CLUSTER_LABEL.into(), label_value(&cluster.name))));
-    labels.extend(cause.origin.map(|origin| (ORIGIN_LABEL.into(), format!("{origin:?}"))));
+    labels.extend(cause.origin.map(|origin| (ORIGIN_LABEL.into(), origin.as_str().into())));
     let owned = |names: &[&str]| names.iter().map(ToString::to_string).collect();
 
     let mut object = FlakeDiagnosis::new(&name(cluster, finding), spec);

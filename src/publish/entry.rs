@@ -143,7 +143,7 @@ impl Entry {
 
     pub fn begin_repair(&mut self, remedy: &Remedy, now: Timestamp) {
         let message = crate::text::quote(&format!("deflake set out to {remedy}"), 900);
-        self.object.status_mut().set_condition(REMEDIATING, true, &format!("{:?}", remedy.action()), &message, now);
+        self.object.status_mut().set_condition(REMEDIATING, true, remedy.action().as_str(), &message, now);
         (self.is_awaited, self.repairs_running) = (true, self.repairs_running + 1);
     }
 
@@ -169,13 +169,13 @@ impl Entry {
     pub fn record(&mut self, attempt: &Attempt, now: Timestamp) -> bool {
         let Attempt { action, time, outcome, message } = attempt;
         let message = crate::text::quote(message, 1024);
-        self.add_record(Remediation { action: format!("{action:?}"), time: *time, outcome: *outcome, message }, now)
+        self.add_record(Remediation { action: action.as_str().into(), time: *time, outcome: *outcome, message }, now)
     }
 
     /// Returns whether the record is new.
     pub fn add_record(&mut self, record: Remediation, now: Timestamp) -> bool {
         let reason = match record.outcome {
-            Outcome::Succeeded if Action::PREVENTIVE.iter().any(|action| format!("{action:?}") == record.action) => {
+            Outcome::Succeeded if Action::PREVENTIVE.iter().any(|action| action.as_str() == record.action) => {
                 "Prevented"
             }
             Outcome::Succeeded => "Repaired",

@@ -65,7 +65,7 @@ impl Metrics {
             Notice::Began(cause) => drop(self.diagnoses.get_or_create(&vec![("cause", cause.clone())]).inc()),
             Notice::Attempted(attempt) => {
                 let labels =
-                    vec![("action", format!("{:?}", attempt.action)), ("outcome", format!("{:?}", attempt.outcome))];
+                    vec![("action", attempt.action.as_str().into()), ("outcome", attempt.outcome.as_str().into())];
                 self.remediations.get_or_create(&labels).inc();
             }
             Notice::Write { .. } | Notice::Delete { .. } => {}

@@ -110,7 +110,7 @@ struct Approved {
 
 /// Logs how a repair ended, and passes that on to its diagnosis. With no outcome, it turned out to be needless.
 fn report(record: &Recorder, diagnosis: String, remedy: &Remedy, outcome: Option<Outcome>, message: String) {
-    tracing::info!(diagnosis, outcome = outcome.map(tracing::field::debug), "{message}");
+    tracing::info!(diagnosis, outcome = outcome.map(Outcome::as_str), "{message}");
     record(diagnosis, outcome.map(|outcome| Attempt { action: remedy.action(), time: now(), outcome, message }));
 }
 

@@ -94,7 +94,9 @@ impl Report {
         for done in &status.remediations {
             add(
                 "Action",
-                format!("{} {:?}: {}", done.action, done.outcome, done.message).trim_end_matches([':', ' ']).into(),
+                format!("{} {}: {}", done.action, done.outcome.as_str(), done.message)
+                    .trim_end_matches([':', ' '])
+                    .into(),
             );
         }
         add("Action", status.condition(REMEDIATING).map(|begun| begun.message.clone()).unwrap_or_default());
@@ -125,8 +127,10 @@ pub(crate) fn see(reference: &Reference) -> Field {
 /// What follows the cause's name in a heading.
 pub(super) fn heading(item: &FlakeDiagnosis) -> String {
     let (spec, status) = (&item.spec, item.status());
-    let grade =
-        status.confidence.zip(status.origin).map(|(confidence, origin)| format!(" ({confidence:?}, {origin:?})"));
+    let grade = status
+        .confidence
+        .zip(status.origin)
+        .map(|(confidence, origin)| format!(" ({}, {})", confidence.as_str(), origin.as_str()));
     let cluster = spec.cluster.as_ref().map(|cluster| format!(" in cluster {cluster}"));
     // The test's long name has a line of its own.
     let subject = if spec.subject.kind == "Test" { "a test".into() } else { spec.subject.to_string() };

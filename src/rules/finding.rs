@@ -148,6 +148,21 @@ impl Action {
     pub const PREVENTIVE: [Self; 2] = [Self::PinImage, Self::DenyWrite];
 }
 
+impl Action {
+    /// As it is stored and exported. It must not change.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::PinImage => "PinImage",
+            Self::RestoreImage => "RestoreImage",
+            Self::DenyWrite => "DenyWrite",
+            Self::RemoveHook => "RemoveHook",
+            Self::RemoveFinalizer => "RemoveFinalizer",
+            Self::RefreshSecretVolume => "RefreshSecretVolume",
+            Self::InjectCa => "InjectCa",
+        }
+    }
+}
+
 /// One action and how it went.
 #[derive(Clone, Debug)]
 pub(crate) struct Attempt {

@@ -46,7 +46,8 @@ fn draft(triage: &Triage, group: &Group) -> String {
     );
     page.push_str("\n### Testgrid link\n\n_No response_\n\n### Reason for failure (if possible)\n\n");
 
-    let grade = status.confidence.filter(|_| group.origin.is_some()).map(|confidence| format!(" ({confidence:?})"));
+    let grade =
+        status.confidence.filter(|_| group.origin.is_some()).map(|confidence| format!(" ({})", confidence.as_str()));
     let _ = writeln!(page, "**{}{}:** {}", escape(&group.cause), grade.unwrap_or_default(), escape(&status.summary));
     let _ = writeln!(page, "\nThe evidence, from {}:", escape(&group.example_run));
     markdown::chain(&mut page, &status.chain);

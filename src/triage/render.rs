@@ -146,7 +146,7 @@ impl Group {
 
     /// What follows the cause's name.
     fn heading(&self) -> String {
-        let origin = self.origin.map(|origin| format!(" ({origin:?})")).unwrap_or_default();
+        let origin = self.origin.map(|origin| format!(" ({})", origin.as_str())).unwrap_or_default();
         format!(
             "{origin}: {} in {}, {}",
             count(self.failures.len(), "failure"),

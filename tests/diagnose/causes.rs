@@ -8,13 +8,41 @@ use crate::runs::*;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/causes");
 
+/// One section of a fixture file.
+pub struct Section {
+    /// "fires", "candidate" or "near miss".
+    pub expectation: String,
+    text: String,
+}
+
+impl Section {
+    pub fn report(&self) -> Value {
+        let output = piped(&["diagnose", "-o", "json", "-"], self.text.as_bytes());
+        // A near miss may hold nothing that deflake knows.
+        if output.status.code() == Some(2) { serde_json::json!({"items": []}) } else { json(output) }
+    }
+}
+
+/// Each cause's name, with the sections of its file.
+pub fn fixtures() -> Vec<(String, Vec<Section>)> {
+    let mut fixtures = Vec::new();
+    for (file, content) in files(FIXTURES) {
+        let content = format!("\n{}", String::from_utf8(content).unwrap());
+        let sections = content.split("\n--- ").skip(1).map(|section| {
+            let (expectation, text) = section.split_once('\n').unwrap();
+            Section { expectation: expectation.into(), text: text.into() }
+        });
+        fixtures.push((file.trim_end_matches(".txt").to_owned(), sections.collect()));
+    }
+    fixtures
+}
+
 /// Why the report on one section is wrong, if it is.
-fn flaw(cause: &str, expectation: &str, text: &str) -> Option<String> {
-    let output = piped(&["diagnose", "-o", "json", "-"], text.as_bytes());
-    // A near miss may hold nothing that deflake knows.
-    let report: Value = if output.status.code() == Some(2) { serde_json::json!({"items": []}) } else { json(output) };
+fn flaw(cause: &str, section: &Section) -> Option<String> {
+    let Section { expectation, text } = section;
+    let report = section.report();
     let (named, candidates) = (causes(&report), texts(&report["items"][0]["status"]["candidates"]));
-    let holds = match expectation {
+    let holds = match expectation.as_str() {
         "fires" => named.first() == Some(&cause),
         "candidate" => named == ["Undetermined"] && candidates.contains(&cause),
         "near miss" => !named.contains(&cause),
@@ -26,12 +54,10 @@ fn flaw(cause: &str, expectation: &str, text: &str) -> Option<String> {
 #[test]
 fn every_cause_has_a_fixture_that_fires_and_a_near_miss_and_all_hold() {
     let (mut flaws, mut covered) = (Vec::new(), BTreeSet::new());
-    for (file, content) in files(FIXTURES) {
-        let (cause, content) = (file.trim_end_matches(".txt"), format!("\n{}", String::from_utf8(content).unwrap()));
-        for section in content.split("\n--- ").skip(1) {
-            let (expectation, text) = section.split_once('\n').unwrap();
-            flaws.extend(flaw(cause, expectation, text));
-            covered.insert((cause.to_owned(), expectation.to_owned()));
+    for (cause, sections) in fixtures() {
+        for section in sections {
+            flaws.extend(flaw(&cause, &section));
+            covered.insert((cause.clone(), section.expectation));
         }
     }
     let listing = stdout(deflake(&["explain"]).output().unwrap());

@@ -12,6 +12,7 @@ mod real_runs;
 #[path = "../support/runs.rs"]
 mod runs;
 mod secrets;
+mod snapshots;
 mod specs;
 #[path = "../support/storage.rs"]
 mod storage;

@@ -14,13 +14,13 @@ fn checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-struct Run {
+pub struct Run {
     folder: TempDir,
 }
 
 impl Run {
     /// deflake's own results are moved out of the artifacts, to `deflake` beside them.
-    fn unpack(name: &str) -> Self {
+    pub fn unpack(name: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let archive = checkout(&format!("tests/runs/{name}.tar.xz"));
         assert!(Command::new("tar").arg("-xJf").arg(archive).current_dir(&folder).status().unwrap().success());
@@ -35,12 +35,12 @@ impl Run {
         serde_json::from_slice(&std::fs::read(self.folder.path().join("deflake/diagnoses.json")).unwrap()).unwrap()
     }
 
-    fn offline(&self) -> Value {
+    pub fn offline(&self) -> Value {
         diagnose(self.folder.path().join("artifacts"))
     }
 }
 
-fn names(prefix: &str) -> Vec<String> {
+pub fn names(prefix: &str) -> Vec<String> {
     let archives = files(checkout("tests/runs")).into_iter().map(|(path, _)| path.replace(".tar.xz", ""));
     archives.filter(|name| name.starts_with(prefix)).collect()
 }
