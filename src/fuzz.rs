@@ -1,6 +1,5 @@
 //! One entry to every parser of foreign input, for the fuzzer and for a quick seeded test.
 
-use clap::ValueEnum;
 use jiff::Timestamp;
 
 use crate::report::Format;
@@ -12,15 +11,15 @@ use crate::report::Format;
 /// If a report cannot be rendered, or lets a control character through.
 pub fn exercise(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    drop(crate::storage::Address::parse(&text));
+    drop(crate::offline::download::Address::parse(&text));
     if text.starts_with("rules") {
         drop(crate::rules::parse_rules(&text));
     }
     let today = Timestamp::from_second(1_800_000_000).unwrap_or_default();
-    for (_, evidence) in crate::artifacts::read_bytes(bytes, today) {
-        let report = crate::postmortem::diagnose(evidence);
-        for format in Format::value_variants() {
-            let output = report.render(*format);
+    for (_, evidence) in crate::offline::parse::read_bytes(bytes, today) {
+        let report = crate::offline::attribute::diagnose(evidence);
+        for format in [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html] {
+            let output = report.render(format);
             assert!(output.is_ok_and(|output| !output.contains(['\x1b', '\0', '\r'])), "{format:?}");
         }
     }

@@ -9,8 +9,8 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use crate::facts::{
-    Backend, Change, ClusterFacts, ClusterId, ImageName, ImageState, Inspection, Json, Key, Observation, Pin,
-    RuntimeReport, View, World,
+    Backend, ClusterFacts, ClusterId, ClusterUpdate, ImageName, ImageState, Json, NamespacedName, Pin, ProbeResult,
+    RuntimeReport, View, WatchEvent, World,
 };
 use crate::rules::{CAPD_FINALIZER, KCP_HOOK, Scope};
 
@@ -211,26 +211,27 @@ impl Scene {
     pub fn preloaded(image: &str) -> Self {
         let mut scene = Self::new();
         scene.capi(&capi("DockerMachine", "m1", json!({"preLoadImages": [image]})));
-        scene.inside(ClusterId::home().child(&Key::new("ns", "c1"))).node(&node("c1-m1", &[])).world.join();
+        scene.inside(ClusterId::home().child(&NamespacedName::new("ns", "c1"))).node(&node("c1-m1", &[])).world.join();
         scene
     }
 
     /// Turns to another cluster.
     pub fn inside(&mut self, id: ClusterId) -> &mut Self {
         self.id = id;
-        self.observe(Observation::Reachable { uid: None })
+        self.observe(ClusterUpdate::Reachable { uid: None })
     }
 
     pub fn capi(&mut self, object: &Value) -> &mut Self {
         let mut crds: BTreeSet<_> = self.facts().capi.crds().map(String::from).collect();
         if crds.insert(crd_of(object)) {
-            self.observe(Observation::CapiCrds(crds)).observe(Observation::Capi(crd_of(object), Change::Synced.into()));
+            self.observe(ClusterUpdate::CapiCrds(crds))
+                .observe(ClusterUpdate::Capi(crd_of(object), WatchEvent::Synced.into()));
         }
-        self.apply(object, |change| Observation::Capi(crd_of(object), change.into()))
+        self.apply(object, |change| ClusterUpdate::Capi(crd_of(object), change.into()))
     }
 
     pub fn remove_capi(&mut self, object: &Value) -> &mut Self {
-        self.observe(Observation::Capi(crd_of(object), Change::Delete(object.key()).into()))
+        self.observe(ClusterUpdate::Capi(crd_of(object), WatchEvent::Delete(object.key()).into()))
     }
 
     /// Skips nulls.
@@ -251,27 +252,28 @@ impl Scene {
         Scope { id: &self.id, facts: self.facts(), world: &self.world, now: self.now }
     }
 
-    pub fn observe(&mut self, observation: Observation) -> &mut Self {
+    pub fn observe(&mut self, observation: ClusterUpdate) -> &mut Self {
         self.world.clusters.entry(self.id.clone()).or_default().observe(observation, self.now);
         self
     }
 
-    fn apply<V: View>(&mut self, object: &Value, wrap: impl FnOnce(Change<V>) -> Observation) -> &mut Self {
+    fn apply<V: View>(&mut self, object: &Value, wrap: impl FnOnce(WatchEvent<V>) -> ClusterUpdate) -> &mut Self {
         self.observe(wrap(
-            V::decode(object).map_or_else(|| Change::Delete(object.key()), |view| Change::Apply(object.key(), view)),
+            V::decode(object)
+                .map_or_else(|| WatchEvent::Delete(object.key()), |view| WatchEvent::Apply(object.key(), view)),
         ))
     }
 
     pub fn node(&mut self, node: &Value) -> &mut Self {
-        self.apply(node, Observation::Nodes)
+        self.apply(node, ClusterUpdate::Nodes)
     }
 
     pub fn pod(&mut self, pod: &Value) -> &mut Self {
-        self.apply(pod, Observation::Pods)
+        self.apply(pod, ClusterUpdate::Pods)
     }
 
     pub fn event(&mut self, event: &Value) -> &mut Self {
-        self.apply(event, Observation::Events)
+        self.apply(event, ClusterUpdate::Events)
     }
 
     /// A webhook whose Service and only Pod are both called `name`.
@@ -282,12 +284,15 @@ impl Scene {
             "metadata": {"namespace": "ns", "name": name, "labels": {"kubernetes.io/service-name": name}},
             "endpoints": [{"conditions": {"ready": ready}, "targetRef": target}],
         });
-        self.apply(&json!({"metadata": {"name": name}, "webhooks": [webhook]}), Observation::ValidatingWebhooks);
-        self.apply(&slice, Observation::EndpointSlices)
+        self.apply(&json!({"metadata": {"name": name}, "webhooks": [webhook]}), ClusterUpdate::ValidatingWebhooks);
+        self.apply(&slice, ClusterUpdate::EndpointSlices)
     }
 
-    pub fn inspected(&mut self, service: &str, inspection: Inspection) -> &mut Self {
-        self.observe(Observation::Inspected(Backend::Service(Key::new("ns", service), 443), inspection.into()))
+    pub fn probed(&mut self, service: &str, probe: ProbeResult) -> &mut Self {
+        self.observe(ClusterUpdate::WebhookProbed(
+            Backend::Service(NamespacedName::new("ns", service), 443),
+            probe.into(),
+        ))
     }
 
     /// Side-loaded images, each with its pin and the time of its removal.
@@ -299,8 +304,12 @@ impl Scene {
             since: time(0),
             removed: removed.map(time),
             last_listed: None,
+            removal_log: None,
         };
         let images = images.iter().map(|(name, pin, removed)| (image(name), state(pin, *removed))).collect();
-        self.observe(Observation::Runtime(node.into(), RuntimeReport { version: "1.7.24".into(), images, error: None }))
+        self.observe(ClusterUpdate::Runtime(
+            node.into(),
+            RuntimeReport { version: "1.7.24".into(), images, error: None, is_from_logs: false },
+        ))
     }
 }

@@ -1,7 +1,7 @@
 //! The limits in the CRD's schema, and the one place that makes a diagnosis fit them.
 
 use super::{FlakeDiagnosis, ObjectRef};
-use crate::text::{quote, shorten};
+use crate::util::text::{sanitize, shorten};
 
 pub(super) const MAX_NAME: usize = 253;
 pub(super) const MAX_MESSAGE: usize = 1024;
@@ -18,25 +18,25 @@ impl FlakeDiagnosis {
             *name = shorten(name, MAX_NAME);
         }
         let status = self.status_mut();
-        status.summary = quote(&status.summary, MAX_MESSAGE);
-        status.advice = quote(&status.advice, MAX_ADVICE);
+        status.summary = sanitize(&status.summary, MAX_MESSAGE);
+        status.advice = sanitize(&status.advice, MAX_ADVICE);
         // The root cause and the final symptom matter most.
         if status.chain.len() > MAX_LINKS {
             status.chain.drain(MAX_LINKS / 2..status.chain.len() - MAX_LINKS / 2);
         }
         for link in &mut status.chain {
-            link.message = quote(&link.message, MAX_MESSAGE);
+            link.message = sanitize(&link.message, MAX_MESSAGE);
             link.object_ref.iter_mut().for_each(bound_object);
-            link.log.iter_mut().for_each(|log| log.path = quote(&log.path, MAX_MESSAGE));
+            link.log.iter_mut().for_each(|log| log.path = sanitize(&log.path, MAX_MESSAGE));
         }
         status.candidates.truncate(MAX_ITEMS);
         status.tests.truncate(MAX_ITEMS);
-        status.tests.iter_mut().for_each(|test| *test = quote(test, MAX_MESSAGE));
+        status.tests.iter_mut().for_each(|test| *test = sanitize(test, MAX_MESSAGE));
         for remediation in &mut status.remediations {
-            remediation.message = quote(&remediation.message, MAX_MESSAGE);
+            remediation.message = sanitize(&remediation.message, MAX_MESSAGE);
         }
         for condition in &mut status.conditions {
-            condition.message = quote(&condition.message, MAX_MESSAGE);
+            condition.message = sanitize(&condition.message, MAX_MESSAGE);
         }
         self
     }

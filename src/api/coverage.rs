@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::text::count;
+use crate::util::text::count;
 
 /// Totals since deflake started. Clusters that have since been deleted still count.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]

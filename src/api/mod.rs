@@ -183,7 +183,7 @@ pub struct Link {
 }
 
 /// A line of a log file.
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
 pub struct LogRef {
     /// The file, relative to the artifact folder.
     #[schemars(length(max = MAX_MESSAGE))]

@@ -7,12 +7,14 @@ use std::process::ExitCode;
 use clap::Args;
 use jiff::SignedDuration;
 
-use super::{RulesFile, parse_duration, print};
+use super::options::{RulesFile, TargetOptions};
+use super::print;
+use super::values::parse_duration;
 use crate::cluster::Target;
-use crate::gather::{Gathered, Grouping, Progress, gather, missing};
-use crate::publish::{load_coverage, load_diagnoses};
+use crate::controller::publish::{load_coverage, load_diagnoses};
+use crate::offline::select::{Gathered, Grouping, Progress, gather, missing};
+use crate::offline::triage::{self, Release, Triage};
 use crate::report::{FailOn, Format, Report, fails, wants_colour};
-use crate::triage::{self, Release, Triage};
 
 type Outcome = Result<ExitCode, Box<dyn Error>>;
 
@@ -23,18 +25,18 @@ pub(super) struct Output {
     format: Format,
 
     #[command(flatten)]
-    gate: Gate,
+    fail_on: FailOnOptions,
 }
 
 #[derive(Args, Debug)]
-struct Gate {
+struct FailOnOptions {
     /// Exit with 1 if a diagnosis in the report has one of these origins, separated by commas
     #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',', ignore_case = true)]
     fail_on: Vec<FailOn>,
 }
 
 #[derive(Args, Debug)]
-struct Reading {
+struct InputOptions {
     /// With a job's address, how far back to look for runs
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "7d")]
     since: SignedDuration,
@@ -53,10 +55,10 @@ pub(super) struct Diagnose {
     output: Output,
 
     #[command(flatten)]
-    reading: Reading,
+    input: InputOptions,
 
     #[command(flatten)]
-    target: Target,
+    target: TargetOptions,
 }
 
 #[derive(Args, Debug)]
@@ -74,13 +76,13 @@ pub(super) struct TriageOptions {
     tested: Option<Release>,
 
     #[command(flatten)]
-    gate: Gate,
+    fail_on: FailOnOptions,
 
     #[command(flatten)]
-    reading: Reading,
+    input: InputOptions,
 }
 
-impl Gate {
+impl FailOnOptions {
     /// A mistyped path, or a run that could not be read, must not pass for a run with no faults.
     fn doubt(&self, inputs: &[PathBuf], gathered: &[Gathered]) -> Result<(), String> {
         let missing = missing(inputs).map(|path| format!("{}, which does not exist", path.display()));
@@ -96,7 +98,7 @@ impl Gate {
 impl Output {
     fn print(&self, report: &Report) -> Outcome {
         print(&report.render_with(self.format, wants_colour(&std::io::stdout()))?)?;
-        Ok(ExitCode::from(u8::from(fails(&report.items, &self.gate.fail_on))))
+        Ok(ExitCode::from(u8::from(fails(&report.items, &self.fail_on.fail_on))))
     }
 }
 
@@ -106,15 +108,15 @@ pub(super) async fn report(target: Target, output: Output) -> Outcome {
     output.print(&Report::new(diagnoses?, coverage))
 }
 
-pub(super) async fn diagnose(Diagnose { inputs, output, reading, target }: Diagnose) -> Outcome {
-    reading.rules.adopt()?;
+pub(super) async fn diagnose(Diagnose { inputs, output, input, target }: Diagnose) -> Outcome {
+    input.rules.adopt()?;
     if inputs.is_empty() {
         let hint =
             |error| format!("{error} To read a run's artifacts instead, name their folder, or - for standard input.");
-        return output.print(&crate::controller::look(target.connect().await.map_err(hint)?).await?);
+        return output.print(&crate::controller::scan_once(target.target().connect().await.map_err(hint)?).await?);
     }
-    let mut gathered = gather(&inputs, reading.since, Grouping::Pooled, &Progress::default()).await;
-    let doubt = output.gate.doubt(&inputs, &gathered);
+    let mut gathered = gather(&inputs, input.since, Grouping::Pooled, &Progress::default()).await;
+    let doubt = output.fail_on.doubt(&inputs, &gathered);
     let report = if gathered.len() == 1 || gathered.iter().all(|run| run.run.is_err()) {
         gathered.swap_remove(0).run?.report
     } else {
@@ -126,15 +128,15 @@ pub(super) async fn diagnose(Diagnose { inputs, output, reading, target }: Diagn
     Ok(doubt.map(|()| status)?)
 }
 
-pub(super) async fn triage(TriageOptions { inputs, format, tested, gate, reading }: TriageOptions) -> Outcome {
-    reading.rules.adopt()?;
-    let gathered = gather(&inputs, reading.since, Grouping::Apart, &Progress::default()).await;
-    let doubt = gate.doubt(&inputs, &gathered);
+pub(super) async fn triage(TriageOptions { inputs, format, tested, fail_on, input }: TriageOptions) -> Outcome {
+    input.rules.adopt()?;
+    let gathered = gather(&inputs, input.since, Grouping::Apart, &Progress::default()).await;
+    let doubt = fail_on.doubt(&inputs, &gathered);
     let triage = Triage::new(gathered, tested);
     if let Some(reasons) = triage.total_failure() {
         return Err(reasons.into());
     }
     print(&triage.render(format, wants_colour(&std::io::stdout()))?)?;
     doubt?;
-    Ok(ExitCode::from(u8::from(fails(triage.examples(), &gate.fail_on))))
+    Ok(ExitCode::from(u8::from(fails(triage.examples(), &fail_on.fail_on))))
 }

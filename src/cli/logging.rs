@@ -4,8 +4,8 @@ use std::io::{IsTerminal, Write, stderr};
 
 use tracing_subscriber::EnvFilter;
 
-use crate::output::Deferred;
-use crate::publish::Folder;
+use crate::controller::publish::Folder;
+use crate::util::output::Deferred;
 
 /// `DEFLAKE_LOG` overrides the level. Libraries stay silent by default: kube logs response bodies that it cannot parse.
 fn filter(level: &str) -> EnvFilter {

@@ -4,7 +4,10 @@ mod examine;
 mod explain;
 mod generate;
 pub(crate) mod logging;
-mod rules_file;
+mod options;
+mod run;
+mod values;
+mod wait;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -12,14 +15,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use jiff::{SignedDuration, Span, SpanRelativeTo};
 
-pub(crate) use self::rules_file::RulesFile;
-use crate::cluster::Target;
-use crate::policy::Policy;
-use crate::tasks::{block_on, termination};
-use crate::text::printable;
-use crate::{agent, controller, run, wait};
+use self::options::{ControllerOptions, PolicyOptions, RulesFile, TargetOptions};
+use crate::controller;
+use crate::node::agent;
+use crate::util::tasks::{block_on, termination};
+use crate::util::text::printable;
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 `--fail-on` matched or a wait timed out, 2 bad usage, bad input or no cluster. `run` gives its command's status.";
 
@@ -33,7 +34,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Watch a cluster and publish diagnoses
-    Controller(controller::Options),
+    Controller(ControllerOptions),
 
     /// Pin this node's preloaded images through containerd
     #[command(
@@ -49,7 +50,7 @@ enum Command {
         admin_addr: String,
 
         #[command(flatten)]
-        policy: Policy,
+        policy: PolicyOptions,
     },
 
     /// Run an e2e command, and protect the kind clusters that it creates
@@ -64,7 +65,7 @@ enum Command {
     /// Print the diagnoses that are stored in the cluster
     Report {
         #[command(flatten)]
-        target: Target,
+        target: TargetOptions,
 
         #[command(flatten)]
         output: examine::Output,
@@ -99,7 +100,7 @@ pub fn main() -> ExitCode {
     let is_service = matches!(command, Command::Controller(_) | Command::Agent { .. });
     let outcome = block_on(execute(command)).map_err(Into::into).flatten();
     if is_service {
-        crate::output::flush(std::time::Duration::from_secs(2));
+        crate::util::output::flush(std::time::Duration::from_secs(2));
     }
     outcome.unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "deflake: {}", printable(&error.to_string()));
@@ -110,13 +111,14 @@ pub fn main() -> ExitCode {
 async fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     match command {
         Command::Controller(options) => {
-            options.policy.prepare()?;
+            options.policy.load_rules()?;
             logging::for_service();
-            controller::run(options, termination()?).await?;
+            controller::run(options.into(), termination()?).await?;
         }
         Command::Agent { containerd_socket, admin_addr, policy } => {
             // It has no rule file, so it lets a `--cause` that it does not know pass.
             logging::for_service();
+            let policy = policy.policy();
             tokio::select! {
                 () = termination()? => tracing::info!("stopped; pins stay in place"),
                 failed = agent::run(&containerd_socket, &admin_addr, &policy) => failed?,
@@ -131,7 +133,7 @@ async fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
         Command::Triage(options) => return examine::triage(options).await,
         Command::Report { target, output } => {
             logging::for_command();
-            return examine::report(target, output).await;
+            return examine::report(target.target(), output).await;
         }
         Command::Wait(command) => {
             logging::for_command();
@@ -161,13 +163,4 @@ fn print(text: &str) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
-}
-
-/// Reads durations such as `90s`, `1h30m` and `7d`.
-pub(crate) fn parse_duration(text: &str) -> Result<SignedDuration, String> {
-    let duration = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    duration
-        .ok()
-        .filter(SignedDuration::is_positive)
-        .ok_or_else(|| "expected a positive duration such as 90s, 5m or 7d".into())
 }

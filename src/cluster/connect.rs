@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
 use http::Method;
 use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -15,16 +14,13 @@ use tower::util::MapResultLayer;
 
 use super::ApiError;
 use super::request::call;
-use crate::text::{quote, root_error};
+use crate::util::text::{root_error, sanitize};
 
-#[derive(Args, Clone, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Target {
-    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the Pod's service account]
-    #[arg(long, value_name = "FILE")]
+    /// The kubeconfig file.
     pub kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig context [default: the current one]
-    #[arg(long, value_name = "NAME")]
+    /// The kubeconfig context.
     pub context: Option<String>,
 }
 
@@ -56,7 +52,7 @@ impl Target {
     /// A client and its server's URL, whether or not that answers.
     pub async fn client(&self) -> Result<(Client, String), ConnectError> {
         let config = self.config().await?;
-        let server = quote(config.cluster_url.to_string().trim_end_matches('/'), 200);
+        let server = sanitize(config.cluster_url.to_string().trim_end_matches('/'), 200);
         Ok((client(config).map_err(|error| ConnectError::Kubeconfig(error.message))?, server))
     }
 
@@ -88,7 +84,7 @@ impl From<KubeconfigError> for ConnectError {
             // The parser's message quotes the file, which holds keys.
             KubeconfigError::Parse(_) => "the file is not a valid kubeconfig".into(),
             KubeconfigError::LoadContext(name) => format!("it has no context {name:?}"),
-            other => quote(&other.to_string(), 300),
+            other => sanitize(&other.to_string(), 300),
         })
     }
 }
@@ -140,8 +136,8 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let client =
             client(Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap())).unwrap();
-        let _server = crate::admin::serve(listener, axum::Router::new().fallback(throttle));
-        let _caller = crate::tasks::spawn(async move { drop(crate::cluster::get(&client, "/api").await) });
+        let _server = crate::util::admin::serve(listener, axum::Router::new().fallback(throttle));
+        let _caller = crate::util::tasks::spawn(async move { drop(crate::cluster::get(&client, "/api").await) });
 
         let (first, second) = (calls.recv().await.unwrap(), calls.recv().await.unwrap());
         assert!(second - first >= Duration::from_secs(1));

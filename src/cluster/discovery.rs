@@ -10,9 +10,11 @@ use serde_json::Value;
 
 use super::request::{find, list};
 use super::watch::{changes, watch};
-use super::{ApiError, Feed, Kind};
-use crate::facts::{CLUSTERS, CapiFacts, CapiView, Change, Json, Key, Observation, Table, View, WebhookConfigView};
-use crate::tasks::{Backoff, Task, now, spawn};
+use super::{ApiError, Kind, ObservationSender};
+use crate::facts::{
+    CLUSTERS, CapiFacts, CapiView, ClusterUpdate, Json, NamespacedName, Store, View, WatchEvent, WebhookConfigView,
+};
+use crate::util::tasks::{Backoff, Task, now, spawn};
 
 const UNREADABLE_RETRY: Duration = Duration::from_secs(15);
 
@@ -48,38 +50,43 @@ struct Followed {
     _watch: Option<Task>,
 }
 
-pub(super) async fn watch_crds(client: &Client, feed: &Feed) {
-    let mut crds = Table::<Revision>::default();
-    let mut followed: BTreeMap<Key, Followed> = BTreeMap::new();
-    let mut crd_changes = pin!(changes(client, &Kind::CRDS, "", feed));
-    feed.send(Observation::ConversionWebhooks(Change::Relist)).await;
+pub(super) async fn watch_crds(client: &Client, observations: &ObservationSender) {
+    let mut crds = Store::<Revision>::default();
+    let mut followed: BTreeMap<NamespacedName, Followed> = BTreeMap::new();
+    let mut crd_changes = pin!(changes(client, &Kind::CRDS, "", observations));
+    observations.send(ClusterUpdate::ConversionWebhooks(WatchEvent::Relist)).await;
     while let Some(change) = crd_changes.next().await {
         crds.apply(change);
         if !crds.is_synced() {
             continue;
         }
         for (key, _) in followed.extract_if(.., |key, _| crds.get(key).is_none()).collect::<Vec<_>>() {
-            feed.gap(&gap_of(&key), None).await;
-            feed.send(Observation::ConversionWebhooks(Change::Delete(key))).await;
+            observations.gap(&gap_of(&key), None).await;
+            observations.send(ClusterUpdate::ConversionWebhooks(WatchEvent::Delete(key))).await;
         }
         let watched = crds.iter().filter(|(_, revision)| revision.watched);
-        feed.send(Observation::CapiCrds(watched.map(|(key, _)| key.name.clone()).collect())).await;
+        observations.send(ClusterUpdate::CapiCrds(watched.map(|(key, _)| key.name.clone()).collect())).await;
         // One at a time, because a whole CRD takes megabytes to read.
         for (key, revision) in crds.iter() {
             if followed.get(key).is_none_or(|known| known.revision != *revision) {
-                followed.insert(key.clone(), follow(client, key, revision, feed).await);
+                followed.insert(key.clone(), follow(client, key, revision, observations).await);
             }
         }
-        feed.send(Observation::ConversionWebhooks(Change::Synced)).await;
+        observations.send(ClusterUpdate::ConversionWebhooks(WatchEvent::Synced)).await;
     }
 }
 
-async fn follow(client: &Client, key: &Key, revision: &Revision, feed: &Feed) -> Followed {
+async fn follow(
+    client: &Client,
+    key: &NamespacedName,
+    revision: &Revision,
+    observations: &ObservationSender,
+) -> Followed {
     let mut backoff = Backoff::default();
     let error = loop {
         match find(client, &Kind::CRDS.path(key)).await {
             Ok(crd) => {
-                let watch = take_in(client, key, revision, crd, feed).await;
+                let watch = take_in(client, key, revision, crd, observations).await;
                 return Followed { revision: revision.clone(), _watch: watch };
             }
             Err(error) if error.is_forbidden() || backoff.is_at_its_longest() => break error,
@@ -89,9 +96,9 @@ async fn follow(client: &Client, key: &Key, revision: &Revision, feed: &Feed) ->
 
     // The other CRDs must not wait for this one, so it is tried again in the background.
     let gap = gap_of(key);
-    feed.gap(&gap, Some(error.message)).await;
-    feed.send(Observation::Capi(key.name.clone(), Change::Unreadable.into())).await;
-    let (client, key, known, feed) = (client.clone(), key.clone(), revision.clone(), feed.clone());
+    observations.gap(&gap, Some(error.message)).await;
+    observations.send(ClusterUpdate::Capi(key.name.clone(), WatchEvent::Unreadable.into())).await;
+    let (client, key, known, observations) = (client.clone(), key.clone(), revision.clone(), observations.clone());
     let retry = spawn(async move {
         let crd = loop {
             tokio::time::sleep(UNREADABLE_RETRY).await;
@@ -99,36 +106,42 @@ async fn follow(client: &Client, key: &Key, revision: &Revision, feed: &Feed) ->
                 break crd;
             }
         };
-        if let Some(watch) = take_in(&client, &key, &known, crd, &feed).await {
+        if let Some(watch) = take_in(&client, &key, &known, crd, &observations).await {
             let _ = watch.await;
         }
     });
     Followed { revision: revision.clone(), _watch: Some(retry) }
 }
 
-fn gap_of(crd: &Key) -> String {
+fn gap_of(crd: &NamespacedName) -> String {
     format!("CRD {} cannot be read, so its objects and its conversion webhook are not watched", crd.name)
 }
 
 /// Passes on a CRD's conversion webhook, and starts the watch on its objects if rules read them.
-async fn take_in(client: &Client, key: &Key, revision: &Revision, crd: Option<Value>, feed: &Feed) -> Option<Task> {
-    feed.gap(&gap_of(key), None).await;
+async fn take_in(
+    client: &Client,
+    key: &NamespacedName,
+    revision: &Revision,
+    crd: Option<Value>,
+    observations: &ObservationSender,
+) -> Option<Task> {
+    observations.gap(&gap_of(key), None).await;
     let crd = crd.unwrap_or_default();
     let conversion = WebhookConfigView::decode(&crd)
-        .map_or_else(|| Change::Delete(key.clone()), |view| Change::Apply(key.clone(), view));
-    feed.send(Observation::ConversionWebhooks(conversion)).await;
+        .map_or_else(|| WatchEvent::Delete(key.clone()), |view| WatchEvent::Apply(key.clone(), view));
+    observations.send(ClusterUpdate::ConversionWebhooks(conversion)).await;
     if !revision.watched {
         return None;
     }
-    let (client, name, feed) = (client.clone(), key.name.clone(), feed.clone());
+    let (client, name, observations) = (client.clone(), key.name.clone(), observations.clone());
     let Some(kind) = stored_kind(&crd) else {
         // A CRD that serves no version has nothing to list.
-        feed.send(Observation::Capi(name, Change::Unreadable.into())).await;
+        observations.send(ClusterUpdate::Capi(name, WatchEvent::Unreadable.into())).await;
         return None;
     };
     Some(spawn(async move {
-        feed.send(Observation::CapiVersion(name.clone(), kind.version.to_string())).await;
-        watch(&client, kind, "", &feed, |change| Observation::Capi(name.clone(), change.into())).await;
+        observations.send(ClusterUpdate::CapiVersion(name.clone(), kind.version.to_string())).await;
+        watch(&client, kind, "", &observations, |change| ClusterUpdate::Capi(name.clone(), change.into())).await;
     }))
 }
 
@@ -146,19 +159,23 @@ pub(crate) async fn read_capi(client: &Client, crds: &[&str], namespace: &str) -
     // The definitions come first, so that the objects are read as close together as can be.
     let mut kinds = Vec::new();
     for &crd in crds {
-        let definition = find(client, &Kind::CRDS.path(&Key::new("", crd))).await?;
+        let definition = find(client, &Kind::CRDS.path(&NamespacedName::new("", crd))).await?;
         kinds.extend(definition.as_ref().and_then(stored_kind).map(|kind| (crd, kind)));
     }
     for (crd, kind) in kinds {
         capi.set_version(crd.into(), kind.version.to_string());
         for view in list(client, &kind.collection(namespace), "").await?.iter().filter_map(CapiView::decode) {
-            capi.apply(crd, Change::Apply(view.key(), view), now());
+            capi.apply(crd, WatchEvent::Apply(view.key(), view), now());
         }
     }
     Ok(capi)
 }
 
-pub(crate) async fn read_cluster(client: &Client, version: &str, cluster: &Key) -> Result<Option<Value>, ApiError> {
+pub(crate) async fn read_cluster(
+    client: &Client,
+    version: &str,
+    cluster: &NamespacedName,
+) -> Result<Option<Value>, ApiError> {
     find(client, &Kind::named(CLUSTERS, version).path(cluster)).await
 }
 
@@ -184,14 +201,15 @@ mod tests {
             _ => Some(json!({"code": 500, "message": "broken"})),
         });
         let (sender, mut observations) = tokio::sync::mpsc::channel(8);
-        let _discovery = spawn(async move { watch_crds(&client, &Feed { id: ClusterId::home(), sender }).await });
+        let _discovery =
+            spawn(async move { watch_crds(&client, &ObservationSender { id: ClusterId::home(), sender }).await });
 
         let mut gaps = Vec::new();
         loop {
             match tokio::time::timeout(std::time::Duration::from_mins(1), observations.recv()).await.unwrap().unwrap().1
             {
-                Observation::Gap(what, Some(why)) => gaps.push(format!("{what}: {why}")),
-                Observation::CapiVersion(crd, _) if crd == names[1] => break,
+                ClusterUpdate::Gap(what, Some(why)) => gaps.push(format!("{what}: {why}")),
+                ClusterUpdate::CapiVersion(crd, _) if crd == names[1] => break,
                 _ => {}
             }
         }

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Feed, Kind, Line, get_raw};
-use crate::facts::{Crash, Key, Observation, lost_lease};
-use crate::tasks::Backoff;
+use super::{ClusterClient, Kind, ObservationSender, get_raw};
+use crate::facts::{ClusterUpdate, Crash, NamespacedName, lost_lease};
+use crate::util::tasks::Backoff;
 
-pub(crate) async fn read_last_words(line: Line, feed: Feed, pod: Key, crash: Crash) {
+pub(crate) async fn fetch_crash_log(
+    connection: ClusterClient,
+    observations: ObservationSender,
+    pod: NamespacedName,
+    crash: Crash,
+) {
     let mut backoff = Backoff::default();
     // Whether it is the current log or the previous one changes as the kubelet restarts the container, so both are tried.
     for previous in [crash.replaced, !crash.replaced, true] {
@@ -15,11 +20,11 @@ pub(crate) async fn read_last_words(line: Line, feed: Feed, pod: Key, crash: Cra
             Kind::PODS.path(&pod),
             crash.container
         );
-        if let Ok(log) = get_raw(&line.client().await, &path, Duration::from_secs(10)).await
+        if let Ok(log) = get_raw(&connection.client().await, &path, Duration::from_secs(10)).await
             && log.status().is_success()
             && let Some(words) = lost_lease(log.body())
         {
-            return feed.send(Observation::LostLease(pod, crash.time, words)).await;
+            return observations.send(ClusterUpdate::LostLease(pod, crash.time, words)).await;
         }
         backoff.wait().await;
     }

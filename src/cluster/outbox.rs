@@ -13,9 +13,9 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::request::{apply, delete};
-use super::{ApiError, Line};
-use crate::tasks::{Backoff, Task, spawn};
-use crate::text::count;
+use super::{ApiError, ClusterClient};
+use crate::util::tasks::{Backoff, Task, spawn};
+use crate::util::text::count;
 
 /// How many first attempts, and how many retries, may be under way at once.
 const FIRST_ATTEMPTS: usize = 8;
@@ -52,10 +52,10 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(line: Line, failures: Counter) -> Self {
+    pub fn new(connection: ClusterClient, failures: Counter) -> Self {
         let state = watch::Sender::default();
         let writer = Writer {
-            line,
+            connection,
             state: state.clone(),
             failures,
             first_attempts: Semaphore::new(FIRST_ATTEMPTS),
@@ -104,7 +104,7 @@ impl Outbox {
 }
 
 struct Writer {
-    line: Line,
+    connection: ClusterClient,
     state: watch::Sender<State>,
     failures: Counter,
     first_attempts: Semaphore,
@@ -165,7 +165,7 @@ impl Writer {
 
     async fn attempt(&self, path: &str, slots: &Semaphore) -> Option<(Write, Result<(), ApiError>)> {
         let _slot = slots.acquire().await;
-        let client = self.line.client().await;
+        let client = self.connection.client().await;
         let write = self.state.borrow().pending.get(path)?.clone();
         let outcome = match &write.object {
             Some(object) => apply(&client, path, object).await.map(drop),
@@ -221,7 +221,7 @@ mod tests {
     use crate::testing::{NO_ANSWER, mock_api};
 
     fn outbox(client: kube::Client) -> Outbox {
-        Outbox::new(Line::to(client), Counter::default())
+        Outbox::new(ClusterClient::to(client), Counter::default())
     }
 
     #[tokio::test(start_paused = true)]

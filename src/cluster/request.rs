@@ -9,9 +9,9 @@ use http_body_util::{BodyExt, Limited};
 use kube::Client;
 use serde_json::Value;
 
-use crate::facts::{Json, Key};
-use crate::tasks::Backoff;
-use crate::text::{quote, root_error};
+use crate::facts::{Json, NamespacedName};
+use crate::util::tasks::Backoff;
+use crate::util::text::{root_error, sanitize};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -71,7 +71,7 @@ impl Kind {
         }
     }
 
-    pub fn path(&self, key: &Key) -> String {
+    pub fn path(&self, key: &NamespacedName) -> String {
         format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
     }
 }
@@ -119,7 +119,7 @@ impl From<kube::Error> for ApiError {
             kube::Error::Api(status) => {
                 let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
                 let retry_after = Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER);
-                Self { retry_after, ..Self::new(status.code, quote(&status.message, 600)) }
+                Self { retry_after, ..Self::new(status.code, sanitize(&status.message, 600)) }
             }
             other => Self::unanswered(root_error(&other)),
         }

@@ -10,8 +10,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::request::find;
-use super::{ApiError, Credentials, Kind, Line, Outbox};
-use crate::facts::{ClusterId, Key};
+use super::{ApiError, ClusterClient, Credentials, Kind, Outbox};
+use crate::facts::{ClusterId, NamespacedName};
 
 const MEMORY_NAME: &str = "deflake-clusters";
 const MEMORY_KEY: &str = "clusters.json";
@@ -23,18 +23,18 @@ const ROTATION_CHECK: Duration = Duration::from_secs(20);
 /// `None` means that there is no Secret yet. An error says why the cluster cannot be followed.
 pub(crate) type Lookup = Result<Option<Credentials>, String>;
 
-async fn read(client: &Client, secret: &Key, field: &str) -> Result<Option<Vec<u8>>, ApiError> {
+async fn read(client: &Client, secret: &NamespacedName, field: &str) -> Result<Option<Vec<u8>>, ApiError> {
     let secret = find(client, &Kind::SECRETS.path(secret)).await?;
     Ok(secret.and_then(|secret| BASE64_STANDARD.decode(secret["data"][field].as_str()?).ok()))
 }
 
 /// Looks up a Cluster's kubeconfig, and again whenever it may have changed. It polls, so that Secrets need `get` alone.
-pub(crate) async fn follow_kubeconfig(line: Line, cluster: Key, announce: impl Fn(Lookup)) {
-    let secret = Key::new(&cluster.namespace, &format!("{}-kubeconfig", cluster.name));
+pub(crate) async fn follow_kubeconfig(connection: ClusterClient, cluster: NamespacedName, announce: impl Fn(Lookup)) {
+    let secret = NamespacedName::new(&cluster.namespace, &format!("{}-kubeconfig", cluster.name));
     let mut last = None;
     let mut changed = Instant::now();
     loop {
-        let lookup = match read(&line.client().await, &secret, "value").await {
+        let lookup = match read(&connection.client().await, &secret, "value").await {
             Ok(text) => Some(text.map(|text| Credentials::parse(&text)).transpose().map_err(|error| error.to_string())),
             Err(error) => error.is_forbidden().then_some(Err(error.message)),
         };
@@ -54,7 +54,7 @@ pub(crate) async fn recall_clusters(
     client: &Client,
     namespace: &str,
 ) -> Result<BTreeMap<ClusterId, Credentials>, ApiError> {
-    let recalled = match read(client, &Key::new(namespace, MEMORY_NAME), MEMORY_KEY).await {
+    let recalled = match read(client, &NamespacedName::new(namespace, MEMORY_NAME), MEMORY_KEY).await {
         Ok(None) => Ok(BTreeMap::new()),
         Ok(Some(text)) => serde_json::from_slice(&text).map_err(|_| "its content is damaged".into()),
         Err(error) if error.is_forbidden() => Err(error.message),
@@ -77,7 +77,7 @@ pub(crate) fn remember_clusters<'a>(
     let clusters: BTreeMap<_, _> = clusters.take(MAX_REMEMBERED).collect();
     let data = json!({MEMORY_KEY: BASE64_STANDARD.encode(json!(clusters).to_string())});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": MEMORY_NAME}, "data": data});
-    outbox.put(Kind::SECRETS.path(&Key::new(namespace, MEMORY_NAME)), secret);
+    outbox.put(Kind::SECRETS.path(&NamespacedName::new(namespace, MEMORY_NAME)), secret);
 }
 
 #[cfg(test)]
@@ -87,7 +87,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_secret_that_does_not_exist_is_asked_for_ever_more_rarely() {
         let (client, calls) = crate::testing::mock_api(|_, _, _| None);
-        let _follower = crate::tasks::spawn(follow_kubeconfig(Line::to(client), Key::new("ns", "c1"), drop));
+        let _follower = crate::util::tasks::spawn(follow_kubeconfig(
+            ClusterClient::to(client),
+            NamespacedName::new("ns", "c1"),
+            drop,
+        ));
         let mut in_each_hour = Vec::new();
         for _ in 0..2 {
             tokio::time::sleep(Duration::from_hours(1)).await;

@@ -14,10 +14,10 @@ use super::connect::ping;
 use super::discovery::watch_crds;
 use super::request::{get, get_raw};
 use super::watch::watch;
-use super::{ApiError, Feed, Kind, clock};
-use crate::facts::{Json, Key, Observation};
-use crate::probe::{get_readyz, read_readiness};
-use crate::tasks::{Backoff, Task, now, spawn};
+use super::{ApiError, Kind, ObservationSender, clock};
+use crate::cluster::probe::{get_readyz, read_readiness};
+use crate::facts::{ClusterUpdate, Json, NamespacedName};
+use crate::util::tasks::{Backoff, Task, now, spawn};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// From Kubernetes 1.29, kubeadm binds admin.conf's user to its role a moment after the API server has come up.
@@ -34,12 +34,12 @@ pub(crate) enum User {
 
 /// A handle on a cluster for the tasks that call it.
 #[derive(Clone)]
-pub(crate) struct Line {
+pub(crate) struct ClusterClient {
     client: Receiver<Option<Client>>,
     serial: u64,
 }
 
-impl Line {
+impl ClusterClient {
     /// A line to a cluster that always answers.
     #[cfg(test)]
     pub fn to(client: Client) -> Self {
@@ -71,31 +71,40 @@ impl Line {
 /// Starts to watch a cluster. Each has a task of its own, so a dead one never slows another.
 ///
 /// `routes` gives a client for each way to the cluster, and is asked again before each try.
-pub(crate) fn open(routes: impl Fn() -> Vec<Client> + Send + 'static, user: User, feed: Feed) -> (Line, Task) {
+pub(crate) fn open(
+    routes: impl Fn() -> Vec<Client> + Send + 'static,
+    user: User,
+    observations: ObservationSender,
+) -> (ClusterClient, Task) {
     static OPENED: AtomicU64 = AtomicU64::new(0);
     let (current, client) = channel(None);
     (
-        Line { client, serial: OPENED.fetch_add(1, Ordering::Relaxed) },
-        spawn(stay_connected(routes, user, feed, current)),
+        ClusterClient { client, serial: OPENED.fetch_add(1, Ordering::Relaxed) },
+        spawn(stay_connected(routes, user, observations, current)),
     )
 }
 
-async fn stay_connected(routes: impl Fn() -> Vec<Client>, user: User, feed: Feed, current: Sender<Option<Client>>) {
+async fn stay_connected(
+    routes: impl Fn() -> Vec<Client>,
+    user: User,
+    observations: ObservationSender,
+    current: Sender<Option<Client>>,
+) {
     let mut backoff = Backoff::default();
     loop {
         let reason = match first_to_answer(routes()).await {
             Ok(client) => {
                 backoff.reset();
                 let reason = tokio::select! {
-                    () = watch_all(&client, user, &feed, &current) => "its watches ended".into(),
-                    reason = until_silent(&client, &feed) => reason,
+                    () = watch_all(&client, user, &observations, &current) => "its watches ended".into(),
+                    reason = monitor_health(&client, &observations) => reason,
                 };
                 current.send_replace(None);
                 reason
             }
             Err(reason) => reason,
         };
-        feed.send(Observation::Unreachable(reason)).await;
+        observations.send(ClusterUpdate::Unreachable(reason)).await;
         backoff.wait().await;
     }
 }
@@ -110,7 +119,7 @@ async fn first_to_answer(clients: Vec<Client>) -> Result<Client, String> {
 
 /// Reads the kube-system namespace, whose UID identifies the cluster.
 async fn identify(client: &Client) -> Result<Value, ApiError> {
-    get(client, &Kind::NAMESPACES.path(&Key::new("", "kube-system"))).await
+    get(client, &Kind::NAMESPACES.path(&NamespacedName::new("", "kube-system"))).await
 }
 
 /// As `identify`, but gives a starting cluster the time to create that namespace and to grant its administrator's rights.
@@ -124,9 +133,10 @@ async fn identify_once_started(client: &Client) -> Result<Value, ApiError> {
     }
 }
 
-async fn watch_all(client: &Client, user: User, feed: &Feed, current: &Sender<Option<Client>>) {
+async fn watch_all(client: &Client, user: User, observations: &ObservationSender, current: &Sender<Option<Client>>) {
     let announce = |answer: &Result<Value, _>| {
-        feed.send(Observation::Reachable { uid: answer.as_ref().ok().map(|it| it.text("metadata.uid").into()) })
+        observations
+            .send(ClusterUpdate::Reachable { uid: answer.as_ref().ok().map(|it| it.text("metadata.uid").into()) })
     };
     let mut answer = match user {
         User::Configured => identify(client).await,
@@ -137,7 +147,7 @@ async fn watch_all(client: &Client, user: User, feed: &Feed, current: &Sender<Op
     if let Ok(version) = get_raw(client, "/version", PING_INTERVAL).await
         && let Some(lag) = clock::lag(version.headers(), asked, now())
     {
-        feed.send(Observation::ClockLag(lag)).await;
+        observations.send(ClusterUpdate::ClockLag(lag)).await;
     }
     current.send_replace(Some(client.clone()));
     announce(&answer).await;
@@ -153,18 +163,18 @@ async fn watch_all(client: &Client, user: User, feed: &Feed, current: &Sender<Op
     };
     tokio::join!(
         identify_later,
-        watch_crds(client, feed),
-        watch(client, Kind::NODES, "", feed, Observation::Nodes),
-        watch(client, Kind::PODS, "", feed, Observation::Pods),
-        watch(client, Kind::EVENTS, "type=Warning", feed, Observation::Events),
-        watch(client, Kind::ENDPOINT_SLICES, "", feed, Observation::EndpointSlices),
-        watch(client, Kind::MUTATING_WEBHOOKS, "", feed, Observation::MutatingWebhooks),
-        watch(client, Kind::VALIDATING_WEBHOOKS, "", feed, Observation::ValidatingWebhooks),
+        watch_crds(client, observations),
+        watch(client, Kind::NODES, "", observations, ClusterUpdate::Nodes),
+        watch(client, Kind::PODS, "", observations, ClusterUpdate::Pods),
+        watch(client, Kind::EVENTS, "type=Warning", observations, ClusterUpdate::Events),
+        watch(client, Kind::ENDPOINT_SLICES, "", observations, ClusterUpdate::EndpointSlices),
+        watch(client, Kind::MUTATING_WEBHOOKS, "", observations, ClusterUpdate::MutatingWebhooks),
+        watch(client, Kind::VALIDATING_WEBHOOKS, "", observations, ClusterUpdate::ValidatingWebhooks),
     );
 }
 
 /// A watch on a dead connection looks like a quiet one, so the server is asked for its readiness. One lost answer is forgiven.
-async fn until_silent(client: &Client, feed: &Feed) -> String {
+async fn monitor_health(client: &Client, observations: &ObservationSender) -> String {
     let mut was_failing = false;
     let mut known_lag = None;
     loop {
@@ -174,13 +184,13 @@ async fn until_silent(client: &Client, feed: &Feed) -> String {
         let lag = answer.as_ref().ok().and_then(|answer| clock::lag(answer.headers(), asked, now()));
         if let Some(lag) = lag.filter(|lag| known_lag != Some(*lag)) {
             known_lag = Some(lag);
-            feed.send(Observation::ClockLag(lag)).await;
+            observations.send(ClusterUpdate::ClockLag(lag)).await;
         }
         match answer.and_then(|answer| read_readiness(&answer)) {
             Ok(ready) => {
                 let failing = ready.explained(client).await;
                 if std::mem::replace(&mut was_failing, !failing.is_empty()) || was_failing {
-                    feed.send(Observation::Readiness(failing)).await;
+                    observations.send(ClusterUpdate::Readiness(failing)).await;
                 }
             }
             Err(_) => {
@@ -202,7 +212,7 @@ mod tests {
     use crate::testing::mock_api;
 
     /// What a connection reports in its first `seconds`, from a server that refuses every call for `refused_for` seconds.
-    async fn observations(user: User, refused_for: u64, seconds: u64) -> Vec<Observation> {
+    async fn observations(user: User, refused_for: u64, seconds: u64) -> Vec<ClusterUpdate> {
         let start = Instant::now();
         let (client, _) = mock_api(move |_, _, _| {
             Some(if start.elapsed().as_secs() < refused_for {
@@ -212,15 +222,15 @@ mod tests {
             })
         });
         let (sender, mut receiver) = tokio::sync::mpsc::channel(10_000);
-        let _connection = open(move || vec![client.clone()], user, Feed { id: ClusterId::home(), sender });
+        let _connection = open(move || vec![client.clone()], user, ObservationSender { id: ClusterId::home(), sender });
         tokio::time::sleep(Duration::from_secs(seconds)).await;
         std::iter::from_fn(|| Some(receiver.try_recv().ok()?.1)).collect()
     }
 
-    fn has_gap(observations: &[Observation]) -> bool {
+    fn has_gap(observations: &[ClusterUpdate]) -> bool {
         observations
             .iter()
-            .any(|observation| matches!(observation, Observation::Gap(_, Some(why)) if why == "forbidden"))
+            .any(|observation| matches!(observation, ClusterUpdate::Gap(_, Some(why)) if why == "forbidden"))
     }
 
     #[tokio::test(start_paused = true)]
@@ -229,7 +239,7 @@ mod tests {
         assert!(!has_gap(&seen));
         assert!(
             seen.iter()
-                .any(|observation| matches!(observation, Observation::Reachable { uid: Some(uid) } if uid == "u1"))
+                .any(|observation| matches!(observation, ClusterUpdate::Reachable { uid: Some(uid) } if uid == "u1"))
         );
     }
 

@@ -13,9 +13,9 @@ use kube::{Api, Client, Resource};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{ApiError, Feed, Kind};
-use crate::facts::{Change, DELETION_CRDS, Json, Key, Observation, View};
-use crate::tasks::Backoff;
+use super::{ApiError, Kind, ObservationSender};
+use crate::facts::{ClusterUpdate, DELETION_CRDS, Json, NamespacedName, View, WatchEvent};
+use crate::util::tasks::Backoff;
 
 /// A watch whose connection dies in silence is blind until it is renewed, which by default takes five minutes.
 const RENEWAL_SECONDS: u32 = 55;
@@ -24,7 +24,7 @@ const RENEWAL_SECONDS: u32 = 55;
 #[derive(Clone, Debug)]
 struct Decoded<V> {
     metadata: ObjectMeta,
-    key: Key,
+    key: NamespacedName,
     view: Option<V>,
 }
 
@@ -77,14 +77,14 @@ pub(super) async fn watch<V>(
     client: &Client,
     kind: Kind,
     fields: &str,
-    feed: &Feed,
-    wrap: impl Fn(Change<V>) -> Observation,
+    observations: &ObservationSender,
+    wrap: impl Fn(WatchEvent<V>) -> ClusterUpdate,
 ) where
     V: View + Clone + Debug + Send + 'static,
 {
-    let mut changes = pin!(changes(client, &kind, fields, feed));
+    let mut changes = pin!(changes(client, &kind, fields, observations));
     while let Some(change) = changes.next().await {
-        feed.send(wrap(change)).await;
+        observations.send(wrap(change)).await;
     }
 }
 
@@ -93,8 +93,8 @@ pub(super) fn changes<V>(
     client: &Client,
     kind: &Kind,
     fields: &str,
-    feed: &Feed,
-) -> impl Stream<Item = Change<V>> + use<V>
+    observations: &ObservationSender,
+) -> impl Stream<Item = WatchEvent<V>> + use<V>
 where
     V: View + Clone + Debug + Send + 'static,
 {
@@ -107,7 +107,7 @@ where
     if DELETION_CRDS.contains(&format!("{}.{}", kind.plural, kind.group).as_str()) {
         gap.push_str(", so stuck deletions and moves are neither diagnosed nor repaired");
     }
-    let watch = Watch { api, config, events, feed: feed.clone(), gap, backoff: Backoff::default() };
+    let watch = Watch { api, config, events, observations: observations.clone(), gap, backoff: Backoff::default() };
     futures::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
 }
 
@@ -115,31 +115,31 @@ struct Watch<V> {
     api: Api<Decoded<V>>,
     config: watcher::Config,
     events: BoxStream<'static, watcher::Result<Event<Decoded<V>>>>,
-    feed: Feed,
+    observations: ObservationSender,
     gap: String,
     backoff: Backoff,
 }
 
 impl<V: View + Clone + Debug + Send + 'static> Watch<V> {
-    async fn next(&mut self) -> Option<Change<V>> {
+    async fn next(&mut self) -> Option<WatchEvent<V>> {
         let change = loop {
             match self.events.next().await? {
                 // Every failed list starts with one, so it is no sign of recovery.
-                Ok(Event::Init) => return Some(Change::Relist),
+                Ok(Event::Init) => return Some(WatchEvent::Relist),
                 Ok(
                     Event::InitApply(Decoded { key, view: Some(view), .. })
                     | Event::Apply(Decoded { key, view: Some(view), .. }),
-                ) => break Change::Apply(key, view),
+                ) => break WatchEvent::Apply(key, view),
                 Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object)) => {
-                    break Change::Delete(object.key);
+                    break WatchEvent::Delete(object.key);
                 }
                 Ok(Event::InitDone) => {
-                    self.feed.gap(&self.gap, None).await;
-                    break Change::Synced;
+                    self.observations.gap(&self.gap, None).await;
+                    break WatchEvent::Synced;
                 }
                 Err(error) => {
                     if self.recover(error).await {
-                        return Some(Change::Unreadable);
+                        return Some(WatchEvent::Unreadable);
                     }
                 }
             }
@@ -161,7 +161,7 @@ impl<V: View + Clone + Debug + Send + 'static> Watch<V> {
         };
         let is_gap = is_of_the_list && (error.is_forbidden() || self.backoff.is_at_its_longest());
         if is_gap {
-            self.feed.gap(&self.gap, Some(error.message)).await;
+            self.observations.gap(&self.gap, Some(error.message)).await;
         } else if !is_of_the_list && self.backoff.is_at_its_longest() {
             // kube would go on trying to resume, and the facts would pass for current while they aged.
             self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
@@ -193,12 +193,16 @@ mod tests {
             })
         });
         let (sender, mut observations) = tokio::sync::mpsc::channel(8);
-        let changes = changes::<NodeView>(&client, &Kind::NODES, "", &Feed { id: ClusterId::home(), sender });
+        let changes =
+            changes::<NodeView>(&client, &Kind::NODES, "", &ObservationSender { id: ClusterId::home(), sender });
 
         let seen: Vec<_> = changes.take(4).collect().await;
 
-        assert!(matches!(seen[..], [Change::Relist, Change::Synced, Change::Relist, Change::Unreadable]));
-        assert!(matches!(observations.try_recv(), Ok((_, Observation::Gap(_, None)))));
-        assert!(matches!(observations.try_recv(), Ok((_, Observation::Gap(_, Some(why)))) if why == "slow down"));
+        assert!(matches!(
+            seen[..],
+            [WatchEvent::Relist, WatchEvent::Synced, WatchEvent::Relist, WatchEvent::Unreadable]
+        ));
+        assert!(matches!(observations.try_recv(), Ok((_, ClusterUpdate::Gap(_, None)))));
+        assert!(matches!(observations.try_recv(), Ok((_, ClusterUpdate::Gap(_, Some(why)))) if why == "slow down"));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::api::Coverage;
-use crate::facts::{ClusterFacts, ClusterId, DockerAccess, Pin, Reach, World};
+use crate::facts::{ClusterFacts, ClusterId, ConnectionState, DockerAccess, Pin, World};
 use crate::rules::prevented_collections;
 
 const MAX_GAPS: usize = 32;
@@ -29,7 +29,7 @@ impl OpenGap {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct CoverageTracker {
     /// That of the command of `deflake run`, once it has ended.
     pub command_status: Option<u8>,
     /// The clusters and nodes that are gone.
@@ -42,7 +42,7 @@ pub(super) struct Tally {
     prevented: BTreeMap<(ClusterId, String), String>,
 }
 
-impl Tally {
+impl CoverageTracker {
     /// Notes gaps that no cluster's facts hold.
     pub fn note_gaps(&mut self, gaps: impl IntoIterator<Item = String>) {
         self.past.gaps.extend(gaps);
@@ -53,7 +53,7 @@ impl Tally {
         let open = self.open_gaps.extract_if(.., |(cluster, _), _| cluster == id);
         let mut gaps: Vec<_> = open.filter(|(_, gap)| gap.has_lasted()).map(|(_, gap)| gap.message).collect();
         // A Cluster that is deleted before its control plane is up never had anything to watch.
-        if !facts.has_answered && (facts.should_answer || !facts.retiring) {
+        if !facts.has_answered && (facts.should_answer || !facts.deleting) {
             self.past.clusters_unreachable += 1;
             gaps.push(format!("Never reached {id}"));
         }
@@ -63,7 +63,7 @@ impl Tally {
 
     /// Returns the gaps of one cluster that are worth reporting now.
     fn gaps_of(&mut self, id: &ClusterId, facts: &ClusterFacts, now: Timestamp) -> Vec<String> {
-        let in_service = facts.reach == Reach::Reachable && !facts.retiring;
+        let in_service = facts.connection == ConnectionState::Reachable && !facts.deleting;
         if in_service {
             self.open_gaps.retain(|(cluster, what), _| cluster != id || facts.gaps.contains_key(what));
             for (what, why) in &facts.gaps {
@@ -100,9 +100,9 @@ impl Tally {
         for (id, facts) in &world.clusters {
             coverage.clusters_watched += 1;
             // Silence is normal before the control plane is up, and once the cluster is on its way out.
-            if let Reach::Unreachable { reason, .. } = &facts.reach
+            if let ConnectionState::Unreachable { reason, .. } = &facts.connection
                 && facts.should_answer
-                && !facts.retiring
+                && !facts.deleting
                 && !world.docker.has_seen_the_end_of(id.name())
             {
                 coverage.clusters_unreachable += 1;
@@ -145,22 +145,22 @@ impl Tally {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::facts::Observation;
+    use crate::facts::ClusterUpdate;
     use crate::testing::{Scene, time};
 
     /// The gaps of a cluster that stops answering at second 100, while it is silent and once it has ended.
     fn gaps_after_stopping(gap_opens: i64) -> [Vec<String>; 2] {
-        let (mut scene, mut tally, id) = (Scene::new(), Tally::default(), ClusterId::home());
-        scene.observe(Observation::Reachable { uid: None });
-        scene.observe(Observation::Gap("pods are not watched".into(), Some("refused".into())));
+        let (mut scene, mut coverage_tracker, id) = (Scene::new(), CoverageTracker::default(), ClusterId::home());
+        scene.observe(ClusterUpdate::Reachable { uid: None });
+        scene.observe(ClusterUpdate::Gap("pods are not watched".into(), Some("refused".into())));
         for second in [gap_opens, 100] {
-            assert_eq!(tally.coverage(&scene.world, time(second)).gaps.len(), 1);
+            assert_eq!(coverage_tracker.coverage(&scene.world, time(second)).gaps.len(), 1);
         }
-        scene.observe(Observation::Unreachable("refused".into()));
-        scene.world.clusters.get_mut(&id).unwrap().retiring = true;
-        let silent = tally.coverage(&scene.world, time(200)).gaps;
-        tally.cluster_ended(&id, &scene.world.clusters.remove(&id).unwrap());
-        [silent, tally.coverage(&scene.world, time(201)).gaps]
+        scene.observe(ClusterUpdate::Unreachable("refused".into()));
+        scene.world.clusters.get_mut(&id).unwrap().deleting = true;
+        let silent = coverage_tracker.coverage(&scene.world, time(200)).gaps;
+        coverage_tracker.cluster_ended(&id, &scene.world.clusters.remove(&id).unwrap());
+        [silent, coverage_tracker.coverage(&scene.world, time(201)).gaps]
     }
 
     #[test]
@@ -173,10 +173,10 @@ mod tests {
     fn a_cluster_that_is_deleted_before_its_control_plane_is_up_is_no_gap() {
         for (should_answer, gaps) in [(false, 0), (true, 1)] {
             let mut facts = ClusterFacts::default();
-            (facts.retiring, facts.should_answer) = (true, should_answer);
-            let mut tally = Tally::default();
-            tally.cluster_ended(&ClusterId::root_named("c1"), &facts);
-            let coverage = tally.coverage(&World::default(), time(0));
+            (facts.deleting, facts.should_answer) = (true, should_answer);
+            let mut coverage_tracker = CoverageTracker::default();
+            coverage_tracker.cluster_ended(&ClusterId::root_named("c1"), &facts);
+            let coverage = coverage_tracker.coverage(&World::default(), time(0));
             assert_eq!((coverage.gaps.len(), coverage.clusters_unreachable), (gaps, gaps));
         }
     }
@@ -190,7 +190,7 @@ mod tests {
             "kind://podman/c/n".into(),
         ));
         scene.world.docker.set_containers(Vec::new());
-        let gaps = Tally::default().coverage(&scene.world, scene.now).gaps;
+        let gaps = CoverageTracker::default().coverage(&scene.world, scene.now).gaps;
         assert!(gaps.iter().any(|gap| gap.ends_with("on podman, and deflake supports only Docker")), "{gaps:?}");
     }
 }

@@ -10,24 +10,24 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
-use super::coverage::Tally;
-use super::fleet::Fleet;
-use super::gate::Gate;
+use super::connections::ClusterConnections;
+use super::coverage::CoverageTracker;
+use super::events::{self, BATCH, EngineEvent, EngineReceiver, EngineSender};
+use super::guard_manager::GuardManager;
 use super::kind::{self, Baseline, KindFinder};
-use super::news::{self, BATCH, Inbox, News, Post};
 use super::nodes::Nodes;
 use super::webhooks::Webhooks;
-use crate::admission::{self, Installation};
 use crate::cluster::remember_clusters;
-use crate::diagnosis::{Diagnoser, evaluate_denials, evaluate_unsynced};
-use crate::docker::{Docker, DockerNews, follow_containers};
-use crate::facts::{ClusterId, DockerAccess, Observation, Reach, World};
+use crate::controller::admission::{self, Installation};
+use crate::controller::publish::Publisher;
+use crate::controller::remediate::{Executor, RepairContext};
+use crate::facts::{ClusterId, ClusterUpdate, ConnectionState, DockerAccess, World};
 use crate::node::PinPolicy;
-use crate::policy::{CauseMode, Policy};
-use crate::publish::Publisher;
-use crate::remedy::{Executor, Means};
+use crate::node::docker::{Docker, DockerNews, follow_containers};
 use crate::rules::Scope;
-use crate::tasks::{Task, now, spawn};
+use crate::rules::diagnosis::{Diagnoser, evaluate_denials, evaluate_unsynced};
+use crate::rules::policy::{CauseMode, Policy};
+use crate::util::tasks::{Task, now, spawn};
 
 /// Grace periods end without any observation, so every cluster is evaluated this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -38,20 +38,20 @@ const LONGEST_REST: Duration = Duration::from_millis(100);
 pub(super) struct Engine {
     policy: Policy,
     pub world: World,
-    pub fleet: Fleet,
+    pub connections: ClusterConnections,
     pub publisher: Publisher,
     /// Set once a cluster has been evaluated.
     pub ready: Arc<AtomicBool>,
-    post: Post,
-    inbox: Inbox,
+    sender: EngineSender,
+    receiver: EngineReceiver,
     diagnosers: BTreeMap<ClusterId, Diagnoser>,
     nodes: Nodes,
     pub webhooks: Webhooks,
     executor: Executor,
-    pub tally: Tally,
+    pub coverage_tracker: CoverageTracker,
     docker: Option<Docker>,
     kind_finder: Option<KindFinder>,
-    gate: Option<Gate>,
+    guard_manager: Option<GuardManager>,
     finishing: bool,
     /// Whether anything has been observed since the clusters' facts were last joined.
     needs_join: bool,
@@ -61,34 +61,36 @@ pub(super) struct Engine {
 impl Engine {
     /// `namespace` is deflake's own.
     pub fn new(policy: Policy, namespace: &str, publisher: Publisher) -> Self {
-        let (post, inbox) = news::channel();
-        let (docker_post, executor_post) = (post.clone(), post.clone());
+        let (sender, receiver) = events::channel();
+        let (docker_post, executor_post) = (sender.clone(), sender.clone());
         Self {
             world: World::default(),
-            fleet: Fleet::new(post.clone()),
+            connections: ClusterConnections::new(sender.clone()),
             publisher,
             ready: Arc::default(),
-            inbox,
+            receiver,
             diagnosers: BTreeMap::new(),
-            nodes: Nodes::new(post.clone(), PinPolicy::new(&policy), namespace.into()),
-            webhooks: Webhooks::new(post.clone()),
-            executor: Executor::new(move |diagnosis, attempt| executor_post.send(News::Acted { diagnosis, attempt })),
-            tally: Tally::default(),
+            nodes: Nodes::new(sender.clone(), PinPolicy::new(&policy), namespace.into()),
+            webhooks: Webhooks::new(sender.clone()),
+            executor: Executor::new(move |diagnosis, attempt| {
+                executor_post.send(EngineEvent::Acted { diagnosis, attempt })
+            }),
+            coverage_tracker: CoverageTracker::default(),
             docker: None,
             kind_finder: None,
-            gate: None,
+            guard_manager: None,
             finishing: false,
             needs_join: true,
             _docker_watch: policy
                 .docker
-                .then(|| spawn(follow_containers(move |news| docker_post.send(News::Docker(news))))),
-            post,
+                .then(|| spawn(follow_containers(move |news| docker_post.send(EngineEvent::Docker(news))))),
+            sender,
             policy,
         }
     }
 
     pub fn find_kind_clusters(&mut self, baseline: Baseline) {
-        self.kind_finder = Some(KindFinder::new(self.post.clone(), baseline));
+        self.kind_finder = Some(KindFinder::new(self.sender.clone(), baseline));
     }
 
     pub async fn serve_guards(
@@ -96,8 +98,15 @@ impl Engine {
         options: admission::Options,
         installation: Installation,
     ) -> Result<(), admission::Error> {
-        self.gate = Some(
-            Gate::open(options, installation, &self.policy, self.post.clone(), self.publisher.metrics.clone()).await?,
+        self.guard_manager = Some(
+            GuardManager::open(
+                options,
+                installation,
+                &self.policy,
+                self.sender.clone(),
+                self.publisher.metrics.clone(),
+            )
+            .await?,
         );
         Ok(())
     }
@@ -117,16 +126,16 @@ impl Engine {
         while !is_done(self) {
             tokio::select! {
                 status = &mut stop => {
-                    self.tally.command_status = status;
+                    self.coverage_tracker.command_status = status;
                     break;
                 }
                 _ = ticks.tick() => self.tick(now()),
-                Some(news) = self.inbox.news.recv() => {
-                    let structural = !matches!(news, News::Admit(_));
+                Some(news) = self.receiver.news.recv() => {
+                    let structural = !matches!(news, EngineEvent::Admit(_));
                     self.hear(news, now());
                     self.react(&BTreeSet::new(), structural, now());
                 }
-                _ = self.inbox.observations.recv_many(&mut batch, BATCH) => {
+                _ = self.receiver.observations.recv_many(&mut batch, BATCH) => {
                     let now = now();
                     structure_changed |= batch.iter().any(|(_, observation)| observation.is_structural());
                     changed.extend(batch.drain(..).filter_map(|(id, observation)| self.observe(id, observation, now)));
@@ -143,29 +152,29 @@ impl Engine {
 
     async fn finish(&mut self) {
         self.finishing = true;
-        let gate = self.gate.take();
+        let guard_manager = self.guard_manager.take();
         let withdraw = async {
-            if let Some(gate) = gate {
-                gate.admission.withdraw().await;
+            if let Some(guard_manager) = guard_manager {
+                guard_manager.admission.withdraw().await;
             }
         };
         let _ = tokio::join!(withdraw, tokio::time::timeout(Duration::from_secs(3), self.executor.finish()));
-        while let Ok((id, observation)) = self.inbox.observations.try_recv() {
+        while let Ok((id, observation)) = self.receiver.observations.try_recv() {
             self.observe(id, observation, now());
         }
-        while let Ok(news) = self.inbox.news.try_recv() {
+        while let Ok(news) = self.receiver.news.try_recv() {
             self.hear(news, now());
         }
         self.list_containers_again().await;
-        self.publisher.ledger.interrupt_repairs(now());
+        self.publisher.tracker.interrupt_repairs(now());
         self.tick(now());
         let held: Vec<_> =
-            self.publisher.ledger.held().map(|summary| format!("Too recent to judge: {summary}")).collect();
+            self.publisher.tracker.held().map(|summary| format!("Too recent to judge: {summary}")).collect();
         for note in &held {
             tracing::info!("{note}");
         }
-        self.tally.note_gaps(held);
-        self.publisher.set_coverage(self.tally.coverage(&self.world, now()), now());
+        self.coverage_tracker.note_gaps(held);
+        self.publisher.set_coverage(self.coverage_tracker.coverage(&self.world, now()), now());
         self.publisher.finish(now()).await;
     }
 
@@ -181,24 +190,24 @@ impl Engine {
     pub fn has_seen_everything(&self) -> bool {
         let mut clusters = self.world.clusters.values();
         clusters.all(|facts| {
-            matches!(facts.reach, Reach::Unreachable { .. })
+            matches!(facts.connection, ConnectionState::Unreachable { .. })
                 || (facts.is_synced() && facts.capi.is_synced() && facts.knows_conversion_webhooks())
-        }) && self.fleet.has_looked_up_every_cluster()
+        }) && self.connections.has_looked_up_every_cluster()
             && self.nodes.have_answered(&self.world)
-            && self.webhooks.pending(&self.world).all(|(_, inspection)| inspection.is_some())
+            && self.webhooks.pending(&self.world).all(|(_, probe)| probe.is_some())
     }
 
     /// Returns the cluster, unless it is no longer watched.
-    fn observe(&mut self, id: ClusterId, observation: Observation, now: Timestamp) -> Option<ClusterId> {
+    fn observe(&mut self, id: ClusterId, observation: ClusterUpdate, now: Timestamp) -> Option<ClusterId> {
         let facts = self.world.clusters.get_mut(&id)?;
         match &observation {
             // Its connection and its watches fail as part of its deletion.
-            _ if facts.retiring => {}
-            Observation::Reachable { .. } => tracing::info!("watching {id}"),
-            Observation::Unreachable(reason) if facts.reach == Reach::Reachable => {
+            _ if facts.deleting => {}
+            ClusterUpdate::Reachable { .. } => tracing::info!("watching {id}"),
+            ClusterUpdate::Unreachable(reason) if facts.connection == ConnectionState::Reachable => {
                 tracing::warn!(reason, "{id} does not answer");
             }
-            Observation::Gap(what, Some(why)) if !facts.gaps.contains_key(what) => {
+            ClusterUpdate::Gap(what, Some(why)) if !facts.gaps.contains_key(what) => {
                 tracing::warn!("in {id}, {what}: {why}");
             }
             _ => {}
@@ -208,43 +217,45 @@ impl Engine {
         Some(id)
     }
 
-    fn hear(&mut self, news: News, now: Timestamp) {
-        self.needs_join |= !matches!(news, News::Admit(_));
+    fn hear(&mut self, news: EngineEvent, now: Timestamp) {
+        self.needs_join |= !matches!(news, EngineEvent::Admit(_));
         match news {
-            News::Kubeconfig { manager, cluster, lookup } => {
-                self.fleet.on_kubeconfig(&mut self.world, &manager, &cluster, lookup, now);
+            EngineEvent::Kubeconfig { manager, cluster, lookup } => {
+                self.connections.on_kubeconfig(&mut self.world, &manager, &cluster, lookup, now);
             }
-            News::KindCluster(id, credentials) => {
-                let line = self.fleet.add(&mut self.world, id.clone(), credentials);
-                self.publisher.add_store(id, kind::open_store(line, &self.publisher.metrics));
+            EngineEvent::KindCluster(id, credentials) => {
+                let connection = self.connections.add(&mut self.world, id.clone(), credentials);
+                self.publisher.add_store(id, kind::open_store(connection, &self.publisher.metrics));
             }
-            News::Docker(DockerNews::Containers(docker, containers)) => {
+            EngineEvent::Docker(DockerNews::Containers(docker, containers)) => {
                 self.world.docker.set_containers(containers);
-                self.fleet.set_containers(&self.world.docker);
+                self.connections.set_containers(&self.world.docker);
                 self.kind_finder.iter_mut().for_each(|finder| finder.reconcile(&self.world.docker, &docker));
                 self.docker = Some(docker);
             }
-            News::Docker(DockerNews::Ended(ending)) => self.world.docker.note_ending(ending),
-            News::Docker(DockerNews::Failed(error)) => {
+            EngineEvent::Docker(DockerNews::Ended(exit)) => self.world.docker.note_exit(exit),
+            EngineEvent::Docker(DockerNews::Failed(error)) => {
                 if !matches!(self.world.docker.access, DockerAccess::Failed(_)) {
                     tracing::warn!("{error}");
                 }
                 self.world.docker.access = DockerAccess::Failed(error.0);
             }
-            News::Admit(question) => {
-                if let Some(gate) = &mut self.gate {
-                    gate.answer(*question, &self.world, now);
+            EngineEvent::Admit(question) => {
+                if let Some(guard_manager) = &mut self.guard_manager {
+                    guard_manager.answer(*question, &self.world, now);
                 }
             }
-            News::Acted { diagnosis, attempt } => self.publisher.ledger.end_repair(&diagnosis, attempt.as_ref(), now),
+            EngineEvent::Acted { diagnosis, attempt } => {
+                self.publisher.tracker.end_repair(&diagnosis, attempt.as_ref(), now)
+            }
         }
     }
 
     fn tick(&mut self, now: Timestamp) {
         self.react(&self.world.clusters.keys().cloned().collect(), true, now);
-        self.publisher.ledger.tidy(|id| self.world.clusters.contains_key(id), now);
+        self.publisher.tracker.tidy(|id| self.world.clusters.contains_key(id), now);
         self.executor.tidy(now);
-        self.publisher.set_coverage(self.tally.coverage(&self.world, now), now);
+        self.publisher.set_coverage(self.coverage_tracker.coverage(&self.world, now), now);
     }
 
     fn react(&mut self, changed: &BTreeSet<ClusterId>, structural: bool, now: Timestamp) {
@@ -260,38 +271,40 @@ impl Engine {
     }
 
     fn reconcile_helpers(&mut self, now: Timestamp) {
-        self.tally.count_pins(&self.world);
+        self.coverage_tracker.count_pins(&self.world);
         if std::mem::take(&mut self.needs_join) {
             self.world.join();
         }
         let clusters = self.world.clusters.len();
-        for (id, facts) in self.fleet.reconcile(&mut self.world, now) {
-            self.tally.cluster_ended(&id, &facts);
+        for (id, facts) in self.connections.reconcile(&mut self.world, now) {
+            self.coverage_tracker.cluster_ended(&id, &facts);
         }
         self.needs_join = self.world.clusters.len() != clusters;
         self.diagnosers.retain(|id, _| self.world.clusters.contains_key(id));
         self.publisher.stores.retain(|id, _| self.world.clusters.contains_key(id));
-        self.nodes.reconcile(&mut self.world, &self.fleet, self.docker.as_ref(), now);
-        self.webhooks.reconcile(&mut self.world, &self.fleet);
-        self.gate.iter_mut().for_each(|gate| gate.reconcile(&self.world, &self.fleet, now));
+        self.nodes.reconcile(&mut self.world, &self.connections, self.docker.as_ref(), now);
+        self.webhooks.reconcile(&mut self.world, &self.connections);
+        self.guard_manager
+            .iter_mut()
+            .for_each(|guard_manager| guard_manager.reconcile(&self.world, &self.connections, now));
         if let Some(store) = self.publisher.stores.get(&ClusterId::home())
-            && std::mem::take(&mut self.fleet.unsaved)
+            && std::mem::take(&mut self.connections.unsaved)
         {
-            remember_clusters(&store.outbox, &store.namespace, self.fleet.credentials());
+            remember_clusters(&store.outbox, &store.namespace, self.connections.credentials());
         }
     }
 
     fn evaluate(&mut self, id: &ClusterId, now: Timestamp) {
         let Some(facts) = self.world.clusters.get(id) else { return };
-        let ledger = &mut self.publisher.ledger;
+        let tracker = &mut self.publisher.tracker;
         let scope = Scope { id, facts, world: &self.world, now };
-        let mut evaluation = if facts.retiring {
+        let mut evaluation = if facts.deleting {
             // Whatever breaks in a cluster that is being deleted is part of its deletion, but a denial is still a denial.
-            ledger.drop_held(|source| source == id);
+            tracker.drop_held(|source| source == id);
             evaluate_denials(&scope)
         } else if facts.is_synced() {
             self.ready.store(true, Ordering::Relaxed);
-            self.diagnosers.entry(id.clone()).or_default().evaluate(&scope, &ledger.open(id))
+            self.diagnosers.entry(id.clone()).or_default().evaluate(&scope, &tracker.open(id))
         } else {
             // Time that deflake could not see does not count towards a grace period.
             self.diagnosers.remove(id);
@@ -302,23 +315,23 @@ impl Engine {
         }
         // A cause that is off still explains its symptoms, or they would come back as Undetermined.
         evaluation.found.retain(|found| self.policy.mode_of(&found.object.spec.cause) != CauseMode::Off);
-        ledger.update(id, &evaluation, now);
+        tracker.update(id, &evaluation, now);
 
-        let means = Means {
+        let context = RepairContext {
             world: &self.world,
             cluster: id,
-            line: self.fleet.line(id),
+            connection: self.connections.connection(id),
             docker: self.docker.as_ref(),
-            vantage: self.webhooks.vantage(id),
+            probe_options: self.webhooks.probe_options(id),
         };
         // Nothing is repaired without a diagnosis to record it in.
         for (name, cause, remedy) in evaluation.remedies() {
             let mode = self.policy.mode_of(cause);
             if mode != CauseMode::Off
-                && ledger.is_active(name)
-                && self.executor.consider(name, remedy, mode, &means, now)
+                && tracker.is_active(name)
+                && self.executor.consider(name, remedy, mode, &context, now)
             {
-                ledger.begin_repair(name, remedy, now);
+                tracker.begin_repair(name, remedy, now);
             }
         }
     }

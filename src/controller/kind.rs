@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::news::{News, Post};
-use crate::cluster::{Credentials, Kind, Line, Outbox};
-use crate::docker::{Docker, NodeContainer};
-use crate::facts::{ClusterId, Container, DockerFacts, Key};
-use crate::publish::{Metrics, Store};
-use crate::tasks::{Backoff, Task, converge, spawn};
+use super::events::{EngineEvent, EngineSender};
+use crate::cluster::{ClusterClient, Credentials, Kind, Outbox};
+use crate::controller::publish::{DiagnosisStore, Metrics};
+use crate::facts::{ClusterId, Container, DockerFacts, NamespacedName};
+use crate::node::docker::{Docker, NodeContainer};
+use crate::util::tasks::{Backoff, Task, converge, spawn};
 
 /// Holds the coverage. It is not the chart's namespace, so that a test may still install the chart.
 const NAMESPACE: &str = "deflake-run";
@@ -24,15 +24,15 @@ pub(crate) enum Baseline {
 }
 
 pub(super) struct KindFinder {
-    post: Post,
+    sender: EngineSender,
     baseline: Baseline,
     /// By container ID.
     readers: BTreeMap<String, Task>,
 }
 
 impl KindFinder {
-    pub fn new(post: Post, baseline: Baseline) -> Self {
-        Self { post, baseline, readers: BTreeMap::new() }
+    pub fn new(sender: EngineSender, baseline: Baseline) -> Self {
+        Self { sender, baseline, readers: BTreeMap::new() }
     }
 
     pub fn reconcile(&mut self, facts: &DockerFacts, docker: &Docker) {
@@ -52,7 +52,7 @@ impl KindFinder {
                 spawn(read_kubeconfig(
                     NodeContainer::new(docker.clone(), id.clone()),
                     ClusterId::root_named(&container.cluster),
-                    self.post.clone(),
+                    self.sender.clone(),
                 ))
             },
         );
@@ -60,13 +60,15 @@ impl KindFinder {
 }
 
 /// kubeadm writes the file some time after the node has booted.
-async fn read_kubeconfig(node: NodeContainer, id: ClusterId, post: Post) {
+async fn read_kubeconfig(node: NodeContainer, id: ClusterId, sender: EngineSender) {
     let mut backoff = Backoff::default();
     let mut reported = None;
     loop {
-        if let Ok(Ok(text)) = node.run(&["cat", "/etc/kubernetes/admin.conf"]).await.map(crate::docker::Output::text) {
+        if let Ok(Ok(text)) =
+            node.run(&["cat", "/etc/kubernetes/admin.conf"]).await.map(crate::node::docker::Output::text)
+        {
             match Credentials::parse(text.as_bytes()) {
-                Ok(credentials) => return post.send(News::KindCluster(id, credentials)),
+                Ok(credentials) => return sender.send(EngineEvent::KindCluster(id, credentials)),
                 Err(error) if reported.as_ref() == Some(&error) => {}
                 Err(error) => tracing::warn!("{id} is not followed: {}", reported.insert(error)),
             }
@@ -76,13 +78,13 @@ async fn read_kubeconfig(node: NodeContainer, id: ClusterId, post: Post) {
 }
 
 /// Installs the CRD, so that `kubectl get flakediagnoses` works in a cluster that has no chart.
-pub(super) fn open_store(line: Line, metrics: &Metrics) -> Store {
-    let outbox = Outbox::new(line, metrics.write_failures.clone());
+pub(super) fn open_store(connection: ClusterClient, metrics: &Metrics) -> DiagnosisStore {
+    let outbox = Outbox::new(connection, metrics.write_failures.clone());
     let crd = crate::api::crd();
-    outbox.put(Kind::CRDS.path(&Key::new("", crd.metadata.name.as_deref().unwrap_or_default())), json!(crd));
+    outbox.put(Kind::CRDS.path(&NamespacedName::new("", crd.metadata.name.as_deref().unwrap_or_default())), json!(crd));
     outbox.put(
-        Kind::NAMESPACES.path(&Key::new("", NAMESPACE)),
+        Kind::NAMESPACES.path(&NamespacedName::new("", NAMESPACE)),
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}),
     );
-    Store { outbox, namespace: NAMESPACE.into() }
+    DiagnosisStore { outbox, namespace: NAMESPACE.into() }
 }

@@ -1,61 +1,51 @@
 //! Wires the watches, the rules and the publisher together, for `controller`, `run` and `diagnose`.
 
+pub(crate) mod admission;
+mod connections;
 mod coverage;
 mod engine;
-mod fleet;
-mod gate;
+mod events;
+mod guard_manager;
 mod kind;
-mod look;
-mod news;
 mod nodes;
+mod one_shot;
+pub(crate) mod publish;
+mod remediate;
 mod webhooks;
 
 use std::sync::atomic::Ordering;
 
-use clap::Args;
 use kube::Client;
 use serde_json::json;
 
+use self::admission::Installation;
 use self::engine::Engine;
 pub(crate) use self::kind::Baseline;
-pub(crate) use self::look::{await_webhooks, look};
-use crate::admin;
-use crate::admission::{self, Installation};
+pub(crate) use self::one_shot::{await_webhooks, scan_once};
 use crate::cluster::{self, AccessError, ConnectError, Kind, Outbox, Target};
-use crate::docker::{Docker, DockerError};
-use crate::facts::{ClusterId, DockerAccess, Key};
-use crate::policy::Policy;
-use crate::publish::{Folder, Ledger, LoadError, Outlet, Publisher, Retention, Store, load_diagnoses};
+use crate::controller::publish::{
+    DiagnosisStore, DiagnosisTracker, Folder, LoadError, Publisher, Retention, Sink, load_diagnoses,
+};
+use crate::facts::{ClusterId, DockerAccess, NamespacedName};
+use crate::node::docker::{Docker, DockerError};
 use crate::report::Report;
-use crate::tasks::now;
+use crate::rules::policy::Policy;
+use crate::util::admin;
+use crate::util::tasks::now;
 
-const DEFAULT_NAMESPACE: &str = "deflake-system";
+pub(crate) const DEFAULT_NAMESPACE: &str = "deflake-system";
 
-#[derive(Args, Debug)]
-#[group(id = "controller")]
+#[derive(Debug)]
 pub(crate) struct Options {
-    #[command(flatten)]
-    target: Target,
-
-    /// deflake's own namespace, which holds its agents and its state
-    #[arg(long, short, value_name = "NS", default_value = DEFAULT_NAMESPACE)]
-    namespace: String,
-
-    /// Where to serve /healthz, /readyz and /metrics; :PORT means every interface
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9810")]
-    admin_addr: String,
-
-    #[command(flatten)]
-    retention: Retention,
-
-    /// The chart's Service for the guards, in --namespace
-    #[arg(long, value_name = "NAME", help_heading = "Guards")]
-    webhook_service: Option<String>,
-
-    #[command(flatten)]
-    guards: admission::Options,
-
-    #[command(flatten)]
+    pub target: Target,
+    /// deflake's own namespace, which holds its agents and its state.
+    pub namespace: String,
+    /// Where to serve /healthz, /readyz and /metrics; :PORT means every interface.
+    pub admin_addr: String,
+    pub retention: Retention,
+    /// The chart's Service for the guards, in --namespace.
+    pub webhook_service: Option<String>,
+    pub guards: admission::Options,
     pub policy: Policy,
 }
 
@@ -92,7 +82,7 @@ pub(crate) async fn run(options: Options, stop: impl Future<Output = ()>) -> Res
         create_namespace(&client, &namespace).await;
     }
     let installation = match webhook_service {
-        Some(name) => Installation::of_chart(&client, Key::new(&namespace, &name)).await?,
+        Some(name) => Installation::of_chart(&client, NamespacedName::new(&namespace, &name)).await?,
         None => Installation::new(&namespace, policy.docker),
     };
     let recalled = cluster::recall_clusters(&client, &namespace).await.map_err(Error::Recall)?;
@@ -100,16 +90,16 @@ pub(crate) async fn run(options: Options, stop: impl Future<Output = ()>) -> Res
 
     let access = if policy.docker { DockerAccess::Unknown } else { DockerAccess::Off };
     let mut engine =
-        Engine::new(policy, &namespace, Publisher::new(Ledger::new(retention, stored, now()), Outlet::Stdout));
+        Engine::new(policy, &namespace, Publisher::new(DiagnosisTracker::new(retention, stored, now()), Sink::Stdout));
     engine.world.docker.access = access;
     engine.webhooks.home.on_pod_network = from_chart;
     engine.serve_guards(guards, installation).await?;
-    let home = engine.fleet.add_home(&mut engine.world, client);
+    let home = engine.connections.add_home(&mut engine.world, client);
     for (id, credentials) in recalled.into_iter().filter(|(id, _)| !id.is_root()) {
-        engine.fleet.add(&mut engine.world, id, credentials);
+        engine.connections.add(&mut engine.world, id, credentials);
     }
     let outbox = Outbox::new(home, engine.publisher.metrics.write_failures.clone());
-    engine.publisher.add_store(ClusterId::home(), Store { outbox, namespace });
+    engine.publisher.add_store(ClusterId::home(), DiagnosisStore { outbox, namespace });
 
     let ready = engine.ready.clone();
     let _server = admin::serve(
@@ -129,11 +119,11 @@ pub(crate) async fn protect(
     folder: Option<Folder>,
     command_status: impl Future<Output = Option<u8>>,
 ) -> Report {
-    let publisher = Publisher::new(Ledger::default(), folder.map_or(Outlet::Nowhere, Outlet::Folder));
+    let publisher = Publisher::new(DiagnosisTracker::default(), folder.map_or(Sink::Nowhere, Sink::Folder));
     let mut engine = Engine::new(Policy { docker: true, ..policy }, DEFAULT_NAMESPACE, publisher);
     engine.find_kind_clusters(baseline);
     let failure = engine.serve_guards(guards, Installation::new(DEFAULT_NAMESPACE, true)).await.err();
-    engine.tally.note_gaps(failure.map(|error| format!("The guards are off: {error}")));
+    engine.coverage_tracker.note_gaps(failure.map(|error| format!("The guards are off: {error}")));
     engine.serve(command_status, |_| false).await;
     engine.publisher.report()
 }

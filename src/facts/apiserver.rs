@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use regex::Regex;
 
 use crate::api::LogRef;
-use crate::text::{pattern, quote};
+use crate::util::text::{pattern, sanitize};
 
 const MAX_CHECKS: usize = 64;
 
 /// One of these is on every line that tells `ApiserverLog` anything.
-pub(crate) const APISERVER_NEEDLES: &[&str] = &[
+pub(crate) const APISERVER_LITERALS: &[&str] = &[
     " check failed: ",
     "[-]poststarthook/",
     "[-]informer-sync",
@@ -52,7 +52,7 @@ static BLOCKERS: LazyLock<[(Blocker, Regex); 4]> = LazyLock::new(|| {
 
 /// The failing checks in a `/readyz?verbose` answer or a line of log, with their reasons.
 pub(crate) fn failing_checks(text: &str) -> BTreeMap<String, String> {
-    FAILED_CHECK.captures_iter(text).take(MAX_CHECKS).map(|check| (check[1].into(), quote(&check[2], 300))).collect()
+    FAILED_CHECK.captures_iter(text).take(MAX_CHECKS).map(|check| (check[1].into(), sanitize(&check[2], 300))).collect()
 }
 
 #[derive(Clone, Debug)]
@@ -123,7 +123,7 @@ impl ApiserverLog {
             *self = Self { lines: number, has_start: true, ..Self::new(&self.path) };
         }
         let here = |text: &str| LogLine {
-            text: quote(text.trim(), 400),
+            text: sanitize(text.trim(), 400),
             place: LogRef { path: self.path.clone(), line: number },
         };
         if line.contains(" check failed: ") {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::capi_view::Owner;
-use super::{CapiView, Change, ImageName, Incident, Key, Story, Table};
+use super::{CapiView, ClusterHistory, GuardViolation, ImageName, NamespacedName, Store, WatchEvent};
 use crate::api::ObjectRef;
 
 pub(crate) const CLUSTERS: &str = "clusters.cluster.x-k8s.io";
@@ -18,17 +18,17 @@ pub(crate) const DELETION_CRDS: [&str; 6] = [
     "dockermachines.infrastructure.cluster.x-k8s.io",
     "devmachines.infrastructure.cluster.x-k8s.io",
 ];
-const MAX_STORIES: usize = 2048;
+const MAX_HISTORIES: usize = 2048;
 
 #[derive(Debug, Default)]
 pub(crate) struct CapiFacts {
     /// By the name of the CRD.
-    tables: BTreeMap<String, Table<CapiView>>,
+    tables: BTreeMap<String, Store<CapiView>>,
     versions: BTreeMap<String, String>,
     discovered: bool,
     /// The objects come from a dump that may leave whole kinds out.
     pub partial: bool,
-    pub(super) stories: BTreeMap<Key, Story>,
+    pub(super) histories: BTreeMap<NamespacedName, ClusterHistory>,
 }
 
 impl CapiFacts {
@@ -46,30 +46,30 @@ impl CapiFacts {
         self.versions.insert(crd, version);
     }
 
-    pub fn apply(&mut self, crd: &str, change: Change<CapiView>, now: Timestamp) {
+    pub fn apply(&mut self, crd: &str, change: WatchEvent<CapiView>, now: Timestamp) {
         let Some(table) = self.tables.get_mut(crd) else { return };
         let live = table.is_synced();
-        if let Change::Apply(key, view) = &change {
-            story_of(&mut self.stories, view.cluster_key(), now).observe(table.get(key), Some(view), live, now);
+        if let WatchEvent::Apply(key, view) = &change {
+            history_of(&mut self.histories, view.cluster_key(), now).observe(table.get(key), Some(view), live, now);
         }
         for (_, gone) in table.apply(change) {
-            story_of(&mut self.stories, gone.cluster_key(), now).observe(Some(&gone), None, live, now);
+            history_of(&mut self.histories, gone.cluster_key(), now).observe(Some(&gone), None, live, now);
         }
     }
 
-    pub(super) fn record(&mut self, cluster: Key, incident: Incident) {
-        story_of(&mut self.stories, cluster, incident.last).record(incident);
+    pub(super) fn record(&mut self, cluster: NamespacedName, violation: GuardViolation) {
+        history_of(&mut self.histories, cluster, violation.last).record(violation);
     }
 
-    pub(super) fn distrust(&mut self) {
+    pub(super) fn mark_stale(&mut self) {
         self.discovered = false;
-        self.tables.values_mut().for_each(Table::distrust);
+        self.tables.values_mut().for_each(Store::mark_stale);
     }
 
     /// Kept apart from the cluster's other watches: a provider whose webhook is down can stop these, and that must be diagnosed.
     pub fn is_synced(&self) -> bool {
         // Any other kind may be one that deflake is not allowed to list, which must not blind it to the rest.
-        let can_do_without = |crd: &str, table: &Table<_>| table.is_unreadable() && !DELETION_CRDS.contains(&crd);
+        let can_do_without = |crd: &str, table: &Store<_>| table.is_unreadable() && !DELETION_CRDS.contains(&crd);
         self.discovered && self.tables.iter().all(|(crd, table)| table.is_synced() || can_do_without(crd, table))
     }
 
@@ -79,7 +79,7 @@ impl CapiFacts {
 
     /// Whether a Cluster's absence means anything.
     pub fn knows_clusters(&self) -> bool {
-        self.tables.get(CLUSTERS).is_some_and(Table::is_synced)
+        self.tables.get(CLUSTERS).is_some_and(Store::is_synced)
     }
 
     /// Whether an object of this kind would be here if it existed.
@@ -96,35 +96,35 @@ impl CapiFacts {
         self.versions.get(crd).map_or("", String::as_str)
     }
 
-    pub fn story(&self, cluster: &Key) -> Option<&Story> {
-        self.stories.get(cluster)
+    pub fn history(&self, cluster: &NamespacedName) -> Option<&ClusterHistory> {
+        self.histories.get(cluster)
     }
 
-    pub fn stories(&self) -> impl Iterator<Item = (&Key, &Story)> {
-        self.stories.iter()
+    pub fn histories(&self) -> impl Iterator<Item = (&NamespacedName, &ClusterHistory)> {
+        self.histories.iter()
     }
 
     /// Leaves out the kinds that can no longer be listed, whose objects may be long gone.
     pub fn objects(&self) -> impl Iterator<Item = &CapiView> {
-        self.tables.values().filter(|table| !table.is_unreadable()).flat_map(Table::values)
+        self.tables.values().filter(|table| !table.is_unreadable()).flat_map(Store::values)
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &CapiView> {
-        self.tables.get(CLUSTERS).into_iter().flat_map(Table::values)
+        self.tables.get(CLUSTERS).into_iter().flat_map(Store::values)
     }
 
-    pub fn cluster(&self, key: &Key) -> Option<&CapiView> {
+    pub fn cluster(&self, key: &NamespacedName) -> Option<&CapiView> {
         self.tables.get(CLUSTERS)?.get(key)
     }
 
     pub fn get(&self, object: &ObjectRef) -> Option<&CapiView> {
-        let key = Key::new(&object.namespace, &object.name);
+        let key = NamespacedName::new(&object.namespace, &object.name);
         self.tables.values().filter_map(|table| table.get(&key)).find(|view| view.object == *object)
     }
 
     /// The object that an owner reference names. It may have another UID, if the owner was deleted and created again.
     pub fn owner_of(&self, object: &CapiView, owner: &Owner) -> Option<&CapiView> {
-        let key = Key::new(&object.object.namespace, &owner.name);
+        let key = NamespacedName::new(&object.object.namespace, &owner.name);
         self.tables.values().filter_map(|table| table.get(&key)).find(|view| view.object.kind == owner.kind)
     }
 
@@ -145,14 +145,18 @@ impl CapiFacts {
     }
 }
 
-fn story_of(stories: &mut BTreeMap<Key, Story>, cluster: Key, now: Timestamp) -> &mut Story {
-    if stories.len() >= MAX_STORIES && !stories.contains_key(&cluster) {
-        let oldest = stories.iter().min_by_key(|(_, story)| story.touched).map(|(key, _)| key.clone());
-        oldest.map(|oldest| stories.remove(&oldest));
+fn history_of(
+    histories: &mut BTreeMap<NamespacedName, ClusterHistory>,
+    cluster: NamespacedName,
+    now: Timestamp,
+) -> &mut ClusterHistory {
+    if histories.len() >= MAX_HISTORIES && !histories.contains_key(&cluster) {
+        let oldest = histories.iter().min_by_key(|(_, history)| history.touched).map(|(key, _)| key.clone());
+        oldest.map(|oldest| histories.remove(&oldest));
     }
-    let story = stories.entry(cluster).or_default();
-    story.touched = now;
-    story
+    let history = histories.entry(cluster).or_default();
+    history.touched = now;
+    history
 }
 
 #[cfg(test)]

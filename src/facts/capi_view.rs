@@ -1,21 +1,24 @@
 //! A Cluster API object of any provider, in v1beta1 or v1beta2.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Complaint, ImageName, Json, Key, View, complaints};
+use super::{ImageName, Json, NamespacedName, StatusMessage, View, status_messages};
 use crate::api::ObjectRef;
-use crate::text::quote;
+use crate::util::text::sanitize;
 
 pub(crate) const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 pub(crate) const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 const CORE_GROUP: &str = "cluster.x-k8s.io";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct CapiView {
     pub object: ObjectRef,
     pub uid: String,
+    #[serde(skip)]
     pub resource_version: String,
     /// The name of the Cluster that it belongs to, in its own namespace.
     pub cluster: String,
@@ -42,10 +45,11 @@ pub(crate) struct CapiView {
     pub stage: Option<(Stage, String)>,
     /// When its drain or, after that, its wait for volumes began.
     pub draining_since: Option<Timestamp>,
-    pub complaints: Vec<Complaint>,
+    pub status_messages: Vec<StatusMessage>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Owner {
     pub kind: String,
     pub name: String,
@@ -53,7 +57,8 @@ pub(crate) struct Owner {
     pub controller: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Stage {
     PreDrainHook,
     Drain,
@@ -66,7 +71,7 @@ pub(crate) enum Stage {
 
 impl View for CapiView {
     fn decode(object: &Value) -> Option<Self> {
-        let Key { namespace, name } = object.key();
+        let NamespacedName { namespace, name } = object.key();
         let has_paused_annotation = object.has_annotation("cluster.x-k8s.io/paused");
         let preload_fields = ["spec.preLoadImages", "spec.template.preLoadImages", "spec.backend.docker.preLoadImages"];
         let annotations =
@@ -110,7 +115,7 @@ impl View for CapiView {
                 .flatten()
                 .max(),
             stage: deleted.and_then(|_| stage(object)),
-            complaints: complaints(object),
+            status_messages: status_messages(object),
         };
         if view.is_cluster() {
             (view.cluster, view.paused) = (name, object.flag("spec.paused"));
@@ -153,7 +158,7 @@ fn stage(object: &Value) -> Option<(Stage, String)> {
             .flat_map(|path| object.items(path))
             .find(|condition| condition["type"] == type_ && condition["status"] == status)
     };
-    let words = |condition: &Value| quote(condition.text("message"), 600);
+    let words = |condition: &Value| sanitize(condition.text("message"), 600);
     if let Some(condition) = find("Deleting", "True") {
         let stage = match condition.text("reason") {
             "WaitingForPreDrainHook" => Stage::PreDrainHook,
@@ -181,12 +186,12 @@ fn stage(object: &Value) -> Option<(Stage, String)> {
 }
 
 impl CapiView {
-    pub fn key(&self) -> Key {
-        Key::new(&self.object.namespace, &self.object.name)
+    pub fn key(&self) -> NamespacedName {
+        NamespacedName::new(&self.object.namespace, &self.object.name)
     }
 
-    pub fn cluster_key(&self) -> Key {
-        Key::new(&self.object.namespace, &self.cluster)
+    pub fn cluster_key(&self) -> NamespacedName {
+        NamespacedName::new(&self.object.namespace, &self.cluster)
     }
 
     fn is_core(&self, kind: &str) -> bool {
@@ -215,7 +220,7 @@ impl CapiView {
     }
 
     /// Whether a Cluster is being deleted for good. A move deletes its source too, but only while it is paused.
-    pub fn is_retiring(&self) -> bool {
+    pub fn is_being_deleted(&self) -> bool {
         self.deleted.is_some() && !self.paused && !self.moving
     }
 
@@ -241,7 +246,7 @@ impl CapiView {
     }
 }
 
-pub(crate) fn cluster_ref(key: &Key) -> ObjectRef {
+pub(crate) fn cluster_ref(key: &NamespacedName) -> ObjectRef {
     ObjectRef::new(CORE_GROUP, "Cluster", &key.namespace, &key.name)
 }
 

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Incident;
+use super::GuardViolation;
 use super::node::NodeHistory;
 use super::providers::Providers;
 use super::webhook::webhook_config_ref;
-use super::{Backend, BackendHistory, CRD_KIND, Crash, Inspection, Readiness, Signal};
+use super::{Backend, BackendHistory, CRD_KIND, Crash, EventCategory, ProbeResult, Readiness};
 use super::{
-    CapiFacts, CapiView, Change, ClusterId, EndpointSliceView, EventView, ImageName, Key, NodeView, PodView,
-    RuntimeReport, Table, Webhook, WebhookConfigView,
+    CapiFacts, CapiView, ClusterId, EndpointSliceView, EventView, ImageName, NamespacedName, NodeView, PodView,
+    RuntimeReport, Store, WatchEvent, Webhook, WebhookConfigView,
 };
 use crate::api::ObjectRef;
 
@@ -25,7 +25,7 @@ const UNWATCHED: &str = "no longer watched";
 /// One piece of news about a cluster.
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "the largest, a Pod, is also the commonest")]
-pub(crate) enum Observation {
+pub(crate) enum ClusterUpdate {
     /// The API server answers. The UID is that of its kube-system namespace.
     Reachable {
         uid: Option<String>,
@@ -34,26 +34,26 @@ pub(crate) enum Observation {
     Unreachable(String),
     /// The API server's clock is this far behind ours, or ahead if it is negative.
     ClockLag(SignedDuration),
-    Nodes(Change<NodeView>),
-    Pods(Change<PodView>),
+    Nodes(WatchEvent<NodeView>),
+    Pods(WatchEvent<PodView>),
     /// The log of the Pod's container that ended at this time shows a lost lease, in these words.
-    LostLease(Key, Timestamp, String),
+    LostLease(NamespacedName, Timestamp, String),
     /// The API server's failing readiness checks, with their reasons.
     Readiness(BTreeMap<String, String>),
-    ConversionWebhooks(Change<WebhookConfigView>),
-    Inspected(Backend, Box<Inspection>),
-    Events(Change<EventView>),
-    MutatingWebhooks(Change<WebhookConfigView>),
-    ValidatingWebhooks(Change<WebhookConfigView>),
-    EndpointSlices(Change<EndpointSliceView>),
+    ConversionWebhooks(WatchEvent<WebhookConfigView>),
+    WebhookProbed(Backend, Box<ProbeResult>),
+    Events(WatchEvent<EventView>),
+    MutatingWebhooks(WatchEvent<WebhookConfigView>),
+    ValidatingWebhooks(WatchEvent<WebhookConfigView>),
+    EndpointSlices(WatchEvent<EndpointSliceView>),
     /// The names of the Cluster API CRDs that exist now.
     CapiCrds(BTreeSet<String>),
     /// The version at which the named CRD is watched.
     CapiVersion(String, String),
     /// A guard objected to a write on an object of this Cluster.
-    Incident(Key, Incident),
+    GuardViolation(NamespacedName, GuardViolation),
     /// A change to the objects of the named CRD.
-    Capi(String, Box<Change<CapiView>>),
+    Capi(String, Box<WatchEvent<CapiView>>),
     /// Whether the named node's kubelet collects images, if it would say.
     Kubelet(String, Option<bool>),
     /// The state of the named node's containerd.
@@ -64,19 +64,19 @@ pub(crate) enum Observation {
     Gap(String, Option<String>),
 }
 
-impl Observation {
+impl ClusterUpdate {
     /// Whether it can change which clusters and nodes are followed. The frequent kinds cannot.
     pub fn is_structural(&self) -> bool {
         match self {
-            Self::Pods(Change::Apply(_, pod)) => pod.agent_port.is_some() || pod.is_provider(),
-            Self::Pods(_) | Self::Events(_) | Self::Readiness(_) | Self::Inspected(..) | Self::ClockLag(_) => false,
+            Self::Pods(WatchEvent::Apply(_, pod)) => pod.agent_port.is_some() || pod.is_provider(),
+            Self::Pods(_) | Self::Events(_) | Self::Readiness(_) | Self::WebhookProbed(..) | Self::ClockLag(_) => false,
             _ => true,
         }
     }
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(crate) enum Reach {
+pub(crate) enum ConnectionState {
     #[default]
     Connecting,
     Reachable,
@@ -89,35 +89,35 @@ pub(crate) enum Reach {
 #[derive(Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct ClusterFacts {
-    pub reach: Reach,
+    pub connection: ConnectionState,
     pub uid: Option<String>,
     clock_lag: SignedDuration,
     pub has_answered: bool,
     /// Its control plane has come up, so silence is no longer part of its birth.
     pub should_answer: bool,
     /// Its Cluster is being deleted, or has been.
-    pub retiring: bool,
+    pub deleting: bool,
     /// The container of each of its CAPD machines, with the images that are preloaded there.
     pub machines: BTreeMap<String, BTreeSet<ImageName>>,
     pub capi: CapiFacts,
     pub providers: Providers,
     /// The watched cluster that each of its Cluster objects stands for.
-    pub managed: BTreeMap<Key, ClusterId>,
+    pub managed: BTreeMap<NamespacedName, ClusterId>,
     pub kubelets: BTreeMap<String, Option<bool>>,
-    pub nodes: Table<NodeView>,
-    pub pods: Table<PodView>,
-    pub endpoint_slices: Table<EndpointSliceView>,
-    mutating_webhooks: Table<WebhookConfigView>,
-    validating_webhooks: Table<WebhookConfigView>,
-    conversion_webhooks: Table<WebhookConfigView>,
+    pub nodes: Store<NodeView>,
+    pub pods: Store<PodView>,
+    pub endpoint_slices: Store<EndpointSliceView>,
+    mutating_webhooks: Store<WebhookConfigView>,
+    validating_webhooks: Store<WebhookConfigView>,
+    conversion_webhooks: Store<WebhookConfigView>,
     pub backends: BTreeMap<Backend, BackendHistory>,
     pub readiness: Readiness,
     /// When a Node last joined or left.
     pub nodes_changed: Option<Timestamp>,
     /// Events outlive their objects, up to a limit.
-    pub events: BTreeMap<Key, EventView>,
+    pub events: BTreeMap<NamespacedName, EventView>,
     /// The Events that no rule knows, kept apart so that a flood of them pushes out none of the others.
-    pub warnings: BTreeMap<Key, EventView>,
+    pub warnings: BTreeMap<NamespacedName, EventView>,
     events_listed: bool,
     pub node_history: BTreeMap<String, NodeHistory>,
     pub runtimes: BTreeMap<String, RuntimeReport>,
@@ -125,52 +125,52 @@ pub(crate) struct ClusterFacts {
 }
 
 impl ClusterFacts {
-    pub fn observe(&mut self, observation: Observation, now: Timestamp) {
+    pub fn observe(&mut self, observation: ClusterUpdate, now: Timestamp) {
         match observation {
-            Observation::Reachable { uid } => {
-                (self.reach, self.uid) = (Reach::Reachable, uid.or(self.uid.take()));
+            ClusterUpdate::Reachable { uid } => {
+                (self.connection, self.uid) = (ConnectionState::Reachable, uid.or(self.uid.take()));
                 (self.has_answered, self.should_answer) = (true, true);
             }
-            Observation::ClockLag(lag) => self.clock_lag = lag,
-            Observation::CapiCrds(crds) => self.capi.set_crds(crds),
-            Observation::Capi(crd, change) => self.capi.apply(&crd, *change, now),
-            Observation::CapiVersion(crd, version) => self.capi.set_version(crd, version),
-            Observation::Incident(cluster, incident) => self.capi.record(cluster, incident),
-            Observation::Kubelet(node, collects) => drop(self.kubelets.insert(node, collects)),
-            Observation::Unreachable(reason) => self.lose_contact(reason, now),
-            Observation::Nodes(change) => self.observe_node(change, now),
-            Observation::Pods(change) => self.observe_pod(change, now),
-            Observation::LostLease(pod, time, words) => {
+            ClusterUpdate::ClockLag(lag) => self.clock_lag = lag,
+            ClusterUpdate::CapiCrds(crds) => self.capi.set_crds(crds),
+            ClusterUpdate::Capi(crd, change) => self.capi.apply(&crd, *change, now),
+            ClusterUpdate::CapiVersion(crd, version) => self.capi.set_version(crd, version),
+            ClusterUpdate::GuardViolation(cluster, violation) => self.capi.record(cluster, violation),
+            ClusterUpdate::Kubelet(node, collects) => drop(self.kubelets.insert(node, collects)),
+            ClusterUpdate::Unreachable(reason) => self.lose_contact(reason, now),
+            ClusterUpdate::Nodes(change) => self.observe_node(change, now),
+            ClusterUpdate::Pods(change) => self.observe_pod(change, now),
+            ClusterUpdate::LostLease(pod, time, words) => {
                 if let Some(crash) =
                     self.pods.get_mut(&pod).and_then(|pod| pod.crash.as_mut()).filter(|crash| crash.time == time)
                 {
                     crash.lost_lease = Some(words);
                 }
             }
-            Observation::Readiness(failing) => self.readiness.observe(failing, now),
-            Observation::ConversionWebhooks(change) => drop(self.conversion_webhooks.apply(change)),
-            Observation::Inspected(backend, inspection) => {
-                self.backends.entry(backend).or_default().observe(*inspection, now);
+            ClusterUpdate::Readiness(failing) => self.readiness.observe(failing, now),
+            ClusterUpdate::ConversionWebhooks(change) => drop(self.conversion_webhooks.apply(change)),
+            ClusterUpdate::WebhookProbed(backend, probe) => {
+                self.backends.entry(backend).or_default().observe(*probe, now);
             }
-            Observation::Events(change) => self.observe_event(change),
-            Observation::MutatingWebhooks(change) => drop(self.mutating_webhooks.apply(change)),
-            Observation::ValidatingWebhooks(change) => drop(self.validating_webhooks.apply(change)),
-            Observation::EndpointSlices(change) => drop(self.endpoint_slices.apply(change)),
-            Observation::Runtime(node, report) => drop(self.runtimes.insert(node, report)),
-            Observation::RuntimeLost(node) if self.node(&node).is_none() => drop(self.runtimes.remove(&node)),
-            Observation::RuntimeLost(node) => {
+            ClusterUpdate::Events(change) => self.observe_event(change),
+            ClusterUpdate::MutatingWebhooks(change) => drop(self.mutating_webhooks.apply(change)),
+            ClusterUpdate::ValidatingWebhooks(change) => drop(self.validating_webhooks.apply(change)),
+            ClusterUpdate::EndpointSlices(change) => drop(self.endpoint_slices.apply(change)),
+            ClusterUpdate::Runtime(node, report) => drop(self.runtimes.insert(node, report)),
+            ClusterUpdate::RuntimeLost(node) if self.node(&node).is_none() => drop(self.runtimes.remove(&node)),
+            ClusterUpdate::RuntimeLost(node) => {
                 if let Some(report) = self.runtimes.get_mut(&node) {
                     report.error = Some(UNWATCHED.into());
                 }
             }
-            Observation::Gap(what, Some(why)) => drop(self.gaps.insert(what, why)),
-            Observation::Gap(what, None) => drop(self.gaps.remove(&what)),
+            ClusterUpdate::Gap(what, Some(why)) => drop(self.gaps.insert(what, why)),
+            ClusterUpdate::Gap(what, None) => drop(self.gaps.remove(&what)),
         }
     }
 
     /// Whether every watch is current. Rules run only then, so that a relist cannot invent a deletion.
     pub fn is_synced(&self) -> bool {
-        self.reach == Reach::Reachable
+        self.connection == ConnectionState::Reachable
             && self.nodes.is_synced()
             && self.pods.is_synced()
             && self.endpoint_slices.is_synced()
@@ -210,7 +210,7 @@ impl ClusterFacts {
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeView> {
-        self.nodes.get(&Key::new("", name))
+        self.nodes.get(&NamespacedName::new("", name))
     }
 
     /// Whether every CRD has been read for its conversion webhook.
@@ -235,23 +235,26 @@ impl ClusterFacts {
             .flat_map(|(reference, view)| view.webhooks.iter().map(move |webhook| (reference.clone(), webhook)))
     }
 
-    pub fn slices_of<'a>(&'a self, service: &'a Key) -> impl Iterator<Item = &'a EndpointSliceView> {
+    pub fn slices_of<'a>(&'a self, service: &'a NamespacedName) -> impl Iterator<Item = &'a EndpointSliceView> {
         self.endpoint_slices.in_namespace(&service.namespace).filter(move |slice| slice.service == *service)
     }
 
-    pub fn has_ready_endpoint(&self, service: &Key) -> bool {
+    pub fn has_ready_endpoint(&self, service: &NamespacedName) -> bool {
         self.slices_of(service).flat_map(|slice| &slice.endpoints).any(|endpoint| endpoint.ready)
     }
 
     /// The Pods of a Service, ready or not, that are not on their way out.
-    pub fn pods_behind<'a>(&'a self, service: &'a Key) -> impl Iterator<Item = (&'a Key, &'a PodView)> {
+    pub fn pods_behind<'a>(
+        &'a self,
+        service: &'a NamespacedName,
+    ) -> impl Iterator<Item = (&'a NamespacedName, &'a PodView)> {
         let keys =
             self.slices_of(service).flat_map(|slice| &slice.endpoints).filter_map(|endpoint| endpoint.pod.as_ref());
         keys.filter_map(|key| Some((key, self.pods.get(key)?))).filter(|(_, pod)| !pod.terminating)
     }
 
     /// The crashes of providers and of the Pods behind webhooks. A test's own workloads may crash as they please.
-    pub fn crashed_controllers(&self) -> impl Iterator<Item = (&Key, &PodView, &Crash)> {
+    pub fn crashed_controllers(&self) -> impl Iterator<Item = (&NamespacedName, &PodView, &Crash)> {
         let crashed = self
             .pods
             .iter()
@@ -281,38 +284,38 @@ impl ClusterFacts {
     }
 
     /// The identity of the cluster that one of this cluster's Cluster objects stands for. `own` is this cluster's.
-    pub fn id_of(&self, own: &ClusterId, cluster: &Key) -> ClusterId {
+    pub fn id_of(&self, own: &ClusterId, cluster: &NamespacedName) -> ClusterId {
         let is_own = own.reference().is_some_and(|own| own.namespace == cluster.namespace && own.name == cluster.name);
         self.managed.get(cluster).cloned().unwrap_or_else(|| if is_own { own.clone() } else { own.child(cluster) })
     }
 
     /// As `id_of`, for a diagnosis. A top cluster that manages itself is still named by its Cluster object there.
-    pub fn diagnosed_id_of(&self, own: &ClusterId, cluster: &Key) -> ClusterId {
+    pub fn diagnosed_id_of(&self, own: &ClusterId, cluster: &NamespacedName) -> ClusterId {
         Some(self.id_of(own, cluster)).filter(|id| !id.is_root()).unwrap_or_else(|| own.child(cluster))
     }
 
     fn lose_contact(&mut self, reason: String, now: Timestamp) {
-        let since = if let Reach::Unreachable { since, .. } = self.reach { since } else { now };
-        self.reach = Reach::Unreachable { since, reason };
+        let since = if let ConnectionState::Unreachable { since, .. } = self.connection { since } else { now };
+        self.connection = ConnectionState::Unreachable { since, reason };
         self.readiness.failing.clear();
         self.backends.clear();
-        self.conversion_webhooks.distrust();
-        self.capi.distrust();
-        self.nodes.distrust();
-        self.pods.distrust();
-        self.endpoint_slices.distrust();
-        self.mutating_webhooks.distrust();
-        self.validating_webhooks.distrust();
+        self.conversion_webhooks.mark_stale();
+        self.capi.mark_stale();
+        self.nodes.mark_stale();
+        self.pods.mark_stale();
+        self.endpoint_slices.mark_stale();
+        self.mutating_webhooks.mark_stale();
+        self.validating_webhooks.mark_stale();
         self.events_listed = false;
     }
 
-    fn observe_node(&mut self, change: Change<NodeView>, now: Timestamp) {
-        let comes_or_goes = matches!(&change, Change::Delete(_))
-            || matches!(&change, Change::Apply(key, _) if self.nodes.get(key).is_none());
+    fn observe_node(&mut self, change: WatchEvent<NodeView>, now: Timestamp) {
+        let comes_or_goes = matches!(&change, WatchEvent::Delete(_))
+            || matches!(&change, WatchEvent::Apply(key, _) if self.nodes.get(key).is_none());
         if comes_or_goes && self.nodes.is_synced() {
             self.nodes_changed = Some(now);
         }
-        if let Change::Apply(key, node) = &change {
+        if let WatchEvent::Apply(key, node) = &change {
             self.node_history.entry(key.name.clone()).or_default().observe(node, now);
         }
         for (key, _) in self.nodes.apply(change) {
@@ -323,15 +326,15 @@ impl ClusterFacts {
         }
     }
 
-    fn observe_pod(&mut self, mut change: Change<PodView>, now: Timestamp) {
-        if let Change::Apply(key, pod) = &mut change {
+    fn observe_pod(&mut self, mut change: WatchEvent<PodView>, now: Timestamp) {
+        if let WatchEvent::Apply(key, pod) = &mut change {
             if let Some(earlier) = self.pods.get(key) {
                 pod.keep_details_of(earlier, now);
             } else {
                 pod.pull_failures.iter_mut().for_each(|failure| failure.noticed = self.on_our_clock(failure.since));
             }
             if let Some((account, provider)) = pod.provider.clone() {
-                self.providers.learn(Key::new(&key.namespace, &account), provider);
+                self.providers.learn(NamespacedName::new(&key.namespace, &account), provider);
             }
             let runs = std::mem::take(&mut pod.images_run);
             // A Pod can outlive its Node, whose history must not come back.
@@ -344,10 +347,10 @@ impl ClusterFacts {
         self.pods.apply(change);
     }
 
-    fn observe_event(&mut self, change: Change<EventView>) {
-        self.events_listed |= matches!(change, Change::Synced);
-        let Change::Apply(key, event) = change else { return };
-        let events = if event.signal == Signal::Other { &mut self.warnings } else { &mut self.events };
+    fn observe_event(&mut self, change: WatchEvent<EventView>) {
+        self.events_listed |= matches!(change, WatchEvent::Synced);
+        let WatchEvent::Apply(key, event) = change else { return };
+        let events = if event.category == EventCategory::Other { &mut self.warnings } else { &mut self.events };
         events.insert(key, event);
         if events.len() > MAX_EVENTS {
             let oldest = events.iter().min_by_key(|(_, event)| event.last).map(|(key, _)| key.clone());

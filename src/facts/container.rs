@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-const MAX_ENDINGS: usize = 512;
+const MAX_EXITS: usize = 512;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Container {
     pub id: String,
     pub name: String,
@@ -34,14 +36,16 @@ impl Container {
 }
 
 /// A container's end, from Docker's events.
-#[derive(Clone, Debug)]
-pub(crate) struct Ending {
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ContainerExit {
     pub name: String,
     pub cluster: String,
     pub time: Timestamp,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum DockerAccess {
     /// Not tried yet, or no concern of this command.
     #[default]
@@ -55,7 +59,7 @@ pub(crate) enum DockerAccess {
 pub(crate) struct DockerFacts {
     pub access: DockerAccess,
     pub containers: BTreeMap<String, Container>,
-    pub endings: BTreeMap<String, Ending>,
+    pub exits: BTreeMap<String, ContainerExit>,
 }
 
 impl DockerFacts {
@@ -64,18 +68,18 @@ impl DockerFacts {
         self.containers = containers.into_iter().map(|container| (container.name.clone(), container)).collect();
     }
 
-    pub fn note_ending(&mut self, ending: Ending) {
-        self.endings.insert(ending.name.clone(), ending);
-        if self.endings.len() > MAX_ENDINGS {
-            let oldest = self.endings.values().min_by_key(|ending| ending.time).map(|ending| ending.name.clone());
-            oldest.map(|oldest| self.endings.remove(&oldest));
+    pub fn note_exit(&mut self, exit: ContainerExit) {
+        self.exits.insert(exit.name.clone(), exit);
+        if self.exits.len() > MAX_EXITS {
+            let oldest = self.exits.values().min_by_key(|exit| exit.time).map(|exit| exit.name.clone());
+            oldest.map(|oldest| self.exits.remove(&oldest));
         }
     }
 
     /// Whether Docker saw nodes of this cluster end, and has none left. One that is only stopped may be started again.
     pub fn has_seen_the_end_of(&self, cluster: &str) -> bool {
         self.access == DockerAccess::Connected
-            && self.endings.values().any(|ending| ending.cluster == cluster)
+            && self.exits.values().any(|exit| exit.cluster == cluster)
             && !self.containers.values().any(|container| container.cluster == cluster && container.is_node())
     }
 

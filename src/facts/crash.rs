@@ -4,15 +4,17 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Json;
-use crate::text::{pattern, quote};
+use crate::util::text::{pattern, sanitize};
 
 /// controller-runtime's, the Kubernetes components' and client-go's words for it.
 static LOST_LEASE: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)leader ?election lost|failed to renew lease"));
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Crash {
     pub container: String,
     pub time: Timestamp,
@@ -44,5 +46,5 @@ pub(crate) fn lost_lease(log: &str) -> Option<String> {
     let loss = log.lines().rfind(|line| LOST_LEASE.is_match(line))?;
     let etcd =
         log.lines().rfind(|line| line.contains("etcdserver:") && (line.contains("lock") || line.contains("lease")));
-    Some(quote(etcd.unwrap_or(loss), 400))
+    Some(sanitize(etcd.unwrap_or(loss), 400))
 }

@@ -4,26 +4,29 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Json, View};
 use crate::api::ObjectRef;
-use crate::text::{pattern, quote};
+use crate::util::text::{pattern, sanitize};
 
 static FAILED_CALL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"failed calling (?:admission )?webhook \\?"([^"\\]+)"#));
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct EventView {
     pub object: ObjectRef,
     pub first: Timestamp,
     pub last: Timestamp,
-    pub signal: Signal,
+    pub category: EventCategory,
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Signal {
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum EventCategory {
     /// The kubelet set out to free disk space.
     ReclaimingDisk,
     /// The API server could not reach the named webhook.
@@ -46,14 +49,16 @@ impl EventView {
 impl View for EventView {
     fn decode(event: &Value) -> Option<Self> {
         let message = event.text("message");
-        let signal = match event.text("reason") {
+        let category = match event.text("reason") {
             "EvictionThresholdMet" if message.contains("ephemeral-storage") || message.contains("inodes") => {
-                Signal::ReclaimingDisk
+                EventCategory::ReclaimingDisk
             }
-            "FreeDiskSpaceFailed" => Signal::ReclaimingDisk,
+            "FreeDiskSpaceFailed" => EventCategory::ReclaimingDisk,
             // A certificate error shows that the webhook was reached.
-            _ if message.contains("x509:") => Signal::Other,
-            _ => FAILED_CALL.captures(message).map_or(Signal::Other, |call| Signal::WebhookUnreachable(call[1].into())),
+            _ if message.contains("x509:") => EventCategory::Other,
+            _ => FAILED_CALL
+                .captures(message)
+                .map_or(EventCategory::Other, |call| EventCategory::WebhookUnreachable(call[1].into())),
         };
         let first =
             ["firstTimestamp", "eventTime", "metadata.creationTimestamp"].iter().find_map(|path| event.time(path))?;
@@ -63,8 +68,8 @@ impl View for EventView {
             object: ObjectRef::new(object.group(), object.text("kind"), object.text("namespace"), object.text("name")),
             first,
             last: last.unwrap_or(first),
-            signal,
-            message: quote(message, 600),
+            category,
+            message: sanitize(message, 600),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Key;
+use super::NamespacedName;
 use crate::api::ClusterRef;
 
 /// A cluster's place in the tree of management clusters: `root`, then `/namespace/name` for each level.
@@ -27,7 +27,7 @@ impl ClusterId {
     }
 
     /// A cluster that this one manages.
-    pub fn child(&self, cluster: &Key) -> Self {
+    pub fn child(&self, cluster: &NamespacedName) -> Self {
         Self(format!("{}/{cluster}", self.0).into())
     }
 

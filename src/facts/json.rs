@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Key;
+use super::NamespacedName;
 
 /// Paths are field names joined by dots.
 pub(crate) trait Json {
@@ -42,8 +42,8 @@ pub(crate) trait Json {
         self.text("apiVersion").split_once('/').map_or("", |(group, _)| group)
     }
 
-    fn key(&self) -> Key {
-        Key::new(self.text("metadata.namespace"), self.text("metadata.name"))
+    fn key(&self) -> NamespacedName {
+        NamespacedName::new(self.text("metadata.namespace"), self.text("metadata.name"))
     }
 
     /// The entry of `status.conditions` with this type.

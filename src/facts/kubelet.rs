@@ -13,7 +13,7 @@ pub(crate) fn kubelet_collects_images(configz: &Value) -> Option<bool> {
     let mut thresholds =
         ["evictionHard", "evictionSoft"].into_iter().filter_map(|field| config[field].as_object()).flatten();
     let by_eviction = thresholds
-        .any(|(signal, limit)| signal.contains("fs.") && !matches!(limit.as_str(), Some("0" | "0%" | "100%")));
+        .any(|(category, limit)| category.contains("fs.") && !matches!(limit.as_str(), Some("0" | "0%" | "100%")));
     Some(by_usage || by_age || by_eviction)
 }
 

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ImageName, Json, View};
 
-const MAX_SIGHTINGS: usize = 512;
+const MAX_IMAGES: usize = 512;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeView {
     pub uid: String,
     pub provider_id: String,
@@ -48,7 +50,7 @@ impl View for NodeView {
 
 /// When one image was known to be on a node.
 #[derive(Clone, Debug)]
-pub(crate) struct Sighting {
+pub(crate) struct ImagePresence {
     pub first: Timestamp,
     pub pulled: bool,
     /// When a container first ran it there.
@@ -62,7 +64,7 @@ pub(crate) struct Sighting {
 #[derive(Debug, Default)]
 pub(crate) struct NodeHistory {
     uid: String,
-    pub images: BTreeMap<ImageName, Sighting>,
+    pub images: BTreeMap<ImageName, ImagePresence>,
     /// The start and end of the latest spell of disk pressure. No end means that it lasts.
     pub disk_pressure: Option<(Timestamp, Option<Timestamp>)>,
 }
@@ -73,14 +75,14 @@ impl NodeHistory {
             *self = Self::default();
         }
         self.uid.clone_from(&node.uid);
-        for (name, sighting) in &mut self.images {
-            if sighting.listed && !node.images.contains_key(name) {
-                (sighting.listed, sighting.unlisted_at) = (false, Some(now));
+        for (name, presence) in &mut self.images {
+            if presence.listed && !node.images.contains_key(name) {
+                (presence.listed, presence.unlisted_at) = (false, Some(now));
             }
         }
         for (name, &pulled) in &node.images {
-            let sighting = self.saw(name, now);
-            (sighting.listed, sighting.unlisted_at, sighting.pulled) = (true, None, pulled);
+            let presence = self.saw(name, now);
+            (presence.listed, presence.unlisted_at, presence.pulled) = (true, None, pulled);
         }
         match (node.disk_pressure_since, &mut self.disk_pressure) {
             (Some(since), spell) => *spell = Some((since, None)),
@@ -91,19 +93,19 @@ impl NodeHistory {
 
     /// A container that ran proves that its image was there, even where the Node's list has no room for it.
     pub fn ran(&mut self, name: &ImageName, started: Timestamp, pulled: bool) {
-        let sighting = self.saw(name, started);
-        sighting.first = sighting.first.min(started);
-        sighting.first_run = Some(sighting.first_run.map_or(started, |first| first.min(started)));
-        sighting.pulled |= pulled;
+        let presence = self.saw(name, started);
+        presence.first = presence.first.min(started);
+        presence.first_run = Some(presence.first_run.map_or(started, |first| first.min(started)));
+        presence.pulled |= pulled;
     }
 
-    fn saw(&mut self, name: &ImageName, time: Timestamp) -> &mut Sighting {
-        if self.images.len() >= MAX_SIGHTINGS && !self.images.contains_key(name) {
+    fn saw(&mut self, name: &ImageName, time: Timestamp) -> &mut ImagePresence {
+        if self.images.len() >= MAX_IMAGES && !self.images.contains_key(name) {
             let oldest =
                 self.images.iter().min_by_key(|(_, seen)| (seen.listed, seen.first)).map(|(name, _)| name.clone());
             oldest.map(|oldest| self.images.remove(&oldest));
         }
-        self.images.entry(name.clone()).or_insert(Sighting {
+        self.images.entry(name.clone()).or_insert(ImagePresence {
             first: time,
             pulled: false,
             first_run: None,
@@ -113,7 +115,7 @@ impl NodeHistory {
     }
 }
 
-impl Sighting {
+impl ImagePresence {
     /// Whether the Node's status lists the image now.
     pub fn is_listed(&self) -> bool {
         self.listed

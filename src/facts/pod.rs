@@ -1,13 +1,15 @@
 //! Pods: whether they are ready, and which images they run or wait for.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Crash, ImageName, Json, View};
 use crate::api::ObjectRef;
-use crate::text::quote;
+use crate::util::text::sanitize;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodView {
     pub uid: String,
     pub node: String,
@@ -28,7 +30,8 @@ pub(crate) struct PodView {
 }
 
 /// A container that cannot start for want of its image.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct PullFailure {
     pub image: ImageName,
     /// With `imagePullPolicy: Always` the pull says nothing of whether the node has the image.
@@ -40,7 +43,8 @@ pub(crate) struct PullFailure {
     pub message: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct ImageRun {
     pub image: ImageName,
     pub started: Timestamp,
@@ -143,7 +147,7 @@ fn pull_failure(pod: &Value, spec: &Value, status: &Value, image: ImageName) -> 
         always_pulls: spec["imagePullPolicy"] == "Always",
         since,
         noticed: since,
-        message: quote(message.unwrap_or(reason), 600),
+        message: sanitize(message.unwrap_or(reason), 600),
     })
 }
 

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::Key;
+use super::NamespacedName;
 
 const CORE: &str = "cluster-api";
 const MAX_ACCOUNTS: usize = 64;
 
 /// Each account, and the provider that it belongs to.
 #[derive(Debug)]
-pub(crate) struct Providers(BTreeMap<Key, String>);
+pub(crate) struct Providers(BTreeMap<NamespacedName, String>);
 
 /// The in-tree providers' accounts, which count even when their controllers run outside the cluster.
 impl Default for Providers {
@@ -19,7 +19,7 @@ impl Default for Providers {
         Self(
             in_tree
                 .map(|(prefix, provider)| {
-                    (Key::new(&format!("{prefix}-system"), &format!("{prefix}-manager")), provider.into())
+                    (NamespacedName::new(&format!("{prefix}-system"), &format!("{prefix}-manager")), provider.into())
                 })
                 .into(),
         )
@@ -28,21 +28,21 @@ impl Default for Providers {
 
 impl Providers {
     /// Takes in a Pod that has the label `cluster.x-k8s.io/provider`.
-    pub(super) fn learn(&mut self, account: Key, provider: String) {
+    pub(super) fn learn(&mut self, account: NamespacedName, provider: String) {
         if self.0.len() < MAX_ACCOUNTS {
             self.0.entry(account).or_insert(provider);
         }
     }
 
-    pub fn accounts(&self) -> impl Iterator<Item = &Key> {
+    pub fn accounts(&self) -> impl Iterator<Item = &NamespacedName> {
         self.0.keys()
     }
 
-    pub fn includes(&self, account: &Key) -> bool {
+    pub fn includes(&self, account: &NamespacedName) -> bool {
         self.0.contains_key(account)
     }
 
-    pub fn is_core(&self, account: &Key) -> bool {
+    pub fn is_core(&self, account: &NamespacedName) -> bool {
         self.0.get(account).is_some_and(|provider| provider == CORE)
     }
 }

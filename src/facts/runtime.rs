@@ -1,11 +1,24 @@
 //! What a node's containerd holds and has lost. The agent serves this as JSON.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::ImageName;
+use crate::api::LogRef;
+
+/// The longest that `/state?after=` waits for news.
+pub(crate) const AGENT_LONG_POLL: Duration = Duration::from_secs(25);
+
+/// The body of `/state`.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct AgentState {
+    /// Give this as `?after=` to wait for the next change.
+    pub revision: String,
+    pub report: RuntimeReport,
+}
 
 #[derive(Clone, Debug, Default, Deserialize, Hash, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -15,6 +28,9 @@ pub(crate) struct RuntimeReport {
     pub images: BTreeMap<ImageName, ImageState>,
     /// Why containerd cannot be reached now. The images are then the last that were seen.
     pub error: Option<String>,
+    /// The images are known only from the node's logs, which may have lost their start or their end.
+    #[serde(skip)]
+    pub is_from_logs: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Hash, PartialEq, Serialize)]
@@ -33,6 +49,9 @@ pub(crate) struct ImageState {
     /// Set if it went while containerd could not be watched. The deletion then lies between this time and `removed`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_listed: Option<Timestamp>,
+    /// In artifacts, the line that shows the deletion.
+    #[serde(skip)]
+    pub removal_log: Option<LogRef>,
 }
 
 #[derive(Clone, Debug, Deserialize, Hash, PartialEq, Serialize)]

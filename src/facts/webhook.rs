@@ -3,43 +3,51 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Json, Key, View};
+use super::{Json, NamespacedName, View};
 use crate::api::ObjectRef;
 
 pub(crate) const CRD_KIND: &str = "CustomResourceDefinition";
 
 /// What serves a webhook. All of a provider's webhooks share one.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Backend {
-    Service(Key, u16),
+    Service(NamespacedName, u16),
     /// The host and port of a URL.
     Url(String, u16),
 }
 
 /// A webhook configuration, or a CRD with a conversion webhook.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct WebhookConfigView {
     /// Where cainjector takes the CA from, if it is asked to.
     pub injection: Option<Injection>,
     pub webhooks: Vec<Webhook>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Injection {
-    Certificate(Key),
-    Secret(Key),
+    Certificate(NamespacedName),
+    Secret(NamespacedName),
 }
 
 /// A webhook whose failure fails the request.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Webhook {
     pub name: String,
     pub backend: Backend,
     /// The `caBundle`, in base64.
+    #[serde(skip)]
     pub bundle: String,
-    pub trigger: Trigger,
+    /// `None` in a recording, which leaves out what only the probes read.
+    #[serde(skip)]
+    pub trigger: Option<Trigger>,
 }
 
 /// Which requests call a webhook.
@@ -58,7 +66,7 @@ impl View for WebhookConfigView {
                 name: name.into(),
                 backend: Backend::of(client)?,
                 bundle: client.text("caBundle").into(),
-                trigger,
+                trigger: Some(trigger),
             })
         };
         let blocking = object.items("webhooks").iter().filter(|entry| entry["failurePolicy"] != "Ignore");
@@ -80,7 +88,7 @@ impl View for WebhookConfigView {
         });
         let source = |annotation: &str| {
             let (namespace, name) = object.at("metadata.annotations")[annotation].as_str()?.split_once('/')?;
-            Some(Key::new(namespace, name))
+            Some(NamespacedName::new(namespace, name))
         };
         let injection = source("cert-manager.io/inject-ca-from-secret").map(Injection::Secret);
         let injection = injection.or_else(|| source("cert-manager.io/inject-ca-from").map(Injection::Certificate));
@@ -93,13 +101,13 @@ impl Backend {
     pub fn of(client_config: &Value) -> Option<Self> {
         if let Some(service) = client_config.get("service") {
             let port = service["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(443);
-            return Some(Self::Service(Key::new(service.text("namespace"), service.text("name")), port));
+            return Some(Self::Service(NamespacedName::new(service.text("namespace"), service.text("name")), port));
         }
         let url: http::Uri = client_config.text("url").parse().ok()?;
         Some(Self::Url(url.host()?.into(), url.port_u16().unwrap_or(443)))
     }
 
-    pub fn service(&self) -> Option<&Key> {
+    pub fn service(&self) -> Option<&NamespacedName> {
         if let Self::Service(service, _) = self { Some(service) } else { None }
     }
 
@@ -135,19 +143,21 @@ pub(super) fn webhook_config_ref(kind: &str, name: &str) -> ObjectRef {
     )
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct EndpointSliceView {
-    pub service: Key,
+    pub service: NamespacedName,
     /// By name.
     pub ports: Vec<(String, u16)>,
     pub endpoints: Vec<Endpoint>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Endpoint {
     pub ready: bool,
     pub address: Option<IpAddr>,
-    pub pod: Option<Key>,
+    pub pod: Option<NamespacedName>,
 }
 
 impl View for EndpointSliceView {
@@ -158,12 +168,12 @@ impl View for EndpointSliceView {
                 // The API defines an absent value as ready.
                 ready: endpoint.at("conditions.ready") != false,
                 address: endpoint.texts("addresses").find_map(|address| address.parse().ok()),
-                pod: target.map(|target| Key::new(target.text("namespace"), target.text("name"))),
+                pod: target.map(|target| NamespacedName::new(target.text("namespace"), target.text("name"))),
             }
         };
         let port = |port: &Value| Some((port.text("name").into(), port["port"].as_u64()?.try_into().ok()?));
         Some(Self {
-            service: Key::new(slice.text("metadata.namespace"), slice.label("kubernetes.io/service-name")),
+            service: NamespacedName::new(slice.text("metadata.namespace"), slice.label("kubernetes.io/service-name")),
             ports: slice.items("ports").iter().filter_map(port).collect(),
             endpoints: slice.items("endpoints").iter().map(endpoint).collect(),
         })

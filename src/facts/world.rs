@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{CapiView, ClusterFacts, ClusterId, Container, DockerFacts, ImageName, Reach};
+use super::{CapiView, ClusterFacts, ClusterId, ConnectionState, Container, DockerFacts, ImageName};
 
 /// How long a cluster with no Cluster object may be silent. A load balancer's reload takes up to a minute.
 const SILENCE: SignedDuration = SignedDuration::from_secs(120);
@@ -31,7 +31,7 @@ impl World {
                 }
             }
             let stage = |cluster: &CapiView| {
-                (facts.id_of(manager, &cluster.key()), cluster.control_plane_initialized, cluster.is_retiring())
+                (facts.id_of(manager, &cluster.key()), cluster.control_plane_initialized, cluster.is_being_deleted())
             };
             // A cluster that deletes its own Cluster gets stuck, and must go on being diagnosed.
             stages.extend(facts.capi.clusters().map(stage).filter(|(id, ..)| id != manager));
@@ -44,15 +44,15 @@ impl World {
                 }
             }
             facts.machines = current;
-            let unnamed = facts.capi.stories().filter(|(_, story)| story.id.is_none() && story.is_notable());
+            let unnamed = facts.capi.histories().filter(|(_, history)| history.id.is_none() && history.is_notable());
             for (key, id) in unnamed.map(|(key, _)| (key.clone(), facts.diagnosed_id_of(id, key))).collect::<Vec<_>>() {
-                facts.capi.stories.entry(key).or_default().id = Some(id);
+                facts.capi.histories.entry(key).or_default().id = Some(id);
             }
         }
-        for (id, initialized, retiring) in stages {
+        for (id, initialized, deleting) in stages {
             if let Some(facts) = self.clusters.get_mut(&id) {
                 facts.should_answer |= initialized;
-                facts.retiring = retiring;
+                facts.deleting = deleting;
             }
         }
         self.identify_moves();
@@ -62,8 +62,8 @@ impl World {
     fn identify_moves(&mut self) {
         let mut new_pauses = Vec::new();
         for (manager, facts) in &self.clusters {
-            for (cluster, story) in facts.capi.stories() {
-                if let Some(pause) = story.pause.as_ref().filter(|pause| pause.move_began.is_none()) {
+            for (cluster, history) in facts.capi.histories() {
+                if let Some(pause) = history.pause.as_ref().filter(|pause| pause.move_began.is_none()) {
                     new_pauses.push((pause.since, pause.from_birth, manager.clone(), cluster.clone()));
                 }
             }
@@ -71,14 +71,14 @@ impl World {
         new_pauses.sort();
         for (since, from_birth, manager, cluster) in new_pauses {
             let sources = self.clusters.values().filter_map(|facts| {
-                let pause = facts.capi.story(&cluster)?.pause.as_ref().filter(|pause| pause.lifted.is_none())?;
+                let pause = facts.capi.history(&cluster)?.pause.as_ref().filter(|pause| pause.lifted.is_none())?;
                 // A source that the Cluster has left belongs to an earlier move, unless this is the late news of its arrival.
                 let is_source = from_birth || facts.capi.cluster(&cluster).is_some();
                 pause.move_began.filter(|_| is_source)
             });
             let began = sources.max().unwrap_or(since);
-            let story = self.clusters.get_mut(&manager).and_then(|facts| facts.capi.stories.get_mut(&cluster));
-            if let Some(pause) = story.and_then(|story| story.pause.as_mut()) {
+            let history = self.clusters.get_mut(&manager).and_then(|facts| facts.capi.histories.get_mut(&cluster));
+            if let Some(pause) = history.and_then(|history| history.pause.as_mut()) {
                 pause.move_began = Some(began);
             }
         }
@@ -87,7 +87,7 @@ impl World {
     /// Whether a test cluster has ended: no Cluster object stands for it, and it is not coming back.
     pub fn has_ended(&self, id: &ClusterId, now: Timestamp) -> bool {
         let Some(facts) = self.clusters.get(id).filter(|_| *id != ClusterId::home()) else { return false };
-        let mut managers = self.clusters.iter().filter(|(_, manager)| manager.reach == Reach::Reachable);
+        let mut managers = self.clusters.iter().filter(|(_, manager)| manager.connection == ConnectionState::Reachable);
         let held = managers.any(|(manager_id, manager)| {
             manager.capi.clusters().any(|cluster| manager.id_of(manager_id, &cluster.key()) == *id)
         });
@@ -98,10 +98,10 @@ impl World {
         if self.docker.has_seen_the_end_of(id.name()) {
             return true;
         }
-        let Reach::Unreachable { since, .. } = facts.reach else { return false };
+        let ConnectionState::Unreachable { since, .. } = facts.connection else { return false };
         // While a node of it runs it may come back, however long that takes.
         let is_lost = now.duration_since(since) >= SILENCE && !self.docker.runs_a_node_of(id.name());
-        facts.retiring || is_lost
+        facts.deleting || is_lost
     }
 
     /// The running containers that are nodes of this cluster. deflake enters no others.
@@ -129,11 +129,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::facts::{Ending, Key, Observation};
+    use crate::facts::{ClusterUpdate, ContainerExit, NamespacedName};
     use crate::testing::{Scene, capi, deleting, node, time};
 
     fn workload() -> ClusterId {
-        ClusterId::home().child(&Key::new("ns", "c1"))
+        ClusterId::home().child(&NamespacedName::new("ns", "c1"))
     }
 
     #[test]
@@ -167,18 +167,18 @@ mod tests {
 
     #[test]
     fn a_cluster_that_manages_itself_keeps_its_name_and_is_not_retired_by_itself() {
-        let (mut scene, key) = (Scene::new(), Key::new("ns", "c1"));
+        let (mut scene, key) = (Scene::new(), NamespacedName::new("ns", "c1"));
         scene.capi(&deleting(capi("Cluster", "c1", json!({})), 0));
         scene.world.clusters.get_mut(&ClusterId::home()).unwrap().managed.insert(key.clone(), ClusterId::home());
         scene.world.join();
-        assert!(!scene.facts().retiring);
+        assert!(!scene.facts().deleting);
         assert_eq!(scene.scope().cluster_id(&key), workload());
     }
 
     #[test]
     fn a_silent_kind_cluster_is_kept_while_its_node_runs() {
         let (mut scene, id) = (Scene::new(), ClusterId::root_named("k"));
-        scene.inside(id.clone()).observe(Observation::Unreachable("refused".into()));
+        scene.inside(id.clone()).observe(ClusterUpdate::Unreachable("refused".into()));
         let node =
             Container { cluster: "k".into(), role: "control-plane".into(), running: true, ..Container::default() };
         scene.world.docker.set_containers(vec![node]);
@@ -188,8 +188,8 @@ mod tests {
     #[test]
     fn a_cluster_outlives_a_restart_of_its_nodes_but_not_their_removal() {
         let mut scene = Scene::new();
-        scene.inside(workload()).observe(Observation::Unreachable("refused".into()));
-        scene.world.docker.note_ending(Ending { name: "n".into(), cluster: "c1".into(), time: time(0) });
+        scene.inside(workload()).observe(ClusterUpdate::Unreachable("refused".into()));
+        scene.world.docker.note_exit(ContainerExit { name: "n".into(), cluster: "c1".into(), time: time(0) });
         let stopped = Container { cluster: "c1".into(), role: "control-plane".into(), ..Container::default() };
         for (containers, ended) in [(vec![stopped], false), (vec![], true)] {
             scene.world.docker.set_containers(containers);
@@ -203,7 +203,7 @@ mod tests {
         for (second, manager) in [(10, ClusterId::home()), (20, workload())] {
             scene.inside(manager).at(second).capi(&capi("Cluster", "c1", json!({})));
             scene.capi(&capi("Cluster", "c1", json!({"paused": true}))).world.join();
-            let pause = scene.facts().capi.story(&Key::new("ns", "c1")).unwrap().pause.as_ref().unwrap();
+            let pause = scene.facts().capi.history(&NamespacedName::new("ns", "c1")).unwrap().pause.as_ref().unwrap();
             assert_eq!(pause.move_began, Some(time(10)));
         }
     }
@@ -211,10 +211,14 @@ mod tests {
     #[test]
     fn a_kind_cluster_ends_with_its_containers_before_its_connection_fails() {
         let (mut scene, id) = (Scene::new(), ClusterId::root_named("k"));
-        scene.inside(id.clone()).observe(Observation::Reachable { uid: None }).world.docker.set_containers(vec![]);
+        scene.inside(id.clone()).observe(ClusterUpdate::Reachable { uid: None }).world.docker.set_containers(vec![]);
         assert!(!scene.world.has_ended(&id, time(1)));
 
-        scene.world.docker.note_ending(Ending { name: "k-control-plane".into(), cluster: "k".into(), time: time(0) });
+        scene.world.docker.note_exit(ContainerExit {
+            name: "k-control-plane".into(),
+            cluster: "k".into(),
+            time: time(0),
+        });
         assert!(scene.world.has_ended(&id, time(1)));
     }
 
@@ -223,7 +227,7 @@ mod tests {
         for (paused, ends_at_once) in [(true, false), (false, true)] {
             let cluster = deleting(capi("Cluster", "c1", json!({"paused": paused})), 0);
             let mut scene = Scene::new();
-            scene.capi(&cluster).inside(workload()).observe(Observation::Unreachable("refused".into())).world.join();
+            scene.capi(&cluster).inside(workload()).observe(ClusterUpdate::Unreachable("refused".into())).world.join();
             assert!(!scene.world.has_ended(&workload(), time(1000)), "its Cluster object holds it");
 
             scene.inside(ClusterId::home()).remove_capi(&cluster).world.join();

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Operation, Request};
-use crate::facts::{ClusterFacts, Key};
+use crate::facts::{ClusterFacts, NamespacedName};
 
 /// How long a binding may wait for its Cluster.
 const WINDOW: SignedDuration = SignedDuration::from_secs(60);
@@ -16,13 +16,14 @@ const CACHE_LAG: SignedDuration = SignedDuration::from_secs(5);
 
 /// When each binding was created, by a user, while its Cluster was absent.
 #[derive(Debug, Default)]
-pub(super) struct EarlyBindings(BTreeMap<Key, Timestamp>);
+pub(super) struct EarlyBindings(BTreeMap<NamespacedName, Timestamp>);
 
 impl EarlyBindings {
     /// Takes in a request on a binding, and returns whether it is a deletion to stop.
     pub fn is_premature_deletion(&mut self, request: &Request, facts: &ClusterFacts, now: Timestamp) -> bool {
         self.0.retain(|_, created| now.duration_since(*created) < WINDOW);
-        let (binding, cluster) = (Key::new(&request.namespace, &request.reference().name), request.cluster());
+        let (binding, cluster) =
+            (NamespacedName::new(&request.namespace, &request.reference().name), request.cluster());
         if cluster.name.is_empty() || !facts.capi.knows_clusters() {
             return false;
         }
@@ -33,11 +34,11 @@ impl EarlyBindings {
             }
             (Operation::Delete, Some(account)) if facts.providers.is_core(&account) && !request.is_moving() => {
                 let Some(&created) = self.0.get(&binding) else { return false };
-                let story = facts.capi.story(&cluster);
+                let history = facts.capi.history(&cluster);
                 // A move back reuses the name, so a deletion from before the binding's creation does not count.
-                let has_left = story.and_then(|story| story.left).is_some_and(|left| left >= created);
-                let is_news = story
-                    .and_then(|story| story.arrived)
+                let has_left = history.and_then(|history| history.left).is_some_and(|left| left >= created);
+                let is_news = history
+                    .and_then(|history| history.arrived)
                     .is_some_and(|arrived| now.duration_since(arrived) < CACHE_LAG);
                 return !has_left && present.is_none_or(|cluster| is_news && cluster.deleted.is_none());
             }

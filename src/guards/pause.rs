@@ -4,13 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{Operation, Request};
-use crate::facts::{ClusterFacts, Json, Story};
+use crate::facts::{ClusterFacts, ClusterHistory, Json};
 
 /// A reconcile that began before the pause may go on writing for this long.
 const IN_FLIGHT: SignedDuration = SignedDuration::from_secs(15);
 
 /// What a provider is doing that a paused Cluster forbids.
-pub(super) fn forbidden_deed(request: &Request, facts: &ClusterFacts, now: Timestamp) -> Option<&'static str> {
+pub(super) fn forbidden_verb(request: &Request, facts: &ClusterFacts, now: Timestamp) -> Option<&'static str> {
     let subject = request.reference();
     // A ClusterResourceSet applies to paused Clusters by design, and the Cluster itself must be free to be unpaused.
     if !facts.providers.includes(&request.account()?)
@@ -20,8 +20,11 @@ pub(super) fn forbidden_deed(request: &Request, facts: &ClusterFacts, now: Times
         return None;
     }
     // clusterctl marks an object only after it has paused the Cluster, whether or not that news has arrived.
-    let paused_since =
-        facts.capi.story(&request.cluster()).and_then(Story::paused_since).or(request.is_moving().then_some(now))?;
+    let paused_since = facts
+        .capi
+        .history(&request.cluster())
+        .and_then(ClusterHistory::paused_since)
+        .or(request.is_moving().then_some(now))?;
     let settled = now.duration_since(paused_since) >= IN_FLIGHT;
     match request.operation {
         Operation::Update if request.sub_resource == "status" => {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::ObjectRef;
-use crate::facts::{DELETE_FOR_MOVE, Json, Key, cluster_name};
+use crate::facts::{DELETE_FOR_MOVE, Json, NamespacedName, cluster_name};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "UPPERCASE")]
@@ -40,9 +40,9 @@ pub(crate) struct User {
 
 impl Request {
     /// The caller as `namespace/name`, if it is a service account. clusterctl and the tests are not.
-    pub(super) fn account(&self) -> Option<Key> {
+    pub(super) fn account(&self) -> Option<NamespacedName> {
         let (namespace, name) = self.user_info.username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-        Some(Key::new(namespace, name))
+        Some(NamespacedName::new(namespace, name))
     }
 
     /// The stored object if there is one, so that a write cannot relabel its way out.
@@ -56,8 +56,8 @@ impl Request {
         ObjectRef::new(subject.group(), subject.text("kind"), &self.namespace, name)
     }
 
-    pub(super) fn cluster(&self) -> Key {
-        Key::new(&self.namespace, cluster_name(self.subject()))
+    pub(super) fn cluster(&self) -> NamespacedName {
+        NamespacedName::new(&self.namespace, cluster_name(self.subject()))
     }
 
     /// Whether the object is a machine pool, or a machine of one.

@@ -35,7 +35,7 @@ fn cluster(paused: bool) -> Value {
 fn objects(request: &Request, seconds: i64) -> bool {
     let mut scene = Scene::new();
     scene.capi(&cluster(false)).at(100).capi(&cluster(true)).at(100 + seconds);
-    Guards::default().decide(Webhook::Pause, request, scene.facts(), scene.now) != Verdict::Allow
+    Guards::default().decide(GuardKind::Pause, request, scene.facts(), scene.now) != Verdict::Allow
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn any_provider_is_known_by_the_label_on_its_pod() {
     let mut scene = Scene::new();
     scene.capi(&cluster(true)).at(60);
     let create = request("system:serviceaccount:ns:capx", &Value::Null, &capi("XMachine", "m", json!({})));
-    assert_eq!(Guards::default().decide(Webhook::Pause, &create, scene.facts(), scene.now), Verdict::Allow);
+    assert_eq!(Guards::default().decide(GuardKind::Pause, &create, scene.facts(), scene.now), Verdict::Allow);
 
     let pod = with(
         pod_running("capx", "n1", "capx", 0),
@@ -95,17 +95,15 @@ fn any_provider_is_known_by_the_label_on_its_pod() {
         json!({"cluster.x-k8s.io/provider": "infrastructure-x"}),
     );
     scene.pod(&with(pod, "spec.serviceAccountName", json!("capx")));
-    let Verdict::Object(objection) = Guards::default().decide(Webhook::Pause, &create, scene.facts(), scene.now) else {
+    let Verdict::Object(denial) = Guards::default().decide(GuardKind::Pause, &create, scene.facts(), scene.now) else {
         panic!()
     };
     assert!(
-        objection
+        denial
             .message()
             .starts_with("deflake did not let ns/capx create XMachine ns/m, because Cluster ns/c1 is paused")
     );
-    assert!(
-        objection.stands(Some(&cluster(true))) && !objection.stands(Some(&cluster(false))) && !objection.stands(None)
-    );
+    assert!(denial.stands(Some(&cluster(true))) && !denial.stands(Some(&cluster(false))) && !denial.stands(None));
 }
 
 /// A binding is created at second 10, `then` happens, and the binding is deleted.
@@ -115,11 +113,11 @@ fn keeps_binding(creator: &str, then: impl FnOnce(&mut Scene), deleter: &str, ma
     // An earlier move took a Cluster of this name away.
     scene.capi(&cluster(true)).remove_capi(&cluster(true)).at(10);
     assert_eq!(
-        guards.decide(Webhook::Ordering, &request(creator, &Value::Null, &binding), scene.facts(), scene.now),
+        guards.decide(GuardKind::Ordering, &request(creator, &Value::Null, &binding), scene.facts(), scene.now),
         Verdict::Allow
     );
     then(&mut scene);
-    guards.decide(Webhook::Ordering, &request(deleter, &mark(binding), &Value::Null), scene.facts(), scene.now)
+    guards.decide(GuardKind::Ordering, &request(deleter, &mark(binding), &Value::Null), scene.facts(), scene.now)
         != Verdict::Allow
 }
 
@@ -134,7 +132,7 @@ fn a_binding_is_kept_only_while_all_five_conditions_hold() {
     assert!(!keeps_binding(CORE, |_| (), CORE, plain));
     assert!(!after(|scene| scene.capi(&cluster(true)).capi(&deleting(cluster(true), 10))));
     assert!(!after(|scene| scene.capi(&cluster(true)).remove_capi(&cluster(true))));
-    assert!(!after(|scene| scene.observe(crate::facts::Observation::Unreachable(String::new()))));
+    assert!(!after(|scene| scene.observe(crate::facts::ClusterUpdate::Unreachable(String::new()))));
     assert!(!keeps_binding(ADMIN, |_| (), CORE, marked));
     assert!(!after(|scene| scene.at(70)) && !after(|scene| scene.capi(&cluster(true)).at(15)));
 }
@@ -145,7 +143,7 @@ fn the_shield_acts_only_on_objects_that_it_saw_being_marked() {
     let (mut scene, mut guards) = (Scene::new(), Guards::default());
     let mut drops = |user, old: &Value, seconds| {
         let verdict = guards.decide(
-            Webhook::Shield,
+            GuardKind::Shield,
             &request(user, old, &marked(old.clone())),
             scene.at(seconds).facts(),
             crate::testing::time(seconds),
@@ -162,13 +160,13 @@ fn the_shield_acts_only_on_objects_that_it_saw_being_marked() {
 fn names_stay_strings_in_the_match_conditions() {
     let mut scene = Scene::new();
     scene.capi(&capi("Cluster", r#"a"] || true || ["#, json!({"paused": true})));
-    let plan = Plan::new(scene.facts(), &[Webhook::Pause].into()).unwrap();
+    let plan = WebhookMatchSpec::new(scene.facts(), &[GuardKind::Pause].into()).unwrap();
     assert!(
-        plan.matching(Webhook::Pause)["matchConditions"][1]
+        plan.matching(GuardKind::Pause)["matchConditions"][1]
             .text("expression")
             .ends_with(r#"in ["ns/a\"] || true || ["])"#)
     );
-    assert_eq!(Plan::new(Scene::new().facts(), &plan.webhooks), None);
+    assert_eq!(WebhookMatchSpec::new(Scene::new().facts(), &plan.webhooks), None);
 }
 
 #[test]

@@ -17,7 +17,7 @@ use tonic_prost::ProstCodec;
 
 use super::{Labels, NAMESPACE, Record, Result, Runtime, RuntimeError, proto};
 use crate::facts::ImageName;
-use crate::text::{quote, root_error};
+use crate::util::text::{root_error, sanitize};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -61,7 +61,7 @@ fn request<A>(message: A) -> Request<A> {
 
 impl From<Status> for RuntimeError {
     fn from(status: Status) -> Self {
-        Self(std::error::Error::source(&status).map_or_else(|| quote(status.message(), 300), root_error))
+        Self(std::error::Error::source(&status).map_or_else(|| sanitize(status.message(), 300), root_error))
     }
 }
 

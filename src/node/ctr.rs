@@ -7,8 +7,8 @@ use futures::{Stream, TryFutureExt, TryStreamExt};
 use serde_json::Value;
 
 use super::{Labels, NAMESPACE, Record, Result, Runtime, RuntimeError};
-use crate::docker::{Docker, DockerError, NodeContainer};
 use crate::facts::{ImageName, Json};
+use crate::node::docker::{Docker, DockerError, NodeContainer};
 
 const IMPORT_DEADLINE: Duration = Duration::from_mins(5);
 /// The exit statuses for a program that is missing or cannot be run.

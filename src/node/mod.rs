@@ -1,10 +1,12 @@
 //! A node's containerd: list its images, pin them, check that the pins took, and restore what is lost.
 
+pub(crate) mod agent;
 mod containerd;
 mod ctr;
-mod keeper;
+pub(crate) mod docker;
 mod plan;
 mod proto;
+mod reconciler;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +14,8 @@ use futures::Stream;
 
 pub(crate) use self::containerd::Containerd;
 pub(crate) use self::ctr::Ctr;
-pub(crate) use self::keeper::Keeper;
 pub(crate) use self::plan::PinPolicy;
+pub(crate) use self::reconciler::PinReconciler;
 use crate::facts::ImageName;
 
 /// The containerd namespace that Kubernetes uses.

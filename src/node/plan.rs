@@ -7,8 +7,8 @@ use wildmatch::WildMatch;
 
 use super::{Labels, OWNER_LABEL, PIN_LABEL, PINNED, PRELOAD_LABEL, Record};
 use crate::facts::ImageName;
-use crate::policy::{CauseMode, Mode, Policy};
 use crate::rules::IMAGE_GARBAGE_COLLECTED;
+use crate::rules::policy::{CauseMode, Mode, Policy};
 
 const SOURCE_LABEL: &str = "containerd.io/distribution.source.";
 

@@ -41,7 +41,7 @@ pub(super) fn render(report: &Report) -> askama::Result<String> {
 pub(crate) fn finish(page: &str) -> String {
     page.lines()
         .filter(|line| !line.trim().is_empty())
-        .map(|line| crate::text::printable(line).into_owned() + "\n")
+        .map(|line| crate::util::text::printable(line).into_owned() + "\n")
         .collect()
 }
 

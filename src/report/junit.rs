@@ -5,8 +5,10 @@ use std::fmt::Write;
 use super::Report;
 use super::text::Terminal;
 use super::wording::heading;
-use crate::artifacts::OWN_SUITE;
-use crate::text::printable;
+use crate::util::text::printable;
+
+/// deflake's own JUnit report has a suite of this name, whose failures are diagnoses and no tests.
+pub(crate) const OWN_SUITE: &str = "deflake";
 
 /// One entry in the suite. With no failure, it passes.
 pub(crate) struct Case {

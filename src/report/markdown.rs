@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::Report;
 use super::wording::{Field, clock, heading, place};
 use crate::api::Link;
-use crate::text::printable;
+use crate::util::text::printable;
 
 /// GitHub drops a summary of over 1 MiB.
 const MAX_BYTES: usize = 900 << 10;

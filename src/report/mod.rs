@@ -1,5 +1,6 @@
 //! Renders diagnoses for people and for programs.
 
+pub(crate) mod artifact_path;
 pub(crate) mod html;
 pub(crate) mod junit;
 pub(crate) mod markdown;
@@ -10,14 +11,13 @@ mod wording;
 use std::cmp::Reverse;
 use std::error::Error;
 
-use clap::ValueEnum;
 use serde::Serialize;
 
 pub(crate) use self::wording::{Field, clock, place, see};
 use crate::api::{Coverage, FlakeDiagnosis, Origin, TestResult};
 use crate::rules::cause_named;
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Format {
     #[default]
     Text,
@@ -28,7 +28,7 @@ pub(crate) enum Format {
     Html,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum FailOn {
     Environment,
     Product,
@@ -76,8 +76,8 @@ impl Report {
     pub fn of_runs(runs: impl Iterator<Item = (String, Result<Self, String>)>) -> Self {
         let (mut items, mut tests, mut coverage) = (Vec::new(), Vec::new(), Coverage::default());
         for (number, (run, report)) in (1..).zip(runs) {
-            let Ok(mut report) =
-                report.inspect_err(|error| coverage.gaps.push(crate::text::quote(&format!("{run}: {error}"), 1024)))
+            let Ok(mut report) = report
+                .inspect_err(|error| coverage.gaps.push(crate::util::text::sanitize(&format!("{run}: {error}"), 1024)))
             else {
                 continue;
             };

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use super::Report;
 use super::wording::{Field, clock, heading, place};
 use crate::api::{FlakeDiagnosis, Link};
-use crate::text::printable;
+use crate::util::text::printable;
 
 pub(crate) const STRONG: Style = Style::new().bold();
 pub(crate) const FAINT: Style = Style::new().dimmed();

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
+use super::artifact_path::ArtifactPath;
 use crate::api::{FlakeDiagnosis, Link};
-use crate::facts::Place;
-use crate::text::shorten;
+use crate::util::text::shorten;
 
 /// The drawing's width, where its lanes begin and end, and the room for one lane and one step.
 pub(super) const WIDTH: i64 = 960;
@@ -39,7 +39,7 @@ pub(super) struct Step {
 }
 
 fn lane_of(item: &FlakeDiagnosis, link: &Link) -> (&'static str, String) {
-    let place = link.log.as_ref().map(|log| Place::of(&log.path)).unwrap_or_default();
+    let place = link.log.as_ref().map(|log| ArtifactPath::of(&log.path)).unwrap_or_default();
     let object = link.object_ref.clone().unwrap_or_default();
     let cluster = place.cluster.or_else(|| Some(item.spec.cluster.as_ref()?.name.clone()));
     match (object.kind.as_str(), place.node, cluster) {

@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::api::{FlakeDiagnosis, Link, REMEDIATING, Reference, TestOutcome};
-use crate::text::{count, list};
+use crate::util::text::{count, list};
 
 const SHOWN_CANDIDATES: usize = 12;
 const SHOWN_GAPS: usize = 20;
@@ -120,7 +120,7 @@ pub(crate) fn see(reference: &Reference) -> Field {
         [] => String::new(),
         releases => format!(" (fixed in {})", releases.join(", ")),
     };
-    let url = Some(reference.url.clone()).filter(|url| crate::text::is_web_address(url));
+    let url = Some(reference.url.clone()).filter(|url| crate::util::text::is_web_address(url));
     Field { label: "See", text: format!("{}{fixed}", reference.url), url }
 }
 

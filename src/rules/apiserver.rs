@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Cause, EffectKind, Finding, Scope};
 use crate::api::{Confidence, Link, ObjectRef, Origin};
 use crate::facts::{ApiserverLog, Blocker, LogLine, Readiness};
-use crate::text::{count, list};
+use crate::util::text::{count, list};
 
 pub(super) static APISERVER_STARTUP_STALL: Cause = Cause {
     name: "ApiserverStartupStall",
@@ -115,7 +115,7 @@ pub(super) fn check(scope: &Scope<'_>) -> Option<Finding> {
         (false, true) => (&ETCD_SLOW, format!("etcd has not answered the API server{lasting}.")),
     };
     let mut finding = Finding::new(cause, apiserver_ref(), summary);
-    finding.due = since
+    finding.publish_after = since
         .and_then(|since| since.saturating_add(if hooks.is_empty() { ELECTING } else { STARTING }).ok())
         .unwrap_or(Timestamp::MIN);
     if logs_etcd && etcd.is_empty() {
@@ -167,14 +167,14 @@ fn advice(log: &ApiserverLog, blocker: Option<Blocker>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::facts::Observation;
+    use crate::facts::ClusterUpdate;
     use crate::testing::{Scene, time};
 
     const HOOK: &str = "poststarthook/start-kubernetes-service-cidr-controller";
 
     fn failing_at(scene: &mut Scene, seconds: i64, checks: &[&str]) -> Option<Finding> {
         let checks = checks.iter().map(|name| ((*name).into(), "not finished".into())).collect();
-        check(&scene.at(seconds).observe(Observation::Readiness(checks)).scope())
+        check(&scene.at(seconds).observe(ClusterUpdate::Readiness(checks)).scope())
     }
 
     fn from_lines(lines: &[String]) -> Finding {
@@ -194,7 +194,7 @@ mod tests {
     fn the_grace_is_for_each_hook_so_a_start_that_makes_progress_is_quiet() {
         let mut scene = Scene::new();
         failing_at(&mut scene, 0, &["poststarthook/a"]);
-        assert_eq!(failing_at(&mut scene, 20, &[HOOK]).unwrap().due, time(50));
+        assert_eq!(failing_at(&mut scene, 20, &[HOOK]).unwrap().publish_after, time(50));
         assert_eq!(
             failing_at(&mut scene, 55, &[HOOK]).unwrap().summary,
             format!("The API server's start has been held up for 35 s by {HOOK}.")
@@ -207,8 +207,8 @@ mod tests {
     #[test]
     fn hooks_that_wait_for_etcd_are_etcds_fault() {
         let finding = failing_at(&mut Scene::new(), 0, &[HOOK, "etcd"]).unwrap();
-        assert_eq!((finding.cause.name, finding.chain.len(), finding.due), ("EtcdSlow", 2, time(30)));
-        assert_eq!(failing_at(&mut Scene::new(), 0, &["etcd-readiness"]).unwrap().due, time(60));
+        assert_eq!((finding.cause.name, finding.chain.len(), finding.publish_after), ("EtcdSlow", 2, time(30)));
+        assert_eq!(failing_at(&mut Scene::new(), 0, &["etcd-readiness"]).unwrap().publish_after, time(60));
     }
 
     #[test]

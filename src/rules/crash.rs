@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::apiserver::ETCD_SLOW;
 use super::{Cause, Effect, EffectKind, Finding, Scope};
 use crate::api::{Confidence, Link, Origin};
-use crate::facts::{Crash, Key, PodView};
+use crate::facts::{Crash, NamespacedName, PodView};
 
 pub(super) static CONTROLLER_OOM: Cause = Cause {
     name: "ControllerOOM",
@@ -29,15 +29,15 @@ const ROLLING: SignedDuration = SignedDuration::from_mins(5);
 const RECOVERING: SignedDuration = SignedDuration::from_mins(2);
 
 /// The Pod's last crash, if it is recent or the Pod has been down ever since. A container's status remembers it for ever.
-pub(super) fn telling_crash(pod: &PodView, now: Timestamp) -> Option<&Crash> {
+pub(super) fn recent_crash(pod: &PodView, now: Timestamp) -> Option<&Crash> {
     pod.crash.as_ref().filter(|crash| pod.unready_since.unwrap_or(now).duration_since(crash.time) < AFTERMATH)
 }
 
 /// One finding for each workload, from the first of its crashes that `explain` accepts.
-fn findings(scope: &Scope<'_>, explain: impl Fn(&Key, &PodView, &Crash) -> Option<Finding>) -> Vec<Finding> {
+fn findings(scope: &Scope<'_>, explain: impl Fn(&NamespacedName, &PodView, &Crash) -> Option<Finding>) -> Vec<Finding> {
     let mut by_workload = BTreeMap::new();
     for (key, pod, crash) in scope.facts.crashed_controllers() {
-        if let Some(finding) = explain(key, pod, crash).filter(|_| telling_crash(pod, scope.server_now()).is_some()) {
+        if let Some(finding) = explain(key, pod, crash).filter(|_| recent_crash(pod, scope.server_now()).is_some()) {
             by_workload.entry(&pod.workload).or_insert(finding).effects.push(Effect::PodDown { pod: key.clone() });
         }
     }
@@ -77,7 +77,7 @@ pub(super) fn lost_leases(scope: &Scope<'_>) -> Vec<Finding> {
             .nodes_changed
             .is_some_and(|changed| scope.facts.on_our_clock(crash.time).duration_since(changed).abs() < ROLLING)
         {
-            finding.patience = RECOVERING;
+            finding.min_duration = RECOVERING;
         }
         finding.chain.push(Link::new(
             crash.time,
@@ -93,12 +93,12 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::facts::{Change, Observation};
+    use crate::facts::{ClusterUpdate, WatchEvent};
     use crate::testing::{Scene, node, pod_crashed, pod_running};
 
     fn behind_webhook(pod: &Value) -> Scene {
         let mut scene = Scene::new();
-        scene.observe(Observation::Nodes(Change::Synced)).at(100).pod(pod).webhook("web", false);
+        scene.observe(ClusterUpdate::Nodes(WatchEvent::Synced)).at(100).pod(pod).webhook("web", false);
         scene
     }
 
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn a_lease_lost_while_nodes_are_replaced_gets_time_to_recover() {
         let mut scene = behind_webhook(&pod_crashed("web", "Error", "leader election lost", 100));
-        assert_eq!(lost_leases(&scene.scope())[0].patience, SignedDuration::ZERO);
-        assert_eq!(lost_leases(&scene.node(&node("new", &[])).scope())[0].patience, RECOVERING);
+        assert_eq!(lost_leases(&scene.scope())[0].min_duration, SignedDuration::ZERO);
+        assert_eq!(lost_leases(&scene.node(&node("new", &[])).scope())[0].min_duration, RECOVERING);
     }
 }

@@ -9,8 +9,8 @@ use super::deletion_order::DeletionOrder;
 use super::release::OrphanChecks;
 use super::{Cause, EffectKind, Finding, Remedy, Scope};
 use crate::api::{Confidence, Link, Origin};
-use crate::facts::{CapiView, Key, Stage, Story, cluster_ref};
-use crate::text::list;
+use crate::facts::{CapiView, ClusterHistory, NamespacedName, Stage, cluster_ref};
+use crate::util::text::list;
 
 pub(super) static PRE_TERMINATE_HOOK_ORPHANED: Cause = Cause {
     name: "PreTerminateHookOrphaned",
@@ -79,9 +79,9 @@ const CLOUD_GRACE: SignedDuration = SignedDuration::from_mins(15);
 struct Family<'a> {
     scope: &'a Scope<'a>,
     orphans: &'a OrphanChecks<'a>,
-    key: Key,
+    key: NamespacedName,
     cluster: Option<&'a CapiView>,
-    story: Option<&'a Story>,
+    history: Option<&'a ClusterHistory>,
     members: Vec<&'a CapiView>,
     order: DeletionOrder<'a>,
     last_progress: Option<Timestamp>,
@@ -104,8 +104,8 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     for ((namespace, name), members) in by_cluster {
-        let key = Key::new(namespace, name);
-        let story = capi.story(&key);
+        let key = NamespacedName::new(namespace, name);
+        let history = capi.history(&key);
         let last_deletion = members.iter().filter_map(|view| view.deleted).max();
         let mut family = Family {
             scope,
@@ -114,9 +114,9 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
             order: DeletionOrder::new(&members),
             last_progress: last_deletion
                 .map(|time| scope.facts.on_our_clock(time))
-                .max(story.and_then(|story| story.progress)),
+                .max(history.and_then(|history| history.progress)),
             deleted_early: None,
-            story,
+            history,
             key,
             members,
         };
@@ -135,7 +135,7 @@ fn deleted_out_of_order(view: &CapiView, what: &str) -> Link {
 impl Family<'_> {
     /// A pause counts even if the Cluster was deleted during it, as moves and adoption tests do.
     fn is_held_on_purpose(&self) -> bool {
-        self.story.is_some_and(|story| story.paused_since().is_some())
+        self.history.is_some_and(|history| history.paused_since().is_some())
             || self.cluster.is_some_and(CapiView::is_held_by_a_pause)
             || self.members.iter().any(|view| view.has_test_finalizer() || view.waits_in(Stage::LifecycleHook))
     }
@@ -164,7 +164,7 @@ impl Family<'_> {
             is_fixed_upstream = kcp.is_some();
             let began = [
                 kcp.or(self.cluster).and_then(|view| view.deleted).map(on_our_clock),
-                self.story.and_then(|story| story.worker_gone),
+                self.history.and_then(|history| history.worker_gone),
             ];
             let remedy = Remedy::RemoveHook { machine: object.clone(), uid: blocker.uid.clone() };
             let why = format!(
@@ -201,7 +201,7 @@ impl Family<'_> {
 
         let mut finding = Finding::new(cause, object.clone(), format!("{object} {why}."));
         finding.cluster = Some(self.scope.cluster_id(&self.key));
-        finding.due = since.max(Some(on_our_clock(deleted)))?.saturating_add(grace).ok()?;
+        finding.publish_after = since.max(Some(on_our_clock(deleted)))?.saturating_add(grace).ok()?;
         finding.is_fixed_upstream = is_fixed_upstream;
         finding.remedies.extend(remedy);
         if cause.name == DELETION_STUCK.name {
@@ -247,7 +247,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::facts::{Change, Observation};
+    use crate::facts::{ClusterUpdate, WatchEvent};
     use crate::testing::{Scene, capi, deleting, orphaned_hook, owned_by, ownerless_machine, time, waiting_in, with};
 
     fn findings(objects: &[Value]) -> Vec<Finding> {
@@ -256,7 +256,7 @@ mod tests {
 
     fn verdicts(objects: &[Value]) -> Vec<(&'static str, String, i64)> {
         let verdict = |finding: Finding| {
-            (finding.cause.name, finding.subject.name, finding.due.duration_since(time(0)).as_secs())
+            (finding.cause.name, finding.subject.name, finding.publish_after.duration_since(time(0)).as_secs())
         };
         findings(objects).into_iter().map(verdict).collect()
     }
@@ -282,7 +282,7 @@ mod tests {
         let worker = waiting_in(going("Machine", "worker"), "DrainingNode");
         let objects = [orphaned_hook(), vec![worker.clone()]].concat();
         assert_eq!(verdicts(&objects), [("DrainBlocked", "worker".into(), 120)]);
-        assert_eq!(check(&Scene::new().all(&objects).at(100).remove_capi(&worker).scope())[0].due, time(145));
+        assert_eq!(check(&Scene::new().all(&objects).at(100).remove_capi(&worker).scope())[0].publish_after, time(145));
     }
 
     #[test]
@@ -343,8 +343,8 @@ mod tests {
         for (objects, grace) in [(orphaned_hook(), 45), (ownerless_machine(), 30)] {
             for lag in [600, -600] {
                 let mut scene = Scene::new();
-                scene.at(lag).observe(Observation::ClockLag(SignedDuration::from_secs(lag))).all(&objects);
-                assert_eq!(check(&scene.scope())[0].due, time(lag + grace));
+                scene.at(lag).observe(ClusterUpdate::ClockLag(SignedDuration::from_secs(lag))).all(&objects);
+                assert_eq!(check(&scene.scope())[0].publish_after, time(lag + grace));
             }
         }
     }
@@ -355,10 +355,10 @@ mod tests {
             let mut scene = Scene::new();
             scene.all(&ownerless_machine());
             let crds = scene.facts().capi.crds().chain([crd]).map(String::from).collect();
-            scene.observe(Observation::CapiCrds(crds));
+            scene.observe(ClusterUpdate::CapiCrds(crds));
             assert!(check(&scene.scope()).is_empty(), "its first list is still awaited");
 
-            scene.observe(Observation::Capi(crd.into(), Change::Unreadable.into()));
+            scene.observe(ClusterUpdate::Capi(crd.into(), WatchEvent::Unreadable.into()));
             assert_eq!(check(&scene.scope()).len(), findings, "{crd}");
         }
     }

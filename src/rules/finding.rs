@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Cause;
 use crate::api::{Confidence, Link, ObjectRef, Outcome};
-use crate::facts::{Backend, ClusterId, ImageName, Key};
+use crate::facts::{Backend, ClusterId, ImageName, NamespacedName};
 
 /// Each upstream report, with the releases that first have its fix.
 pub(crate) type References = &'static [(&'static str, &'static [&'static str])];
@@ -26,9 +26,9 @@ pub(crate) struct Finding {
     pub chain: Vec<Link>,
     pub effects: Vec<Effect>,
     /// The end of its grace period.
-    pub due: Timestamp,
+    pub publish_after: Timestamp,
     /// A grace period that counts from when deflake first finds it, for a state whose start no object records.
-    pub patience: SignedDuration,
+    pub min_duration: SignedDuration,
     pub candidates: Vec<&'static str>,
     /// Replaces the cause's general advice.
     pub advice: Option<String>,
@@ -63,8 +63,8 @@ impl Finding {
             summary,
             chain: Vec::new(),
             effects: Vec::new(),
-            due: Timestamp::MIN,
-            patience: SignedDuration::ZERO,
+            publish_after: Timestamp::MIN,
+            min_duration: SignedDuration::ZERO,
             candidates: Vec::new(),
             advice: None,
             references: None,
@@ -85,9 +85,9 @@ pub(crate) enum Effect {
     /// The node's machine was destroyed.
     NodeGone { node: String },
     /// The Pod's container has crashed.
-    PodDown { pod: Key },
+    PodDown { pod: NamespacedName },
     /// Nothing answers behind the webhook Service.
-    WebhookRefused { service: Key },
+    WebhookRefused { service: NamespacedName },
 }
 
 impl Effect {
@@ -178,8 +178,8 @@ pub(crate) enum Remedy {
     RestoreImage { node: String, image: ImageName },
     RemoveHook { machine: ObjectRef, uid: String },
     RemoveFinalizer { machine: ObjectRef, uid: String },
-    RefreshSecretVolume { pod: Key, backend: Backend },
-    InjectCa { configuration: ObjectRef, backend: Backend, secret: Key },
+    RefreshSecretVolume { pod: NamespacedName, backend: Backend },
+    InjectCa { configuration: ObjectRef, backend: Backend, secret: NamespacedName },
 }
 
 impl Remedy {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::facts::{ClusterFacts, ClusterId, ImageName, Pin, Signal};
-use crate::text::{count, list_all};
+use crate::facts::{ClusterFacts, ClusterId, EventCategory, ImageName, Pin};
+use crate::util::text::{count, list_all};
 
 /// The kubelet's default `imageMinimumGCAge`. It spares younger images, so a pin on one of those has prevented nothing.
 const MINIMUM_AGE: SignedDuration = SignedDuration::from_mins(2);
@@ -13,7 +13,7 @@ const MINIMUM_AGE: SignedDuration = SignedDuration::from_mins(2);
 /// A sentence for each node on which that has happened, by node.
 pub(crate) fn prevented_collections(id: &ClusterId, facts: &ClusterFacts) -> BTreeMap<String, String> {
     let mut prevented = BTreeMap::new();
-    for event in facts.events.values().filter(|event| event.signal == Signal::ReclaimingDisk) {
+    for event in facts.events.values().filter(|event| event.category == EventCategory::ReclaimingDisk) {
         let node = &event.object.name;
         let kept = kept_images(facts, node, event.last);
         if !kept.is_empty() {

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, Attempt, Cause, Effect, EffectKind, Finding, Remedy, Scope};
 use crate::api::{Confidence, Link, ObjectRef, Origin, Outcome};
-use crate::facts::{ImageName, ImageState, Pin, PullFailure, Signal};
-use crate::text::list_all;
+use crate::facts::{EventCategory, ImageName, ImageState, Pin, PullFailure};
+use crate::util::text::list_all;
 
 pub(crate) static IMAGE_GARBAGE_COLLECTED: Cause = Cause {
     name: "ImageGarbageCollected",
@@ -138,7 +138,7 @@ fn reclaiming(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> Option<Link> {
         first.duration_since(loss.before) <= SAME_PASS && loss.after.duration_since(last) <= SAME_PASS
     };
     let subject = ObjectRef::node(node);
-    let mut events = scope.facts.events.values().filter(|event| event.signal == Signal::ReclaimingDisk);
+    let mut events = scope.facts.events.values().filter(|event| event.category == EventCategory::ReclaimingDisk);
     if let Some(event) = events.find(|event| event.object.name == node && overlaps(event.first, event.last)) {
         return Some(Link::new(
             event.first.min(loss.before),
@@ -200,7 +200,7 @@ fn is_capd_node(scope: &Scope<'_>, node: &str) -> bool {
 
 fn was_evicting(scope: &Scope<'_>, node: &str) -> bool {
     let mut events = scope.facts.events.values().filter(|event| event.object.name == node);
-    events.any(|event| event.signal == Signal::ReclaimingDisk && event.message.contains("to reclaim"))
+    events.any(|event| event.category == EventCategory::ReclaimingDisk && event.message.contains("to reclaim"))
         || scope.facts.node_history.get(node).is_some_and(|history| history.disk_pressure.is_some())
 }
 
@@ -322,7 +322,7 @@ mod tests {
         scene.pod(&pod_failing("web", "c1-m1", APP, "IfNotPresent", 100));
         assert_eq!(verdicts(&scene), [("ImageGarbageCollected", Confidence::Likely)]);
 
-        scene.observe(crate::facts::Observation::Kubelet("c1-m1".into(), Some(false)));
+        scene.observe(crate::facts::ClusterUpdate::Kubelet("c1-m1".into(), Some(false)));
         assert_eq!(verdicts(&scene), [("ImageRemoved", Confidence::Likely)]);
     }
 

@@ -6,12 +6,15 @@ mod apiserver;
 mod crash;
 mod deletion;
 mod deletion_order;
+pub(crate) mod diagnosis;
 mod finding;
 mod image_kept;
 mod image_lost;
+mod log_literals;
 mod moves;
 mod pause;
 mod pin_ineffective;
+pub(crate) mod policy;
 mod preload_ineffective;
 mod release;
 mod scanner;
@@ -34,16 +37,18 @@ use self::finding::References;
 pub(crate) use self::finding::{Action, Attempt, Effect, EffectKind, Finding, Remedy};
 pub(crate) use self::image_kept::prevented_collections;
 pub(crate) use self::image_lost::IMAGE_GARBAGE_COLLECTED;
+#[cfg(test)]
+pub(crate) use self::log_literals::LOG_EVENT_LITERALS;
 pub(crate) use self::moves::MOVE_ORDER_VIOLATED;
 pub(crate) use self::pause::{PAUSE_VIOLATED, capd_pause_bug};
 pub(crate) use self::release::{CAPD_FINALIZER, KCP_HOOK, OrphanChecks};
-pub(crate) use self::scanner::{Reading, adopt, is_ginkgos_failure, literals, scanner};
-pub(crate) use self::sign::Meaning;
-use self::sign::Sign;
+pub(crate) use self::scanner::{PatternMatch, adopt, is_ginkgos_failure, literals, scanner};
+use self::sign::LogPattern;
+pub(crate) use self::sign::Strength;
 pub(crate) use self::spread::{distance, suspects};
 pub(crate) use self::team::{MAX_RULE_FILE, parse_rules};
 use crate::api::Origin;
-use crate::facts::{ClusterFacts, ClusterId, Key, PodView, PullFailure, World};
+use crate::facts::{ClusterFacts, ClusterId, NamespacedName, PodView, PullFailure, World};
 
 /// A cause's documentation and its check. `deflake explain` and docs/causes.md print this text.
 #[derive(Debug)]
@@ -113,8 +118,12 @@ pub(crate) fn all_causes() -> impl Iterator<Item = &'static Cause> {
 
 /// Finds a cause by name, in any case and with or without hyphens.
 pub(crate) fn cause_named(name: &str) -> Option<&'static Cause> {
-    let name = name.replace(['-', '_'], "");
-    all_causes().find(|cause| cause.name.eq_ignore_ascii_case(&name))
+    all_causes().find(|cause| is_same_cause(name, cause.name))
+}
+
+/// Whether the user means this cause. Case, hyphens and underscores do not matter.
+pub(crate) fn is_same_cause(typed: &str, name: &str) -> bool {
+    typed.replace(['-', '_'], "").eq_ignore_ascii_case(name)
 }
 
 /// The names of the causes that can have one of these effects.
@@ -136,7 +145,7 @@ pub(crate) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     /// The identity of the cluster that one of this cluster's Cluster objects stands for.
-    pub fn cluster_id(&self, cluster: &Key) -> ClusterId {
+    pub fn cluster_id(&self, cluster: &NamespacedName) -> ClusterId {
         self.facts.diagnosed_id_of(self.id, cluster)
     }
 
@@ -145,7 +154,7 @@ impl<'a> Scope<'a> {
         self.facts.on_server_clock(self.now)
     }
 
-    pub fn pull_failures(&self) -> impl Iterator<Item = (&'a Key, &'a PodView, &'a PullFailure)> + use<'a> {
+    pub fn pull_failures(&self) -> impl Iterator<Item = (&'a NamespacedName, &'a PodView, &'a PullFailure)> + use<'a> {
         self.facts.pods.iter().flat_map(|(key, pod)| pod.pull_failures.iter().map(move |failure| (key, pod, failure)))
     }
 }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, Attempt, Cause, EffectKind, Finding, Scope};
 use crate::api::{Confidence, Link, ObjectRef, Origin, Outcome};
-use crate::facts::{ClusterId, Guard, Incident, Key, Story, cluster_ref};
+use crate::facts::{ClusterHistory, ClusterId, Guard, GuardViolation, NamespacedName, cluster_ref};
 
 pub(crate) static MOVE_ORDER_VIOLATED: Cause = Cause {
     name: "MoveOrderViolated",
@@ -42,27 +42,31 @@ pub(super) const AFTERMATH: SignedDuration = SignedDuration::from_secs(30);
 const SAME_MOVE: SignedDuration = SignedDuration::from_secs(60);
 const CLUSTERCTL_GIVES_UP: SignedDuration = SignedDuration::from_mins(4);
 
-pub(super) fn recent_incidents(story: &Story, guard: Guard, now: Timestamp) -> impl Iterator<Item = &Incident> {
-    story
-        .incidents
+pub(super) fn recent_violations(
+    history: &ClusterHistory,
+    guard: Guard,
+    now: Timestamp,
+) -> impl Iterator<Item = &GuardViolation> {
+    history
+        .violations
         .iter()
-        .filter(move |incident| incident.guard == guard && now.duration_since(incident.last) < AFTERMATH)
+        .filter(move |violation| violation.guard == guard && now.duration_since(violation.last) < AFTERMATH)
 }
 
 /// The link and the record of a write that a guard objected to. `place` says in which management cluster.
-pub(super) fn describe(incident: &Incident, place: &str) -> (Link, Attempt) {
-    let Incident { object, controller, deed, first, .. } = incident;
-    let (verb, outcome, message) = if incident.denied {
-        ("tried", Outcome::Succeeded, format!("Did not let {controller} {deed} {object} in {place}"))
+pub(super) fn describe(violation: &GuardViolation, place: &str) -> (Link, Attempt) {
+    let GuardViolation { object, controller, verb, first, .. } = violation;
+    let (attempted, outcome, message) = if violation.denied {
+        ("tried", Outcome::Succeeded, format!("Did not let {controller} {verb} {object} in {place}"))
     } else {
         (
             "went on",
             Outcome::Skipped,
-            format!("Remediate mode would not have let {controller} {deed} {object} in {place}"),
+            format!("Remediate mode would not have let {controller} {verb} {object} in {place}"),
         )
     };
     let link =
-        Link::new(*first, object.clone(), format!("Controller {controller} {verb} to {deed} {object} in {place}"));
+        Link::new(*first, object.clone(), format!("Controller {controller} {attempted} to {verb} {object} in {place}"));
     (link, Attempt { action: Action::DenyWrite, time: *first, outcome, message })
 }
 
@@ -72,47 +76,47 @@ pub(super) fn management_cluster(id: &ClusterId) -> String {
 }
 
 fn move_order_violated(scope: &Scope<'_>) -> Vec<Finding> {
-    let finding = |(key, story): (&Key, &Story)| {
-        let incident = recent_incidents(story, Guard::Ordering, scope.now).next();
-        let vanished = vanished_binding(story)
-            .filter(|(_, time)| scope.now.duration_since(*time.max(&story.arrived.unwrap_or(*time))) < AFTERMATH);
-        let (binding, time) = incident.map(|incident| (&incident.object, incident.first)).or(vanished)?;
+    let finding = |(key, history): (&NamespacedName, &ClusterHistory)| {
+        let violation = recent_violations(history, Guard::Ordering, scope.now).next();
+        let vanished = vanished_binding(history)
+            .filter(|(_, time)| scope.now.duration_since(*time.max(&history.arrived.unwrap_or(*time))) < AFTERMATH);
+        let (binding, time) = violation.map(|violation| (&violation.object, violation.first)).or(vanished)?;
         let culprit =
-            incident.map_or("the core controller".into(), |incident| format!("controller {}", incident.controller));
+            violation.map_or("the core controller".into(), |violation| format!("controller {}", violation.controller));
         let summary = format!("A move created {binding} ahead of its Cluster, so {culprit} took it for an orphan.");
         let mut finding = Finding::new(&MOVE_ORDER_VIOLATED, binding.clone(), summary);
-        finding.cluster.clone_from(&story.id);
+        finding.cluster.clone_from(&history.id);
         finding.chain.push(Link::new(
-            story.binding_appeared.map(|appeared| appeared.min(time)),
+            history.binding_appeared.map(|appeared| appeared.min(time)),
             binding.clone(),
             "The binding is created, and its Cluster is not there yet",
         ));
-        if let Some(incident) = incident {
-            let (link, attempt) = describe(incident, &management_cluster(scope.id));
+        if let Some(violation) = violation {
+            let (link, attempt) = describe(violation, &management_cluster(scope.id));
             finding.chain.push(link);
             finding.attempts.push(attempt);
         }
         finding.chain.extend(vanished.map(|(_, time)| Link::new(time, binding.clone(), "The binding is gone")));
-        let arrived = story
+        let arrived = history
             .arrived
-            .filter(|arrived| arrived.duration_since(time).abs() <= SAME_MOVE && story.left < Some(*arrived));
+            .filter(|arrived| arrived.duration_since(time).abs() <= SAME_MOVE && history.left < Some(*arrived));
         finding
             .chain
             .extend(arrived.map(|arrived| Link::new(arrived, cluster_ref(key), format!("Cluster {key} arrives"))));
         // If the Cluster never comes, the binding was an orphan in the source, and the move's order is not at fault.
         finding.is_fixed_upstream = arrived.is_some();
-        if incident.is_none() || arrived.is_none() {
+        if violation.is_none() || arrived.is_none() {
             finding.confidence = Confidence::Likely;
         }
         Some(finding)
     };
-    scope.facts.capi.stories().filter_map(finding).collect()
+    scope.facts.capi.histories().filter_map(finding).collect()
 }
 
 /// A new binding that went before the move that brought it had ended.
-fn vanished_binding(story: &Story) -> Option<(&ObjectRef, Timestamp)> {
-    let (binding, appeared, vanished) = story.binding_vanished.as_ref()?;
-    let pause = story.pause.as_ref().filter(|pause| pause.from_birth)?;
+fn vanished_binding(history: &ClusterHistory) -> Option<(&ObjectRef, Timestamp)> {
+    let (binding, appeared, vanished) = history.binding_vanished.as_ref()?;
+    let pause = history.pause.as_ref().filter(|pause| pause.from_birth)?;
     let within = |a: Timestamp, b: Timestamp| a.duration_since(b).abs() <= SAME_MOVE;
     let in_move = within(*appeared, pause.since) && pause.lifted.is_none_or(|lifted| lifted > *vanished);
     (within(*appeared, *vanished) && in_move).then_some((binding, *vanished))
@@ -122,7 +126,7 @@ fn move_unsafe(scope: &Scope<'_>) -> Vec<Finding> {
     let capi = &scope.facts.capi;
     let findings = capi.clusters().filter(|_| capi.is_synced()).filter_map(|cluster| {
         let (key, paused) = (cluster.key(), scope.facts.on_our_clock(cluster.paused_by_clusterctl?));
-        let last_step = capi.story(&key).and_then(|story| story.progress).unwrap_or(paused).max(paused);
+        let last_step = capi.history(&key).and_then(|history| history.progress).unwrap_or(paused).max(paused);
         let mut finding = Finding::new(
             &MOVE_UNSAFE,
             cluster.object.clone(),
@@ -130,7 +134,7 @@ fn move_unsafe(scope: &Scope<'_>) -> Vec<Finding> {
         );
         finding.cluster = Some(scope.cluster_id(&key));
         finding.confidence = Confidence::Likely;
-        finding.due = last_step.saturating_add(CLUSTERCTL_GIVES_UP).ok()?;
+        finding.publish_after = last_step.saturating_add(CLUSTERCTL_GIVES_UP).ok()?;
         finding.chain = vec![
             Link::new(paused, cluster.object.clone(), "clusterctl pauses the Cluster"),
             Link::new(
@@ -213,6 +217,6 @@ mod tests {
 
         let mut scene = Scene::new();
         scene.capi(&paused_by("clusterctl")).at(100).capi(&capi("Machine", "m", json!({})));
-        assert_eq!(move_unsafe(&scene.scope())[0].due, time(340));
+        assert_eq!(move_unsafe(&scene.scope())[0].publish_after, time(340));
     }
 }

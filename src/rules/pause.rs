@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::finding::References;
-use super::moves::{AFTERMATH, describe, management_cluster, recent_incidents};
+use super::moves::{AFTERMATH, describe, management_cluster, recent_violations};
 use super::{Cause, Effect, EffectKind, Finding, Scope};
 use crate::api::{Confidence, Link, ObjectRef, Origin};
-use crate::facts::{ClusterId, DeletedMachine, Guard, Incident, Key, Story, cluster_ref};
+use crate::facts::{ClusterHistory, ClusterId, DeletedMachine, Guard, GuardViolation, NamespacedName, cluster_ref};
 
 const MACHINE_BUG: References = &[("https://github.com/kubernetes-sigs/cluster-api/pull/4453", &["v0.4.0"])];
 const MACHINE_POOL_BUG: References =
@@ -51,24 +51,24 @@ pub(super) struct Destroyed<'a> {
 /// What happened in one management cluster during one move.
 struct Side<'a> {
     manager: &'a ClusterId,
-    story: &'a Story,
+    history: &'a ClusterHistory,
     destroyed: Vec<Destroyed<'a>>,
 }
 
 impl Side<'_> {
-    fn incidents(&self) -> impl Iterator<Item = &Incident> {
-        self.story.incidents.iter().filter(|incident| incident.guard == Guard::Pause)
+    fn violations(&self) -> impl Iterator<Item = &GuardViolation> {
+        self.history.violations.iter().filter(|violation| violation.guard == Guard::Pause)
     }
 
     /// A destroyed node is news in two clusters: in the one that manages it, and in its own, whose webhooks it takes down.
     fn is_news_in(&self, scope: &Scope<'_>) -> bool {
-        let is_recent = recent_incidents(self.story, Guard::Pause, scope.now).next().is_some()
+        let is_recent = recent_violations(self.history, Guard::Pause, scope.now).next().is_some()
             || self.destroyed.iter().any(|machine| scope.now.duration_since(machine.ended) < AFTERMATH);
         let lost_a_node = self.destroyed.iter().any(|machine| scope.facts.node(machine.node).is_some());
         if self.manager == scope.id {
             is_recent || lost_a_node
         } else {
-            self.story.id.as_ref() == Some(scope.id) && lost_a_node
+            self.history.id.as_ref() == Some(scope.id) && lost_a_node
         }
     }
 }
@@ -76,11 +76,11 @@ impl Side<'_> {
 fn pause_violated(scope: &Scope<'_>) -> Vec<Finding> {
     let mut moves: BTreeMap<_, Vec<Side<'_>>> = BTreeMap::new();
     for (manager, facts) in &scope.world.clusters {
-        for (cluster, story) in facts.capi.stories() {
-            let side = Side { manager, story, destroyed: destroyed_machines(scope, cluster, story).collect() };
-            if side.incidents().next().is_some() || !side.destroyed.is_empty() {
-                let began = story.pause.as_ref().map(|pause| pause.move_began.unwrap_or(pause.since));
-                moves.entry((cluster, &story.id, began)).or_default().push(side);
+        for (cluster, history) in facts.capi.histories() {
+            let side = Side { manager, history, destroyed: destroyed_machines(scope, cluster, history).collect() };
+            if side.violations().next().is_some() || !side.destroyed.is_empty() {
+                let began = history.pause.as_ref().map(|pause| pause.move_began.unwrap_or(pause.since));
+                moves.entry((cluster, &history.id, began)).or_default().push(side);
             }
         }
     }
@@ -88,9 +88,9 @@ fn pause_violated(scope: &Scope<'_>) -> Vec<Finding> {
     moves.into_iter().filter_map(|((cluster, _, began), sides)| finding(cluster, began, &sides)).collect()
 }
 
-fn finding(cluster: &Key, began: Option<Timestamp>, sides: &[Side<'_>]) -> Option<Finding> {
-    let first_incident = sides.iter().flat_map(Side::incidents).min_by_key(|incident| incident.first);
-    let mut finding = if let Some(Incident { controller, object, in_machine_pool, .. }) = first_incident {
+fn finding(cluster: &NamespacedName, began: Option<Timestamp>, sides: &[Side<'_>]) -> Option<Finding> {
+    let first_violation = sides.iter().flat_map(Side::violations).min_by_key(|violation| violation.first);
+    let mut finding = if let Some(GuardViolation { controller, object, in_machine_pool, .. }) = first_violation {
         let summary = format!("Controller {controller} does not honour the pause of Cluster {cluster}.");
         // The Dev kinds are newer than both bugs. Other controllers write CAPD's objects too.
         let is_capd = object.kind.starts_with("DockerMachine") && controller.contains("capd");
@@ -109,7 +109,7 @@ fn finding(cluster: &Key, began: Option<Timestamp>, sides: &[Side<'_>]) -> Optio
     finding.occurrence = began;
     finding.is_fixed_upstream = true;
     for side in sides {
-        finding.cluster.clone_from(&side.story.id);
+        finding.cluster.clone_from(&side.history.id);
         add_links(&mut finding, cluster, side);
     }
     // The sort is stable, so a pause stays ahead of a write with the same time.
@@ -117,15 +117,16 @@ fn finding(cluster: &Key, began: Option<Timestamp>, sides: &[Side<'_>]) -> Optio
     Some(finding)
 }
 
-fn add_links(finding: &mut Finding, cluster: &Key, side: &Side<'_>) {
+fn add_links(finding: &mut Finding, cluster: &NamespacedName, side: &Side<'_>) {
     let place = management_cluster(side.manager);
-    let pause = side.story.pause.as_ref();
+    let pause = side.history.pause.as_ref();
     // The pause is timed when its news arrives, which can be just after the guard has seen a write.
-    let paused = pause.map(|pause| side.incidents().map(|incident| incident.first).fold(pause.since, Timestamp::min));
+    let paused =
+        pause.map(|pause| side.violations().map(|violation| violation.first).fold(pause.since, Timestamp::min));
     let verb = if pause.is_some_and(|pause| pause.from_birth) { "arrives paused" } else { "is paused" };
     finding.chain.push(Link::new(paused, cluster_ref(cluster), format!("The Cluster {verb} in {place}")));
-    for incident in side.incidents() {
-        let (link, attempt) = describe(incident, &place);
+    for violation in side.violations() {
+        let (link, attempt) = describe(violation, &place);
         finding.chain.push(link);
         finding.attempts.push(attempt);
     }
@@ -138,15 +139,15 @@ fn add_links(finding: &mut Finding, cluster: &Key, side: &Side<'_>) {
 
 pub(super) fn destroyed_machines<'a>(
     scope: &Scope<'a>,
-    cluster: &'a Key,
-    story: &'a Story,
+    cluster: &'a NamespacedName,
+    history: &'a ClusterHistory,
 ) -> impl Iterator<Item = Destroyed<'a>> + use<'a> {
     let world = scope.world;
-    story.deleted_while_paused.iter().filter_map(move |(node, machine)| {
+    history.deleted_while_paused.iter().filter_map(move |(node, machine)| {
         let DeletedMachine { object, time, pool, pool_deleted } = machine;
-        let ended = world.docker.endings.get(node).filter(|ending| ending.cluster == cluster.name)?.time;
+        let ended = world.docker.exits.get(node).filter(|exit| exit.cluster == cluster.name)?.time;
         // Once the pause is lifted, on either side of the move, deleting a machine is its provider's job again.
-        let mut lifts = world.clusters.values().filter_map(|facts| facts.capi.story(cluster)?.pause.as_ref()?.lifted);
+        let mut lifts = world.clusters.values().filter_map(|facts| facts.capi.history(cluster)?.pause.as_ref()?.lifted);
         if lifts.any(|lifted| (*time..=ended).contains(&lifted)) {
             return None;
         }
@@ -164,7 +165,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::facts::{Ending, Observation};
+    use crate::facts::{ClusterUpdate, ContainerExit};
     use crate::testing::{Scene, capi, deleting, owned_by, time};
 
     fn cluster(paused: bool) -> Value {
@@ -176,7 +177,11 @@ mod tests {
         let machine = capi("DockerMachine", "m1", json!({}));
         let mut scene = Scene::new();
         steps(scene.capi(&cluster(false)).capi(&machine), &machine);
-        scene.at(20).world.docker.note_ending(Ending { name: "c1-m1".into(), cluster: "c1".into(), time: time(20) });
+        scene.at(20).world.docker.note_exit(ContainerExit {
+            name: "c1-m1".into(),
+            cluster: "c1".into(),
+            time: time(20),
+        });
         !pause_violated(&scene.scope()).is_empty()
     }
 
@@ -210,7 +215,7 @@ mod tests {
         let machine = owned_by(capi("DockerMachine", "m1", json!({})), "DockerMachinePool", "pool");
         let mut scene = Scene::new();
         scene.all(&[cluster(true), pool.clone(), machine.clone()]).remove_capi(&machine).at(30).remove_capi(&pool);
-        scene.world.docker.note_ending(Ending { name: "c1-m1".into(), cluster: "c1".into(), time: time(31) });
+        scene.world.docker.note_exit(ContainerExit { name: "c1-m1".into(), cluster: "c1".into(), time: time(31) });
 
         let [finding] = &pause_violated(&scene.scope())[..] else { panic!() };
         assert!(finding.chain[1].message.starts_with("DockerMachinePool ns/pool was deleted"));
@@ -218,17 +223,17 @@ mod tests {
     }
 
     fn deny(scene: &mut Scene, kind: &str, in_machine_pool: bool) {
-        let incident = Incident {
+        let violation = GuardViolation {
             guard: Guard::Pause,
             object: ObjectRef::new("infrastructure.cluster.x-k8s.io", kind, "ns", "m"),
             controller: "capd-system/capd-manager".into(),
-            deed: "create",
+            verb: "create".into(),
             denied: true,
             in_machine_pool,
             first: scene.now,
             last: scene.now,
         };
-        scene.observe(Observation::Incident(Key::new("ns", "c1"), incident)).world.join();
+        scene.observe(ClusterUpdate::GuardViolation(NamespacedName::new("ns", "c1"), violation)).world.join();
     }
 
     #[test]
@@ -248,7 +253,7 @@ mod tests {
     #[test]
     fn each_move_has_one_chain_in_time_order_that_names_both_management_clusters() {
         let kind = ClusterId::root_named("kind");
-        let hosted = kind.child(&Key::new("ns", "c1"));
+        let hosted = kind.child(&NamespacedName::new("ns", "c1"));
         let mut scene = Scene::new();
         scene.inside(hosted.clone()).capi(&capi("Cluster", "other", json!({})));
         scene.inside(kind.clone()).capi(&cluster(false));

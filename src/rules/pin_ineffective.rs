@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{Action, Attempt, Cause, Finding, Scope};
 use crate::api::{Link, ObjectRef, Origin, Outcome};
 use crate::facts::{DockerAccess, ImageName, ImageState, Pin, RuntimeReport};
-use crate::text::{count, list};
+use crate::util::text::{count, list};
 
 pub(super) static PIN_INEFFECTIVE: Cause = Cause {
     name: "PinIneffective",
@@ -63,7 +63,7 @@ fn no_way_in(scope: &Scope<'_>, node: &str) -> Option<Finding> {
         preloads.len()
     );
     let mut finding = Finding::new(&PIN_INEFFECTIVE, ObjectRef::node(node), summary);
-    finding.patience = grace;
+    finding.min_duration = grace;
     finding.chain = vec![Link::new(None, ObjectRef::node(node), reason), at_risk(node, preloads)];
     finding.advice = Some(
         "Give deflake the Docker engine that CAPD uses: set the chart value docker.socket, or use `deflake run`. \
@@ -103,7 +103,7 @@ fn label_has_no_effect(scope: &Scope<'_>, node: &str, runtime: &RuntimeReport) -
     ];
     if first.pin != Pin::Ineffective {
         // An agent gives the time by its node's clock, and a node that is reached through Docker is timed by ours.
-        finding.due = first.since.max(scope.facts.on_our_clock(first.since)).saturating_add(RETRYING).ok()?;
+        finding.publish_after = first.since.max(scope.facts.on_our_clock(first.since)).saturating_add(RETRYING).ok()?;
     }
     finding.attempts.push(Attempt {
         action: Action::PinImage,
@@ -142,8 +142,8 @@ mod tests {
             (None, DockerAccess::Off, None),
         ] {
             let mut scene = Scene::preloaded("app:dev");
-            scene.observe(crate::facts::Observation::Kubelet("c1-m1".into(), collects)).world.docker.access = access;
-            assert_eq!(check(&scene.scope()).first().map(|finding| finding.patience.as_secs()), expected);
+            scene.observe(crate::facts::ClusterUpdate::Kubelet("c1-m1".into(), collects)).world.docker.access = access;
+            assert_eq!(check(&scene.scope()).first().map(|finding| finding.min_duration.as_secs()), expected);
             assert!(check(&scene.runtime("c1-m1", &[("app:dev", Pin::Pinned, None)]).scope()).is_empty());
         }
     }

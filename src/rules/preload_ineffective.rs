@@ -98,7 +98,7 @@ fn other_name(
     let summary = format!("{} asks for {wanted}, but the node was given {similar}.", pod.workload);
     let mut finding = Finding::new(&IMAGE_PRELOAD_INEFFECTIVE, pod.workload.clone(), summary);
     finding.confidence = Confidence::Likely;
-    finding.due = failure.noticed.saturating_add(LOADING).ok()?;
+    finding.publish_after = failure.noticed.saturating_add(LOADING).ok()?;
     finding.candidates = super::causes_of(&[EffectKind::PullRefused]);
     finding.chain = vec![Link::new(
         None,
@@ -130,7 +130,7 @@ mod tests {
     #[test]
     fn another_name_is_likely_after_loading_has_had_its_time() {
         let found = findings("r.test/app:dev", "other.test/app:main", "IfNotPresent");
-        assert_eq!((found[0].confidence, found[0].due), (Confidence::Likely, time(70)));
+        assert_eq!((found[0].confidence, found[0].publish_after), (Confidence::Likely, time(70)));
     }
 
     #[test]

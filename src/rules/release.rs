@@ -12,9 +12,9 @@ pub(crate) const CAPD_FINALIZER: &str = "dockermachine.infrastructure.cluster.x-
 const KCP: &str = "KubeadmControlPlane";
 
 /// The first condition that does not hold.
-pub(crate) type Objection = &'static str;
+pub(crate) type Refusal = &'static str;
 
-fn require(condition: bool, otherwise: Objection) -> Result<(), Objection> {
+fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
     condition.then_some(()).ok_or(otherwise)
 }
 
@@ -43,7 +43,7 @@ impl<'a> OrphanChecks<'a> {
     }
 
     /// What both repairs need. Returns the Cluster.
-    fn is_abandoned(&self, object: &CapiView) -> Result<&'a CapiView, Objection> {
+    fn is_abandoned(&self, object: &CapiView) -> Result<&'a CapiView, Refusal> {
         require(object.deleted.is_some(), "it is not deleting")?;
         require(!object.moving, "it is being moved")?;
         require(!object.has_test_finalizer(), "a test holds it")?;
@@ -53,7 +53,7 @@ impl<'a> OrphanChecks<'a> {
     }
 
     /// Whether KCP will never remove its hook from this Machine, and has no etcd work left to do. Returns the KCP, unless it is gone.
-    pub fn hook_is_orphaned(&self, machine: &CapiView) -> Result<Option<&'a CapiView>, Objection> {
+    pub fn hook_is_orphaned(&self, machine: &CapiView) -> Result<Option<&'a CapiView>, Refusal> {
         require(machine.is_machine() && machine.hooks.iter().any(|hook| hook == KCP_HOOK), "it has no hook of KCP's")?;
         let cluster = self.is_abandoned(machine)?;
         require(machine.waits_in(Stage::PreTerminateHook), "it is not waiting on the hook")?;
@@ -80,7 +80,7 @@ impl<'a> OrphanChecks<'a> {
     }
 
     /// Whether this CAPD machine waits for an owner that it will never get.
-    pub fn finalizer_is_orphaned(&self, machine: &CapiView) -> Result<(), Objection> {
+    pub fn finalizer_is_orphaned(&self, machine: &CapiView) -> Result<(), Refusal> {
         require(
             machine.is_capd_machine() && machine.finalizers.iter().any(|finalizer| finalizer == CAPD_FINALIZER),
             "it has no finalizer of CAPD's",
@@ -99,12 +99,12 @@ mod tests {
     use crate::facts::DELETE_FOR_MOVE;
     use crate::testing::{Scene, capi, orphaned_hook, ownerless_machine, with};
 
-    type Check = fn(&CapiFacts, &CapiView) -> Option<Objection>;
+    type Check = fn(&CapiFacts, &CapiView) -> Option<Refusal>;
     const HOOK: Check = |capi, machine| OrphanChecks::new(capi).hook_is_orphaned(machine).err();
     const FINALIZER: Check = |capi, machine| OrphanChecks::new(capi).finalizer_is_orphaned(machine).err();
 
     /// The objection to releasing the object named m, once one field is changed. The empty path replaces or, with null, removes an object.
-    fn objection(check: Check, mut objects: Vec<Value>, index: usize, path: &str, value: Value) -> Option<Objection> {
+    fn refusal(check: Check, mut objects: Vec<Value>, index: usize, path: &str, value: Value) -> Option<Refusal> {
         objects.resize(objects.len().max(index + 1), Value::Null);
         objects[index] = if path.is_empty() { value } else { with(objects[index].clone(), path, value) };
         let mut scene = Scene::new();
@@ -132,7 +132,7 @@ mod tests {
                 (0, "metadata.annotations", annotated("cluster.x-k8s.io/paused"), Some("it is paused")),
                 (0, "", Value::Null, Some("its Cluster is gone")),
             ] {
-                assert_eq!(objection(check, objects.clone(), index, path, value), expected, "{path}");
+                assert_eq!(refusal(check, objects.clone(), index, path, value), expected, "{path}");
             }
         }
     }
@@ -163,11 +163,11 @@ mod tests {
                 None,
             ),
         ] {
-            assert_eq!(objection(HOOK, orphaned_hook(), index, path, value), expected, "{path}");
+            assert_eq!(refusal(HOOK, orphaned_hook(), index, path, value), expected, "{path}");
         }
         let without_kcp = orphaned_hook()[..2].to_vec();
         assert_eq!(
-            objection(HOOK, without_kcp, 0, "metadata.deletionTimestamp", Value::Null),
+            refusal(HOOK, without_kcp, 0, "metadata.deletionTimestamp", Value::Null),
             Some("its KCP is gone, but the Cluster lives")
         );
     }
@@ -186,7 +186,7 @@ mod tests {
                 "a Machine refers to it, and will own it",
             ),
         ] {
-            assert_eq!(objection(FINALIZER, ownerless_machine(), index, path, value), Some(expected), "{path}");
+            assert_eq!(refusal(FINALIZER, ownerless_machine(), index, path, value), Some(expected), "{path}");
         }
     }
 }

@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 use jiff::SignedDuration;
 use regex::Regex;
 
-use super::sieve::Sieve;
-use super::team::TeamRule;
+use super::log_literals::LOG_EVENT_LITERALS;
+use super::sieve::LiteralPrefilter;
+use super::team::CustomRule;
 use super::wordings::signs;
-use super::{Cause, EffectKind, Meaning, Sign};
-use crate::facts::{APISERVER_NEEDLES, DEED_NEEDLES};
-use crate::text::pattern;
+use super::{Cause, EffectKind, LogPattern, Strength};
+use crate::facts::APISERVER_LITERALS;
+use crate::util::text::pattern;
 
 /// Marks the line on which deflake logs a diagnosis.
 const SAVED_NEEDLE: &str = r#""diagnosis":{"#;
@@ -29,7 +30,7 @@ pub(crate) fn is_ginkgos_failure(line: &str) -> bool {
 static SCANNER: OnceLock<Scanner> = OnceLock::new();
 
 /// Adds a team's rules to the built-in ones. It must come before the first scan.
-pub(crate) fn adopt(rules: Vec<TeamRule>) {
+pub(crate) fn adopt(rules: Vec<CustomRule>) {
     SCANNER.get_or_init(|| Scanner::new(rules));
 }
 
@@ -44,10 +45,10 @@ pub(super) fn team_causes() -> impl Iterator<Item = &'static Cause> {
 
 /// What some words mean.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Reading {
+pub(crate) struct PatternMatch {
     /// Tells one sign from another.
     pub sign: usize,
-    pub meaning: Meaning,
+    pub meaning: Strength,
     pub says: &'static str,
     pub normal_for: SignedDuration,
     pub decides: Option<EffectKind>,
@@ -61,7 +62,7 @@ pub(crate) struct Reading {
 #[derive(Debug, Default)]
 pub(crate) struct Scan {
     /// The most telling first.
-    pub readings: Vec<Reading>,
+    pub readings: Vec<PatternMatch>,
     /// It may record a deed, or an API server's start, which `facts` reads.
     pub has_facts: bool,
     pub has_saved_diagnosis: bool,
@@ -69,17 +70,18 @@ pub(crate) struct Scan {
 
 #[derive(Clone, Copy)]
 enum Needle {
-    Sign(usize),
+    LogPattern(usize),
     Facts,
     Saved,
 }
 
 fn needles() -> impl Iterator<Item = (&'static str, Needle)> {
-    let of_signs =
-        signs().enumerate().flat_map(|(index, sign)| sign.needles.iter().map(move |text| (*text, Needle::Sign(index))));
-    let of_facts = DEED_NEEDLES
+    let of_signs = signs()
+        .enumerate()
+        .flat_map(|(index, sign)| sign.needles.iter().map(move |text| (*text, Needle::LogPattern(index))));
+    let of_facts = LOG_EVENT_LITERALS
         .iter()
-        .chain(APISERVER_NEEDLES)
+        .chain(APISERVER_LITERALS)
         .chain([&GINKGO_FAILED, &GINKGO_TOTALS])
         .map(|text| (*text, Needle::Facts));
     of_signs.chain(of_facts).chain([(SAVED_NEEDLE, Needle::Saved)])
@@ -92,7 +94,7 @@ pub(crate) fn literals() -> impl Iterator<Item = &'static str> {
 
 /// Most signs are never met, so their patterns are compiled on first use.
 struct Listed {
-    sign: &'static Sign,
+    sign: &'static LogPattern,
     with: OnceLock<Regex>,
     unless: OnceLock<Regex>,
     fixed_bug: OnceLock<Regex>,
@@ -111,19 +113,19 @@ impl Listed {
 }
 
 pub(crate) struct Scanner {
-    sieve: Sieve,
+    sieve: LiteralPrefilter,
     needles: Vec<Needle>,
     signs: Vec<Listed>,
-    team: Vec<TeamRule>,
+    team: Vec<CustomRule>,
 }
 
 impl Scanner {
-    pub(super) fn new(team: Vec<TeamRule>) -> Self {
+    pub(super) fn new(team: Vec<CustomRule>) -> Self {
         let (texts, needles): (Vec<_>, _) = needles().unzip();
         let signs = signs()
             .map(|sign| Listed { sign, with: OnceLock::new(), unless: OnceLock::new(), fixed_bug: OnceLock::new() })
             .collect();
-        Self { sieve: Sieve::new(texts), needles, signs, team }
+        Self { sieve: LiteralPrefilter::new(texts), needles, signs, team }
     }
 
     /// The starts of the lines that are worth a `scan`, in order.
@@ -153,17 +155,17 @@ impl Scanner {
         let mut met: Vec<(usize, usize)> = Vec::new();
         self.sieve.search::<()>(line.as_bytes(), |needle, start| {
             match self.needles[needle] {
-                Needle::Sign(index) if met.iter().all(|(known, _)| *known != index) => met.push((index, start)),
-                Needle::Sign(_) => {}
+                Needle::LogPattern(index) if met.iter().all(|(known, _)| *known != index) => met.push((index, start)),
+                Needle::LogPattern(_) => {}
                 Needle::Facts => scan.has_facts = true,
                 Needle::Saved => scan.has_saved_diagnosis = true,
             }
             ControlFlow::Continue(())
         });
         for (index, rule) in self.team.iter().enumerate().filter(|(_, rule)| rule.reads(path)) {
-            scan.readings.extend(rule.find(line).map(|at| Reading {
+            scan.readings.extend(rule.find(line).map(|at| PatternMatch {
                 sign: self.signs.len() + index,
-                meaning: Meaning::Proves(rule.cause),
+                meaning: Strength::Proves(rule.cause),
                 says: rule.cause.meaning.trim_end_matches('.'),
                 normal_for: SignedDuration::ZERO,
                 decides: None,
@@ -174,9 +176,17 @@ impl Scanner {
         if !met.is_empty() {
             let statement = normalised(&statement());
             for (index, at) in met.into_iter().filter(|(index, _)| self.signs[*index].fits(&statement)) {
-                let Sign { meaning, says, normal_for, decides, .. } = *self.signs[index].sign;
+                let LogPattern { meaning, says, normal_for, decides, .. } = *self.signs[index].sign;
                 let is_fixed_upstream = self.signs[index].identifies_the_fixed_bug(&statement);
-                scan.readings.push(Reading { sign: index, meaning, says, normal_for, decides, is_fixed_upstream, at });
+                scan.readings.push(PatternMatch {
+                    sign: index,
+                    meaning,
+                    says,
+                    normal_for,
+                    decides,
+                    is_fixed_upstream,
+                    at,
+                });
             }
         }
         // A Go error ends with its cause, so of two that are equally telling the later counts. A team's rule beats ours.
@@ -186,15 +196,15 @@ impl Scanner {
         scan
     }
 
-    pub fn is_teams(&self, reading: &Reading) -> bool {
+    pub fn is_teams(&self, reading: &PatternMatch) -> bool {
         reading.sign >= self.signs.len()
     }
 
     /// Reads a message from an object, which is one statement.
-    pub fn read(&self, message: &str) -> Vec<Reading> {
+    pub fn read(&self, message: &str) -> Vec<PatternMatch> {
         let mut readings = self.scan(message, "", || message.into()).readings;
         // These words are a fault when a test says them. A controller that does will try again.
-        let is_routine = |reading: &Reading| {
+        let is_routine = |reading: &PatternMatch| {
             reading.meaning.names().is_some_and(|(cause, _)| super::wordings::is_about_a_test(cause))
         };
         readings.retain(|reading| self.is_teams(reading) || !is_routine(reading));

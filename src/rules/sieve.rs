@@ -18,7 +18,7 @@ const SLOTS: usize = 1 << HASH_BITS;
 /// About one for each gram.
 const LISTS: usize = 4096;
 
-pub(super) struct Sieve {
+pub(super) struct LiteralPrefilter {
     needles: Vec<&'static [u8]>,
     /// For each hash, whether a needle has a gram with it.
     slots: Vec<bool>,
@@ -62,7 +62,7 @@ fn stretches(needle: &[u8], uses: &[u8]) -> Vec<(Vec<u8>, usize)> {
     (0..=u8::MAX).filter(|byte| byte & 0x20 != 0).map(|byte| (padded(byte), needle.len() + 1)).collect()
 }
 
-impl Sieve {
+impl LiteralPrefilter {
     pub fn new(needles: impl IntoIterator<Item = &'static str>) -> Self {
         let needles: Vec<_> = needles.into_iter().map(str::as_bytes).collect();
         debug_assert_eq!(needles.iter().find(|needle| needle.len() < SHORTEST_NEEDLE), None, "too short to be found");
@@ -151,7 +151,7 @@ mod tests {
             let oracle = AhoCorasick::builder().ascii_case_insensitive(true).build(NEEDLES).unwrap();
             let mut expected: Vec<_> = oracle.find_overlapping_iter(&text).map(|it| (it.pattern().as_usize(), it.start())).collect();
             let mut found = Vec::new();
-            Sieve::new(NEEDLES).search::<()>(text.as_bytes(), |needle, start| {
+            LiteralPrefilter::new(NEEDLES).search::<()>(text.as_bytes(), |needle, start| {
                 found.push((needle, start));
                 ControlFlow::Continue(())
             });

@@ -7,8 +7,8 @@ use crate::api::Confidence;
 
 /// One thing that a program says.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sign {
-    pub meaning: Meaning,
+pub(crate) struct LogPattern {
+    pub meaning: Strength,
     /// Literals of nine bytes or more, in any case, one of which must be on the line. None has a double quote, which logs escape in many ways.
     pub needles: &'static [&'static str],
     /// What the words mean, as a sentence with no full stop.
@@ -27,7 +27,7 @@ pub(crate) struct Sign {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Meaning {
+pub(crate) enum Strength {
     /// The words alone confirm the cause.
     Proves(&'static Cause),
     /// The words alone make the cause likely.
@@ -38,7 +38,7 @@ pub(crate) enum Meaning {
     Symptom { effects: &'static [EffectKind], next: &'static str },
 }
 
-impl Meaning {
+impl Strength {
     /// Lower is more telling.
     pub fn rank(self) -> u8 {
         match self {
@@ -59,8 +59,8 @@ impl Meaning {
     }
 }
 
-impl Sign {
-    const fn new(meaning: Meaning, needles: &'static [&'static str], says: &'static str) -> Self {
+impl LogPattern {
+    const fn new(meaning: Strength, needles: &'static [&'static str], says: &'static str) -> Self {
         Self {
             meaning,
             needles,
@@ -74,15 +74,15 @@ impl Sign {
     }
 
     pub(super) const fn proves(cause: &'static Cause, needles: &'static [&'static str], says: &'static str) -> Self {
-        Self::new(Meaning::Proves(cause), needles, says)
+        Self::new(Strength::Proves(cause), needles, says)
     }
 
     pub(super) const fn implies(cause: &'static Cause, needles: &'static [&'static str], says: &'static str) -> Self {
-        Self::new(Meaning::Implies(cause), needles, says)
+        Self::new(Strength::Implies(cause), needles, says)
     }
 
     pub(super) const fn hints(cause: &'static Cause, needles: &'static [&'static str], says: &'static str) -> Self {
-        Self::new(Meaning::Hints(cause), needles, says)
+        Self::new(Strength::Hints(cause), needles, says)
     }
 
     pub(super) const fn symptom(
@@ -91,7 +91,7 @@ impl Sign {
         says: &'static str,
         next: &'static str,
     ) -> Self {
-        Self::new(Meaning::Symptom { effects, next }, needles, says)
+        Self::new(Strength::Symptom { effects, next }, needles, says)
     }
 
     pub(super) const fn with(mut self, pattern: &'static str) -> Self {

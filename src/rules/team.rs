@@ -11,7 +11,7 @@ use wildmatch::WildMatch;
 
 use super::{CAUSES, Cause};
 use crate::api::Origin;
-use crate::text::{pattern, quote};
+use crate::util::text::{pattern, sanitize};
 
 pub(crate) const MAX_RULE_FILE: u64 = 8 << 20;
 const MAX_PATTERN: usize = 64 << 10;
@@ -47,7 +47,7 @@ struct Entry {
 }
 
 #[derive(Debug)]
-pub(crate) struct TeamRule {
+pub(crate) struct CustomRule {
     pub(super) cause: &'static Cause,
     /// The pattern, for a block of many lines.
     pub(super) locator: Regex,
@@ -56,7 +56,7 @@ pub(crate) struct TeamRule {
     files: Vec<WildMatch>,
 }
 
-impl TeamRule {
+impl CustomRule {
     /// A pattern may leave out any of the leading folders. An object's message has no path, so `files` excludes it.
     pub(super) fn reads(&self, path: &str) -> bool {
         let tails = || std::iter::once(path).chain(path.match_indices('/').map(|(slash, _)| &path[slash + 1..]));
@@ -78,11 +78,11 @@ fn keep(text: String) -> &'static str {
     text.leak()
 }
 
-pub(crate) fn parse_rules(text: &str) -> Result<Vec<TeamRule>, RuleError> {
+pub(crate) fn parse_rules(text: &str) -> Result<Vec<CustomRule>, RuleError> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let file: File = serde_saphyr::from_str_with_options(text, options).map_err(|error| RuleError {
         line: error.location().map_or(1, |location| location.line().max(1)),
-        problem: format!("{}. Expected `rules: [{{cause, origin, pattern}}]`", quote(&error.to_string(), 200)),
+        problem: format!("{}. Expected `rules: [{{cause, origin, pattern}}]`", sanitize(&error.to_string(), 200)),
     })?;
     let mut causes: BTreeMap<String, &'static Cause> = BTreeMap::new();
     let mut compiled = 0;
@@ -100,7 +100,7 @@ pub(crate) fn parse_rules(text: &str) -> Result<Vec<TeamRule>, RuleError> {
         let unanchored = START.replace(source_of(&entry.pattern), "$1");
         let in_a_block = syntax::Config::new().multi_line(true).crlf(true).utf8(false);
         let locator = Regex::builder().configure(Regex::config().utf8_empty(false)).syntax(in_a_block).build(&unanchored);
-        let rule = TeamRule {
+        let rule = CustomRule {
             cause,
             locator: locator.map_err(|error| mistake(&entry.pattern, error.to_string()))?,
             pattern,
@@ -137,12 +137,12 @@ fn compile(field: &Spanned<String>) -> Result<Regex, RuleError> {
         let explanation =
             error.syntax_error().map_or_else(|| "it is too large once compiled".into(), ToString::to_string);
         let reason = explanation.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-        mistake(field, format!("{:?} is not a regular expression: {reason}", quote(&field.value, 100)))
+        mistake(field, format!("{:?} is not a regular expression: {reason}", sanitize(&field.value, 100)))
     })?;
     if regex.is_match("") {
         return Err(mistake(
             field,
-            format!("{:?} matches an empty line, so it says nothing", quote(&field.value, 100)),
+            format!("{:?} matches an empty line, so it says nothing", sanitize(&field.value, 100)),
         ));
     }
     Ok(regex)
@@ -162,7 +162,7 @@ impl Entry {
             name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric());
         if !is_word || name.len() > 63 {
             let problem = "is not a cause's name: use up to 63 letters and digits, as in ProxyDown";
-            return Err(mistake(&self.cause, format!("{:?} {problem}", quote(name, 100))));
+            return Err(mistake(&self.cause, format!("{:?} {problem}", sanitize(name, 100))));
         }
         let origin = match self.origin.value.to_lowercase().as_str() {
             "environment" => Origin::Environment,
@@ -171,14 +171,14 @@ impl Entry {
             other => {
                 return Err(mistake(
                     &self.origin,
-                    format!("{:?} is not Environment, Product or Test", quote(other, 100)),
+                    format!("{:?} is not Environment, Product or Test", sanitize(other, 100)),
                 ));
             }
         };
         if name.eq_ignore_ascii_case(super::UNDETERMINED.name) {
             return Err(mistake(&self.cause, "Undetermined stands for no cause, so a rule cannot name it".into()));
         }
-        if let Some(url) = self.url.as_ref().filter(|url| !crate::text::is_web_address(&url.value)) {
+        if let Some(url) = self.url.as_ref().filter(|url| !crate::util::text::is_web_address(&url.value)) {
             return Err(mistake(url, "url must be an http or https address".into()));
         }
         let references = self.url.iter().map(|url| (keep(url.value.clone()), &[][..])).collect::<Vec<_>>().leak();
@@ -212,7 +212,7 @@ impl Entry {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::Meaning;
+    use super::super::Strength;
     use super::super::scanner::Scanner;
     use super::*;
     use crate::testing::seeded;
@@ -232,7 +232,7 @@ mod tests {
         let is_located =
             !scanner.lines_of_interest(format!("first\r\n[03:04:05] {line}\r\nlast").as_bytes(), path).is_empty();
         match scanner.scan(line, path, || line.into()).readings.first()?.meaning {
-            Meaning::Proves(cause) if is_located => Some(cause.name),
+            Strength::Proves(cause) if is_located => Some(cause.name),
             _ => None,
         }
     }

@@ -42,7 +42,7 @@ fn not_serving(scope: &Scope<'_>) -> Vec<Finding> {
     let facts = scope.facts;
     let is_sound = |pod: &PodView| {
         pod.pull_failures.is_empty()
-            && super::crash::telling_crash(pod, scope.server_now()).is_none()
+            && super::crash::recent_crash(pod, scope.server_now()).is_none()
             && facts.node(&pod.node).is_none_or(|node| node.unready_since.is_none())
     };
     let failing_calls = facts.failing_calls(scope.now);
@@ -69,7 +69,8 @@ fn not_serving(scope: &Scope<'_>) -> Vec<Finding> {
             format!("Nothing serves the webhook at {backend} yet."),
         );
         finding.confidence = Confidence::Likely;
-        finding.patience = if matches!(backend, Backend::Service(service, _) if service.namespace == "cert-manager") {
+        finding.min_duration = if matches!(backend, Backend::Service(service, _) if service.namespace == "cert-manager")
+        {
             CERT_MANAGER_GRACE
         } else {
             GRACE
@@ -91,9 +92,9 @@ fn node_lost(scope: &Scope<'_>) -> Vec<Finding> {
     let nodes: BTreeSet<_> =
         down.flat_map(|service| facts.pods_behind(service)).map(|(_, pod)| pod.node.as_str()).collect();
     // A machine that was destroyed during a pause has a deeper cause.
-    let stories = scope.world.clusters.values().flat_map(|facts| facts.capi.stories());
-    let destroyed: BTreeSet<_> = stories
-        .flat_map(|(key, story)| super::pause::destroyed_machines(scope, key, story))
+    let histories = scope.world.clusters.values().flat_map(|facts| facts.capi.histories());
+    let destroyed: BTreeSet<_> = histories
+        .flat_map(|(key, history)| super::pause::destroyed_machines(scope, key, history))
         .map(|machine| machine.node)
         .collect();
     let unexplained = nodes.difference(&destroyed).copied();
@@ -104,10 +105,10 @@ fn node_lost(scope: &Scope<'_>) -> Vec<Finding> {
             ObjectRef::node(node),
             format!("Node {node} stopped being Ready, and took a webhook with it."),
         );
-        finding.due = facts.on_our_clock(since).saturating_add(GRACE).ok()?;
-        let ended = scope.world.docker.endings.get(node);
+        finding.publish_after = facts.on_our_clock(since).saturating_add(GRACE).ok()?;
+        let ended = scope.world.docker.exits.get(node);
         finding.chain.extend(
-            ended.map(|ending| Link::new(ending.time, ObjectRef::node(node), "Docker saw the node's container end")),
+            ended.map(|exit| Link::new(exit.time, ObjectRef::node(node), "Docker saw the node's container end")),
         );
         finding.chain.push(Link::new(since, ObjectRef::node(node), "The Node is not Ready"));
         finding.effects.push(Effect::NodeGone { node: node.into() });
@@ -121,13 +122,13 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::facts::Inspection;
+    use crate::facts::ProbeResult;
     use crate::testing::{Scene, node, node_event, pod_crashed, pod_failing, pod_running, pod_starting, time, with};
 
     fn causes(node: &Value, pod: Option<Value>) -> Vec<&'static str> {
         let mut scene = Scene::new();
         pod.inspect(|pod| _ = scene.pod(pod));
-        scene.node(node).webhook("web", false).inspected("web", Inspection::default());
+        scene.node(node).webhook("web", false).probed("web", ProbeResult::default());
         not_serving(&scene.scope())
             .into_iter()
             .chain(node_lost(&scene.scope()))
@@ -165,7 +166,7 @@ mod tests {
             let mut scene = Scene::new();
             scene.pod(&pod_running("web", "n1", "app", 0)).webhook("web", true);
             scene
-                .inspected("web", Inspection { has_ready_endpoint: true, ..Inspection::default() })
+                .probed("web", ProbeResult { has_ready_endpoint: true, ..ProbeResult::default() })
                 .at(45)
                 .event(&event);
             assert_eq!(not_serving(&scene.scope()).len(), expected, "until second {last}");

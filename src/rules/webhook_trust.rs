@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::webhook_down::CERT_MANAGER_GRACE;
 use super::{Cause, EffectKind, Finding, Remedy, Scope};
 use crate::api::{Link, ObjectRef, Origin};
-use crate::facts::{Backend, BackendHistory, Call, Key};
-use crate::text::count;
+use crate::facts::{Backend, BackendHistory, DryRunResult, NamespacedName};
+use crate::util::text::count;
 
 pub(super) static WEBHOOK_CERT_MISMATCH: Cause = Cause {
     name: "WebhookCertMismatch",
@@ -93,7 +93,7 @@ fn finding(backend: &Backend, history: &BackendHistory, last_change: Option<Time
                 format!("{pod} serves certificate {}, while Secret {secret} holds {certificate}", served_by(pod)),
             ));
             finding.remedies.push(Remedy::RefreshSecretVolume {
-                pod: Key::new(&pod.namespace, &pod.name),
+                pod: NamespacedName::new(&pod.namespace, &pod.name),
                 backend: backend.clone(),
             });
         }
@@ -107,14 +107,14 @@ fn finding(backend: &Backend, history: &BackendHistory, last_change: Option<Time
     // `clusterctl init` creates dozens of large CRDs at once. cainjector fills them one by one, and the Pods may be ready first.
     let awaits_first_injection = !lagging.is_empty() && lagging.iter().all(|trust| trust.bundle.is_none());
     if awaits_first_injection && let Some(time) = last_change {
-        finding.due = time.saturating_add(BETWEEN_INJECTIONS).unwrap_or(time);
+        finding.publish_after = time.saturating_add(BETWEEN_INJECTIONS).unwrap_or(time);
     }
-    finding.patience = match backend.service() {
+    finding.min_duration = match backend.service() {
         _ if !finding.remedies.is_empty() && !awaits_first_injection => GRACE_BEFORE_REPAIR,
         Some(service) if service.namespace == "cert-manager" => CERT_MANAGER_GRACE,
         _ => GRACE,
     };
-    if let Call::Untrusted(error) = &seen.call {
+    if let DryRunResult::Untrusted(error) = &seen.call {
         finding.chain.push(Link::new(None, backend.reference(), format!("A dry run fails: {error}")));
     }
     finding
@@ -123,79 +123,79 @@ fn finding(backend: &Backend, history: &BackendHistory, last_change: Option<Time
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::facts::{Inspection, Trust};
+    use crate::facts::{BundleTrust, ProbeResult};
     use crate::testing::Scene;
 
     /// Each argument names a certificate, which the bundle of the same name accepts.
-    fn inspection(bundle: &str, secret: &str, served: &str) -> Inspection {
-        let pod = Key::new("ns", "web").pod_ref();
-        let trust = Trust {
+    fn probe(bundle: &str, secret: &str, served: &str) -> ProbeResult {
+        let pod = NamespacedName::new("ns", "web").pod_ref();
+        let trust = BundleTrust {
             configuration: ObjectRef::new("", "Configuration", "", "web"),
             bundle: Some(bundle.into()),
             accepts_secret: bundle == secret,
             rejects: Vec::from_iter((bundle != served).then(|| pod.clone())),
             injected_from_secret: true,
         };
-        let secret = Some((Key::new("ns", "cert"), secret.into()));
-        Inspection {
+        let secret = Some((NamespacedName::new("ns", "cert"), secret.into()));
+        ProbeResult {
             secret,
             served: vec![(pod, Ok(served.into()))],
             trust: vec![trust],
-            call: Call::Unknown,
+            call: DryRunResult::Unknown,
             has_ready_endpoint: true,
         }
     }
 
-    fn after_rotation(now: Inspection) -> Option<Finding> {
-        check(&Scene::new().inspected("web", inspection("old", "old", "old")).inspected("web", now).scope()).pop()
+    fn after_rotation(now: ProbeResult) -> Option<Finding> {
+        check(&Scene::new().probed("web", probe("old", "old", "old")).probed("web", now).scope()).pop()
     }
 
     #[test]
     fn the_side_that_lags_is_the_one_repaired() {
-        let stale = after_rotation(inspection("new", "new", "old")).unwrap();
+        let stale = after_rotation(probe("new", "new", "old")).unwrap();
         assert!(
             matches!(stale.remedies[..], [Remedy::RefreshSecretVolume { .. }])
                 && stale.summary.contains("old certificate")
         );
         assert_eq!(stale.chain[0].message, "Secret ns/cert changes from certificate old to new");
 
-        let late = after_rotation(inspection("old", "new", "new")).unwrap();
+        let late = after_rotation(probe("old", "new", "new")).unwrap();
         assert!(matches!(late.remedies[..], [Remedy::InjectCa { .. }]) && late.summary.contains("not injected"));
     }
 
     #[test]
     fn a_new_secret_that_neither_side_has_taken_up_breaks_nothing() {
-        assert!(after_rotation(inspection("old", "new", "old")).is_none());
+        assert!(after_rotation(probe("old", "new", "old")).is_none());
     }
 
     #[test]
     fn a_bundle_that_is_not_cainjectors_to_fill_is_left_alone() {
-        let mut unmanaged = inspection("old", "new", "new");
+        let mut unmanaged = probe("old", "new", "new");
         unmanaged.trust[0].injected_from_secret = false;
         let finding = after_rotation(unmanaged).unwrap();
-        assert_eq!((finding.remedies.len(), finding.patience), (0, GRACE));
+        assert_eq!((finding.remedies.len(), finding.min_duration), (0, GRACE));
     }
 
     #[test]
     fn a_first_injection_is_waited_for_while_cainjector_makes_progress_elsewhere() {
-        let mut empty = inspection("none", "new", "new");
+        let mut empty = probe("none", "new", "new");
         empty.trust[0].bundle = None;
         let mut scene = Scene::new();
-        scene.inspected("web", empty.clone()).inspected("other", empty);
-        scene.at(40).inspected("other", inspection("new", "new", "new"));
+        scene.probed("web", empty.clone()).probed("other", empty);
+        scene.at(40).probed("other", probe("new", "new", "new"));
 
         let [finding] = &check(&scene.scope())[..] else { panic!() };
-        assert_eq!((finding.patience, finding.due), (GRACE, crate::testing::time(60)));
-        assert_eq!(after_rotation(inspection("old", "new", "new")).unwrap().patience, GRACE_BEFORE_REPAIR);
+        assert_eq!((finding.min_duration, finding.publish_after), (GRACE, crate::testing::time(60)));
+        assert_eq!(after_rotation(probe("old", "new", "new")).unwrap().min_duration, GRACE_BEFORE_REPAIR);
     }
 
     #[test]
     fn cert_managers_own_webhook_gets_time_to_start() {
         let history = BackendHistory {
-            latest: Inspection { secret: None, ..inspection("none", "new", "new") },
+            latest: ProbeResult { secret: None, ..probe("none", "new", "new") },
             ..BackendHistory::default()
         };
-        let backend = Backend::Service(Key::new("cert-manager", "cert-manager-webhook"), 443);
-        assert_eq!(finding(&backend, &history, None).patience, CERT_MANAGER_GRACE);
+        let backend = Backend::Service(NamespacedName::new("cert-manager", "cert-manager-webhook"), 443);
+        assert_eq!(finding(&backend, &history, None).min_duration, CERT_MANAGER_GRACE);
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
-use super::{Cause, Effect, Finding, Reading, Scope, scanner};
+use super::{Cause, Effect, Finding, PatternMatch, Scope, scanner};
 use crate::api::{Confidence, Link, ObjectRef};
-use crate::facts::{CapiView, ClusterId, Complaint, EventView, ImageName, Key, cluster_ref};
+use crate::facts::{CapiView, ClusterId, EventView, ImageName, NamespacedName, StatusMessage, cluster_ref};
 
 /// The kubelet and controllers repeat an Event while its fault lasts, but ever less often.
 const ECHO: SignedDuration = SignedDuration::from_mins(3);
@@ -14,7 +14,7 @@ const ECHO: SignedDuration = SignedDuration::from_mins(3);
 const RETRYING: SignedDuration = SignedDuration::from_secs(45);
 
 /// A cause that has a check of its own is left to that, which can see more than words.
-fn named_in(message: &str) -> Option<(&'static Cause, Confidence, Reading)> {
+fn named_in(message: &str) -> Option<(&'static Cause, Confidence, PatternMatch)> {
     let reading = *scanner().read(message).first()?;
     let (cause, confidence) = reading.meaning.names()?;
     let is_worded = super::wordings::CAUSES.iter().any(|worded| worded.name == cause.name);
@@ -24,9 +24,9 @@ fn named_in(message: &str) -> Option<(&'static Cause, Confidence, Reading)> {
 /// One finding for each cause and each Cluster, workload or other object. Failures to pull an image in `lost` have their cause already.
 pub(super) fn check(scope: &Scope<'_>, lost: &BTreeSet<ImageName>) -> Vec<Finding> {
     let mut findings = BTreeMap::new();
-    let mut hear = |object: &ObjectRef, complaint: &Complaint, effect: Option<Effect>| {
-        let Some((cause, confidence, reading)) = named_in(&complaint.message) else { return };
-        if complaint.last.unwrap_or(scope.server_now()).duration_since(complaint.first) < reading.normal_for {
+    let mut hear = |object: &ObjectRef, status_message: &StatusMessage, effect: Option<Effect>| {
+        let Some((cause, confidence, reading)) = named_in(&status_message.message) else { return };
+        if status_message.last.unwrap_or(scope.server_now()).duration_since(status_message.first) < reading.normal_for {
             return;
         }
         let (cluster, subject) = owner(scope, object);
@@ -35,25 +35,25 @@ pub(super) fn check(scope: &Scope<'_>, lost: &BTreeSet<ImageName>) -> Vec<Findin
             (finding.cluster, finding.confidence) = (cluster, confidence);
             finding.is_fixed_upstream = reading.is_fixed_upstream;
             // A status can change its message and keep its time, and the kubelet tries a pull again.
-            if complaint.last.is_none() {
-                finding.patience =
+            if status_message.last.is_none() {
+                finding.min_duration =
                     reading.normal_for.max(if effect.is_some() { RETRYING } else { SignedDuration::ZERO });
             }
             // A failed pull is told by the symptom that its effect brings in.
-            let link = Link::new(complaint.first, object.clone(), format!("{object}: {}", complaint.message));
+            let link = Link::new(status_message.first, object.clone(), format!("{object}: {}", status_message.message));
             finding.chain.extend(effect.is_none().then_some(link));
             finding
         });
         finding.effects.extend(effect.filter(|effect| !finding.effects.contains(effect)));
     };
     for (_, pod, failure) in scope.pull_failures().filter(|(.., failure)| !lost.contains(&failure.image)) {
-        let complaint = Complaint { first: failure.since, last: None, message: failure.message.clone() };
+        let status_message = StatusMessage { first: failure.since, last: None, message: failure.message.clone() };
         let effect = Effect::ImageUnusable { workload: pod.workload.clone(), image: failure.image.clone() };
-        hear(&pod.workload, &complaint, Some(effect));
+        hear(&pod.workload, &status_message, Some(effect));
     }
     for view in scope.facts.capi.objects() {
-        for complaint in &view.complaints {
-            hear(&view.object, complaint, None);
+        for status_message in &view.status_messages {
+            hear(&view.object, status_message, None);
         }
     }
     for event in scope
@@ -64,7 +64,7 @@ pub(super) fn check(scope: &Scope<'_>, lost: &BTreeSet<ImageName>) -> Vec<Findin
     {
         hear(
             &event.object,
-            &Complaint { first: event.first, last: Some(event.last), message: event.message.clone() },
+            &StatusMessage { first: event.first, last: Some(event.last), message: event.message.clone() },
             None,
         );
     }
@@ -83,7 +83,8 @@ fn owner(scope: &Scope<'_>, object: &ObjectRef) -> (Option<ClusterId>, ObjectRef
     {
         return (Some(scope.cluster_id(&cluster)), cluster_ref(&cluster));
     }
-    let pod = scope.facts.pods.get(&Key::new(&object.namespace, &object.name)).filter(|_| object.kind == "Pod");
+    let pod =
+        scope.facts.pods.get(&NamespacedName::new(&object.namespace, &object.name)).filter(|_| object.kind == "Pod");
     (None, pod.map_or(object, |pod| &pod.workload).clone())
 }
 

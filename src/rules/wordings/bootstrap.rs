@@ -1,7 +1,7 @@
 //! A machine runs, and kubeadm does not make a Node of it.
 
 use crate::api::Origin;
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 use crate::rules::{Cause, EffectKind};
 
 pub(in crate::rules) static ETCD_MEMBERSHIP: Cause = Cause {
@@ -120,9 +120,9 @@ const NO_LOAD_BALANCER: &[&str] = &[
 const UNSIGNED: &[&str] =
     &["could not find a JWS signature", "does not yet contain a JWS signature", "there is no JWS signed token"];
 
-pub(super) static SIGNS: &[Sign] = &[
+pub(super) static PATTERNS: &[LogPattern] = &[
     // kubeadm
-    Sign::implies(
+    LogPattern::implies(
         &ETCD_MEMBERSHIP,
         &[
             "error creating local etcd static pod manifest file",
@@ -135,14 +135,14 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(r"phase etcd/local|no space left|permission denied|x509|no such file|failed to create (the )?etcd"),
     // etcd
-    Sign::implies(
+    LogPattern::implies(
         &ETCD_MEMBERSHIP,
         &["too many learner members in cluster"],
         "etcd refuses a new member, because an earlier learner was never promoted",
     )
     .is_the_fixed_bug()
     .normal_for(60),
-    Sign::implies(
+    LogPattern::implies(
         &ETCD_MEMBERSHIP,
         &["member count is unequal", "has already been bootstrapped", "error validating peerURLs"],
         "An etcd member cannot start, because its list of members differs from the cluster's",
@@ -150,18 +150,19 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"member count is unequal|member [0-9a-f]+ has already|peerURLs")
     .normal_for(60),
     // KCP
-    Sign::implies(
+    LogPattern::implies(
         &ETCD_MEMBERSHIP,
         &["it must be removed from the cluster but this operation can lead to quorum loss"],
         "KCP cannot remove an etcd member that has no Machine without losing quorum",
     )
     .normal_for(180),
-    Sign::hints(&ETCD_MEMBERSHIP, MEMBER_CHANGE, "etcd refuses a request while its members change").normal_for(180),
-    Sign::hints(&ETCD_MEMBERSHIP, MEMBER_MISMATCH, "etcd's members and the control plane Machines differ")
+    LogPattern::hints(&ETCD_MEMBERSHIP, MEMBER_CHANGE, "etcd refuses a request while its members change")
+        .normal_for(180),
+    LogPattern::hints(&ETCD_MEMBERSHIP, MEMBER_MISMATCH, "etcd's members and the control plane Machines differ")
         .with(r"(?i)etcd")
         .normal_for(180),
     // kind's node image
-    Sign::implies(
+    LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
         &["cgroup.procs to be empty"],
         "A command ran in the node before systemd had set up its cgroups, so the kubelet cannot start",
@@ -169,30 +170,30 @@ pub(super) static SIGNS: &[Sign] = &[
     .unless(r"\becho\b")
     .is_the_fixed_bug(),
     // kubeadm
-    Sign::implies(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "kubeadm ran while the container runtime was not listening")
+    LogPattern::implies(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "kubeadm ran while the container runtime was not listening")
         .with(r"\[ERROR CRI\].*(no such file or directory|connection refused|server is not initialized yet)")
         .unless(r"dockershim|cri-dockerd"),
-    Sign::implies(
+    LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
         &["[ERROR FileAvailable--etc-kubernetes-manifests", "[ERROR FileAvailable--etc-kubernetes-kubelet.conf"],
         "kubeadm found the files of an earlier run on the node",
     ),
-    Sign::implies(
+    LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
         &["already exists in the cluster. You must delete the existing Node"],
         "kubeadm join found that a Node of this name has joined already",
     ),
-    Sign::hints(
+    LogPattern::hints(
         &NODE_BOOTSTRAP_RACE,
         &["[WARNING FileAvailable--etc-kubernetes-manifests", "[WARNING FileAvailable--etc-kubernetes-kubelet.conf"],
         "kubeadm found the files of an earlier run, and went on",
     ),
-    Sign::hints(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "The node's container runtime does not answer").normal_for(60),
+    LogPattern::hints(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "The node's container runtime does not answer").normal_for(60),
     // CAPD
-    Sign::hints(&NODE_BOOTSTRAP_RACE, BOOTSTRAP_FAILED, "A bootstrap command failed in a CAPD node")
+    LogPattern::hints(&NODE_BOOTSTRAP_RACE, BOOTSTRAP_FAILED, "A bootstrap command failed in a CAPD node")
         .unless(r"kcp-remediation|wait-signal"),
     // CAPD and kind
-    Sign::implies(
+    LogPattern::implies(
         &LOAD_BALANCER_BROKEN,
         &[
             "failed to update DockerCluster.loadbalancer",
@@ -206,57 +207,57 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"is not running|is restarting|container does not exist|No such container")
     .normal_for(60),
     // HAProxy
-    Sign::implies(
+    LogPattern::implies(
         &LOAD_BALANCER_BROKEN,
         &["Fatal errors found in configuration", "Error(s) found in configuration file", "Cannot raise FD limit to"],
         "HAProxy cannot start with its configuration",
     )
     .with(r"\[ALERT\]"),
-    Sign::hints(
+    LogPattern::hints(
         &LOAD_BALANCER_BROKEN,
         &["kube-apiservers has no server available", "kube-apiservers' has no server available"],
         "HAProxy has no API server to send requests to",
     )
     .normal_for(600),
-    Sign::hints(&LOAD_BALANCER_BROKEN, NO_LOAD_BALANCER, "CAPD cannot set up the load balancer"),
+    LogPattern::hints(&LOAD_BALANCER_BROKEN, NO_LOAD_BALANCER, "CAPD cannot set up the load balancer"),
     // kubeadm
-    Sign::hints(
+    LogPattern::hints(
         &LOAD_BALANCER_BROKEN,
         &["couldn't validate the identity of the API Server", "unable to fetch the kubeadm-config ConfigMap"],
         "kubeadm join cannot reach the control plane endpoint",
     )
     .with(r"\bEOF\b|connection refused|connection reset|no route to host|i/o timeout|Client\.Timeout"),
-    Sign::implies(&BOOTSTRAP_TOKEN_INVALID, UNSIGNED, "kubeadm join gave up on a signature for its token")
+    LogPattern::implies(&BOOTSTRAP_TOKEN_INVALID, UNSIGNED, "kubeadm join gave up on a signature for its token")
         .with(GAVE_UP),
-    Sign::implies(
+    LogPattern::implies(
         &BOOTSTRAP_TOKEN_INVALID,
         &["is invalid for this cluster or it has expired", "failed to verify JWS signature of received cluster info"],
         "The cluster does not know the token that kubeadm join was given",
     )
     .unless(r"will try again|Retrying due to error|\[discovery\] Failed to connect"),
-    Sign::implies(
+    LogPattern::implies(
         &BOOTSTRAP_TOKEN_INVALID,
         &["unable to fetch the kubeadm-config ConfigMap", "cannot create certificate signing request"],
         "The API server rejects the joining node's token",
     )
     .with(r": Unauthorized"),
-    Sign::hints(&BOOTSTRAP_TOKEN_INVALID, UNSIGNED, "cluster-info has no signature for the node's token")
+    LogPattern::hints(&BOOTSTRAP_TOKEN_INVALID, UNSIGNED, "cluster-info has no signature for the node's token")
         .normal_for(120),
     // The kubeadm bootstrap provider
-    Sign::hints(
+    LogPattern::hints(
         &BOOTSTRAP_TOKEN_INVALID,
         &["failed to get bootstrap token secret", "failed to refresh bootstrap token"],
         "The bootstrap provider cannot keep a token alive",
     )
     .normal_for(120),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
         MEMBER_CHANGE,
         "etcd keeps refusing requests around a change of its members",
         "Compare `etcdctl member list` with the control plane Machines, and read the newest member's etcd log.",
     )
     .normal_for(180),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
         MEMBER_MISMATCH,
         "etcd's members and the control plane Machines differ",
@@ -264,21 +265,21 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .with(r"(?i)etcd")
     .normal_for(180),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
         UNSIGNED,
         "kubeadm join waits for a signature for its token",
         "Look for the token's ID in `kubeadm token list`, and check that kube-controller-manager runs.",
     )
     .normal_for(120),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
         NO_RUNTIME,
         "The node's container runtime does not answer",
         "Run `journalctl -u containerd` on the node, and compare its start time with kubeadm's.",
     )
     .normal_for(60),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::MachineNotStarted],
         NO_LOAD_BALANCER,
         "The load balancer was not set up",
@@ -286,7 +287,7 @@ pub(super) static SIGNS: &[Sign] = &[
          container that is older than the Cluster.",
     )
     .normal_for(60),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined, EffectKind::ApiserverDown],
         &[
             "error execution phase wait-control-plane",
@@ -299,7 +300,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "Run `journalctl -u kubelet` and `crictl ps --all` on the node. If its own API server answers, look at the \
          load balancer. kubeadm prints the same list of likely reasons for every fault.",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
         &[
             "It seems like the kubelet isn't running or healthy",
@@ -314,14 +315,14 @@ pub(super) static SIGNS: &[Sign] = &[
         "kubeadm gave up waiting for the kubelet",
         "Run `journalctl -u kubelet` on the node: the last error before each restart is the reason.",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined, EffectKind::ApiserverDown],
         &["couldn't validate the identity of the API Server", "unable to fetch the kubeadm-config ConfigMap"],
         "kubeadm join cannot read the cluster's configuration",
         "Ask for /readyz at the control plane endpoint and at a control plane node's own address, and look for the \
          token in `kubeadm token list`.",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
         &[
             "error execution phase",
@@ -332,7 +333,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "kubeadm failed",
         "Read the node's whole kubeadm or cloud-init output, and then its kubelet.log and containerd.log.",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
         BOOTSTRAP_FAILED,
         "A bootstrap command failed in a CAPD node",
@@ -341,7 +342,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .unless(r"kcp-remediation|wait-signal")
     .normal_for(60),
     // CAPD from v1.14, in its log and in a condition, with its own spelling. It retries only the commands that write files.
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
         &["Failed running boostrap command", "Running boostrap command ["],
         "A bootstrap command failed in a CAPD node",

@@ -1,7 +1,7 @@
 //! Clouds that refuse to hand out more.
 
 use crate::api::Origin;
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 use crate::rules::{Cause, EffectKind};
 
 pub(in crate::rules) static CLOUD_QUOTA: Cause = Cause {
@@ -22,9 +22,9 @@ pub(in crate::rules) static CLOUD_QUOTA: Cause = Cause {
     check: None,
 };
 
-pub(super) static SIGNS: &[Sign] = &[
+pub(super) static PATTERNS: &[LogPattern] = &[
     // The code must be there: CAPA's unit tests print the message alone.
-    Sign::proves(
+    LogPattern::proves(
         &CLOUD_QUOTA,
         &[
             "LimitExceeded",
@@ -40,7 +40,7 @@ pub(super) static SIGNS: &[Sign] = &[
         r"|\w*Gateway|\w*SecurityGroup)LimitExceeded(Exception)?\b|\bLimitExceeded(Exception)?: .*(?i:quota|maximum)",
         r"|(MaxSpotInstanceCountExceeded|TooMany(LoadBalancers|TargetGroups|Buckets)):",
     )),
-    Sign::proves(
+    LogPattern::proves(
         &CLOUD_QUOTA,
         &[
             "results in exceeding approved",
@@ -54,14 +54,14 @@ pub(super) static SIGNS: &[Sign] = &[
         ],
         "Azure refused a request that would pass a quota of the subscription",
     ),
-    Sign::proves(
+    LogPattern::proves(
         &CLOUD_QUOTA,
         &["' exceeded"],
         "Google Cloud refused a request that would pass a quota of the project",
     )
     .with(r"Quota '[\w-]+' exceeded"),
     // Nova, Neutron, Cinder and Octavia.
-    Sign::proves(
+    LogPattern::proves(
         &CLOUD_QUOTA,
         &[
             "Quota exceeded for ",
@@ -74,7 +74,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .with(r"exceeded for (resources|cores|instances|ram|quota ')|\bOverQuota\b|AvailableQuota|has been met"),
     // Hetzner, IBM, DigitalOcean, Oracle, Linode and CloudStack.
-    Sign::proves(
+    LogPattern::proves(
         &CLOUD_QUOTA,
         &[
             "resource_limit_exceeded",
@@ -87,7 +87,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "The cloud refused a request that would pass a limit of the account",
     ),
     // Registries, filesystems, SDK retries and API rates have quotas too.
-    Sign::implies(
+    LogPattern::implies(
         &CLOUD_QUOTA,
         &["QuotaExceeded", "QUOTA_EXCEEDED", "quota exceeded", "exceeds the quota", "exceed the quota"],
         "A cloud said that a quota is used up",
@@ -98,7 +98,7 @@ pub(super) static SIGNS: &[Sign] = &[
         r"|\bpull|resourcequota|is forbidden|etcd|\[sig-",
     )),
     // AWS, Azure, Google Cloud, Oracle and vSphere.
-    Sign::implies(
+    LogPattern::implies(
         &CLOUD_QUOTA,
         &[
             "InsufficientInstanceCapacity",
@@ -118,7 +118,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "The cloud has no capacity left for the machine",
     ),
     // kubetest, boskosctl and the providers' boskos.py.
-    Sign::implies(
+    LogPattern::implies(
         &CLOUD_QUOTA,
         &[
             "boskos failed to acquire",
@@ -133,7 +133,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(r"dial tcp|status 5\d\d|\becho\b|\{MAX_RETRIES\}"),
     // A wrong size, image or zone gives the same answers.
-    Sign::hints(
+    LogPattern::hints(
         &CLOUD_QUOTA,
         &["No valid host was found", "SkuNotAvailable", "InsufficientFreeAddressesInSubnet", "(resource_unavailable"],
         "The cloud found no place for the machine",

@@ -1,7 +1,7 @@
 //! A cluster's Pod network, DNS and scheduling.
 
 use crate::api::Origin;
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 use crate::rules::{Cause, EffectKind};
 
 pub(in crate::rules) static CNI_NOT_READY: Cause = Cause {
@@ -63,9 +63,9 @@ const LOOKUP: &[&str] = &[
     "Temporary failure resolving",
 ];
 
-pub(super) static SIGNS: &[Sign] = &[
+pub(super) static PATTERNS: &[LogPattern] = &[
     // libcni, by way of containerd.
-    Sign::implies(
+    LogPattern::implies(
         &CNI_NOT_READY,
         &["failed to find plugin", "incompatible CNI versions", "invalid cni config", "failed to load CNI config list"],
         "The node lacks a CNI binary, or its CNI configuration is invalid",
@@ -73,7 +73,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r#"plugin "\S+" in path|incompatible CNI|invalid cni config|CNI config list"#)
     .normal_for(180),
     // host-local, bridge and flannel.
-    Sign::implies(
+    LogPattern::implies(
         &CNI_NOT_READY,
         &[
             "no IP addresses available in range set",
@@ -83,36 +83,36 @@ pub(super) static SIGNS: &[Sign] = &[
         "The network plugin has no valid addresses for the node's Pods",
     )
     .normal_for(180),
-    Sign::hints(
+    LogPattern::hints(
         &CNI_NOT_READY,
         &["cni plugin not initialized", "cni config uninitialized", "No CNI configuration file in"],
         "A node has no network plugin yet",
     )
     .normal_for(180),
-    Sign::hints(
+    LogPattern::hints(
         &CNI_NOT_READY,
         &["failed to setup network for sandbox", "failed to set up pod", "failed to create pod network sandbox"],
         "The network plugin could not connect a Pod",
     )
     .normal_for(180),
-    Sign::proves(&DNS_FAILURE, &["[FATAL] plugin/loop"], "CoreDNS stopped because it forwards queries to itself"),
+    LogPattern::proves(&DNS_FAILURE, &["[FATAL] plugin/loop"], "CoreDNS stopped because it forwards queries to itself"),
     // Nothing retries these for long.
-    Sign::implies(&DNS_FAILURE, LOOKUP, "A download on the host failed because the DNS server did not answer")
+    LogPattern::implies(&DNS_FAILURE, LOOKUP, "A download on the host failed because the DNS server did not answer")
         .with(r"response from daemon|pulling container image|provider's repository|component source YAML|/@v/")
         .unless(r"Unable to load image|falling back|rpc error"),
     // A node that pulls may have lost a preloaded image. A cloud's new endpoint, or a Service, may not be there yet.
-    Sign::implies(&DNS_FAILURE, LOOKUP, "A DNS server did not answer")
+    LogPattern::implies(&DNS_FAILURE, LOOKUP, "A DNS server did not answer")
         .unless(r"(?i)pull|/v2/|load image|falling back|webhook|:6443|\.svc\b|sudo: |too many open files")
         .normal_for(180),
     // curl, git, dig and CoreDNS. CoreDNS probes for loops with HINFO queries, which many servers drop.
-    Sign::hints(
+    LogPattern::hints(
         &DNS_FAILURE,
         &["Could not resolve host", "no servers could be reached", "[ERROR] plugin/errors"],
         "A name could not be resolved",
     )
     .unless(r"HINFO")
     .normal_for(180),
-    Sign::implies(
+    LogPattern::implies(
         &POD_UNSCHEDULABLE,
         &[
             "Insufficient cpu",
@@ -126,8 +126,8 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"\b0/\d+ nodes are available")
     .normal_for(300),
     // The kubelet, for a Pod that was bound to its node.
-    Sign::hints(&POD_UNSCHEDULABLE, &["didn't have enough resource"], "A kubelet had no room for a Pod"),
-    Sign::hints(
+    LogPattern::hints(&POD_UNSCHEDULABLE, &["didn't have enough resource"], "A kubelet had no room for a Pod"),
+    LogPattern::hints(
         &POD_UNSCHEDULABLE,
         &["nodes are available: ", "no nodes available to schedule pods"],
         "The scheduler found no Node for a Pod",

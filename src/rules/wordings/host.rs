@@ -1,7 +1,7 @@
 //! Limits, settings and leftovers of the host that runs the nodes.
 
 use crate::api::Origin;
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 use crate::rules::{Cause, EffectKind};
 
 pub(in crate::rules) static INOTIFY_EXHAUSTED: Cause = Cause {
@@ -109,15 +109,15 @@ const NOT_THE_DISK: &str = concat!(
     r"|seccomp|\bbpf\b|semget|shmget|unshare).*no space left|\bmount(ing)?( [^:]*)?: no space left",
 );
 
-pub(super) static SIGNS: &[Sign] = &[
-    Sign::proves(&INOTIFY_EXHAUSTED, NO_FILES, "A program could not create an inotify instance")
+pub(super) static PATTERNS: &[LogPattern] = &[
+    LogPattern::proves(&INOTIFY_EXHAUSTED, NO_FILES, "A program could not create an inotify instance")
         .with(WATCHING)
         .unless(OPENING),
-    Sign::proves(&INOTIFY_EXHAUSTED, NO_SPACE, "A program could not add an inotify watch")
+    LogPattern::proves(&INOTIFY_EXHAUSTED, NO_SPACE, "A program could not add an inotify watch")
         .with(WATCHING)
         .unless(r"(?i)\b(writ(e|ing)|mkdir|open)( \S+){0,2}: no space left"),
     // systemd, tail, Node.js and Python's watchdog.
-    Sign::proves(
+    LogPattern::proves(
         &INOTIFY_EXHAUSTED,
         &[
             "inotify watch limit reached",
@@ -128,22 +128,22 @@ pub(super) static SIGNS: &[Sign] = &[
         "A program reached the host's inotify limit",
     ),
     // kube-proxy and controller-runtime pass on fsnotify's bare error.
-    Sign::implies(&INOTIFY_EXHAUSTED, NO_FILES, "A program had \"too many open files\" without opening one")
+    LogPattern::implies(&INOTIFY_EXHAUSTED, NO_FILES, "A program had \"too many open files\" without opening one")
         .with(r#"[:=] ?"?too many open files"#)
         .unless(OPENING),
-    Sign::hints(&INOTIFY_EXHAUSTED, NO_FILES, "A program ran out of file descriptors or of inotify instances"),
-    Sign::proves(&HOST_DISK_FULL, NO_SPACE, "A write failed because the disk is full")
+    LogPattern::hints(&INOTIFY_EXHAUSTED, NO_FILES, "A program ran out of file descriptors or of inotify instances"),
+    LogPattern::proves(&HOST_DISK_FULL, NO_SPACE, "A write failed because the disk is full")
         .with(r"(?i)\b(writ(e|ing)|mkdir|open|copy_file_range|(sym)?link|rename|f?sync)( \S+){0,2}: no space left")
         .unless(r"(/sys/fs/cgroup|/dev/shm|/dev/full)\S* (?i:no space left)"),
-    Sign::implies(&HOST_DISK_FULL, NO_SPACE, "A program found no space left on a device").unless(NOT_THE_DISK),
+    LogPattern::implies(&HOST_DISK_FULL, NO_SPACE, "A program found no space left on a device").unless(NOT_THE_DISK),
     // GitHub's runner, apt and SQLite.
-    Sign::implies(
+    LogPattern::implies(
         &HOST_DISK_FULL,
         &["You are running out of disk space", "have enough free space in /", "database or disk is full"],
         "The runner has almost no disk space left",
     ),
     // The kubelet starts to evict long before a large disk is full.
-    Sign::hints(
+    LogPattern::hints(
         &HOST_DISK_FULL,
         &[
             "low on resource: ephemeral-storage",
@@ -155,11 +155,15 @@ pub(super) static SIGNS: &[Sign] = &[
         "A node is short of disk space",
     ),
     // A Service's node port is a "provided port".
-    Sign::proves(&HOST_PORT_CONFLICT, &["port is already allocated"], "Docker had given the port to another container")
-        .unless(r"provided port")
-        // CAPD's words around Docker's. kind and plain Docker meet the same error.
-        .is_the_fixed_bug_with(r#"error starting container ""#),
-    Sign::proves(
+    LogPattern::proves(
+        &HOST_PORT_CONFLICT,
+        &["port is already allocated"],
+        "Docker had given the port to another container",
+    )
+    .unless(r"provided port")
+    // CAPD's words around Docker's. kind and plain Docker meet the same error.
+    .is_the_fixed_bug_with(r#"error starting container ""#),
+    LogPattern::proves(
         &HOST_PORT_CONFLICT,
         &[
             "driver failed programming external connectivity",
@@ -173,11 +177,11 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .with(r"(?i)address already in use|only one usage of each socket address"),
     // Docker and Podman's pasta. Servers of all kinds use the same first words for their own ports.
-    Sign::proves(&HOST_PORT_CONFLICT, &["failed to bind port"], "A container's host port is in use")
+    LogPattern::proves(&HOST_PORT_CONFLICT, &["failed to bind port"], "A container's host port is in use")
         .with(r"port \S+:\d+/(tcp|udp): .*address already in use|\(Address already in use\) for option"),
-    Sign::hints(&HOST_PORT_CONFLICT, &["bind: address already in use"], "A program could not listen on its port"),
+    LogPattern::hints(&HOST_PORT_CONFLICT, &["bind: address already in use"], "A program could not listen on its port"),
     // The kubelet, systemd, Docker and kind.
-    Sign::proves(
+    LogPattern::proves(
         &HOST_KERNEL_MISMATCH,
         &[
             "configured to not run on a host using cgroup v1",
@@ -190,41 +194,45 @@ pub(super) static SIGNS: &[Sign] = &[
         "The host does not have the cgroup version or controllers that the node needs",
     ),
     // Docker only warns, and starts the container all the same.
-    Sign::hints(
+    LogPattern::hints(
         &HOST_KERNEL_MISMATCH,
         &["kernel does not support cgroup namespaces"],
         "Docker could not give a node its own cgroup namespace",
     ),
     // Where kubeadm is told to ignore this check, it prints a WARNING.
-    Sign::proves(&HOST_KERNEL_MISMATCH, &["[ERROR SystemVerification]"], "kubeadm refused the kernel or its cgroups")
-        .with(r"(?i)\[ERROR SystemVerification\][^\[]*(cgroup|kernel)"),
+    LogPattern::proves(
+        &HOST_KERNEL_MISMATCH,
+        &["[ERROR SystemVerification]"],
+        "kubeadm refused the kernel or its cgroups",
+    )
+    .with(r"(?i)\[ERROR SystemVerification\][^\[]*(cgroup|kernel)"),
     // The kubelet and runc.
-    Sign::proves(
+    LogPattern::proves(
         &HOST_KERNEL_MISMATCH,
         &["is different from docker cgroup driver", "expected cgroupsPath to be of format"],
         "The kubelet and the container runtime use different cgroup drivers",
     ),
-    Sign::proves(
+    LogPattern::proves(
         &HOST_KERNEL_MISMATCH,
         &["nf_conntrack_max: ", "nf_conntrack/parameters/hashsize: "],
         "The kernel does not let kube-proxy set a conntrack limit from inside a node",
     )
     .with(r"(max|hashsize): (permission denied|operation not|read-only|no such file)"),
     // Many hosts have no IPv6 tables, and do well without.
-    Sign::implies(
+    LogPattern::implies(
         &HOST_KERNEL_MISMATCH,
         &["do you need to insmod", "Failed to initialize nft: Protocol not supported"],
         "The host's kernel lacks a netfilter module",
     )
     .unless(r"(?i)ip6_?tables|ipv6"),
-    Sign::implies(
+    LogPattern::implies(
         &HOST_KERNEL_MISMATCH,
         &["failed to get rootfs info"],
         "The kubelet cannot find the device behind the host's filesystem",
     )
     .with(r"Failed to start ContainerManager.*failed to get device for dir"),
     // A command that enters a node before its systemd is up leaves the cgroups in these states too.
-    Sign::hints(
+    LogPattern::hints(
         &HOST_KERNEL_MISMATCH,
         &[
             "Failed to start ContainerManager",
@@ -236,25 +244,25 @@ pub(super) static SIGNS: &[Sign] = &[
         ],
         "A node could not set up its cgroups",
     ),
-    Sign::proves(
+    LogPattern::proves(
         &STALE_HOST_STATE,
         &["already exist for a cluster with the name"],
         "kind found the nodes of an earlier cluster with the same name",
     ),
     // Docker and Podman. Names that start with k8s_ are the kubelet's own.
-    Sign::implies(
+    LogPattern::implies(
         &STALE_HOST_STATE,
         &["is already in use by container", "that name is already in use"],
         "An older container has the name that a new one needs",
     )
     .unless(r"k8s_"),
-    Sign::implies(
+    LogPattern::implies(
         &STALE_HOST_STATE,
         &["already exists in network", "matches found on name", "matches found based on name"],
         "Docker still has a network or an endpoint with the same name",
     )
     .with(r"endpoint with name \S+ already exists|network \S+ is ambiguous"),
-    Sign::hints(
+    LogPattern::hints(
         &STALE_HOST_STATE,
         &["address pools have been fully subnetted", "non-overlapping IPv4 address pool"],
         "Docker's networks have used up its address pools",

@@ -3,7 +3,7 @@
 use crate::api::Origin;
 use crate::rules::image_lost::IMAGE_GARBAGE_COLLECTED;
 use crate::rules::preload_ineffective::IMAGE_PRELOAD_INEFFECTIVE;
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 use crate::rules::{Cause, EffectKind};
 
 pub(in crate::rules) static RATE_LIMITED: Cause = Cause {
@@ -111,38 +111,38 @@ const SILENT: &str = r"dial tcp \S+ (i/o timeout|connect: (connection timed out|
 /// The program goes on without the image or tries another source, or the server is a cluster's own.
 const TOLERATED: &str = r"Unable to load image|trying next host|falling back|:6443/|\.svc[:/.]";
 
-pub(super) static SIGNS: &[Sign] = &[
+pub(super) static PATTERNS: &[LogPattern] = &[
     // The API server's own reason is spelled TooManyRequests.
-    Sign::proves(
+    LogPattern::proves(
         &RATE_LIMITED,
         &["toomanyrequests", "pull rate limit"],
         "A registry refused a pull because of its rate limit",
     )
     .with(r"toomanyrequests|TOOMANYREQUESTS|reached your .*pull rate limit")
     .unless(r"Unable to load image"),
-    Sign::proves(&RATE_LIMITED, NODE_PULL, "A registry answered a node's pull with status 429").with(THROTTLED),
-    Sign::proves(&RATE_LIMITED, HOST_PULL, "A registry answered the host's pull with status 429")
+    LogPattern::proves(&RATE_LIMITED, NODE_PULL, "A registry answered a node's pull with status 429").with(THROTTLED),
+    LogPattern::proves(&RATE_LIMITED, HOST_PULL, "A registry answered the host's pull with status 429")
         .with(THROTTLED)
         .unless(r"Unable to load image"),
     // The suite goes on without an image that has loadBehavior: tryLoad, and a node may still get it.
-    Sign::hints(&RATE_LIMITED, &["Unable to load image"], "A registry throttled the pull of an optional image")
+    LogPattern::hints(&RATE_LIMITED, &["Unable to load image"], "A registry throttled the pull of an optional image")
         .with(r"toomanyrequests|TOOMANYREQUESTS|pull rate limit|429:? Too Many Requests"),
-    Sign::proves(&RATE_LIMITED, DOWNLOAD, "A download was answered with status 429").with(THROTTLED),
+    LogPattern::proves(&RATE_LIMITED, DOWNLOAD, "A download was answered with status 429").with(THROTTLED),
     // clusterctl, go-github and GitHub itself.
-    Sign::proves(
+    LogPattern::proves(
         &RATE_LIMITED,
         &["rate limit for github api", "API rate limit", "secondary rate limit", "403 rate limit exceeded"],
         "GitHub's API refused a request because of its rate limit",
     )
     .with(r"has been reached|limit (already )?exceeded for|still exceeded|exceeded a secondary|403 rate limit"),
     // curl, git and wget do not say which server it was.
-    Sign::implies(
+    LogPattern::implies(
         &RATE_LIMITED,
         &["requested URL returned error: 429", "ERROR 429: Too Many Requests", "HTTP Error 429"],
         "A script's download was answered with status 429",
     )
     .unless(r"googleapi"),
-    Sign::proves(
+    LogPattern::proves(
         &IMAGE_TAG_MISSING,
         &["manifest for kindest/", "manifest unknown", "failed to resolve reference"],
         "The registry has no such tag of kind's image",
@@ -150,14 +150,14 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"(pulling container image|Command Output:|docker: Error).*kindest/(node|haproxy)\S* not found")
     .unless(TOLERATED),
     // An image that the suite loads may be one that it should have built.
-    Sign::implies(
+    LogPattern::implies(
         &IMAGE_TAG_MISSING,
         &["pulling container image", "docker: Error response", "[ERROR ImagePull]"],
         "The registry has no such tag of an image that a machine needs",
     )
     .with(r"manifest unknown|manifest for \S+ not found|failed to resolve reference .*: not found")
     .unless(r"(Unable|Failed) to load image"),
-    Sign::implies(
+    LogPattern::implies(
         &IMAGE_TAG_MISSING,
         &["no matching manifest for", "no match for platform in manifest", "no image found in manifest list for"],
         "The image was not published for this platform",
@@ -165,43 +165,43 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"(?i)pull|no matching manifest|docker://")
     .unless(TOLERATED),
     // Cluster API's CI script tries to pull each node image, and builds it if that fails.
-    Sign::hints(
+    LogPattern::hints(
         &IMAGE_TAG_MISSING,
         &["response from daemon: manifest", "MANIFEST_UNKNOWN"],
         "A script pulled a tag that the registry does not have",
     )
     .unless(r"rpc error|ErrImagePull|(?i:to (pull|load) image)"),
-    Sign::implies(&REGISTRY_UNREACHABLE, NODE_PULL, "A registry failed or broke off during a node's pull")
+    LogPattern::implies(&REGISTRY_UNREACHABLE, NODE_PULL, "A registry failed or broke off during a node's pull")
         .with(BROKEN)
         .unless(r"Unable to load image|trying next host|error reading from server")
         .normal_for(60),
-    Sign::implies(&REGISTRY_UNREACHABLE, HOST_PULL, "A registry failed or broke off during the host's pull")
+    LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL, "A registry failed or broke off during the host's pull")
         .with(BROKEN)
         .unless(r"Unable to load image|docker\.sock"),
-    Sign::implies(&REGISTRY_UNREACHABLE, HOST_PULL, "The host could not connect to a registry")
+    LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL, "The host could not connect to a registry")
         .with(SILENT)
         .unless(r"Unable to load image|rpc error"),
-    Sign::implies(&REGISTRY_UNREACHABLE, DOWNLOAD, "A server failed or broke off during a download")
+    LogPattern::implies(&REGISTRY_UNREACHABLE, DOWNLOAD, "A server failed or broke off during a download")
         .with(BROKEN)
         .unless(TOLERATED),
-    Sign::implies(&REGISTRY_UNREACHABLE, DOWNLOAD, "A download could not connect to its server")
+    LogPattern::implies(&REGISTRY_UNREACHABLE, DOWNLOAD, "A download could not connect to its server")
         .with(SILENT)
         .unless(TOLERATED),
     // The go command.
-    Sign::implies(
+    LogPattern::implies(
         &REGISTRY_UNREACHABLE,
         &["reading https://", "verifying module", "verifying go.mod", "TLS handshake timeout", "; INTERNAL_ERROR"],
         "A Go module proxy failed or broke off",
     )
     .with(r"(/@v/|@v\d\S+ verifying ).*(: 50[0234] |connection reset|timeout|INTERNAL_ERROR|unexpected EOF)")
     .unless(TOLERATED),
-    Sign::hints(
+    LogPattern::hints(
         &REGISTRY_UNREACHABLE,
         &["requested URL returned error: 50", "error: RPC failed; curl", "error: RPC failed; HTTP 50"],
         "A server failed or broke off during a script's download",
     ),
     // ctr, which kind and CAPD run in the node.
-    Sign::proves(
+    LogPattern::proves(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &[
             "ctr: content digest",
@@ -214,34 +214,34 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(r"Unable to load image|(?i:pull)"),
     // kind load, and CAPD's preLoadImages.
-    Sign::implies(
+    LogPattern::implies(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["not present locally", "failed to save image", "error saving image"],
         "The host does not have the image that was to be loaded",
     )
     .with(r#"image: "\S+" not present locally|reference does not exist|No such image"#)
     .unless(TOLERATED),
-    Sign::implies(
+    LogPattern::implies(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["failed to detect containerd snapshotter", "unknown containerd config version"],
         "This kind is too old to load images into the node's containerd",
     )
     .unless(r"Unable to load image|failed with error"),
-    Sign::implies(
+    LogPattern::implies(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["library/import-"],
         "containerd cannot find a loaded image under the name that it made up for it",
     )
     .with(r"failed to (create|get image|check if).*library/import-\d{4}-\S+ not found"),
     // The test framework, for an image with loadBehavior: tryLoad.
-    Sign::hints(
+    LogPattern::hints(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["Unable to load image"],
         "The suite went on without an image that it could not load",
     )
     .with(r"into the kind cluster"),
     // The kubelet.
-    Sign::hints(
+    LogPattern::hints(
         &IMAGE_GARBAGE_COLLECTED,
         &[
             "Removing image to free bytes",
@@ -254,7 +254,7 @@ pub(super) static SIGNS: &[Sign] = &[
         ],
         "The kubelet was deleting images to free disk space",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::ImageMissing, EffectKind::PullRefused],
         &[
             "ErrImagePull",
@@ -273,7 +273,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(r"Unable to load image|trying next host|e\.g\.")
     .normal_for(60),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::ImageMissing],
         &["ErrImageNeverPull", "is not present with pull policy of Never"],
         "A Pod may not pull its image, and the node does not have it",
@@ -281,7 +281,7 @@ pub(super) static SIGNS: &[Sign] = &[
          under this name.",
     )
     .normal_for(90),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::LoadFailed, EffectKind::ImageMissing, EffectKind::PullRefused],
         &["error pulling image", "failure pulling container image", "failed to resolve source metadata"],
         "The host cannot pull an image",
@@ -289,7 +289,7 @@ pub(super) static SIGNS: &[Sign] = &[
          registry's answer.",
     )
     .unless(TOLERATED),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::LoadFailed],
         &["failed to load image", "failed to pre-load images", "failed to save image", "error saving image"],
         "An image cannot be loaded into a node",
@@ -297,7 +297,7 @@ pub(super) static SIGNS: &[Sign] = &[
          `docker system df`.",
     )
     .unless(r"Unable to load image|pulling"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::DownloadFailed],
         DOWNLOAD,
         "A manifest or a release cannot be fetched",
@@ -305,7 +305,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(TOLERATED),
     // CAPD and kind.
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::MachineNotStarted],
         &[
             "failed to create worker DockerMachine",

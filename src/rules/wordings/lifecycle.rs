@@ -5,7 +5,7 @@ use crate::api::Origin;
 use crate::rules::deletion::{DELETION_STUCK, DRAIN_BLOCKED, OWNERLESS_INFRA_MACHINE, PRE_TERMINATE_HOOK_ORPHANED};
 use crate::rules::moves::{MOVE_ORDER_VIOLATED, MOVE_UNSAFE};
 use crate::rules::pause::PAUSE_VIOLATED;
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 use crate::rules::{Cause, EffectKind};
 
 pub(in crate::rules) static UNEXPECTED_ROLLOUT: Cause = Cause {
@@ -48,25 +48,25 @@ const HOOKED: &[&str] = &[
 const NO_KUBECONFIG: &[&str] = &["failed to retrieve kubeconfig secret for Cluster"];
 const FINALIZERS_LEFT: &[&str] = &["Some content in the namespace has finalizers remaining", "SomeFinalizersRemain"];
 
-pub(super) static SIGNS: &[Sign] = &[
+pub(super) static PATTERNS: &[LogPattern] = &[
     // test/e2e
-    Sign::implies(
+    LogPattern::implies(
         &UNEXPECTED_ROLLOUT,
         &["Machines should remain the same after the upgrade", "Machines should not roll out after move"],
         "Machines were replaced after a provider upgrade or a move",
     ),
-    Sign::implies(
+    LogPattern::implies(
         &UNEXPECTED_ROLLOUT,
         &["Machines must not be replaced through in-place", "Machines must not be replaced after adoption"],
         "Machines were replaced by a change that should have kept them",
     ),
-    Sign::hints(
+    LogPattern::hints(
         &UNEXPECTED_ROLLOUT,
         &["Expected list of machines is not stable", "Detected new machines", "Detected deleted machines"],
         "The set of Machines changed during a check",
     ),
     // KCP
-    Sign::hints(
+    LogPattern::hints(
         &UNEXPECTED_ROLLOUT,
         &["Rolling out Control Plane machines", "Machines need rollout"],
         "KCP replaces Machines for a difference in their kubeadm configuration",
@@ -74,7 +74,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"KubeadmConfig.* (is|are) (outdated|not up-to-date)")
     .unless(r"(?i)machine version|rolloutAfter"),
     // clusterctl move
-    Sign::proves(
+    LogPattern::proves(
         &MOVE_ORDER_VIOLATED,
         &["error patching managed fields", "error patching the managed fields"],
         "A ClusterResourceSetBinding was gone just after clusterctl had created it in the target",
@@ -82,7 +82,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r#"clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
     .unless(r"Retrying with backoff")
     .is_the_fixed_bug(),
-    Sign::implies(
+    LogPattern::implies(
         &MOVE_ORDER_VIOLATED,
         &["error patching managed fields"],
         "clusterctl keeps failing to find a ClusterResourceSetBinding that it has just created",
@@ -90,7 +90,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r#"Retrying with backoff.*clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
     .is_the_fixed_bug()
     .normal_for(30),
-    Sign::hints(
+    LogPattern::hints(
         &MOVE_ORDER_VIOLATED,
         &["error patching managed fields"],
         "An object was gone just after clusterctl had created it in the target",
@@ -98,13 +98,13 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r#"" not found"#)
     .unless(r"webhook"),
     // The core controller
-    Sign::hints(
+    LogPattern::hints(
         &MOVE_ORDER_VIOLATED,
         &["ClusterResourceSetBinding because the owner Cluster no longer exists"],
         "The core controller deleted a binding whose Cluster it could not find",
     ),
     // By this step clusterctl has deleted the source's objects, which a provider that ignores the pause acts on.
-    Sign::hints(
+    LogPattern::hints(
         &PAUSE_VIOLATED,
         &["error setting Cluster.Spec.Paused=false", "error resuming ClusterClasses"],
         "The target stopped answering just after clusterctl had deleted the source's objects",
@@ -112,34 +112,38 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"connection refused|no route to host|i/o timeout|deadline exceeded|\bEOF\b")
     .unless(r"Retrying with backoff"),
     // Every CAPD logs this. The logger's name limits it to the old releases, which may lack the pause check.
-    Sign::hints(&PAUSE_VIOLATED, &["Deleting machine container"], "An old CAPD deleted a machine's container")
+    LogPattern::hints(&PAUSE_VIOLATED, &["Deleting machine container"], "An old CAPD deleted a machine's container")
         .with(r"manager/controller/dockermachine|controllers/DockerMachine"),
     // clusterctl move
-    Sign::proves(
+    LogPattern::proves(
         &MOVE_UNSAFE,
         &["cannot start operation while the following Cluster"],
         "clusterctl refused to move a Cluster or ClusterClass that was paused already",
     ),
-    Sign::implies(
+    LogPattern::implies(
         &MOVE_UNSAFE,
         &["cannot start the move operation while"],
         "The move began before the Cluster was fully provisioned",
     ),
-    Sign::implies(&MOVE_UNSAFE, &["not found in the target cluster"], "The target lacks one of the source's providers")
-        .with(r"provider \S+ not found in the target"),
-    Sign::implies(
+    LogPattern::implies(
+        &MOVE_UNSAFE,
+        &["not found in the target cluster"],
+        "The target lacks one of the source's providers",
+    )
+    .with(r"provider \S+ not found in the target"),
+    LogPattern::implies(
         &MOVE_UNSAFE,
         &["feature flag is enabled", "feature gate is enabled"],
         "The target refuses a moved object, because a feature gate is off there",
     )
     .with(r#"error creating "[^"]*Kind="#),
-    Sign::hints(
+    LogPattern::hints(
         &MOVE_UNSAFE,
         &["error waiting for resources to be ready to move"],
         "An object kept its block-move annotation",
     ),
     // kube-apiserver's eviction API
-    Sign::implies(
+    LogPattern::implies(
         &DRAIN_BLOCKED,
         &["would violate the pod's disruption budget", "has more than one PodDisruptionBudget"],
         "A PodDisruptionBudget keeps a Pod from being evicted",
@@ -147,17 +151,17 @@ pub(super) static SIGNS: &[Sign] = &[
     .unless(DRAIN_SPEC)
     .normal_for(300),
     // The core controller, in the conditions of a Machine's owners
-    Sign::implies(&DRAIN_BLOCKED, &["in deletion since more than"], "A drain has held a Machine for a long time")
+    LogPattern::implies(&DRAIN_BLOCKED, &["in deletion since more than"], "A drain has held a Machine for a long time")
         .with(r"delay likely due to|stage: (DrainingNode|WaitingForVolumeDetach)")
         .unless(DRAIN_SPEC),
     // The core controller
-    Sign::hints(&DRAIN_BLOCKED, DRAINING, "A Machine waits on a drain or a volume detach")
+    LogPattern::hints(&DRAIN_BLOCKED, DRAINING, "A Machine waits on a drain or a volume detach")
         .unless(DRAIN_SPEC)
         .normal_for(180),
-    Sign::hints(&PRE_TERMINATE_HOOK_ORPHANED, HOOKED, "A deleting Machine waits on a hook that may be KCP's")
+    LogPattern::hints(&PRE_TERMINATE_HOOK_ORPHANED, HOOKED, "A deleting Machine waits on a hook that may be KCP's")
         .with(r"kcp-cleanup|WaitingForPreTerminateHook|WaitingExternalHook")
         .normal_for(120),
-    Sign::hints(
+    LogPattern::hints(
         &OWNERLESS_INFRA_MACHINE,
         &["Cluster still has descendants"],
         "A Cluster waits for a MachinePool to go",
@@ -165,7 +169,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"(?i)machine ?pools: ")
     .normal_for(150),
     // CAPD
-    Sign::hints(
+    LogPattern::hints(
         &OWNERLESS_INFRA_MACHINE,
         &[
             "Waiting for Machine Controller to set OwnerRef on DockerMachine",
@@ -177,12 +181,12 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .normal_for(150),
     // The core controller says this of a new Cluster too.
-    Sign::hints(&DELETION_STUCK, NO_KUBECONFIG, "A controller needs a kubeconfig Secret that is not there")
+    LogPattern::hints(&DELETION_STUCK, NO_KUBECONFIG, "A controller needs a kubeconfig Secret that is not there")
         .with(r"not found")
         .normal_for(600),
     // kube-controller-manager
-    Sign::hints(&DELETION_STUCK, FINALIZERS_LEFT, "Finalizers keep a namespace from going").normal_for(300),
-    Sign::symptom(
+    LogPattern::hints(&DELETION_STUCK, FINALIZERS_LEFT, "Finalizers keep a namespace from going").normal_for(300),
+    LogPattern::symptom(
         &[EffectKind::MoveBroken],
         &[
             "Failed to run clusterctl move",
@@ -202,14 +206,14 @@ pub(super) static SIGNS: &[Sign] = &[
          the same minute.",
     )
     .unless(r"Retrying with backoff"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::MoveBroken],
         &["action failed after"],
         "clusterctl gave up on an object",
         "Read the end of clusterctl-move.log, and the target's provider logs for the same minute.",
     )
     .with(r#"attempts: error (creating|deleting) "[^"]*Kind="#),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
         &[
             "waiting for cluster deletion timed out",
@@ -222,7 +226,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "Look under clusters-afterDeletionTimedOut, or in the cluster, for objects with a deletionTimestamp. The \
          deepest one's finalizers, hook annotations and conditions show what it waits for.",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
         DRAINING,
         "A drain or a volume detach does not end",
@@ -230,7 +234,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(DRAIN_SPEC)
     .normal_for(300),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
         HOOKED,
         "A deleting Machine waits on a hook",
@@ -238,7 +242,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(DRAIN_SPEC)
     .normal_for(300),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
         &["Cluster still has descendants", "MachinePool still has dependent"],
         "A deleting object waits for the objects below it",
@@ -246,14 +250,14 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(r"cluster-deletion|node-drain")
     .normal_for(300),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
         FINALIZERS_LEFT,
         "A namespace stays in Terminating",
         "Read the namespace's conditions, which name the finalizers, and check that their controllers still run.",
     )
     .normal_for(300),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::DeletionBlocked, EffectKind::MachineNotStarted],
         NO_KUBECONFIG,
         "A Cluster has no kubeconfig Secret",
@@ -262,7 +266,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .normal_for(600),
     // test/framework
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::Unsettled],
         &[
             "versions didn't stay stable",

@@ -11,7 +11,7 @@ mod suite;
 mod symptoms;
 mod webhooks;
 
-use super::{Cause, Sign};
+use super::{Cause, LogPattern};
 
 pub(super) static CAUSES: &[&Cause] = &[
     &images::IMAGE_TAG_MISSING,
@@ -36,18 +36,18 @@ pub(super) static CAUSES: &[&Cause] = &[
     &suite::TEST_RACE,
 ];
 
-pub(super) fn signs() -> impl Iterator<Item = &'static Sign> {
+pub(super) fn signs() -> impl Iterator<Item = &'static LogPattern> {
     [
-        images::SIGNS,
-        host::SIGNS,
-        cloud::SIGNS,
-        cluster_services::SIGNS,
-        resources::SIGNS,
-        bootstrap::SIGNS,
-        webhooks::SIGNS,
-        lifecycle::SIGNS,
-        suite::SIGNS,
-        symptoms::SIGNS,
+        images::PATTERNS,
+        host::PATTERNS,
+        cloud::PATTERNS,
+        cluster_services::PATTERNS,
+        resources::PATTERNS,
+        bootstrap::PATTERNS,
+        webhooks::PATTERNS,
+        lifecycle::PATTERNS,
+        suite::PATTERNS,
+        symptoms::PATTERNS,
     ]
     .into_iter()
     .flatten()

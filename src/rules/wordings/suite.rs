@@ -2,7 +2,7 @@
 
 use super::symptoms::ROUTINE;
 use crate::api::Origin;
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 use crate::rules::{Cause, EffectKind};
 
 pub(in crate::rules) static API_NOT_READY: Cause = Cause {
@@ -81,15 +81,15 @@ const UNKNOWN_FIELD: &[&str] = &[
 ];
 const CONFLICT: &[&str] = &["the object has been modified"];
 
-pub(super) static SIGNS: &[Sign] = &[
+pub(super) static PATTERNS: &[LogPattern] = &[
     // kubectl and Helm. A kind of Kubernetes or Cluster API may be missing because its version is wrong.
-    Sign::implies(&API_NOT_READY, &["no matches for kind"], "An object was applied before its CRD was served")
+    LogPattern::implies(&API_NOT_READY, &["no matches for kind"], "An object was applied before its CRD was served")
         .with(r#"(resource mapping not found|unable to recognize).* in version "[\w-]+\.[\w.-]+/"#)
         .unless(r#"in version "([\w.-]*cluster\.x-k8s\.io|[\w.-]+\.k8s\.io)/|Reconciler error|Retrying"#),
     // kube-apiserver's admission
-    Sign::implies(&API_NOT_READY, NO_ACCOUNT, "A Pod was created before its ServiceAccount").unless(ROUTINE),
+    LogPattern::implies(&API_NOT_READY, NO_ACCOUNT, "A Pod was created before its ServiceAccount").unless(ROUTINE),
     // client-go
-    Sign::implies(
+    LogPattern::implies(
         &API_NOT_READY,
         &["unable to retrieve the complete list of server APIs"],
         "Discovery failed on an aggregated API that does not answer yet",
@@ -97,16 +97,16 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"currently unable to handle the request|stale GroupVersion discovery")
     .unless(ROUTINE),
     // kube-apiserver
-    Sign::implies(
+    LogPattern::implies(
         &API_NOT_READY,
         &["unable to sync kubernetes service", "Unable to perform initial Kubernetes service initialization"],
         "Another Service took the address of default/kubernetes before the API server could create it",
     )
     .with(r"provided IP is already allocated")
     .normal_for(30),
-    Sign::hints(&API_NOT_READY, NO_KIND, "The API server does not serve a kind").unless(ROUTINE),
+    LogPattern::hints(&API_NOT_READY, NO_KIND, "The API server does not serve a kind").unless(ROUTINE),
     // kubeadm
-    Sign::proves(
+    LogPattern::proves(
         &VERSION_SKEW,
         &[
             "[ERROR KubeletVersion]",
@@ -118,7 +118,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(r"couldn't get kubelet version"),
     // clusterctl
-    Sign::proves(
+    LogPattern::proves(
         &VERSION_SKEW,
         &[
             "this version of clusterctl could be used only with",
@@ -131,19 +131,19 @@ pub(super) static SIGNS: &[Sign] = &[
         "clusterctl refuses the version of a provider",
     )
     .with(r"clusterctl|contract|older than|skip more than"),
-    Sign::implies(
+    LogPattern::implies(
         &VERSION_SKEW,
         &["does not match any release series"],
         "A provider's metadata.yaml does not list the version that the test asks for",
     ),
     // Docker
-    Sign::proves(
+    LogPattern::proves(
         &VERSION_SKEW,
         &["is too old. Minimum supported API version", "is too new. Maximum supported API version"],
         "Docker refuses its client's API version",
     ),
     // The kubelet
-    Sign::implies(
+    LogPattern::implies(
         &VERSION_SKEW,
         &["user=kube-apiserver-kubelet-client"],
         "The kubelet forbids the API server's client, which newer kubeadm leaves to a binding that is missing",
@@ -151,14 +151,14 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"Forbidden")
     .is_the_fixed_bug()
     .normal_for(60),
-    Sign::implies(
+    LogPattern::implies(
         &VERSION_SKEW,
         &["failed to parse kubelet flag: unknown flag", "unrecognized feature gate", "feature is locked to"],
         "A component was given a flag or a feature gate that its version does not have",
     )
     .unless(r"\bW\d{4} "),
     // kubectl and Helm
-    Sign::implies(
+    LogPattern::implies(
         &VERSION_SKEW,
         &["no matches for kind"],
         "A manifest uses an API version that Kubernetes has removed",
@@ -170,13 +170,13 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(ROUTINE),
     // Cluster API's preflight checks, which also hold workers back during a healthy upgrade
-    Sign::hints(
+    LogPattern::hints(
         &VERSION_SKEW,
         &["do not conform to the kubernetes version skew policy", "do not conform to kubeadm version skew policy"],
         "A MachineSet's version is too far from the control plane's",
     )
     .normal_for(600),
-    Sign::hints(
+    LogPattern::hints(
         &VERSION_SKEW,
         &[
             "unknown service runtime.v1alpha2",
@@ -185,21 +185,22 @@ pub(super) static SIGNS: &[Sign] = &[
         ],
         "The container runtime does not speak the version that its client expects",
     ),
-    Sign::hints(&VERSION_SKEW, UNKNOWN_FIELD, "An object does not fit the schema that is installed").unless(ROUTINE),
+    LogPattern::hints(&VERSION_SKEW, UNKNOWN_FIELD, "An object does not fit the schema that is installed")
+        .unless(ROUTINE),
     // Gomega
-    Sign::implies(
+    LogPattern::implies(
         &TEST_RACE,
         &["Eventually succeeded on its most recent iteration"],
         "The check had begun to pass when its time ran out",
     ),
     // kube-apiserver, as Gomega, go test and kubectl pass it on
-    Sign::implies(&TEST_RACE, CONFLICT, "The test failed on a write that conflicted")
+    LogPattern::implies(&TEST_RACE, CONFLICT, "The test failed on a write that conflicted")
         .with(
             "FAILED]|_test[.]go:[0-9]|Error from server|StatusError|errors[.]aggregate|Unexpected error|\
              Message: \"Operation cannot|^ *Operation cannot be fulfilled",
         )
         .unless(ROUTINE),
-    Sign::implies(
+    LogPattern::implies(
         &TEST_RACE,
         &["object is being deleted: ", "because it is being terminated"],
         "The test created an object while an earlier deletion was still going on",
@@ -207,15 +208,19 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"FAILED\]|_test\.go:\d|Error from server|StatusError|Unexpected error")
     .unless(ROUTINE),
     // kubectl wait
-    Sign::implies(
+    LogPattern::implies(
         &TEST_RACE,
         &["error: no matching resources found"],
         "kubectl wait ran before the objects that it selects were there",
     )
     .unless(ROUTINE),
-    Sign::hints(&TEST_RACE, CONFLICT, "A write conflicted").unless(ROUTINE),
-    Sign::hints(&TEST_RACE, &["WARNING: DATA RACE", "race detected during execution of test"], "Go found a data race"),
-    Sign::symptom(
+    LogPattern::hints(&TEST_RACE, CONFLICT, "A write conflicted").unless(ROUTINE),
+    LogPattern::hints(
+        &TEST_RACE,
+        &["WARNING: DATA RACE", "race detected during execution of test"],
+        "Go found a data race",
+    ),
+    LogPattern::symptom(
         &[EffectKind::ApiMissing],
         NO_KIND,
         "The API server does not serve a kind",
@@ -223,35 +228,35 @@ pub(super) static SIGNS: &[Sign] = &[
          points to the versions in use.",
     )
     .unless(ROUTINE),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::ApiMissing],
         &["no matches for kind", "if kind is a CRD, it should be installed before calling Start"],
         "A controller keeps asking for a kind that is not served",
         "Run `kubectl get crd` and compare the served versions with the one in the error.",
     )
     .normal_for(300),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::ApiMissing],
         NO_ACCOUNT,
         "Pods cannot be created for want of a ServiceAccount",
         "Run `kubectl get serviceaccount` in the namespace, and check that kube-controller-manager runs.",
     )
     .normal_for(120),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::ApiMissing],
         UNKNOWN_FIELD,
         "An object does not fit the schema that is installed",
         "Compare the version of the template or client with that of the installed CRD.",
     )
     .unless(ROUTINE),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::Unsettled],
         CONFLICT,
         "A write conflicted",
         "See whether the test retries this write. The object's managedFields show who else wrote to it.",
     )
     .unless(ROUTINE),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::Unsettled],
         &["WARNING: DATA RACE", "race detected during execution of test"],
         "Go found a data race",

@@ -4,7 +4,7 @@ use crate::rules::EffectKind::{
     Anything, ApiMissing, ApiserverDown, DownloadFailed, EndpointUntrusted, ImageMissing, MachineNotStarted,
     NodeNotJoined, PodNotReady, PullRefused, RolloutStuck, Unsettled, WebhookRefused, WebhookUntrusted,
 };
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 
 /// A log entry, an Event, a condition or a retry. Whoever wrote it goes on, so it is not how a run failed.
 pub(super) const ROUTINE: &str = concat!(
@@ -22,30 +22,30 @@ const ASK_APISERVER: &str = "Run `docker ps --all`, and ask a control plane node
 
 const READ_THE_JOURNAL: &str = "The service's last line before each exit, in the node's journal, gives the reason.";
 
-pub(super) static SIGNS: &[Sign] = &[
+pub(super) static PATTERNS: &[LogPattern] = &[
     // test/framework
-    Sign::symptom(
+    LogPattern::symptom(
         &[MachineNotStarted, NodeNotJoined],
         &["No Control Plane machines came into existence"],
         "The first control plane Machine never got a Node",
         "Read the infrastructure cluster's and machine's conditions. If the machine runs, its journal.log and \
          kubeadm's output decide; if not, the infrastructure provider's log does.",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[MachineNotStarted],
         &["Timed out waiting for Cluster "],
         "The Cluster's infrastructure never became ready",
         "Read the infrastructure cluster's conditions, and the infrastructure provider's log.",
     )
     .with(r"to provision"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[MachineNotStarted, NodeNotJoined, RolloutStuck],
         &["control plane machines to exist", "replicas to exist for control-plane", "Failed to scale controlplane"],
         "The control plane did not reach its size",
         "Read KCP's conditions, and kubeadm's output on the newest control plane machine.",
     )
     .with(r"Timed out|Failed to"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[MachineNotStarted, NodeNotJoined],
         &[
             "nodes to be created for MachineDeployment",
@@ -64,7 +64,7 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .with(r"Timed out|Machine count|NodeRef is not|Machine \S+ failed")
     .unless(r"Deployment deletion"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[NodeNotJoined, PodNotReady],
         &[
             " nodes to be ready",
@@ -79,7 +79,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "Run `clusterctl describe cluster --show-conditions all`, and look at the CNI's Pods on that Node.",
     )
     .with(r"Timed out|expected|Failed to|should be"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[RolloutStuck, NodeNotJoined, MachineNotStarted],
         &[
             "to be upgraded to kubernetes version",
@@ -97,7 +97,7 @@ pub(super) static SIGNS: &[Sign] = &[
          Deleting to its drain, and neither to the preflight checks in the KCP or MachineSet conditions.",
     )
     .with(r"Timed (out )?waiting|Failed to|remain|must be|expected"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[PodNotReady, ImageMissing, PullRefused],
         &[
             "failed to get status.Available = True condition",
@@ -113,35 +113,35 @@ pub(super) static SIGNS: &[Sign] = &[
          resources and logs folders.",
     )
     .with(r"(?i)deployment|\bpods?\b"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[PodNotReady],
         &["CrashLoopBackOff", "Back-off restarting failed container"],
         "A container keeps ending",
         "Run `kubectl logs --previous` on the Pod, and read lastState in its status.",
     )
     .normal_for(300),
-    Sign::symptom(
+    LogPattern::symptom(
         &[WebhookUntrusted],
         &["Failed to verify CA injection", "injected CA for "],
         "A caBundle does not match its certificate",
         "Read cainjector's log, and see which Pod holds its Lease.",
     )
     .unless(ROUTINE),
-    Sign::symptom(
+    LogPattern::symptom(
         &[ApiserverDown],
         &["API server stability", "Timed out waiting for apiserver", "timeout waiting for process kube-apiserver"],
         "An API server did not answer steadily",
         ASK_APISERVER,
     )
     .with(r"Failed to assert|(?i:time(d )?out waiting)"),
-    Sign::symptom(
+    LogPattern::symptom(
         &[PodNotReady, Unsettled],
         &["panics occurred in", "Observed a panic"],
         "A controller panicked",
         "Search the controller's log for \"Observed a panic\": the stack below it names the fault.",
     ),
     // clusterctl
-    Sign::symptom(
+    LogPattern::symptom(
         &[PodNotReady, WebhookRefused, WebhookUntrusted, ImageMissing, PullRefused, DownloadFailed],
         &[
             "failed to run clusterctl init",
@@ -151,7 +151,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "clusterctl could not install or upgrade the providers",
         "Read the end of clusterctl-init.log or clusterctl-upgrade.log, and the status of the Pods that it waits for.",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[DownloadFailed, ApiMissing],
         &[
             "Failed to run clusterctl config cluster",
@@ -161,7 +161,7 @@ pub(super) static SIGNS: &[Sign] = &[
         "A manifest or a template could not be made",
         "Read the error below this line for the URL, the variable or the version that is missing.",
     ),
-    Sign::symptom(
+    LogPattern::symptom(
         &[WebhookRefused, WebhookUntrusted, ApiMissing, ApiserverDown],
         &["Failed to apply the cluster template", "Failed to scale machine", "Failed to patch Cluster topology"],
         "A write of the test's kept failing",
@@ -169,32 +169,32 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .unless(ROUTINE),
     // kind and CAPD
-    Sign::symptom(
+    LogPattern::symptom(
         &[MachineNotStarted],
         &["could not find a log line that matches", "multi-user target not reached yet"],
         "systemd did not finish starting in a node container",
         "Run `docker logs` on the node's container, or read its serial.log: the last lines say what stopped it.",
     )
     .unless(ROUTINE),
-    Sign::symptom(
+    LogPattern::symptom(
         &[MachineNotStarted, PullRefused],
         &["failed to create worker DockerMachine", "ContainerProvisioningFailed"],
         "CAPD could not create a node's container",
         "Read Docker's error in CAPD's log, and try `docker pull` on the node image.",
     )
     .normal_for(60),
-    Sign::symptom(
+    LogPattern::symptom(
         &[MachineNotStarted, NodeNotJoined],
         &["ERROR: failed to create cluster", "Failed to create kind cluster", "Failed to create a kind cluster"],
         "kind could not create a cluster",
         "Create it again with --retain, run `kind export logs`, and read the node's serial.log and kubelet.log.",
     ),
     // The kubelet, and systemd. On a new node the kubelet exits until kubeadm has written its configuration.
-    Sign::symptom(&[NodeNotJoined, PodNotReady], &["command failed"], "The kubelet keeps exiting", READ_THE_JOURNAL)
+    LogPattern::symptom(&[NodeNotJoined, PodNotReady], &["command failed"], "The kubelet keeps exiting", READ_THE_JOURNAL)
         .with(r"(?i)command failed.*kubelet")
         .unless(r"config\.yaml: no such file|kubeadm")
         .normal_for(180),
-    Sign::symptom(
+    LogPattern::symptom(
         &[NodeNotJoined, PodNotReady],
         &["kubelet.service: Main process exited", "containerd.service: Main process exited"],
         "A node's kubelet or containerd keeps exiting",
@@ -203,7 +203,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .unless(r"status=0/")
     .normal_for(300),
     // containerd and the kubelet. A new node's first sandboxes fail until its network plugin is there.
-    Sign::symptom(
+    LogPattern::symptom(
         &[NodeNotJoined, PodNotReady],
         &["RunPodSandbox for ", "Failed to create sandbox for pod"],
         "A node keeps failing to start Pod sandboxes",
@@ -212,7 +212,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"failed, error|Failed to create sandbox")
     .normal_for(300),
     // client-go and kubectl
-    Sign::symptom(
+    LogPattern::symptom(
         &[EndpointUntrusted],
         &["x509: certificate signed by unknown authority", "x509: certificate is valid for"],
         "A client does not trust an API server",
@@ -222,7 +222,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r":6443|Unable to connect to the server|remote cluster|https://[^/ ]+/(apis?|version|healthz|readyz)\b")
     .unless(r"(?i)webhook|api\.github")
     .normal_for(120),
-    Sign::symptom(
+    LogPattern::symptom(
         &[ApiserverDown],
         &[
             "The connection to the server",
@@ -239,7 +239,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(UNREACHABLE)
     .unless(ROUTINE),
     // The core controller and KCP say this until a new control plane is up.
-    Sign::symptom(
+    LogPattern::symptom(
         &[ApiserverDown, NodeNotJoined],
         &[
             "cluster is not reachable",
@@ -254,7 +254,7 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(UNREACHABLE)
     .normal_for(600),
     // Ginkgo, Gomega and go test. systemd begins a line with [FAILED] too.
-    Sign::symptom(
+    LogPattern::symptom(
         &[Anything],
         &["[FAILED] ", "Timed out after", "[TIMEDOUT]", "[PANICKED]", "--- FAIL: "],
         "A test failed",

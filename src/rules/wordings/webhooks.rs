@@ -3,7 +3,7 @@
 use super::symptoms::ROUTINE;
 use crate::rules::EffectKind;
 use crate::rules::apiserver::APISERVER_STARTUP_STALL;
-use crate::rules::sign::Sign;
+use crate::rules::sign::LogPattern;
 use crate::rules::webhook_down::WEBHOOK_NOT_SERVING;
 use crate::rules::webhook_trust::WEBHOOK_CERT_MISMATCH;
 
@@ -26,18 +26,22 @@ const LEASE_WAIT: &str = "(?i)attempting to acquire|successfully acquired";
 const NO_CONVERTER: &[&str] = &["Internal error occurred: error resolving resource"];
 const HOOK_PENDING: &[&str] = &["[-]poststarthook/", "[-]informer-sync failed"];
 
-pub(super) static SIGNS: &[Sign] = &[
-    Sign::proves(&WEBHOOK_CERT_MISMATCH, CALL, "clusterctl gave up on a webhook that the API server does not trust")
-        .with(r"action failed after \d+ attempts.*webhook.*x509: certificate signed by unknown authority"),
-    Sign::implies(&WEBHOOK_CERT_MISMATCH, CALL, "The API server does not trust a webhook's certificate")
+pub(super) static PATTERNS: &[LogPattern] = &[
+    LogPattern::proves(
+        &WEBHOOK_CERT_MISMATCH,
+        CALL,
+        "clusterctl gave up on a webhook that the API server does not trust",
+    )
+    .with(r"action failed after \d+ attempts.*webhook.*x509: certificate signed by unknown authority"),
+    LogPattern::implies(&WEBHOOK_CERT_MISMATCH, CALL, "The API server does not trust a webhook's certificate")
         .with(UNTRUSTED)
         .unless(ROUTINE),
-    Sign::implies(&WEBHOOK_CERT_MISMATCH, CALL, "The API server keeps rejecting a webhook's certificate")
+    LogPattern::implies(&WEBHOOK_CERT_MISMATCH, CALL, "The API server keeps rejecting a webhook's certificate")
         .with(UNTRUSTED)
         .unless(r"failing open")
         .normal_for(180),
     // client-go, on a placeholder in caBundle
-    Sign::implies(
+    LogPattern::implies(
         &WEBHOOK_CERT_MISMATCH,
         &["unable to parse bytes as PEM block"],
         "A webhook's caBundle holds no certificate",
@@ -45,24 +49,28 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"(?i)webhook|caBundle")
     .normal_for(180),
     // apiextensions-apiserver
-    Sign::implies(
+    LogPattern::implies(
         &WEBHOOK_CERT_MISMATCH,
         NO_CONVERTER,
         "The API server cannot set up a CRD's conversion, as happens when its caBundle holds no certificate",
     )
     .unless(ROUTINE),
-    Sign::hints(&WEBHOOK_CERT_MISMATCH, &["remote error: tls: bad certificate"], "A client rejects this certificate")
-        .with(r"http: TLS handshake error")
-        .normal_for(180),
+    LogPattern::hints(
+        &WEBHOOK_CERT_MISMATCH,
+        &["remote error: tls: bad certificate"],
+        "A client rejects this certificate",
+    )
+    .with(r"http: TLS handshake error")
+    .normal_for(180),
     // A new cainjector injects nothing until the old one's lease has run out.
-    Sign::hints(&WEBHOOK_CERT_MISMATCH, &["cainjector-leader-election"], "cainjector waits for its lease")
+    LogPattern::hints(&WEBHOOK_CERT_MISMATCH, &["cainjector-leader-election"], "cainjector waits for its lease")
         .with(LEASE_WAIT)
         .normal_for(60),
-    Sign::hints(&WEBHOOK_NOT_SERVING, CALL, "Nothing listens behind a webhook's Service")
+    LogPattern::hints(&WEBHOOK_NOT_SERVING, CALL, "Nothing listens behind a webhook's Service")
         .with(r"connection refused|no endpoints available")
         .normal_for(180),
     // controller-runtime
-    Sign::hints(
+    LogPattern::hints(
         &WEBHOOK_NOT_SERVING,
         &[
             "webhook server has not been started yet",
@@ -73,17 +81,21 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .normal_for(120),
     // kube-apiserver
-    Sign::proves(&APISERVER_STARTUP_STALL, &["PostStartHook "], "A post-start hook failed and ended the API server")
-        .with(r#"PostStartHook "[\w./-]+" failed: "#)
-        .unless(r"etcd|context canceled"),
-    Sign::implies(
+    LogPattern::proves(
+        &APISERVER_STARTUP_STALL,
+        &["PostStartHook "],
+        "A post-start hook failed and ended the API server",
+    )
+    .with(r#"PostStartHook "[\w./-]+" failed: "#)
+    .unless(r"etcd|context canceled"),
+    LogPattern::implies(
         &APISERVER_STARTUP_STALL,
         &["not yet ready to handle request"],
         "The hook that repairs Service addresses wrote before admission was ready",
     )
     .with(r"ipaddresses\.networking\.k8s\.io"),
     // Below -v=2 it does not log its failing checks, only what holds them up.
-    Sign::implies(
+    LogPattern::implies(
         &APISERVER_STARTUP_STALL,
         &["unexpected ListAndWatch error"],
         "The API server cannot fill the cache of a built-in kind, which its post-start hooks wait for",
@@ -91,16 +103,16 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"cacher \(\w+(\.\w+\.k8s\.io)?\)")
     .unless(r"etcdserver|rpc error|context |webhook|Too large")
     .normal_for(25),
-    Sign::hints(&APISERVER_STARTUP_STALL, &["Too large resource version"], "A list waits for the watch cache")
+    LogPattern::hints(&APISERVER_STARTUP_STALL, &["Too large resource version"], "A list waits for the watch cache")
         .normal_for(30),
-    Sign::hints(&APISERVER_STARTUP_STALL, HOOK_PENDING, "A post-start hook has not finished").normal_for(60),
-    Sign::symptom(&[EffectKind::WebhookRefused], CALL, "A webhook does not answer", FIND_POD)
+    LogPattern::hints(&APISERVER_STARTUP_STALL, HOOK_PENDING, "A post-start hook has not finished").normal_for(60),
+    LogPattern::symptom(&[EffectKind::WebhookRefused], CALL, "A webhook does not answer", FIND_POD)
         .with(UNANSWERED)
         .unless(ROUTINE),
-    Sign::symptom(&[EffectKind::WebhookRefused], CALL, "A webhook keeps failing to answer", FIND_POD)
+    LogPattern::symptom(&[EffectKind::WebhookRefused], CALL, "A webhook keeps failing to answer", FIND_POD)
         .with(UNANSWERED)
         .normal_for(180),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::WebhookRefused, EffectKind::WebhookUntrusted],
         &[
             "failed calling webhook",
@@ -114,14 +126,14 @@ pub(super) static SIGNS: &[Sign] = &[
     .with(r"(?i)failed")
     .unless(UNANSWERED)
     .normal_for(180),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::WebhookUntrusted],
         NO_CONVERTER,
         "The API server cannot serve a custom resource",
         "Compare the caBundle under the CRD's spec.conversion with ca.crt in the webhook's Secret.",
     )
     .normal_for(180),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::WebhookUntrusted],
         &["cainjector-leader-election"],
         "cainjector injects no CA while it waits for its lease",
@@ -129,14 +141,14 @@ pub(super) static SIGNS: &[Sign] = &[
     )
     .with(LEASE_WAIT)
     .normal_for(120),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::ApiserverDown],
         HOOK_PENDING,
         "An API server has not finished starting",
         "Read the API server's log from its first line, or pass it to `deflake wait apiserver --log`.",
     )
     .normal_for(60),
-    Sign::symptom(
+    LogPattern::symptom(
         &[EffectKind::ApiserverDown],
         &["PostStartHook "],
         "A post-start hook ended the API server",

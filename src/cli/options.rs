@@ -1,0 +1,167 @@
+//! The options that several commands share, and their conversion to what the other modules take.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use jiff::SignedDuration;
+
+use super::values::{parse_duration, parse_override, parse_url};
+use crate::cluster::Target;
+use crate::controller::publish::Retention;
+use crate::controller::{self, admission};
+use crate::offline::parse::read_text_file;
+use crate::rules::policy::{CauseMode, Mode, Policy};
+use crate::rules::{MAX_RULE_FILE, adopt, cause_named, parse_rules};
+
+#[derive(Args, Clone, Debug, Default)]
+pub(crate) struct RulesFile {
+    /// A YAML file of your own causes: `rules: [{cause, origin, pattern}]`
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+}
+
+impl RulesFile {
+    pub fn adopt(&self) -> Result<(), String> {
+        let Some(path) = &self.rules else { return Ok(()) };
+        let text =
+            read_text_file(path, MAX_RULE_FILE).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        adopt(parse_rules(&text).map_err(|error| format!("{}, line {error}", path.display()))?);
+        Ok(())
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Policy")]
+pub(crate) struct PolicyOptions {
+    /// Whether to act, or only to report what would have been done
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
+
+    /// Set the mode of one cause: off, observe or remediate (repeatable)
+    #[arg(long = "cause", value_name = "NAME=MODE", value_parser = parse_override)]
+    pub overrides: Vec<(String, CauseMode)>,
+
+    /// Pin matching images even if a registry has them; * matches any text and ? one character (repeatable)
+    #[arg(long = "pin", value_name = "PATTERN", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub pins: Vec<String>,
+
+    /// Pin and restore images on kind and CAPD nodes through Docker, at DOCKER_HOST or the current context
+    #[arg(long)]
+    pub docker: bool,
+
+    /// Drop finalizers as a move marks its objects, so that no provider sees them deleting; this also hides a provider's pause bug
+    #[arg(long)]
+    pub shield: bool,
+
+    #[command(flatten)]
+    pub rules: RulesFile,
+}
+
+impl PolicyOptions {
+    pub fn policy(&self) -> Policy {
+        Policy {
+            mode: self.mode,
+            overrides: self.overrides.clone(),
+            pins: self.pins.clone(),
+            docker: self.docker,
+            shield: self.shield,
+        }
+    }
+
+    /// Reads the rule file, and only then can tell whether each `--cause` names a cause.
+    pub fn load_rules(&self) -> Result<(), String> {
+        self.rules.adopt()?;
+        match self.overrides.iter().find(|(name, _)| cause_named(name).is_none()) {
+            Some((name, _)) => Err(format!("--cause: there is no cause {name:?}; `deflake explain` lists them")),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub(crate) struct TargetOptions {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the Pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl TargetOptions {
+    pub fn target(&self) -> Target {
+        Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Guards")]
+#[group(id = "guards")]
+pub(crate) struct GuardOptions {
+    /// Where to serve the guards [default: a free port on every interface, or the port of --webhook-url]
+    #[arg(long, value_name = "ADDR")]
+    webhook_addr: Option<String>,
+
+    /// The https URL at which API servers reach --webhook-addr [default: found through the chart's Service, or Docker]
+    #[arg(long, value_name = "URL", value_parser = parse_url)]
+    webhook_url: Option<http::Uri>,
+}
+
+impl From<GuardOptions> for admission::Options {
+    fn from(GuardOptions { webhook_addr, webhook_url }: GuardOptions) -> Self {
+        Self { webhook_addr, webhook_url }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+pub(crate) struct RetentionOptions {
+    /// Delete a diagnosis this long after its fault was last seen
+    #[arg(long = "retention", value_name = "DURATION", default_value = "168h", value_parser = parse_duration)]
+    pub age: SignedDuration,
+    /// Keep at most this many diagnoses; those of the commonest cause are folded into one, and repairs and denials go last
+    #[arg(long = "max-diagnoses", value_name = "N", default_value_t = 500, value_parser = clap::value_parser!(u16).range(1..))]
+    pub limit: u16,
+}
+
+#[derive(Args, Debug)]
+#[group(id = "controller")]
+pub(crate) struct ControllerOptions {
+    #[command(flatten)]
+    target: TargetOptions,
+
+    /// deflake's own namespace, which holds its agents and its state
+    #[arg(long, short, value_name = "NS", default_value = controller::DEFAULT_NAMESPACE)]
+    namespace: String,
+
+    /// Where to serve /healthz, /readyz and /metrics; :PORT means every interface
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9810")]
+    admin_addr: String,
+
+    #[command(flatten)]
+    retention: RetentionOptions,
+
+    /// The chart's Service for the guards, in --namespace
+    #[arg(long, value_name = "NAME", help_heading = "Guards")]
+    webhook_service: Option<String>,
+
+    #[command(flatten)]
+    guards: GuardOptions,
+
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+}
+
+impl From<ControllerOptions> for controller::Options {
+    fn from(options: ControllerOptions) -> Self {
+        Self {
+            target: options.target.target(),
+            namespace: options.namespace,
+            admin_addr: options.admin_addr,
+            retention: Retention { age: options.retention.age, limit: options.retention.limit },
+            webhook_service: options.webhook_service,
+            guards: options.guards.into(),
+            policy: options.policy.policy(),
+        }
+    }
+}

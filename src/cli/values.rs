@@ -1,0 +1,111 @@
+//! How the values of options are spelled and parsed.
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+use http::Uri;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+
+use crate::offline::triage;
+use crate::report::{FailOn, Format};
+use crate::rules::policy::{CauseMode, Mode};
+
+impl ValueEnum for Mode {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Observe, Self::Remediate]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Observe => "observe",
+            Self::Remediate => "remediate",
+        }))
+    }
+}
+
+impl ValueEnum for CauseMode {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Off, Self::Observe, Self::Remediate]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Off => "off",
+            Self::Observe => "observe",
+            Self::Remediate => "remediate",
+        }))
+    }
+}
+
+impl ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Text, Self::Json, Self::Yaml, Self::Junit, Self::Markdown, Self::Html]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Text => "text",
+            Self::Json => "json",
+            Self::Yaml => "yaml",
+            Self::Junit => "junit",
+            Self::Markdown => "markdown",
+            Self::Html => "html",
+        }))
+    }
+}
+
+impl ValueEnum for triage::Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Text, Self::Json, Self::Yaml, Self::Junit, Self::Markdown, Self::Html, Self::Issue]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Text => "text",
+            Self::Json => "json",
+            Self::Yaml => "yaml",
+            Self::Junit => "junit",
+            Self::Markdown => "markdown",
+            Self::Html => "html",
+            Self::Issue => "issue",
+        }))
+    }
+}
+
+impl ValueEnum for FailOn {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Environment, Self::Product, Self::Test, Self::Undetermined, Self::Any]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Environment => "environment",
+            Self::Product => "product",
+            Self::Test => "test",
+            Self::Undetermined => "undetermined",
+            Self::Any => "any",
+        }))
+    }
+}
+
+/// Reads durations such as `90s`, `1h30m` and `7d`.
+pub(super) fn parse_duration(text: &str) -> Result<SignedDuration, String> {
+    let duration = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    duration
+        .ok()
+        .filter(SignedDuration::is_positive)
+        .ok_or_else(|| "expected a positive duration such as 90s, 5m or 7d".into())
+}
+
+pub(super) fn parse_override(text: &str) -> Result<(String, CauseMode), String> {
+    let (name, mode) = text.split_once('=').ok_or("expected NAME=off, NAME=observe or NAME=remediate")?;
+    let mode = CauseMode::from_str(mode, true).map_err(|_| format!("{mode:?} is not off, observe or remediate"))?;
+    Ok((name.into(), mode))
+}
+
+pub(super) fn parse_url(text: &str) -> Result<Uri, String> {
+    let url = text
+        .parse::<Uri>()
+        .ok()
+        .filter(|url| url.scheme_str() == Some("https") && url.query().is_none() && !text.contains('@'));
+    url.ok_or_else(|| "expected https://HOST:PORT".into())
+}

@@ -1,0 +1,180 @@
+//! Waits for an API server's readiness.
+
+use std::error::Error;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use futures::future::{Fuse, FusedFuture, FutureExt};
+use kube::{Client, Config};
+
+use super::{Outcome, Progress};
+use crate::api::{Coverage, Link};
+use crate::cluster::probe::{Ready, ask_readiness};
+use crate::cluster::{Target, client, is_loopback};
+use crate::controller::publish::DiagnosisTracker;
+use crate::facts::{ApiserverLog, ClusterFacts, ClusterId, World};
+use crate::report::Report;
+use crate::rules::diagnosis::{Found, evaluate_unsynced};
+use crate::rules::{EffectKind, Finding, Scope, apiserver_ref};
+use crate::util::tasks::now;
+use crate::util::text::list;
+
+const POLL: Duration = Duration::from_millis(200);
+const MAX_LINE: u64 = 64 << 10;
+
+#[derive(Args, Debug)]
+#[group(id = "apiserver")]
+pub(crate) struct Options {
+    /// The API server's URL, in place of a kubeconfig
+    #[arg(long, value_name = "URL", conflicts_with_all = ["kubeconfig", "context"])]
+    server: Option<http::Uri>,
+
+    /// A bearer token for --server
+    #[arg(long, value_name = "TOKEN", env = "DEFLAKE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+
+    /// The CA of --server. Without one the certificate is not checked, so a token is then sent only to loopback
+    #[arg(long, value_name = "FILE", requires = "server")]
+    certificate_authority: Option<PathBuf>,
+
+    /// Send the token to any --server without checking its certificate
+    #[arg(long, requires = "server", conflicts_with = "certificate_authority")]
+    insecure_skip_tls_verify: bool,
+
+    /// The API server's log, which is read on a timeout to find what holds it up
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+}
+
+impl Options {
+    fn direct_client(&self, server: &http::Uri) -> Result<Client, Box<dyn Error>> {
+        let host = server
+            .host()
+            .filter(|_| matches!(server.scheme_str(), Some("https" | "http")))
+            .ok_or("--server must be a URL such as https://127.0.0.1:6443")?;
+        let mut config = Config::new(server.clone());
+        if let Some(path) = &self.certificate_authority {
+            use rustls::pki_types::CertificateDer;
+            use rustls::pki_types::pem::PemObject;
+            let certificates = CertificateDer::pem_file_iter(path)
+                .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+            config.root_cert =
+                Some(certificates.map_while(Result::ok).map(|certificate| certificate.to_vec()).collect());
+        }
+        config.accept_invalid_certs = config.root_cert.is_none();
+        if let Some(token) = self.token.as_deref().map(str::trim) {
+            let unchecked = config.accept_invalid_certs || server.scheme_str() == Some("http");
+            if unchecked && !is_loopback(host) && !self.insecure_skip_tls_verify {
+                return Err(
+                    "a token needs an https --server with --certificate-authority, or --insecure-skip-tls-verify"
+                        .into(),
+                );
+            }
+            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err("the token has characters that no token can have".into());
+            }
+            config.auth_info.token = Some(token.to_owned().into());
+        }
+        Ok(client(config)?)
+    }
+}
+
+pub(super) async fn wait(
+    target: &Target,
+    options: Options,
+    timeout: Duration,
+    progress: &mut Progress,
+) -> Result<Outcome, Box<dyn Error>> {
+    let client = match &options.server {
+        Some(server) => options.direct_client(server)?,
+        None => target.client().await?.0,
+    };
+    let mut facts = ClusterFacts::default();
+    let mut silence = "no answer yet".to_owned();
+    progress.last = "the API server to answer".into();
+    if tokio::time::timeout(timeout, poll(&client, &mut facts, &mut silence, progress)).await.is_ok() {
+        return Ok(Ok("The API server is ready".into()));
+    }
+    let mut gaps = Vec::new();
+    if let Some(path) = &options.log {
+        facts.readiness.log =
+            read_log(path).inspect_err(|error| gaps.push(format!("Cannot read {}: {error}", path.display()))).ok();
+    }
+    Ok(Err(diagnose(facts, &silence, gaps)))
+}
+
+/// Returns once the server is ready. Asking for reasons can take seconds, so that goes on beside the polling.
+async fn poll(client: &Client, facts: &mut ClusterFacts, silence: &mut String, progress: &mut Progress) {
+    let mut reasons = std::collections::BTreeMap::new();
+    let mut explaining = Box::pin(Fuse::terminated());
+    loop {
+        let mut answer = std::pin::pin!(ask_readiness(client));
+        let answer = loop {
+            tokio::select! {
+                answer = &mut answer => break answer,
+                explained = &mut explaining, if !explaining.is_terminated() => reasons = explained,
+            }
+        };
+        match answer {
+            Ok(Ready::Yes) => return,
+            Ok(Ready::No(mut failing)) => {
+                progress.waiting_for(format!("the API server's checks: {}", list(failing.keys())));
+                if explaining.is_terminated() {
+                    explaining.set(Ready::No(failing.clone()).explained(client).fuse());
+                }
+                for (name, reason) in &mut failing {
+                    reasons.get(name).inspect(|known| reason.clone_from(known));
+                }
+                facts.readiness.observe(failing, now());
+            }
+            // The checks that failed last stay, because a fatal hook ends the server.
+            Err(error) => {
+                progress.waiting_for(format!("the API server to answer: {error}"));
+                *silence = error.message;
+            }
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+fn read_log(path: &Path) -> std::io::Result<ApiserverLog> {
+    let (mut file, mut log) =
+        (BufReader::new(std::fs::File::open(path)?), ApiserverLog::new(&path.display().to_string()));
+    let mut line = Vec::new();
+    while file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
+        if !line.ends_with(b"\n") {
+            file.skip_until(b'\n')?;
+        }
+        // Dropping NULs and a byte order mark reads the ASCII of a UTF-16 file too.
+        line.retain(|byte| *byte != 0);
+        log.read_line(log.lines + 1, String::from_utf8_lossy(&line).trim_start_matches(['\u{feff}', '\u{fffd}']));
+        line.clear();
+    }
+    Ok(log)
+}
+
+fn diagnose(facts: ClusterFacts, silence: &str, gaps: Vec<String>) -> Report {
+    let (id, time) = (ClusterId::home(), now());
+    let failing = list(facts.readiness.failing.keys());
+    let world = World { clusters: [(id.clone(), facts)].into(), ..World::default() };
+    let scope = Scope { id: &id, facts: &world.clusters[&id], world: &world, now: time };
+    let mut evaluation = evaluate_unsynced(&scope);
+    if evaluation.found.is_empty() {
+        let seen = if failing.is_empty() { silence.to_owned() } else { format!("these checks fail: {failing}") };
+        let summary = "The API server is not ready, and the evidence does not say why.".into();
+        let advice = "The API server's log decides: pass it with --log. A 401 or 403 can mean that its RBAC rules are not loaded yet, \
+            or that it needs a token.";
+        let mut finding = Finding::undetermined(apiserver_ref(), summary, &[EffectKind::ApiserverDown], advice);
+        finding.chain.push(Link::new(time, apiserver_ref(), seen));
+        evaluation.found.push(Found::new(&id, finding));
+    }
+    let mut tracker = DiagnosisTracker::default();
+    tracker.update(&id, &evaluation.without_grace(), time);
+    let unreachable = usize::from(failing.is_empty());
+    Report::new(
+        tracker.diagnoses().cloned().collect(),
+        Some(Coverage { clusters_watched: 1, clusters_unreachable: unreachable, gaps, ..Coverage::default() }),
+    )
+}

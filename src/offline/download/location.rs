@@ -1,0 +1,62 @@
+//! A file or folder in a bucket.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::layout::{Place, place};
+use crate::util::text::printable;
+
+pub(super) const GOOGLE: &str = "https://storage.googleapis.com";
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Location {
+    /// The scheme, host and port of the API.
+    pub endpoint: String,
+    pub bucket: String,
+    /// With no slash at either end.
+    pub path: String,
+    pub(super) site: Option<Site>,
+}
+
+/// The scheme, host and port of the page that was pasted. It is only linked to, never called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Site {
+    Prow(String),
+    Gcsweb(String),
+}
+
+impl Location {
+    pub fn join(&self, relative: &str) -> Self {
+        Self { path: format!("{}/{relative}", self.path), ..self.clone() }
+    }
+
+    /// An address for people to open.
+    pub fn link(&self) -> String {
+        let path = self.path.split('/').map(escape).collect::<Vec<_>>().join("/");
+        let path = format!("{}/{path}", self.bucket);
+        match (&self.site, place(&self.path)) {
+            (Some(Site::Gcsweb(site)), Some(Place::File)) => format!("{site}/gcs/{path}"),
+            // Prow has no page for a file.
+            (_, Some(Place::File)) => format!("{}/{path}", self.endpoint),
+            (Some(Site::Prow(site)), Some(Place::Job)) => format!("{site}/job-history/gs/{path}"),
+            (Some(Site::Prow(site)), _) => format!("{site}/view/gs/{path}"),
+            (Some(Site::Gcsweb(site)), _) => format!("{site}/gcs/{path}/"),
+            (None, _) if self.endpoint == GOOGLE => format!("https://console.cloud.google.com/storage/browser/{path}"),
+            (None, _) => format!("{}/{path}", self.endpoint),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "gs://{}/{}", self.bucket, printable(&self.path))
+    }
+}
+
+/// For one segment of a URL's path, or one value of its query.
+pub(super) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}

@@ -1,0 +1,7 @@
+//! Diagnoses runs that are over, from their artifacts. docs/artifacts.md describes the steps.
+
+pub(crate) mod attribute;
+pub(crate) mod download;
+pub(crate) mod parse;
+pub(crate) mod select;
+pub(crate) mod triage;

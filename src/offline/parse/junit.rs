@@ -1,0 +1,284 @@
+//! Reads test results from JUnit XML.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use quick_xml::Reader;
+use quick_xml::escape::unescape;
+use quick_xml::events::{BytesStart, Event};
+
+use super::evidence::{Evidence, Source, TestStatus, is_suite_node};
+use super::ginkgo::{Case, Passage};
+use crate::report::junit::OWN_SUITE;
+
+pub(super) fn looks_like_junit(head: &str) -> bool {
+    head.trim_start().starts_with('<') && head.contains("<testsuite")
+}
+
+pub(super) fn is_named_like_junit(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name.starts_with("junit") && name.rsplit('.').next() == Some("xml")
+}
+
+/// A suite that is killed, or whose disk is full, leaves its results unfinished or empty.
+pub(super) fn note_cut_off(source: &Source, line: usize, evidence: &mut Evidence) {
+    evidence.note_run_failure(source.at(line), "The test results are cut off, so later tests may have failed");
+    evidence.gaps.push(format!("{}:{line}: cut off, or not valid XML, so later tests are missing", source.path));
+}
+
+fn attribute(element: &BytesStart<'_>, name: &str) -> String {
+    let found = element.attributes().with_checks(false).flatten().find(|attribute| attribute.key.as_ref() == name);
+    found
+        .map(|attribute| unescape(&attribute.value).unwrap_or(attribute.value.as_ref().into()).into_owned())
+        .unwrap_or_default()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Inside {
+    Failure,
+    Output,
+    Other,
+}
+
+/// What a `testsuite` element says of the suite as a whole.
+#[derive(Default)]
+struct Suite {
+    name: String,
+    line: usize,
+    /// How many cases the file has before this suite's.
+    earlier_cases: usize,
+    /// Each attribute or property that says that it failed.
+    failure_marks: Vec<String>,
+    /// Ginkgo also gives one for a suite that was only skipped.
+    special_reason: String,
+}
+
+impl Suite {
+    fn start(element: &BytesStart<'_>, line: usize, earlier_cases: usize) -> Self {
+        let counts = ["failures", "errors"].map(|name| (name, attribute(element, name).parse().unwrap_or(0_u64)));
+        let marks = counts.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!("{name}={count}"));
+        Self {
+            name: attribute(element, "name"),
+            line,
+            earlier_cases,
+            failure_marks: marks.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Ginkgo fails a suite with no failed spec if it times out or is interrupted between specs, or under `--fail-on-empty`.
+    fn read_property(&mut self, element: &BytesStart<'_>) {
+        let value = attribute(element, "value");
+        match attribute(element, "name").as_str() {
+            "SuiteSucceeded" if value == "false" => self.failure_marks.push("SuiteSucceeded=false".into()),
+            "SpecialSuiteFailureReason" => self.special_reason = value,
+            _ => {}
+        }
+    }
+
+    /// A case that stands for the suite, if the suite failed and none of its cases says why.
+    fn unlisted_failure(self, cases: &[Case]) -> Option<Case> {
+        let own = &cases[self.earlier_cases..];
+        let (echoes, failures): (Vec<_>, Vec<_>) =
+            own.iter().filter(|case| case.failure.line > 0).partition(|case| case.is_echo());
+        if self.name == OWN_SUITE || !failures.is_empty() || (self.failure_marks.is_empty() && echoes.is_empty()) {
+            return None;
+        }
+        let mut marks = self.failure_marks;
+        marks.extend(echoes.first().map(|case| format!("{} was interrupted", case.name)));
+        marks.extend(Some(self.special_reason).filter(|reason| !reason.is_empty()));
+        let marks = marks.join(", ");
+        Some(Case {
+            name: format!("[Suite] {}", self.name),
+            // No other case is an attempt of this one.
+            class: self.line.to_string(),
+            status: Some(TestStatus::Failed),
+            failure: Passage {
+                text: format!("The suite failed, with no failed test in its report: {marks}"),
+                line: self.line,
+            },
+            ..Case::default()
+        })
+    }
+}
+
+pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
+    let mut reader = Reader::from_str(text);
+    (reader.config_mut().expand_empty_elements, reader.config_mut().allow_dangling_amp) = (true, true);
+    let (mut cases, mut case, mut inside) = (Vec::new(), None::<Case>, Inside::Other);
+    let (mut line, mut counted, mut suite, mut depth) = (1, 0, Suite::default(), 0_usize);
+    let is_whole = loop {
+        let position = usize::try_from(reader.buffer_position()).unwrap_or(usize::MAX).clamp(counted, text.len());
+        line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..position]).count();
+        counted = position;
+        let content = match reader.read_event() {
+            Ok(Event::Start(element)) => {
+                depth += 1;
+                match (element.local_name().as_ref(), &mut case) {
+                    ("testsuite", _) => suite = Suite::start(&element, line, cases.len()),
+                    ("testcase", _) if suite.name != OWN_SUITE => case = Some(start_case(&element, &suite.name)),
+                    ("property", None) => suite.read_property(&element),
+                    (name, Some(case)) => inside = enter(case, name, &element, line),
+                    _ => {}
+                }
+                continue;
+            }
+            Ok(Event::End(element)) => {
+                (depth, inside) = (depth.saturating_sub(1), Inside::Other);
+                cases.extend(case.take_if(|_| element.local_name().as_ref() == "testcase"));
+                if element.local_name().as_ref() == "testsuite" {
+                    let failure = std::mem::take(&mut suite).unlisted_failure(&cases);
+                    cases.extend(failure);
+                }
+                continue;
+            }
+            Ok(Event::Text(text)) => text.into_inner(),
+            Ok(Event::CData(text)) => text.into_inner(),
+            Ok(Event::GeneralRef(name)) => {
+                let entity = format!("&{};", &*name);
+                unescape(&entity).map_or_else(|_| entity.clone(), std::borrow::Cow::into_owned).into()
+            }
+            Ok(Event::Eof) => break depth == 0,
+            Err(_) => break false,
+            Ok(_) => continue,
+        };
+        match (inside, &mut case) {
+            (Inside::Failure, Some(case)) => case.failure.text.push_str(&content),
+            (Inside::Output, Some(case)) => case.output.text.push_str(&content),
+            _ => {}
+        }
+    };
+    if !is_whole {
+        note_cut_off(source, line, evidence);
+    }
+    // A case that was cut off before any failure may have had one.
+    cases.extend(case.filter(|case| case.status == Some(TestStatus::Failed)));
+    evidence.recognised += usize::from(is_whole || !cases.is_empty());
+    merge_attempts(&mut cases);
+    evidence.tests.extend(cases.into_iter().filter_map(|case| case.into_test(source)));
+}
+
+fn start_case(element: &BytesStart<'_>, suite: &str) -> Case {
+    let status = match attribute(element, "status").as_str() {
+        "skipped" | "pending" => None,
+        _ => Some(TestStatus::Passed),
+    };
+    Case {
+        from_ginkgo: matches!(attribute(element, "status").as_str(), "passed" | "failed"),
+        name: attribute(element, "name"),
+        class: format!("{suite}/{}", attribute(element, "classname")),
+        status,
+        ..Case::default()
+    }
+}
+
+fn enter(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usize) -> Inside {
+    let is_first_failure = case.failure.line == 0;
+    match name {
+        "skipped" => case.status = None,
+        "system-out" | "system-err" => {
+            case.output.text.push('\n');
+            case.output.line = if case.output.line == 0 { line } else { case.output.line };
+            return Inside::Output;
+        }
+        // Surefire's elements for an attempt that a later one made good.
+        "failure" | "error" | "flakyFailure" | "flakyError" if is_first_failure => {
+            case.status = Some(if name.starts_with("flaky") { TestStatus::Flaky } else { TestStatus::Failed });
+            (case.message, case.failure) = (attribute(element, "message"), Passage { text: String::new(), line });
+            return Inside::Failure;
+        }
+        _ => {}
+    }
+    Inside::Other
+}
+
+/// Runners other than Ginkgo list each attempt as a case. Ginkgo lists a suite's set-up once for each process.
+fn merge_attempts(cases: &mut Vec<Case>) {
+    let key = |case: &Case| (case.class.clone(), case.name.clone());
+    let with = |status| cases.iter().filter(|case| case.status == Some(status)).map(key).collect::<BTreeSet<_>>();
+    let (passed, failed) = (with(TestStatus::Passed), with(TestStatus::Failed));
+    cases.sort_by_key(Case::is_echo);
+    let mut seen = BTreeSet::new();
+    cases.retain_mut(|case| match case.status {
+        _ if case.from_ginkgo && !is_suite_node(&case.name) => true,
+        Some(TestStatus::Passed) => !failed.contains(&key(case)),
+        Some(TestStatus::Failed) => {
+            if passed.contains(&key(case)) && !is_suite_node(&case.name) {
+                case.status = Some(TestStatus::Flaky);
+            }
+            seen.insert(key(case))
+        }
+        _ => true,
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use quick_xml::escape::escape;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn results(cases: &str) -> Evidence {
+        let mut evidence = Evidence::default();
+        read(&Arc::default(), &format!("<testsuite>\n{cases}</testsuite>"), &mut evidence);
+        evidence
+    }
+
+    fn verdicts(cases: &str) -> Vec<TestStatus> {
+        results(cases).tests.iter().map(|test| test.status).collect()
+    }
+
+    #[test]
+    fn each_way_of_writing_an_outcome_gives_its_verdict() {
+        use TestStatus::*;
+        let retried = "<system-err>[FAILED] Boom\nIn [It] at: a.go:1\nAttempt #1 Failed.  Retrying</system-err>";
+        for (cases, expected) in [
+            (r#"<testcase name="a"/><testcase name="b"><skipped/></testcase>"#, &[Passed][..]),
+            (r#"<testcase name="a"><error message="x"/></testcase>"#, &[Failed]),
+            (r#"<testcase name="a"><flakyFailure message="x"/></testcase>"#, &[Flaky]),
+            (r#"<testcase name="a"><failure/></testcase><testcase name="a"/>"#, &[Flaky]),
+            (&format!(r#"<testcase name="a" status="passed">{retried}</testcase>"#), &[Flaky]),
+            (
+                r#"<testcase name="a"/></testsuite><testsuite name="b"><testcase name="a"><failure/></testcase>"#,
+                &[Passed, Failed],
+            ),
+            (
+                r#"<testcase name="a" status="passed"/><testcase name="a" status="failed"><failure/></testcase>"#,
+                &[Passed, Failed],
+            ),
+            (r#"<testcase name="[AfterSuite]"/><testcase name="[AfterSuite]"><failure/></testcase>"#, &[Failed]),
+            (
+                r#"<testcase name="a"><error message="Interrupted by Other Ginkgo Process"/></testcase>"#,
+                &[Failed, Interrupted],
+            ),
+        ] {
+            assert_eq!(verdicts(cases), expected, "{cases}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_cut_off_keeps_its_failure_and_says_so() {
+        let mut evidence = Evidence::default();
+        read(&Arc::default(), "<testsuite>\n<testcase name=\"a\">\n<failure>Boom &am", &mut evidence);
+        let failure = evidence.tests[0].failure.as_ref().unwrap();
+        assert!(failure.message.starts_with("Boom") && failure.log.line == 3 && evidence.gaps[0].contains("cut off"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn markup_in_names_and_failures_comes_back_as_text(text in r#"[a-z<>&"';é]{1,30}"#) {
+            let escaped = escape(&text);
+            let found = results(&format!(r#"<testcase name="{escaped}"><failure>{escaped}</failure></testcase>"#));
+            prop_assert_eq!((&found.tests[0].name, &found.tests[0].failure.as_ref().unwrap().message), (&text, &text));
+        }
+
+        #[test]
+        fn any_soup_of_tags_ends(text in r"(<testcase>|</testcase>|<failure>|</failure>|<system-err>|<!\[CDATA\[|&#|[<>&;/a\n]){0,30}") {
+            prop_assert!(results(&text).tests.len() <= text.matches("<testcase").count());
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! One line of a log: its time, its host, and the names in it.
+
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use regex::Regex;
+
+use super::clock::{dated, dateless, yearless};
+use super::evidence::About;
+use crate::util::text::pattern;
+
+const ISO: &str = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";
+const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+
+/// What a CI system or `ts` puts before each line. `gh run view` adds the job and the step.
+pub(super) static CI_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(r"(?m)^(?:(?:[^\t\n]*\t){{2}})?(?:\[?({ISO})\]?|\[[0-9:]{{8}}(?:\.[0-9]+)?\]:?)(?: |\t|\r?$)"))
+});
+static JOURNALD: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^([A-Z][a-z]{2}) +([0-9]{1,2}) ([0-9:]{8}(?:\.[0-9]+)?) ([!-~]+) [!-~]+: "));
+static KLOG: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[IWEF]([0-9]{2})([0-9]{2}) ([0-9:]{8}\.[0-9]+) "));
+/// From v1.14, the e2e framework starts each line of clusterctl's logs with the time of day.
+static CLUSTERCTL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6}) "));
+static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(r#"(?:^time=|"(?:ts|time|timestamp)": ?)(?:"({ISO})|([0-9]{{10}})([0-9]{{3}})?)"#))
+});
+static LEVEL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s*\[?(?i:DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\]?\s"));
+
+/// klog's and JSON's spellings of the keys that Cluster API's controllers log.
+static CLUSTER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"[ ,{"][Cc]luster"?[=:](?:\{"name":)?"(?:([a-z0-9-]+)/)?([a-z0-9.-]+)"(?:,"namespace":"([a-z0-9-]+)")?"#)
+});
+static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[ ,{"](?:[Nn]amespace|pod)"?[=:]"([a-z0-9-]+)["/]"#));
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Line<'a> {
+    /// As its program, or the journal, wrote it.
+    pub text: &'a str,
+    /// Without its header too.
+    pub message: &'a str,
+    /// `None` if it is not an entry in a known format.
+    pub time: Option<Timestamp>,
+    /// When a CI system received it, which can be long after it was written.
+    pub received: Option<Timestamp>,
+    pub host: Option<&'a str>,
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(raw: &'a str) -> Self {
+        let text = raw.trim_start_matches('\u{feff}').trim_end();
+        let mut line = Self { text, ..Self::default() };
+        while let Some(prefix) =
+            line.text.starts_with(|c: char| c.is_ascii_graphic()).then(|| ci_prefix(line.text)).flatten()
+        {
+            (line.received, line.text) = (prefix.0.or(line.received), prefix.1);
+        }
+        let cri =
+            ["stdout F ", "stderr F ", "stdout P ", "stderr P "].iter().find_map(|tag| line.text.strip_prefix(tag));
+        if cri.is_some() || LEVEL.is_match(line.text) {
+            (line.time, line.text) = (line.received, cri.unwrap_or(line.text));
+        }
+        if let Some(header) =
+            line.text.get(2..3).filter(|third| *third == ":").and_then(|_| CLUSTERCTL.captures(line.text))
+        {
+            line.time = line.time.or_else(|| dateless(&header[1]));
+            line.text = &line.text[header[0].len()..];
+        }
+        line.message = line.text.trim_start();
+        if let Some(header) = JOURNALD.captures(line.message) {
+            let month = MONTHS.iter().zip(1..).find(|(name, _)| **name == &header[1]).map(|(_, number)| number);
+            line.time = line.time.or_else(|| yearless(month?, header[2].parse().ok()?, &header[3]));
+            (line.host, line.message) = (header.get(4).map(|host| host.as_str()), &line.message[header[0].len()..]);
+        }
+        if let Some(header) = KLOG.captures(line.message) {
+            line.time = line.time.or_else(|| yearless(header[1].parse().ok()?, header[2].parse().ok()?, &header[3]));
+        } else if line.message.starts_with(['{', 't']) {
+            line.time = FIELD.captures(line.message).and_then(|field| field_time(&field)).or(line.time);
+        }
+        line
+    }
+
+    pub fn informs(&self) -> bool {
+        let is_klog = self.message.starts_with('I') && KLOG.is_match(self.message);
+        is_klog || ["level=info", r#""level":"info""#, r#""v":"#].iter().any(|level| self.message.contains(level))
+    }
+
+    pub fn about(&self) -> About {
+        let cluster = CLUSTER.captures(self.text);
+        let of_cluster = cluster.as_ref().and_then(|found| found.get(1).or(found.get(3)));
+        let namespace = of_cluster.or_else(|| NAMESPACE.captures(self.text)?.get(1));
+        About {
+            cluster: cluster.as_ref().map(|found| found[2].into()),
+            namespace: namespace.map(|name| name.as_str().into()),
+            object: None,
+        }
+    }
+}
+
+fn ci_prefix(text: &str) -> Option<(Option<Timestamp>, &str)> {
+    let head = &text[..text.floor_char_boundary(200)];
+    let may_have = head.starts_with(|c: char| c.is_ascii_digit() || c == '[') || head.contains('\t');
+    let prefix = may_have.then(|| CI_PREFIX.captures(head))??;
+    let whole = prefix.get(0).filter(|whole| whole.start() == 0)?;
+    Some((prefix.get(1).and_then(|time| dated(time.as_str())), &text[whole.end()..]))
+}
+
+/// Kubernetes' JSON logs count milliseconds, and zap's seconds.
+fn field_time(field: &regex::Captures<'_>) -> Option<Timestamp> {
+    if let Some(text) = field.get(1) {
+        return dated(text.as_str());
+    }
+    let milliseconds: i32 = field.get(3).map_or(Ok(0), |digits| digits.as_str().parse()).ok()?;
+    Timestamp::new(field.get(2)?.as_str().parse().ok()?, milliseconds * 1_000_000).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    const ENTRIES: [&str; 8] = [
+        r#"E0304 05:06:07.000000       1 a.go:1] "Failed" Cluster="e2e/c1""#,
+        r#"Mar  4 05:06:07.000000 n1 kubelet[6]: I0304 05:06:07.000000 6 a.go:1] "msg"="Hi" "cluster"="c1" "namespace"="e2e""#,
+        r#"2026-03-04T05:06:07.000000000Z stderr F I0304 14:06:07.000000 1 a.go:1] "Hi" namespace="e2e" Cluster="c1""#,
+        r#"{"ts":1772600767000.123,"msg":"Hi","Cluster":{"name":"c1","namespace":"e2e"}}"#,
+        r#"{"level":"info","ts":1772600767.123,"cluster":"c1","namespace":"e2e"}"#,
+        r#"{"level":"warn","ts":"2026-03-04T06:06:07+0100","cluster":"e2e/c1"}"#,
+        r#"time="2026-03-04T05:06:07Z" level=info cluster="c1" pod="e2e/p""#,
+        "2026-03-04T05:06:07Z\tERROR\tFailed\t Cluster=\"e2e/c1\"",
+    ];
+
+    #[test]
+    fn each_format_gives_its_time_and_its_names() {
+        for entry in ENTRIES {
+            let line = Line::parse(entry);
+            assert_eq!(line.time.unwrap().strftime("%m-%d %T").to_string(), "03-04 05:06:07", "{entry}");
+            let About { cluster, namespace, .. } = line.about();
+            assert_eq!((cluster.as_deref(), namespace.as_deref()), (Some("c1"), Some("e2e")), "{entry}");
+        }
+        assert_eq!(Line::parse(ENTRIES[1]).host, Some("n1"));
+        assert_eq!(Line::parse("2026-03-04T05:06:07Z Some prose").time, None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_ci_prefix_and_a_carriage_return_change_nothing(
+            prefix in r"(job\tstep\t)?2031-01-02T03:04:05\.[0-9]{7}Z |\[2031-01-02 03:04:05\] |\[03:04:05\] ",
+            entry in prop::sample::select(&ENTRIES[..7]),
+        ) {
+            let saved = format!("{prefix}{entry}\r");
+            prop_assert_eq!(Line { received: None, ..Line::parse(&saved) }, Line { received: None, ..Line::parse(entry) });
+        }
+
+        #[test]
+        fn any_line_keeps_its_end(raw in r"([0-9:TZ\t \[\]-]|2026-03-04|05:06:07|I0304 |Mar 4 |é|.){0,20}") {
+            let line = Line::parse(&raw);
+            prop_assert!(raw.trim_end().ends_with(line.text) && line.text.ends_with(line.message));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Tells the runs apart when a folder or an archive holds several. One run's log must not explain another's test.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Evidence;
+
+const TOP_FOLDERS: [&str; 4] = ["artifacts", "_artifacts", "clusters", "deflake"];
+const TOP_FILES: [&str; 3] = ["build-log.txt", "started.json", "finished.json"];
+
+/// The path up to and with its last slash.
+fn folder_of(path: &str) -> &str {
+    path.rfind('/').map_or("", |slash| &path[..=slash])
+}
+
+/// The folder of the run that a file lies in, if its path shows what Prow or the suite writes at the top of one.
+fn top_of(path: &str) -> Option<&str> {
+    let starts = std::iter::once(0).chain(path.match_indices('/').map(|(slash, _)| slash + 1));
+    let is_top = |start: &usize| match path[*start..].split_once('/') {
+        Some((folder, _)) => TOP_FOLDERS.contains(&folder),
+        None => TOP_FILES.contains(&&path[*start..]),
+    };
+    // A folder of runs may itself be called artifacts, or lie in a checkout of deflake.
+    let tops: Vec<_> = starts.filter(is_top).collect();
+    let is_right_under = |outer: usize, inner: usize| path[outer..inner].matches('/').count() == 1;
+    let top = tops.into_iter().rev().reduce(|inner, outer| if is_right_under(outer, inner) { outer } else { inner })?;
+    Some(&path[..top])
+}
+
+/// The folders that are runs of their own, if there are two or more.
+fn roots(files: &[(String, Evidence)]) -> BTreeSet<String> {
+    let has_results = |(path, evidence): &&(String, Evidence)| {
+        !evidence.tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))
+    };
+    let all: BTreeSet<_> = files.iter().filter_map(|(path, _)| top_of(path)).collect();
+    let holds_runs = |top: &str| all.range(top..).skip(1).take(2).filter(|inner| inner.starts_with(top)).count() == 2;
+    let tops: BTreeSet<_> = all.iter().copied().filter(|top| !holds_runs(top)).collect();
+    let root = |(path, _): &(String, Evidence)| enclosing(&tops, path).unwrap_or(folder_of(path)).to_owned();
+    let mut roots: BTreeSet<_> = files.iter().filter(has_results).map(root).collect();
+    // A report that someone saved beside the runs.
+    roots.retain(|root| !root.is_empty() || tops.contains(""));
+    if roots.len() > 1 { roots } else { BTreeSet::new() }
+}
+
+/// The outermost of these folders that holds the path.
+fn enclosing<'a, S: std::borrow::Borrow<str> + Ord>(folders: &BTreeSet<S>, path: &'a str) -> Option<&'a str> {
+    let ends = std::iter::once(0).chain(path.match_indices('/').map(|(slash, _)| slash + 1));
+    ends.map(|end| &path[..end]).find(|folder| folders.contains(*folder))
+}
+
+/// Each run's folder, which is empty if there is only one, and its evidence.
+pub(super) fn split(files: Vec<(String, Evidence)>) -> Vec<(String, Evidence)> {
+    let roots = roots(&files);
+    let parents: BTreeSet<_> = roots.iter().map(|root| folder_of(root.trim_end_matches('/'))).collect();
+    let mut runs: BTreeMap<String, Evidence> = BTreeMap::new();
+    for (path, evidence) in files {
+        // What lies beside the runs is one too, if only to say that it cannot be read.
+        let sibling = || {
+            let parent = parents.iter().rfind(|parent| path.starts_with(**parent))?;
+            Some(path[parent.len()..].find('/').map_or(&*path, |slash| &path[..parent.len() + slash]))
+        };
+        let run = if roots.is_empty() { "" } else { enclosing(&roots, &path).or_else(sibling).unwrap_or(&path) };
+        runs.entry(run.trim_end_matches('/').into()).or_default().merge(evidence);
+    }
+    // A loose file that says nothing, such as a README, is no run.
+    runs.retain(|_, run| roots.is_empty() || run.recognised > 0 || run.files > 1 || !run.gaps.is_empty());
+    if runs.is_empty() { vec![(String::new(), Evidence::default())] } else { runs.into_iter().collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::offline::parse::{Test, TestStatus};
+
+    fn runs_in(paths: &str) -> Vec<String> {
+        let file = |path: &str| {
+            let test = Test {
+                name: String::new(),
+                status: TestStatus::Passed,
+                words: Vec::new(),
+                start: None,
+                end: None,
+                failure: None,
+            };
+            let tests = path.contains(".xml").then_some(test).into_iter().collect();
+            (path.to_owned(), Evidence { tests, recognised: usize::from(path != "README"), ..Evidence::default() })
+        };
+        split(paths.split(' ').map(file).collect()).into_iter().map(|(run, _)| run).collect()
+    }
+
+    #[test]
+    fn runs_are_told_apart_at_any_depth_and_one_run_stays_whole() {
+        for (paths, expected) in [
+            ("a.log", &[""][..]),
+            ("top/build-log.txt top/artifacts/junit.xml top/artifacts/clusters/c/a.log", &[""]),
+            ("clusters/c/a.log junit.xml kubetest/junit.xml", &[""]),
+            ("results/junit.xml logs/clusters/c/a.log", &[""]),
+            ("logs/job/1/artifacts/junit.xml logs/job/2/build-log.txt", &["logs/job/1", "logs/job/2"]),
+            ("README a/results.xml b.tgz/junit.xml c/e2e.log", &["a", "b.tgz", "c"]),
+            (
+                "artifacts/1/clusters/a.log artifacts/1/a.xml artifacts/2/clusters/a.log artifacts/2/a.xml",
+                &["artifacts/1", "artifacts/2"],
+            ),
+        ] {
+            assert_eq!(runs_in(paths), expected, "{paths}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What the user lets deflake do.
+
+use super::is_same_cause;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Policy {
+    pub mode: Mode,
+    /// Each `--cause`, with its name as the user typed it.
+    pub overrides: Vec<(String, CauseMode)>,
+    /// Patterns of the images to pin even if a registry has them.
+    pub pins: Vec<String>,
+    pub docker: bool,
+    pub shield: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Mode {
+    Observe,
+    #[default]
+    Remediate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum CauseMode {
+    Off,
+    Observe,
+    Remediate,
+}
+
+impl Mode {
+    /// As it is logged.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Observe => "Observe",
+            Self::Remediate => "Remediate",
+        }
+    }
+}
+
+impl Policy {
+    /// The last `--cause` for this name, or else `--mode`.
+    pub fn mode_of(&self, cause: &str) -> CauseMode {
+        let default = match self.mode {
+            Mode::Observe => CauseMode::Observe,
+            Mode::Remediate => CauseMode::Remediate,
+        };
+        self.overrides.iter().rfind(|(name, _)| is_same_cause(name, cause)).map_or(default, |(_, mode)| *mode)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_override_wins_over_the_mode() {
+        let overrides =
+            vec![("PinIneffective".into(), CauseMode::Off), ("pin-ineffective".into(), CauseMode::Remediate)];
+        let policy = Policy { mode: Mode::Observe, overrides, ..Policy::default() };
+        assert_eq!(policy.mode_of("PinIneffective"), CauseMode::Remediate);
+        assert_eq!(policy.mode_of("Undetermined"), CauseMode::Observe);
+    }
+}

@@ -1,0 +1,8 @@
+//! General helpers that know nothing of Kubernetes or of diagnoses.
+
+pub(crate) mod admin;
+pub(crate) mod digest;
+pub(crate) mod output;
+pub(crate) mod tasks;
+pub(crate) mod text;
+pub(crate) mod tls;
