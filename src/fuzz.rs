@@ -1,8 +1,14 @@
 //! One entry to every parser of foreign input, for the fuzzer and for a quick seeded test.
 
+use std::sync::{Arc, LazyLock};
+
 use jiff::Timestamp;
 
 use crate::report::Format;
+use crate::rules::RuleSet;
+
+/// Shared between inputs, so that its patterns are compiled once.
+static RULES: LazyLock<Arc<RuleSet>> = LazyLock::new(Arc::default);
 
 /// Reads the bytes as artifacts, as a rule file and as an address, and renders the diagnosis in every format.
 ///
@@ -16,8 +22,8 @@ pub fn exercise(bytes: &[u8]) {
         drop(crate::rules::parse_rules(&text));
     }
     let today = Timestamp::from_second(1_800_000_000).unwrap_or_default();
-    for (_, evidence) in crate::offline::parse::read_bytes(bytes, today) {
-        let report = crate::offline::attribute::diagnose(evidence);
+    for (_, evidence) in crate::offline::parse::read_bytes(bytes, &RULES, today) {
+        let report = crate::offline::attribute::diagnose(evidence, &RULES);
         for format in [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html] {
             let output = report.render(format);
             assert!(output.is_ok_and(|output| !output.contains(['\x1b', '\0', '\r'])), "{format:?}");

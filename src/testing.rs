@@ -217,6 +217,7 @@ impl Scene {
 
     /// Turns to another cluster.
     pub fn inside(&mut self, id: ClusterId) -> &mut Self {
+        self.world.clusters.entry(id.clone()).or_default();
         self.id = id;
         self.observe(ClusterUpdate::Reachable { uid: None })
     }
@@ -249,11 +250,11 @@ impl Scene {
     }
 
     pub fn scope(&self) -> Scope<'_> {
-        Scope { id: &self.id, facts: self.facts(), world: &self.world, now: self.now }
+        Scope { id: &self.id, facts: self.facts(), world: &self.world, now: self.now, awaits_webhooks: false }
     }
 
     pub fn observe(&mut self, observation: ClusterUpdate) -> &mut Self {
-        self.world.clusters.entry(self.id.clone()).or_default().observe(observation, self.now);
+        self.world.observe(crate::facts::Observation::of_cluster(self.now, &self.id, observation));
         self
     }
 

@@ -109,13 +109,14 @@ pub(super) async fn report(target: Target, output: Output) -> Outcome {
 }
 
 pub(super) async fn diagnose(Diagnose { inputs, output, input, target }: Diagnose) -> Outcome {
-    input.rules.adopt()?;
+    let rules = input.rules.load()?;
     if inputs.is_empty() {
         let hint =
             |error| format!("{error} To read a run's artifacts instead, name their folder, or - for standard input.");
-        return output.print(&crate::controller::scan_once(target.target().connect().await.map_err(hint)?).await?);
+        return output
+            .print(&crate::controller::scan_once(target.target().connect().await.map_err(hint)?, rules).await?);
     }
-    let mut gathered = gather(&inputs, input.since, Grouping::Pooled, &Progress::default()).await;
+    let mut gathered = gather(&inputs, input.since, Grouping::Pooled, &rules, &Progress::default()).await;
     let doubt = output.fail_on.doubt(&inputs, &gathered);
     let report = if gathered.len() == 1 || gathered.iter().all(|run| run.run.is_err()) {
         gathered.swap_remove(0).run?.report
@@ -129,8 +130,8 @@ pub(super) async fn diagnose(Diagnose { inputs, output, input, target }: Diagnos
 }
 
 pub(super) async fn triage(TriageOptions { inputs, format, tested, fail_on, input }: TriageOptions) -> Outcome {
-    input.rules.adopt()?;
-    let gathered = gather(&inputs, input.since, Grouping::Apart, &Progress::default()).await;
+    let rules = input.rules.load()?;
+    let gathered = gather(&inputs, input.since, Grouping::Apart, &rules, &Progress::default()).await;
     let doubt = fail_on.doubt(&inputs, &gathered);
     let triage = Triage::new(gathered, tested);
     if let Some(reasons) = triage.total_failure() {

@@ -1,9 +1,9 @@
 //! The causes' documentation, for `deflake explain` and for docs/causes.md.
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use crate::rules::{CAUSES, Cause, all_causes, cause_named};
+use crate::api::Reference;
+use crate::rules::{CauseDescription, RuleSet};
 
 #[derive(Debug, thiserror::Error)]
 #[error("there is no cause {name:?}. {hint}")]
@@ -12,10 +12,9 @@ pub(super) struct UnknownCause {
     hint: String,
 }
 
-pub(super) fn explain(name: Option<&str>) -> Result<String, UnknownCause> {
+pub(super) fn explain(name: Option<&str>, rules: &RuleSet) -> Result<String, UnknownCause> {
     let Some(name) = name else {
-        let mut listed = BTreeSet::new();
-        let causes: Vec<_> = all_causes().filter(|cause| listed.insert(cause.name)).collect();
+        let causes = rules.causes();
         let width = causes.iter().map(|cause| cause.name.len()).max().unwrap_or_default();
         let rows =
             causes.iter().map(|cause| format!("{:<width$}  {:<11}  {}\n", cause.name, origin(cause), cause.meaning));
@@ -23,9 +22,10 @@ pub(super) fn explain(name: Option<&str>) -> Result<String, UnknownCause> {
             .chain(["\nRun `deflake explain CAUSE` for the evidence, the action and the advice.\n".into()])
             .collect());
     };
-    let cause = cause_named(name).ok_or_else(|| {
-        let similar: Vec<_> = CAUSES
-            .iter()
+    let cause = rules.cause_named(name).ok_or_else(|| {
+        let similar: Vec<_> = rules
+            .causes()
+            .into_iter()
             .map(|cause| cause.name)
             .filter(|known| known.to_lowercase().contains(&name.to_lowercase()))
             .collect();
@@ -37,17 +37,18 @@ pub(super) fn explain(name: Option<&str>) -> Result<String, UnknownCause> {
         UnknownCause { name: name.into(), hint }
     })?;
     let mut text = format!("{}\n\n{}\n", cause.name, cause.meaning);
-    for (heading, body) in sections(cause) {
+    for (heading, body) in sections(&cause) {
         let _ = write!(text, "\n{heading}: {body}\n");
     }
     Ok(text)
 }
 
 pub(super) fn markdown() -> String {
+    let causes = RuleSet::default().causes();
     let mut page = String::from(
         "# Causes\n\n`deflake explain CAUSE` prints the same text.\n\n| Cause | Origin | Meaning |\n| --- | --- | --- |\n",
     );
-    for cause in CAUSES.iter() {
+    for cause in &causes {
         let _ = writeln!(
             page,
             "| [{}](#{}) | {} | {} |",
@@ -57,7 +58,7 @@ pub(super) fn markdown() -> String {
             cause.meaning
         );
     }
-    for cause in CAUSES.iter() {
+    for cause in &causes {
         let _ = write!(page, "\n## {}\n\n{}\n\n", cause.name, cause.meaning);
         for (heading, body) in sections(cause) {
             let _ = writeln!(page, "- **{heading}:** {body}");
@@ -66,21 +67,21 @@ pub(super) fn markdown() -> String {
     page
 }
 
-fn origin(cause: &Cause) -> String {
+fn origin(cause: &CauseDescription) -> String {
     cause.origin.map_or_else(|| "none".into(), |origin| origin.as_str().into())
 }
 
-fn sections(cause: &Cause) -> Vec<(&'static str, String)> {
+fn sections(cause: &CauseDescription) -> Vec<(&'static str, String)> {
     let mut sections = vec![
         ("Origin", origin(cause)),
         ("Evidence", cause.evidence.into()),
         ("What deflake does", cause.action.into()),
-        ("What you can do", cause.advice.into()),
+        ("What you can do", cause.advice.clone()),
     ];
-    for (url, fixed_in) in cause.references {
+    for Reference { url, fixed_in } in &cause.references {
         sections.push((
             "See",
-            if fixed_in.is_empty() { (*url).into() } else { format!("{url} (fixed in {})", fixed_in.join(", ")) },
+            if fixed_in.is_empty() { url.clone() } else { format!("{url} (fixed in {})", fixed_in.join(", ")) },
         ));
     }
     sections

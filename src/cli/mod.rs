@@ -111,9 +111,10 @@ pub fn main() -> ExitCode {
 async fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     match command {
         Command::Controller(options) => {
-            options.policy.load_rules()?;
+            let rules = options.policy.rules.load()?;
+            options.policy.check_causes(&rules)?;
             logging::for_service();
-            controller::run(options.into(), termination()?).await?;
+            controller::run(options.into(), rules, termination()?).await?;
         }
         Command::Agent { containerd_socket, admin_addr, policy } => {
             // It has no rule file, so it lets a `--cause` that it does not know pass.
@@ -142,8 +143,7 @@ async fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
             return Ok(ExitCode::from(u8::from(!ready)));
         }
         Command::Explain { cause, rules } => {
-            rules.adopt()?;
-            print(&explain::explain(cause.as_deref())?)?;
+            print(&explain::explain(cause.as_deref(), &*rules.load()?)?)?;
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

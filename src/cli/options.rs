@@ -1,17 +1,17 @@
 //! The options that several commands share, and their conversion to what the other modules take.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Args;
 use jiff::SignedDuration;
 
 use super::values::{parse_duration, parse_override, parse_url};
 use crate::cluster::Target;
-use crate::controller::publish::Retention;
 use crate::controller::{self, admission};
 use crate::offline::parse::read_text_file;
 use crate::rules::policy::{CauseMode, Mode, Policy};
-use crate::rules::{MAX_RULE_FILE, adopt, cause_named, parse_rules};
+use crate::rules::{MAX_RULE_FILE, Retention, RuleSet, parse_rules};
 
 #[derive(Args, Clone, Debug, Default)]
 pub(crate) struct RulesFile {
@@ -21,12 +21,12 @@ pub(crate) struct RulesFile {
 }
 
 impl RulesFile {
-    pub fn adopt(&self) -> Result<(), String> {
-        let Some(path) = &self.rules else { return Ok(()) };
+    pub fn load(&self) -> Result<Arc<RuleSet>, String> {
+        let Some(path) = &self.rules else { return Ok(Arc::default()) };
         let text =
             read_text_file(path, MAX_RULE_FILE).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        adopt(parse_rules(&text).map_err(|error| format!("{}, line {error}", path.display()))?);
-        Ok(())
+        let custom = parse_rules(&text).map_err(|error| format!("{}, line {error}", path.display()))?;
+        Ok(Arc::new(RuleSet::with_custom_rules(custom)))
     }
 }
 
@@ -68,10 +68,9 @@ impl PolicyOptions {
         }
     }
 
-    /// Reads the rule file, and only then can tell whether each `--cause` names a cause.
-    pub fn load_rules(&self) -> Result<(), String> {
-        self.rules.adopt()?;
-        match self.overrides.iter().find(|(name, _)| cause_named(name).is_none()) {
+    /// Checks that each `--cause` names a cause of these rules.
+    pub fn check_causes(&self, rules: &RuleSet) -> Result<(), String> {
+        match self.overrides.iter().find(|(name, _)| rules.cause_named(name).is_none()) {
             Some((name, _)) => Err(format!("--cause: there is no cause {name:?}; `deflake explain` lists them")),
             None => Ok(()),
         }
@@ -158,7 +157,7 @@ impl From<ControllerOptions> for controller::Options {
             target: options.target.target(),
             namespace: options.namespace,
             admin_addr: options.admin_addr,
-            retention: Retention { age: options.retention.age, limit: options.retention.limit },
+            retention: Retention { age: options.retention.age, limit: options.retention.limit.into() },
             webhook_service: options.webhook_service,
             guards: options.guards.into(),
             policy: options.policy.policy(),

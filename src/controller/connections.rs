@@ -1,4 +1,4 @@
-//! Which clusters are watched: follows each Cluster's kubeconfig, and keeps the connection until the cluster itself ends.
+//! Decides which clusters are watched. It polls each Cluster's kubeconfig Secret, connects, and stays connected until the cluster ends.
 
 use std::collections::BTreeMap;
 
@@ -8,182 +8,231 @@ use tokio::sync::watch;
 
 use super::events::{EngineEvent, EngineSender};
 use crate::cluster::{self, ClusterClient, Credentials, Lookup, User};
-use crate::facts::{ClusterFacts, ClusterId, ClusterUpdate, ConnectionState, DockerFacts, NamespacedName, World};
+use crate::facts::{
+    ClusterId, ClusterUpdate, ConnectionState, DockerFacts, NamespacedName, Observation, Update, World,
+};
+use crate::rules::Engine;
 use crate::util::tasks::{Task, converge, spawn};
 
-struct Member {
-    connection: ClusterClient,
+struct Connection {
+    client: ClusterClient,
     /// `None` for the cluster that the user named.
     credentials: Option<Credentials>,
-    _session: Task,
+    _watches: Task,
 }
 
-struct Follower {
-    answered: bool,
+/// A Cluster object whose kubeconfig is polled. Polling starts afresh when the object is recreated or its control plane comes up.
+#[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
+struct PolledCluster {
+    manager: ClusterId,
+    cluster: NamespacedName,
+    uid: String,
+    control_plane_initialized: bool,
+}
+
+struct KubeconfigPoller {
+    has_answered: bool,
     _task: Task,
 }
 
 pub(super) struct ClusterConnections {
     sender: EngineSender,
-    members: BTreeMap<ClusterId, Member>,
-    /// One for each Cluster object, by management cluster, name, and the state in which its follower started: its UID, and whether
-    /// its control plane was initialized.
-    followers: BTreeMap<(ClusterId, NamespacedName, (String, bool)), Follower>,
-    /// A copy of the containers, from which a session works out its routes at each try.
+    /// Whether to watch the cluster of each Cluster object.
+    follows_clusters: bool,
+    connections: BTreeMap<ClusterId, Connection>,
+    pollers: BTreeMap<PolledCluster, KubeconfigPoller>,
+    /// A copy of Docker's containers, from which a connection works out its addresses at each try.
     containers: watch::Sender<DockerFacts>,
-    /// Whether the credentials have changed since they were last stored.
-    pub unsaved: bool,
-    /// Whether to follow Clusters at all.
-    pub follows: bool,
+    credentials_changed: bool,
 }
 
 impl ClusterConnections {
-    pub fn new(sender: EngineSender) -> Self {
+    pub fn new(sender: EngineSender, follows_clusters: bool) -> Self {
         Self {
             sender,
-            members: BTreeMap::new(),
-            followers: BTreeMap::new(),
+            follows_clusters,
+            connections: BTreeMap::new(),
+            pollers: BTreeMap::new(),
             containers: watch::Sender::default(),
-            unsaved: false,
-            follows: true,
+            credentials_changed: false,
         }
     }
 
     pub fn connection(&self, id: &ClusterId) -> Option<&ClusterClient> {
-        self.members.get(id).map(|member| &member.connection)
+        self.connections.get(id).map(|connection| &connection.client)
     }
 
     pub fn credentials(&self) -> impl Iterator<Item = (&ClusterId, &Credentials)> {
-        self.members.iter().filter_map(|(id, member)| Some((id, member.credentials.as_ref()?)))
+        self.connections.iter().filter_map(|(id, connection)| Some((id, connection.credentials.as_ref()?)))
+    }
+
+    /// Whether the credentials have changed since the last call.
+    pub fn take_credentials_changed(&mut self) -> bool {
+        std::mem::take(&mut self.credentials_changed)
     }
 
     pub fn has_looked_up_every_cluster(&self) -> bool {
-        self.followers.values().all(|follower| follower.answered)
+        self.pollers.values().all(|poller| poller.has_answered)
     }
 
     pub fn set_containers(&self, docker: &DockerFacts) {
         self.containers.send_modify(|copy| copy.containers.clone_from(&docker.containers));
     }
 
-    pub fn add_home(&mut self, world: &mut World, client: Client) -> ClusterClient {
+    pub fn add_home(&mut self, engine: &mut Engine, client: Client, now: Timestamp) -> ClusterClient {
         let id = ClusterId::home();
-        let (connection, session) =
+        let (client, watches) =
             cluster::open(move || vec![client.clone()], User::Configured, self.sender.observations(&id));
-        world.clusters.entry(id.clone()).or_default().should_answer = true;
-        self.members.insert(id, Member { connection: connection.clone(), credentials: None, _session: session });
-        connection
+        engine.observe(Observation::new(now, Update::ClusterAdded(id.clone())));
+        self.connections.insert(id, Connection { client: client.clone(), credentials: None, _watches: watches });
+        client
     }
 
     /// Starts to watch a cluster, or gives a watched one new credentials.
-    pub fn add(&mut self, world: &mut World, id: ClusterId, credentials: Credentials) -> ClusterClient {
-        let old = self.members.get(&id).and_then(|member| Some((member, member.credentials.as_ref()?)));
-        if let Some((member, _)) = old.filter(|(_, old)| **old == credentials) {
-            return member.connection.clone();
+    pub fn add(
+        &mut self,
+        engine: &mut Engine,
+        id: ClusterId,
+        credentials: Credentials,
+        now: Timestamp,
+    ) -> ClusterClient {
+        match self.connections.get(&id) {
+            Some(Connection { client, credentials: Some(old), .. }) if *old == credentials => return client.clone(),
+            Some(Connection { credentials: Some(old), .. }) if old.is_same_cluster(&credentials) => {}
+            _ => engine.observe(Observation::new(now, Update::ClusterAdded(id.clone()))),
         }
-        if !old.is_some_and(|(_, old)| old.is_same_cluster(&credentials)) {
-            world.clusters.insert(id.clone(), ClusterFacts::default());
-        }
-        let (containers, keys) = (self.containers.subscribe(), credentials.clone());
-        let clients = move || {
-            let routes = keys.address().map(|(host, port)| containers.borrow().routes(&host, port));
-            routes.iter().flatten().filter_map(|route| keys.client(route)).collect()
-        };
-        let (connection, session) = cluster::open(clients, User::Administrator, self.sender.observations(&id));
-        self.members
-            .insert(id, Member { connection: connection.clone(), credentials: Some(credentials), _session: session });
-        self.unsaved = true;
-        connection
+        let clients = clients_for(credentials.clone(), self.containers.subscribe());
+        let (client, watches) = cluster::open(clients, User::Administrator, self.sender.observations(&id));
+        self.connections
+            .insert(id, Connection { client: client.clone(), credentials: Some(credentials), _watches: watches });
+        self.credentials_changed = true;
+        client
+    }
+
+    pub fn remove(&mut self, engine: &mut Engine, id: ClusterId, now: Timestamp) {
+        self.disconnect(&id);
+        engine.observe(Observation::new(now, Update::ClusterRemoved(id)));
+    }
+
+    /// The watched clusters that no longer exist.
+    pub fn ended(&self, world: &World, now: Timestamp) -> Vec<ClusterId> {
+        self.connections.keys().filter(|id| world.has_ended(id, now)).cloned().collect()
     }
 
     pub fn on_kubeconfig(
         &mut self,
-        world: &mut World,
+        engine: &mut Engine,
         manager: &ClusterId,
         cluster: &NamespacedName,
         lookup: Lookup,
         now: Timestamp,
     ) {
-        let mut followers = self.followers.iter_mut();
-        let Some((_, follower)) = followers.find(|((id, key, _), _)| id == manager && key == cluster) else { return };
-        follower.answered = true;
-        let Some(facts) = world.clusters.get_mut(manager) else { return };
-        facts.observe(ClusterUpdate::Gap(gap(cluster), lookup.as_ref().err().cloned()), now);
+        let mut pollers = self.pollers.iter_mut();
+        let Some((_, poller)) = pollers.find(|(polled, _)| polled.manager == *manager && polled.cluster == *cluster)
+        else {
+            return;
+        };
+        poller.has_answered = true;
+        if !engine.world().clusters.contains_key(manager) {
+            return;
+        }
+        let error = lookup.as_ref().err().cloned();
+        engine.observe(Observation::of_cluster(now, manager, ClusterUpdate::Gap(gap(cluster), error)));
         match lookup {
             Ok(Some(credentials)) => {
                 // After a move the same cluster turns up under another management cluster, and keeps its identity.
                 let known = self.credentials().find(|(_, known)| known.is_same_cluster(&credentials));
                 let id = known.map_or_else(|| manager.child(cluster), |(id, _)| id.clone());
-                facts.managed.insert(cluster.clone(), id.clone());
-                self.add(world, id, credentials);
+                engine.observe(Observation::of_cluster(
+                    now,
+                    manager,
+                    ClusterUpdate::Manages(cluster.clone(), id.clone()),
+                ));
+                self.add(engine, id, credentials, now);
             }
             Ok(None) => {}
             Err(why) => tracing::warn!("{}: {why}", gap(cluster)),
         }
     }
 
-    /// Follows the Clusters that exist, and returns the facts of the clusters that have ended.
-    pub fn reconcile(&mut self, world: &mut World, now: Timestamp) -> Vec<(ClusterId, ClusterFacts)> {
-        self.merge_twins(world);
-        let mut wanted = BTreeMap::new();
-        for (id, facts) in &mut world.clusters {
-            let Some(connection) = self.connection(id).filter(|_| facts.connection == ConnectionState::Reachable)
-            else {
-                continue;
-            };
-            let clusters = facts.capi.clusters().filter(|cluster| self.follows && facts.capi.is_real(cluster));
-            wanted.extend(clusters.map(|cluster| {
-                (
-                    (id.clone(), cluster.key(), (cluster.uid.clone(), cluster.control_plane_initialized)),
-                    connection.clone(),
-                )
-            }));
-            facts.managed.retain(|key, id| facts.capi.cluster(key).is_some() || self.members.contains_key(id));
+    /// Polls the kubeconfig of exactly the Clusters that exist.
+    pub fn reconcile(&mut self, engine: &mut Engine, now: Timestamp) {
+        self.drop_duplicates(engine, now);
+        let wanted = self.clusters_to_poll(engine.world());
+        for polled in self.pollers.keys().filter(|polled| !wanted.contains_key(polled)) {
+            engine.observe(Observation::of_cluster(
+                now,
+                &polled.manager,
+                ClusterUpdate::Gap(gap(&polled.cluster), None),
+            ));
         }
-        for (manager, cluster, _) in self.followers.keys().filter(|key| !wanted.contains_key(key)) {
-            world.clusters.get_mut(manager).map(|facts| facts.gaps.remove(&gap(cluster)));
-        }
-        converge(&mut self.followers, wanted, |(manager, cluster, _), connection| {
-            let (sender, manager, key) = (self.sender.clone(), manager.clone(), cluster.clone());
-            let announce = move |lookup| {
-                sender.send(EngineEvent::Kubeconfig { manager: manager.clone(), cluster: key.clone(), lookup })
+        converge(&mut self.pollers, wanted, |polled, client| {
+            let sender = self.sender.clone();
+            let PolledCluster { manager, cluster, .. } = polled.clone();
+            let report = move |lookup| {
+                sender.send(EngineEvent::Kubeconfig { manager: manager.clone(), cluster: cluster.clone(), lookup })
             };
-            Follower {
-                answered: false,
-                _task: spawn(cluster::follow_kubeconfig(connection, cluster.clone(), announce)),
+            KubeconfigPoller {
+                has_answered: false,
+                _task: spawn(cluster::follow_kubeconfig(client, polled.cluster.clone(), report)),
             }
         });
-
-        let ended: Vec<_> = self.members.keys().filter(|id| world.has_ended(id, now)).cloned().collect();
-        ended
-            .into_iter()
-            .inspect(|id| tracing::info!("{id} is gone"))
-            .filter_map(|id| self.remove(world, &id).map(|facts| (id, facts)))
-            .collect()
     }
 
-    fn remove(&mut self, world: &mut World, id: &ClusterId) -> Option<ClusterFacts> {
-        self.members.remove(id);
-        self.unsaved = true;
-        world.clusters.remove(id)
+    /// Each with the client of its management cluster.
+    fn clusters_to_poll(&self, world: &World) -> BTreeMap<PolledCluster, ClusterClient> {
+        let mut wanted = BTreeMap::new();
+        if !self.follows_clusters {
+            return wanted;
+        }
+        for (manager, facts) in
+            world.clusters.iter().filter(|(_, facts)| facts.connection == ConnectionState::Reachable)
+        {
+            let Some(client) = self.connection(manager) else { continue };
+            for cluster in facts.capi.clusters().filter(|cluster| facts.capi.is_real(cluster)) {
+                let polled = PolledCluster {
+                    manager: manager.clone(),
+                    cluster: cluster.key(),
+                    uid: cluster.uid.clone(),
+                    control_plane_initialized: cluster.control_plane_initialized,
+                };
+                wanted.insert(polled, client.clone());
+            }
+        }
+        wanted
     }
 
-    /// One cluster can be reached by two addresses, as when deflake runs in a cluster that manages itself. The shorter identity stays.
-    fn merge_twins(&mut self, world: &mut World) {
+    /// One cluster can be reached at two addresses, as when deflake runs in a cluster that manages itself. The shorter identity stays.
+    fn drop_duplicates(&mut self, engine: &mut Engine, now: Timestamp) {
         let mut by_uid: BTreeMap<String, Vec<ClusterId>> = BTreeMap::new();
-        for (id, facts) in &world.clusters {
+        for (id, facts) in &engine.world().clusters {
             if let Some(uid) = &facts.uid {
                 by_uid.entry(uid.clone()).or_default().push(id.clone());
             }
         }
-        for mut twins in by_uid.into_values() {
-            twins.sort_by_key(|id| id.as_str().len());
-            let Some((kept, others)) = twins.split_first() else { continue };
-            for twin in others {
-                self.remove(world, twin);
-                let references = world.clusters.values_mut().flat_map(|facts| facts.managed.values_mut());
-                references.filter(|id| *id == twin).for_each(|id| *id = kept.clone());
+        for mut ids in by_uid.into_values() {
+            ids.sort_by_key(|id| id.as_str().len());
+            let original = ids.remove(0);
+            for duplicate in ids {
+                self.disconnect(&duplicate);
+                engine
+                    .observe(Observation::new(now, Update::DuplicateCluster { duplicate, original: original.clone() }));
             }
         }
+    }
+
+    fn disconnect(&mut self, id: &ClusterId) {
+        self.connections.remove(id);
+        self.credentials_changed = true;
+    }
+}
+
+/// Gives a client for each address at which the cluster can be reached at the time of the call.
+fn clients_for(credentials: Credentials, containers: watch::Receiver<DockerFacts>) -> impl Fn() -> Vec<Client> {
+    move || {
+        let Some((host, port)) = credentials.address() else { return Vec::new() };
+        let addresses = containers.borrow().routes(&host, port);
+        addresses.iter().filter_map(|address| credentials.client(address)).collect()
     }
 }
 

@@ -43,9 +43,9 @@ pub(super) struct CoverageTracker {
 }
 
 impl CoverageTracker {
-    /// Notes gaps that no cluster's facts hold.
-    pub fn note_gaps(&mut self, gaps: impl IntoIterator<Item = String>) {
-        self.past.gaps.extend(gaps);
+    /// Adds a gap that belongs to no one cluster.
+    pub fn add_gap(&mut self, gap: String) {
+        self.past.gaps.push(gap);
     }
 
     pub fn cluster_ended(&mut self, id: &ClusterId, facts: &ClusterFacts) {

@@ -1,52 +1,62 @@
-//! How helper tasks talk to the engine.
+//! The channels on which watches, probes and other tasks report to the event loop.
 
 use tokio::sync::mpsc;
 
+use super::admission::GuardQuery;
 use crate::cluster::{Credentials, Lookup, ObservationSender};
-use crate::controller::admission::GuardQuery;
 use crate::facts::{ClusterId, ClusterUpdate, NamespacedName};
 use crate::node::docker::DockerNews;
 use crate::rules::Attempt;
 
-/// Enough for a burst. A watch that finds it full waits, and so never outruns the engine.
+/// How many updates may be queued. A watch that finds the queue full waits, and so never outruns the engine.
 pub(super) const BATCH: usize = 1024;
 
-/// Rare news that is not an observation of one cluster.
+/// Everything other than an update of one cluster. These are rare, so their queue needs no limit.
 #[derive(Debug)]
 pub(super) enum EngineEvent {
-    Kubeconfig { manager: ClusterId, cluster: NamespacedName, lookup: Lookup },
+    /// The result of reading a Cluster's kubeconfig Secret in its management cluster.
+    Kubeconfig {
+        manager: ClusterId,
+        cluster: NamespacedName,
+        lookup: Lookup,
+    },
+    /// `deflake run` has found a new kind cluster.
     KindCluster(ClusterId, Credentials),
     Docker(DockerNews),
+    /// An admission request is waiting for a decision.
     Admit(Box<GuardQuery>),
-    Acted { diagnosis: String, attempt: Option<Attempt> },
+    /// With no attempt, the repair turned out to be needless.
+    RepairEnded {
+        diagnosis: String,
+        attempt: Option<Attempt>,
+    },
 }
 
 #[derive(Clone)]
 pub(super) struct EngineSender {
-    observations: mpsc::Sender<(ClusterId, ClusterUpdate)>,
-    news: mpsc::UnboundedSender<EngineEvent>,
+    updates: mpsc::Sender<(ClusterId, ClusterUpdate)>,
+    events: mpsc::UnboundedSender<EngineEvent>,
 }
 
 pub(super) struct EngineReceiver {
-    pub observations: mpsc::Receiver<(ClusterId, ClusterUpdate)>,
-    pub news: mpsc::UnboundedReceiver<EngineEvent>,
+    pub updates: mpsc::Receiver<(ClusterId, ClusterUpdate)>,
+    pub events: mpsc::UnboundedReceiver<EngineEvent>,
 }
 
 pub(super) fn channel() -> (EngineSender, EngineReceiver) {
-    let (observations, news) = (mpsc::channel(BATCH), mpsc::unbounded_channel());
-    (
-        EngineSender { observations: observations.0, news: news.0 },
-        EngineReceiver { observations: observations.1, news: news.1 },
-    )
+    let (update_sender, updates) = mpsc::channel(BATCH);
+    let (event_sender, events) = mpsc::unbounded_channel();
+    (EngineSender { updates: update_sender, events: event_sender }, EngineReceiver { updates, events })
 }
 
 impl EngineSender {
+    /// A sender for the updates of one cluster.
     pub fn observations(&self, id: &ClusterId) -> ObservationSender {
-        ObservationSender { id: id.clone(), sender: self.observations.clone() }
+        ObservationSender { id: id.clone(), sender: self.updates.clone() }
     }
 
-    pub fn send(&self, news: EngineEvent) {
-        // The receiver goes only at shutdown.
-        let _ = self.news.send(news);
+    pub fn send(&self, event: EngineEvent) {
+        // The receiver is dropped only at shutdown.
+        let _ = self.events.send(event);
     }
 }

@@ -1,9 +1,9 @@
-//! Wires the watches, the rules and the publisher together, for `controller`, `run` and `diagnose`.
+//! Runs the engine on live clusters, for the commands `controller`, `run`, `diagnose` and `wait webhooks`.
 
 pub(crate) mod admission;
 mod connections;
 mod coverage;
-mod engine;
+mod event_loop;
 mod events;
 mod guard_manager;
 mod kind;
@@ -13,23 +13,26 @@ pub(crate) mod publish;
 mod remediate;
 mod webhooks;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures::FutureExt;
 use kube::Client;
 use serde_json::json;
 
 use self::admission::Installation;
-use self::engine::Engine;
+use self::event_loop::{EventLoop, Settings};
 pub(crate) use self::kind::Baseline;
 pub(crate) use self::one_shot::{await_webhooks, scan_once};
+use self::publish::{DiagnosisStore, Folder, LoadError, Sink, load_diagnoses};
+use crate::cluster::probe::ProbeOptions;
 use crate::cluster::{self, AccessError, ConnectError, Kind, Outbox, Target};
-use crate::controller::publish::{
-    DiagnosisStore, DiagnosisTracker, Folder, LoadError, Publisher, Retention, Sink, load_diagnoses,
-};
 use crate::facts::{ClusterId, DockerAccess, NamespacedName};
+use crate::facts::{Observation, Update};
 use crate::node::docker::{Docker, DockerError};
 use crate::report::Report;
 use crate::rules::policy::Policy;
+use crate::rules::{DiagnosisTracker, Retention, RuleSet};
 use crate::util::admin;
 use crate::util::tasks::now;
 
@@ -68,7 +71,7 @@ pub(crate) enum Error {
 }
 
 /// Runs until `stop`. Only a mistake in the set-up ends it sooner.
-pub(crate) async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
+pub(crate) async fn run(options: Options, rules: Arc<RuleSet>, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let Options { target, namespace, admin_addr, retention, webhook_service, guards, policy } = options;
     let client = target.connect().await?;
     cluster::check_controller_access(&client).await?;
@@ -88,25 +91,26 @@ pub(crate) async fn run(options: Options, stop: impl Future<Output = ()>) -> Res
     let recalled = cluster::recall_clusters(&client, &namespace).await.map_err(Error::Recall)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), mode = policy.mode.as_str(), stored = stored.len(), "starting");
 
-    let access = if policy.docker { DockerAccess::Unknown } else { DockerAccess::Off };
-    let mut engine =
-        Engine::new(policy, &namespace, Publisher::new(DiagnosisTracker::new(retention, stored, now()), Sink::Stdout));
-    engine.world.docker.access = access;
-    engine.webhooks.home.on_pod_network = from_chart;
-    engine.serve_guards(guards, installation).await?;
-    let home = engine.connections.add_home(&mut engine.world, client);
+    let docker_access = if policy.docker { DockerAccess::Unknown } else { DockerAccess::Off };
+    let settings = Settings {
+        namespace: namespace.clone(),
+        home_probes: ProbeOptions { on_pod_network: from_chart, ..ProbeOptions::default() },
+        ..Settings::new(policy, rules)
+    };
+    let mut event_loop = EventLoop::new(settings, DiagnosisTracker::new(retention, stored, now()), Sink::Stdout);
+    event_loop.engine.observe(Observation::new(now(), Update::DockerAccess(docker_access)));
+    event_loop.serve_guards(guards, installation).await?;
+    let home = event_loop.watch_home(client);
     for (id, credentials) in recalled.into_iter().filter(|(id, _)| !id.is_root()) {
-        engine.connections.add(&mut engine.world, id, credentials);
+        event_loop.connections.add(&mut event_loop.engine, id, credentials, now());
     }
-    let outbox = Outbox::new(home, engine.publisher.metrics.write_failures.clone());
-    engine.publisher.add_store(ClusterId::home(), DiagnosisStore { outbox, namespace });
+    let outbox = Outbox::new(home, event_loop.publisher.metrics.write_failures.clone());
+    event_loop.publisher.add_store(ClusterId::home(), DiagnosisStore { outbox, namespace });
 
-    let ready = engine.ready.clone();
-    let _server = admin::serve(
-        listener,
-        admin::routes(engine.publisher.metrics.registry(), move || ready.load(Ordering::Relaxed)),
-    );
-    engine.run(stop, |_| false).await;
+    let ready = event_loop.ready.clone();
+    let routes = admin::routes(event_loop.publisher.metrics.registry(), move || ready.load(Ordering::Relaxed));
+    let _server = admin::serve(listener, routes);
+    event_loop.run(stop.map(|()| None), |_| false).await;
     tracing::info!("stopped");
     Ok(())
 }
@@ -114,18 +118,21 @@ pub(crate) async fn run(options: Options, stop: impl Future<Output = ()>) -> Res
 /// The controller for `deflake run`: it has no cluster of its own, and follows the kind clusters that appear.
 pub(crate) async fn protect(
     policy: Policy,
+    rules: Arc<RuleSet>,
     guards: admission::Options,
     baseline: Baseline,
     folder: Option<Folder>,
     command_status: impl Future<Output = Option<u8>>,
 ) -> Report {
-    let publisher = Publisher::new(DiagnosisTracker::default(), folder.map_or(Sink::Nowhere, Sink::Folder));
-    let mut engine = Engine::new(Policy { docker: true, ..policy }, DEFAULT_NAMESPACE, publisher);
-    engine.find_kind_clusters(baseline);
-    let failure = engine.serve_guards(guards, Installation::new(DEFAULT_NAMESPACE, true)).await.err();
-    engine.coverage_tracker.note_gaps(failure.map(|error| format!("The guards are off: {error}")));
-    engine.serve(command_status, |_| false).await;
-    engine.publisher.report()
+    let settings = Settings::new(Policy { docker: true, ..policy }, rules);
+    let mut event_loop =
+        EventLoop::new(settings, DiagnosisTracker::default(), folder.map_or(Sink::Nowhere, Sink::Folder));
+    event_loop.find_kind_clusters(baseline);
+    if let Err(error) = event_loop.serve_guards(guards, Installation::new(DEFAULT_NAMESPACE, true)).await {
+        event_loop.coverage.add_gap(format!("The guards are off: {error}"));
+    }
+    event_loop.run(command_status, |_| false).await;
+    event_loop.report()
 }
 
 /// Outside a cluster no chart has made the namespace. If this fails, the writes into it say so.

@@ -1,4 +1,4 @@
-//! Keeps one helper running for each node: a reader for its agent, a keeper through Docker, and a question to its kubelet.
+//! Runs the tasks that read each node: one for its containerd, through an agent or Docker, and one for its kubelet's configuration.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,122 +9,145 @@ use tracing::Instrument;
 use super::connections::ClusterConnections;
 use super::events::EngineSender;
 use crate::cluster::{self, ObservationSender};
-use crate::facts::{ClusterId, ClusterUpdate, ImageName, NamespacedName, World};
+use crate::facts::{ClusterId, ClusterUpdate, ImageName, NamespacedName, Observation, World};
 use crate::node::docker::Docker;
 use crate::node::{Ctr, PinPolicy, PinReconciler};
+use crate::rules::Engine;
 use crate::util::tasks::{Task, converge, spawn};
 
-/// The way into a node's containerd.
+/// How deflake reaches a node's containerd.
 #[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
 enum NodeAccess {
+    /// The agent pins the images, and the controller reads its state.
     Agent { pod: NamespacedName, port: u16 },
+    /// The controller pins the images itself, by running `ctr` in the node's container.
     Docker { container_id: String },
 }
 
-struct Reader {
+struct RuntimeReader {
+    /// The `preLoadImages` of the node's machine.
     preloads: watch::Sender<BTreeSet<ImageName>>,
     _task: Task,
 }
 
-pub(super) struct Nodes {
+pub(super) struct NodeReaders {
     sender: EngineSender,
     pins: PinPolicy,
-    /// Only agents in deflake's own namespace are believed.
+    /// Only agents in deflake's own namespace are trusted.
     agent_namespace: String,
-    readers: BTreeMap<(ClusterId, String, NodeAccess), Reader>,
-    /// By cluster, node name and UID.
+    /// By cluster, node name and access.
+    runtimes: BTreeMap<(ClusterId, String, NodeAccess), RuntimeReader>,
+    /// By cluster, node name and Node UID.
     kubelets: BTreeMap<(ClusterId, String, String), Task>,
 }
 
-impl Nodes {
+impl NodeReaders {
     pub fn new(sender: EngineSender, pins: PinPolicy, agent_namespace: String) -> Self {
-        Self { sender, pins, agent_namespace, readers: BTreeMap::new(), kubelets: BTreeMap::new() }
+        Self { sender, pins, agent_namespace, runtimes: BTreeMap::new(), kubelets: BTreeMap::new() }
     }
 
     pub fn reconcile(
         &mut self,
-        world: &mut World,
+        engine: &mut Engine,
         connections: &ClusterConnections,
         docker: Option<&Docker>,
         now: Timestamp,
     ) {
-        let wanted: BTreeMap<_, _> = self
-            .ways(world)
-            .into_iter()
-            .filter_map(|((id, node), way)| Some(((id.clone(), node, way), connections.connection(&id)?)))
-            .collect();
-        for (id, node, _) in self.readers.keys().filter(|key| !wanted.contains_key(key)) {
-            if let Some(facts) = world.clusters.get_mut(id) {
-                facts.observe(ClusterUpdate::RuntimeLost(node.clone()), now);
-                facts.gaps.remove(&cluster::agent_gap(node));
+        self.reconcile_runtimes(engine, connections, docker, now);
+        self.pass_on_preloads(engine.world());
+        self.reconcile_kubelets(engine.world(), connections);
+    }
+
+    /// Whether every task has given its first answer.
+    pub fn have_answered(&self, world: &World) -> bool {
+        let has_runtime = |id, node| world.clusters.get(id).is_none_or(|facts| facts.runtimes.contains_key(node));
+        let has_kubelet = |id, node| world.clusters.get(id).is_none_or(|facts| facts.kubelets.contains_key(node));
+        self.runtimes.keys().all(|(id, node, _)| has_runtime(id, node))
+            && self.kubelets.keys().all(|(id, node, _)| has_kubelet(id, node))
+    }
+
+    fn reconcile_runtimes(
+        &mut self,
+        engine: &mut Engine,
+        connections: &ClusterConnections,
+        docker: Option<&Docker>,
+        now: Timestamp,
+    ) {
+        let mut wanted = BTreeMap::new();
+        for ((id, node), access) in self.accesses(engine.world()) {
+            if let Some(client) = connections.connection(&id) {
+                wanted.insert((id, node, access), client);
             }
         }
-        converge(&mut self.readers, wanted, |(id, node, way), connection| {
-            let (observations, preloads) = (self.sender.observations(id), watch::Sender::default());
-            let task = match way {
+        for (id, node, _) in self.runtimes.keys().filter(|key| !wanted.contains_key(key)) {
+            engine.observe(Observation::of_cluster(now, id, ClusterUpdate::RuntimeLost(node.clone())));
+            engine.observe(Observation::of_cluster(now, id, ClusterUpdate::Gap(cluster::agent_gap(node), None)));
+        }
+        converge(&mut self.runtimes, wanted, |(id, node, access), client| {
+            let observations = self.sender.observations(id);
+            let preloads = watch::Sender::default();
+            let task = match access {
                 NodeAccess::Agent { pod, port } => {
-                    spawn(cluster::follow_agent(connection.clone(), observations, pod.clone(), *port, node.clone()))
+                    spawn(cluster::follow_agent(client.clone(), observations, pod.clone(), *port, node.clone()))
                 }
                 NodeAccess::Docker { container_id } => {
                     let ctr = docker.map(|docker| Ctr::new(docker, container_id));
-                    let keep = keep(ctr, self.pins.with_preloads(preloads.subscribe()), observations, node.clone());
-                    spawn(keep.instrument(tracing::info_span!("keeper", node)))
+                    let pinning =
+                        pin_and_report(ctr, self.pins.with_preloads(preloads.subscribe()), observations, node.clone());
+                    spawn(pinning.instrument(tracing::info_span!("pinning", node)))
                 }
             };
-            Reader { preloads, _task: task }
+            RuntimeReader { preloads, _task: task }
         });
-        for ((id, node, _), reader) in &self.readers {
-            // Never an empty set: the machine that named the images can move away before its Node exists.
+    }
+
+    /// A list is never cleared, because the machine that named the images can move to another cluster before its Node exists.
+    fn pass_on_preloads(&self, world: &World) {
+        for ((id, node, _), reader) in &self.runtimes {
             if let Some(preloads) = world.clusters.get(id).and_then(|facts| facts.machines.get(node))
                 && *reader.preloads.borrow() != *preloads
             {
                 reader.preloads.send_replace(preloads.clone());
             }
         }
+    }
 
-        let nodes =
-            world.clusters.iter().flat_map(|(id, facts)| facts.nodes.iter().map(move |(key, node)| (id, key, node)));
-        let wanted = nodes
-            .filter_map(|(id, key, node)| {
-                Some(((id.clone(), key.name.clone(), node.uid.clone()), connections.connection(id)?))
-            })
-            .collect();
-        converge(&mut self.kubelets, wanted, |(id, node, _), connection| {
-            spawn(cluster::ask_kubelet(connection.clone(), self.sender.observations(id), node.clone()))
+    fn reconcile_kubelets(&mut self, world: &World, connections: &ClusterConnections) {
+        let mut wanted = BTreeMap::new();
+        for (id, facts) in &world.clusters {
+            let Some(client) = connections.connection(id) else { continue };
+            for (key, node) in facts.nodes.iter() {
+                wanted.insert((id.clone(), key.name.clone(), node.uid.clone()), client);
+            }
+        }
+        converge(&mut self.kubelets, wanted, |(id, node, _), client| {
+            spawn(cluster::ask_kubelet(client.clone(), self.sender.observations(id), node.clone()))
         });
     }
 
-    /// An agent is preferred to Docker: it needs no process started in the node.
-    fn ways(&self, world: &World) -> BTreeMap<(ClusterId, String), NodeAccess> {
-        let mut ways = BTreeMap::new();
+    /// By cluster and node name. An agent is preferred to Docker, because it needs no process to be started in the node.
+    fn accesses(&self, world: &World) -> BTreeMap<(ClusterId, String), NodeAccess> {
+        let mut accesses = BTreeMap::new();
         for id in world.clusters.keys() {
-            let containers = world.node_containers(id);
-            ways.extend(containers.map(|container| {
-                ((id.clone(), container.name.clone()), NodeAccess::Docker { container_id: container.id.clone() })
-            }));
+            for container in world.node_containers(id) {
+                accesses.insert(
+                    (id.clone(), container.name.clone()),
+                    NodeAccess::Docker { container_id: container.id.clone() },
+                );
+            }
         }
         let pods = world.clusters.get(&ClusterId::home()).into_iter().flat_map(|facts| facts.pods.iter());
         for (key, pod) in pods.filter(|(key, _)| key.namespace == self.agent_namespace) {
             if let Some(port) = pod.agent_port {
-                ways.insert((ClusterId::home(), pod.node.clone()), NodeAccess::Agent { pod: key.clone(), port });
+                accesses.insert((ClusterId::home(), pod.node.clone()), NodeAccess::Agent { pod: key.clone(), port });
             }
         }
-        ways
-    }
-
-    /// Whether every helper has given its first answer.
-    pub fn have_answered(&self, world: &World) -> bool {
-        self.readers
-            .keys()
-            .all(|(id, node, _)| world.clusters.get(id).is_none_or(|facts| facts.runtimes.contains_key(node)))
-            && self
-                .kubelets
-                .keys()
-                .all(|(id, node, _)| world.clusters.get(id).is_none_or(|facts| facts.kubelets.contains_key(node)))
+        accesses
     }
 }
 
-async fn keep(ctr: Option<Ctr>, policy: PinPolicy, observations: ObservationSender, node: String) {
+/// Pins a node's images through Docker, and reports the state of its containerd at each change.
+async fn pin_and_report(ctr: Option<Ctr>, policy: PinPolicy, observations: ObservationSender, node: String) {
     let Some(ctr) = ctr else { return };
     let (reconciler, mut reports) = PinReconciler::new(policy);
     let forward = async {

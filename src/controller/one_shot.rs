@@ -1,98 +1,122 @@
-//! The engine for a short while, storing nothing: for `deflake diagnose` and `deflake wait webhooks`.
+//! Runs the event loop for a short while and stores nothing, for `deflake diagnose` on a cluster and `deflake wait webhooks`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use kube::Client;
 
-use super::DEFAULT_NAMESPACE;
-use super::engine::Engine;
+use super::event_loop::{EventLoop, Settings};
+use super::publish::Sink;
+use crate::cluster::probe::ProbeOptions;
 use crate::cluster::{AccessError, check_read_access};
-use crate::controller::publish::{DiagnosisTracker, Publisher, Sink};
-use crate::facts::{ClusterId, DryRunResult, ProbeResult};
+use crate::facts::{Backend, ClusterFacts, ClusterId, DryRunResult, ProbeResult};
 use crate::report::Report;
-use crate::rules::diagnosis::{Evaluation, Found};
 use crate::rules::policy::{Mode, Policy};
-use crate::rules::{EffectKind, Finding};
-use crate::util::tasks::now;
+use crate::rules::{DiagnosisTracker, EffectKind, Finding, RuleSet};
 use crate::util::text::{count, list};
 
-const DEADLINE: Duration = Duration::from_secs(20);
+const SCAN_DEADLINE: Duration = Duration::from_secs(20);
 
-async fn observer(client: Client) -> Result<Engine, AccessError> {
+fn observe_only(rules: Arc<RuleSet>) -> Settings {
+    Settings::new(Policy { mode: Mode::Observe, ..Policy::default() }, rules)
+}
+
+async fn start(client: Client, settings: Settings) -> Result<EventLoop, AccessError> {
     check_read_access(&client).await?;
-    let policy = Policy { mode: Mode::Observe, ..Policy::default() };
-    let mut engine = Engine::new(policy, DEFAULT_NAMESPACE, Publisher::new(DiagnosisTracker::default(), Sink::Nowhere));
-    engine.connections.add_home(&mut engine.world, client);
-    Ok(engine)
+    let mut event_loop = EventLoop::new(settings, DiagnosisTracker::default(), Sink::Nowhere);
+    event_loop.watch_home(client);
+    Ok(event_loop)
 }
 
-/// One look at a cluster and its test clusters.
-pub(crate) async fn scan_once(client: Client) -> Result<Report, AccessError> {
-    let mut engine = observer(client).await?;
-    engine.run(tokio::time::sleep(DEADLINE), Engine::has_seen_everything).await;
-
-    if !engine.has_seen_everything() {
-        engine.publisher.coverage.gaps.push(format!("Not everything had been read after {} s", DEADLINE.as_secs()));
+/// Diagnoses a cluster and its workload clusters as they are now.
+pub(crate) async fn scan_once(client: Client, rules: Arc<RuleSet>) -> Result<Report, AccessError> {
+    let mut event_loop = start(client, observe_only(rules)).await?;
+    event_loop.run(tokio::time::sleep(SCAN_DEADLINE).map(|()| None), EventLoop::has_seen_everything).await;
+    if !event_loop.has_seen_everything() {
+        event_loop
+            .publisher
+            .coverage
+            .gaps
+            .push(format!("Not everything had been read after {} s", SCAN_DEADLINE.as_secs()));
     }
-    Ok(engine.publisher.report())
+    Ok(event_loop.report())
 }
 
+/// Returns a sentence once every webhook answers, or the diagnoses at the timeout. `waiting_for` is told what is still missing.
 pub(crate) async fn await_webhooks(
     client: Client,
     timeout: Duration,
     mut waiting_for: impl FnMut(String),
 ) -> Result<Result<String, Report>, AccessError> {
-    let mut engine = observer(client).await?;
-    (engine.world.awaits_webhooks, engine.webhooks.home.eager, engine.connections.follows) = (true, true, false);
-    let mut answered = None;
-    let is_done = |engine: &Engine| {
-        let Some(facts) = engine
-            .world
-            .clusters
-            .get(&ClusterId::home())
-            .filter(|facts| facts.is_synced() && facts.knows_conversion_webhooks())
-        else {
-            waiting_for("the list of webhooks".into());
-            return false;
-        };
-        let pending: Vec<_> = engine.webhooks.pending(&engine.world).collect();
-        // The inspectors start at the next reconcile, which may not have come yet.
-        let probed = facts.webhooks().all(|(_, webhook)| {
-            facts.backends.get(&webhook.backend).is_some_and(|history| history.latest.is_healthy())
-        });
-        if !pending.is_empty() {
-            waiting_for(list(pending.iter().map(|(backend, probe)| format!("{backend} ({})", state(*probe)))));
-        } else if probed {
-            let unproved = facts.backends.iter().filter(|(_, history)| {
-                history.latest.call == DryRunResult::Unknown && history.latest.served.is_empty()
-            });
-            for (backend, _) in unproved {
-                tracing::warn!("{backend} could be neither called nor dialled from here, so it is taken on trust");
-            }
-            answered = Some(facts.webhooks().count());
-        }
-        answered.is_some()
+    let settings = Settings {
+        follows_clusters: false,
+        awaits_webhooks: true,
+        home_probes: ProbeOptions { eager: true, ..ProbeOptions::default() },
+        ..observe_only(Arc::default())
     };
-    engine.run(tokio::time::sleep(timeout), is_done).await;
-    if engine.publisher.tracker.diagnoses().next().is_none() {
-        let found = engine.webhooks.pending(&engine.world).map(|(backend, probe)| {
-            let summary = format!("The webhook at {backend} is not ready ({}), and the evidence does not say why.", state(probe));
-            let advice = "Read the Events and the log of the Pods behind it. If the check never ended, wait longer: a call may hang for 30 s.";
-            Found::new(&ClusterId::home(), Finding::undetermined(backend.reference(), summary, &[EffectKind::WebhookRefused], advice))
-        });
-        let evaluation = Evaluation { found: found.collect(), ..Evaluation::default() };
-        engine.publisher.tracker.update(&ClusterId::home(), &evaluation, now());
+    let mut event_loop = start(client, settings).await?;
+    let mut ready = None;
+    let is_done = |event_loop: &EventLoop| {
+        ready = count_if_all_ready(event_loop, &mut waiting_for);
+        ready.is_some()
+    };
+    event_loop.run(tokio::time::sleep(timeout).map(|()| None), is_done).await;
+    if let Some(webhooks) = ready {
+        return Ok(Ok(format!("{} ready", count(webhooks, "webhook"))));
     }
-    Ok(answered
-        .map(|webhooks| format!("{} ready", count(webhooks, "webhook")))
-        .ok_or_else(|| engine.publisher.report()))
+    if event_loop.engine.tracker.published().next().is_none() {
+        let not_ready = event_loop.webhook_probes.not_known_to_work(event_loop.engine.world());
+        let findings = not_ready.map(|(backend, result)| unexplained(backend, result)).collect();
+        let now = event_loop.now();
+        event_loop.engine.add_findings(&ClusterId::home(), findings, now);
+    }
+    Ok(Err(event_loop.report()))
 }
 
-fn state(probe: Option<&ProbeResult>) -> &'static str {
-    match probe {
+/// The number of webhooks, if all of them are ready.
+fn count_if_all_ready(event_loop: &EventLoop, waiting_for: &mut impl FnMut(String)) -> Option<usize> {
+    let world = event_loop.engine.world();
+    let facts = world.clusters.get(&ClusterId::home())?;
+    if !facts.is_synced() || !facts.knows_conversion_webhooks() {
+        waiting_for("the list of webhooks".into());
+        return None;
+    }
+    let not_ready = event_loop.webhook_probes.not_known_to_work(world);
+    let not_ready: Vec<_> = not_ready.map(|(backend, result)| format!("{backend} ({})", state(result))).collect();
+    if !not_ready.is_empty() {
+        waiting_for(list(not_ready));
+        return None;
+    }
+    // A new webhook's probe starts only when the loop next reconciles its tasks.
+    let is_healthy = |backend| facts.backends.get(backend).is_some_and(|history| history.latest.is_healthy());
+    if !facts.webhooks().all(|(_, webhook)| is_healthy(&webhook.backend)) {
+        return None;
+    }
+    warn_of_unchecked(facts);
+    Some(facts.webhooks().count())
+}
+
+fn warn_of_unchecked(facts: &ClusterFacts) {
+    for (backend, history) in &facts.backends {
+        if history.latest.call == DryRunResult::Unknown && history.latest.served.is_empty() {
+            tracing::warn!("{backend} could be neither called nor dialled from here, so it is assumed to be ready");
+        }
+    }
+}
+
+fn unexplained(backend: &Backend, result: Option<&ProbeResult>) -> Finding {
+    let summary =
+        format!("The webhook at {backend} is not ready ({}), and the evidence does not say why.", state(result));
+    let advice = "Read the Events and the log of the Pods behind it. If the check never ended, wait longer: a call may hang for 30 s.";
+    Finding::undetermined(backend.reference(), summary, &[EffectKind::WebhookRefused], advice)
+}
+
+fn state(result: Option<&ProbeResult>) -> &'static str {
+    match result {
         None => "checking",
-        Some(probe) if probe.is_untrusted() => "certificate not trusted",
-        Some(probe) if !probe.has_ready_endpoint => "no ready endpoint",
+        Some(result) if result.is_untrusted() => "certificate not trusted",
+        Some(result) if !result.has_ready_endpoint => "no ready endpoint",
         Some(_) => "not answering",
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps an inspector running for each webhook backend, and fetches the last words of controllers that have crashed.
+//! Runs a probe for each webhook backend, and fetches the log of each controller that has crashed.
 
 use std::collections::BTreeMap;
 
@@ -9,77 +9,93 @@ use super::connections::ClusterConnections;
 use super::events::EngineSender;
 use crate::cluster::fetch_crash_log;
 use crate::cluster::probe::{ProbeOptions, ProbeTarget, WebhookProber};
-use crate::facts::{Backend, ClusterId, NamespacedName, World};
+use crate::facts::{Backend, ClusterId, ClusterUpdate, NamespacedName, Observation, ProbeResult, World};
+use crate::rules::Engine;
 use crate::util::tasks::{Task, converge, spawn};
 
-pub(super) struct Webhooks {
+struct RunningProbe {
+    /// The backend's Pods and configurations, as they are now.
+    target: watch::Sender<ProbeTarget>,
+    _task: Task,
+}
+
+pub(super) struct WebhookProbes {
     sender: EngineSender,
-    /// That of the cluster that deflake was pointed at. It reaches every other through its API server alone.
-    pub home: ProbeOptions,
-    /// By cluster, connection and backend.
-    inspectors: BTreeMap<(ClusterId, u64, Backend), (watch::Sender<ProbeTarget>, Task)>,
+    /// For the cluster that deflake was pointed at. Every other cluster is reached through its API server alone.
+    home_options: ProbeOptions,
+    /// By cluster, the serial number of its connection, and backend.
+    probes: BTreeMap<(ClusterId, u64, Backend), RunningProbe>,
+    /// By cluster, Pod and the time of the crash.
     log_readers: BTreeMap<(ClusterId, NamespacedName, Timestamp), Task>,
 }
 
-impl Webhooks {
-    pub fn new(sender: EngineSender) -> Self {
-        Self { sender, home: ProbeOptions::default(), inspectors: BTreeMap::new(), log_readers: BTreeMap::new() }
+impl WebhookProbes {
+    pub fn new(sender: EngineSender, home_options: ProbeOptions) -> Self {
+        Self { sender, home_options, probes: BTreeMap::new(), log_readers: BTreeMap::new() }
     }
 
-    pub fn probe_options(&self, id: &ClusterId) -> ProbeOptions {
-        if *id == ClusterId::home() { self.home } else { ProbeOptions::default() }
+    pub fn options_for(&self, id: &ClusterId) -> ProbeOptions {
+        if *id == ClusterId::home() { self.home_options } else { ProbeOptions::default() }
     }
 
-    pub fn reconcile(&mut self, world: &mut World, connections: &ClusterConnections) {
-        let (mut wanted, mut crashes) = (BTreeMap::new(), BTreeMap::new());
-        for (id, facts) in &mut world.clusters {
-            let Some(connection) = connections.connection(id).filter(|_| !facts.deleting) else { continue };
-            let subjects = ProbeTarget::all(facts);
-            facts.backends.retain(|backend, _| subjects.contains_key(backend));
-            for (backend, subject) in subjects.into_iter().filter(|_| facts.is_synced()) {
-                let key = (id.clone(), connection.serial(), backend);
-                if let Some((current, _)) =
-                    self.inspectors.get(&key).filter(|(current, _)| *current.borrow() != subject)
-                {
-                    current.send_replace(subject.clone());
-                }
-                wanted.insert(key, (connection, self.probe_options(id), subject));
+    pub fn reconcile(&mut self, engine: &mut Engine, connections: &ClusterConnections, now: Timestamp) {
+        let mut wanted = BTreeMap::new();
+        let mut removals = Vec::new();
+        for (id, facts) in engine.world().clusters.iter().filter(|(_, facts)| !facts.deleting) {
+            let Some(client) = connections.connection(id) else { continue };
+            let targets = ProbeTarget::all(facts);
+            for backend in facts.backends.keys().filter(|backend| !targets.contains_key(backend)) {
+                removals.push(Observation::of_cluster(now, id, ClusterUpdate::WebhookRemoved(backend.clone())));
             }
-            let unexplained = facts.crashed_controllers().filter(|(.., crash)| !crash.out_of_memory);
-            crashes.extend(
-                unexplained.map(|(key, _, crash)| ((id.clone(), key.clone(), crash.time), (connection, crash.clone()))),
-            );
+            if facts.is_synced() {
+                for (backend, target) in targets {
+                    wanted.insert((id.clone(), client.serial(), backend), (client, self.options_for(id), target));
+                }
+            }
         }
-        converge(&mut self.inspectors, wanted, |(id, _, backend), (connection, probe_options, subject)| {
-            let (current, subjects) = watch::channel(subject);
-            (
-                current,
-                spawn(WebhookProber::new(backend.clone(), probe_options).run(
-                    connection.clone(),
-                    self.sender.observations(id),
-                    subjects,
-                )),
-            )
+        for removal in removals {
+            engine.observe(removal);
+        }
+
+        for (key, (.., target)) in &wanted {
+            if let Some(probe) = self.probes.get(key)
+                && *probe.target.borrow() != *target
+            {
+                probe.target.send_replace(target.clone());
+            }
+        }
+        converge(&mut self.probes, wanted, |(id, _, backend), (client, options, target)| {
+            let (target, updates) = watch::channel(target);
+            let probing =
+                WebhookProber::new(backend.clone(), options).run(client.clone(), self.sender.observations(id), updates);
+            RunningProbe { target, _task: spawn(probing) }
         });
-        converge(&mut self.log_readers, crashes, |(id, pod, _), (connection, crash)| {
-            spawn(fetch_crash_log(connection.clone(), self.sender.observations(id), pod.clone(), crash))
-        });
+        self.reconcile_log_readers(engine.world(), connections);
     }
 
-    /// The backends that are not known to work, each with what is known.
-    pub fn pending<'a>(
+    /// The backends that no probe has found healthy, each with its latest result if there is one.
+    pub fn not_known_to_work<'a>(
         &'a self,
         world: &'a World,
-    ) -> impl Iterator<Item = (&'a Backend, Option<&'a crate::facts::ProbeResult>)> {
-        let latest = |(id, _, backend): &'a (ClusterId, u64, Backend)| {
-            (
-                backend,
-                world.clusters.get(id).and_then(|facts| facts.backends.get(backend)).map(|history| &history.latest),
-            )
-        };
-        self.inspectors
-            .keys()
-            .map(latest)
-            .filter(|(_, probe)| !probe.is_some_and(crate::facts::ProbeResult::is_healthy))
+    ) -> impl Iterator<Item = (&'a Backend, Option<&'a ProbeResult>)> {
+        let results = self.probes.keys().map(|(id, _, backend)| {
+            let history = world.clusters.get(id).and_then(|facts| facts.backends.get(backend));
+            (backend, history.map(|history| &history.latest))
+        });
+        results.filter(|(_, result)| !result.is_some_and(ProbeResult::is_healthy))
+    }
+
+    /// A Pod's status already explains an OOM kill. For any other crash, only the log does.
+    fn reconcile_log_readers(&mut self, world: &World, connections: &ClusterConnections) {
+        let mut wanted = BTreeMap::new();
+        for (id, facts) in world.clusters.iter().filter(|(_, facts)| !facts.deleting) {
+            let Some(client) = connections.connection(id) else { continue };
+            for (pod, _, crash) in facts.crashed_controllers().filter(|(.., crash)| !crash.out_of_memory) {
+                wanted.insert((id.clone(), pod.clone(), crash.time), (client, crash));
+            }
+        }
+        converge(&mut self.log_readers, wanted, |(id, pod, _), (client, crash)| {
+            spawn(fetch_crash_log(client.clone(), self.sender.observations(id), pod.clone(), crash.clone()))
+        });
     }
 }

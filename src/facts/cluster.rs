@@ -1,79 +1,21 @@
-//! Everything that is known of one cluster.
+//! Everything that is known of one cluster, and how each update changes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::GuardViolation;
 use super::node::NodeHistory;
 use super::providers::Providers;
-use super::webhook::webhook_config_ref;
-use super::{Backend, BackendHistory, CRD_KIND, Crash, EventCategory, ProbeResult, Readiness};
 use super::{
-    CapiFacts, CapiView, ClusterId, EndpointSliceView, EventView, ImageName, NamespacedName, NodeView, PodView,
-    RuntimeReport, Store, WatchEvent, Webhook, WebhookConfigView,
+    ArtifactFacts, Backend, BackendHistory, CapiFacts, ClusterId, ClusterUpdate, EndpointSliceView, EventCategory,
+    EventView, ImageName, NamespacedName, NodeView, PodView, Readiness, RuntimeReport, Store, WatchEvent,
+    WebhookConfigView,
 };
-use crate::api::ObjectRef;
+use crate::api::{LogRef, ObjectRef};
 
 const MAX_EVENTS: usize = 500;
-/// Controllers back off, so calls that keep failing leave an Event at least this often only at first.
-const STILL_FAILING: SignedDuration = SignedDuration::from_secs(60);
-/// Calls fail for a moment after a Pod is ready, until kube-proxy has its address.
-const KEEPS_FAILING: SignedDuration = SignedDuration::from_secs(30);
+/// The error on the last report of a containerd that deflake has stopped reading.
 const UNWATCHED: &str = "no longer watched";
-
-/// One piece of news about a cluster.
-#[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "the largest, a Pod, is also the commonest")]
-pub(crate) enum ClusterUpdate {
-    /// The API server answers. The UID is that of its kube-system namespace.
-    Reachable {
-        uid: Option<String>,
-    },
-    /// The API server does not answer, for this reason.
-    Unreachable(String),
-    /// The API server's clock is this far behind ours, or ahead if it is negative.
-    ClockLag(SignedDuration),
-    Nodes(WatchEvent<NodeView>),
-    Pods(WatchEvent<PodView>),
-    /// The log of the Pod's container that ended at this time shows a lost lease, in these words.
-    LostLease(NamespacedName, Timestamp, String),
-    /// The API server's failing readiness checks, with their reasons.
-    Readiness(BTreeMap<String, String>),
-    ConversionWebhooks(WatchEvent<WebhookConfigView>),
-    WebhookProbed(Backend, Box<ProbeResult>),
-    Events(WatchEvent<EventView>),
-    MutatingWebhooks(WatchEvent<WebhookConfigView>),
-    ValidatingWebhooks(WatchEvent<WebhookConfigView>),
-    EndpointSlices(WatchEvent<EndpointSliceView>),
-    /// The names of the Cluster API CRDs that exist now.
-    CapiCrds(BTreeSet<String>),
-    /// The version at which the named CRD is watched.
-    CapiVersion(String, String),
-    /// A guard objected to a write on an object of this Cluster.
-    GuardViolation(NamespacedName, GuardViolation),
-    /// A change to the objects of the named CRD.
-    Capi(String, Box<WatchEvent<CapiView>>),
-    /// Whether the named node's kubelet collects images, if it would say.
-    Kubelet(String, Option<bool>),
-    /// The state of the named node's containerd.
-    Runtime(String, RuntimeReport),
-    /// The named node's containerd can no longer be read.
-    RuntimeLost(String),
-    /// Something that deflake cannot see has appeared or, with `None`, gone. The first field says what.
-    Gap(String, Option<String>),
-}
-
-impl ClusterUpdate {
-    /// Whether it can change which clusters and nodes are followed. The frequent kinds cannot.
-    pub fn is_structural(&self) -> bool {
-        match self {
-            Self::Pods(WatchEvent::Apply(_, pod)) => pod.agent_port.is_some() || pod.is_provider(),
-            Self::Pods(_) | Self::Events(_) | Self::Readiness(_) | Self::WebhookProbed(..) | Self::ClockLag(_) => false,
-            _ => true,
-        }
-    }
-}
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) enum ConnectionState {
@@ -90,85 +32,102 @@ pub(crate) enum ConnectionState {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct ClusterFacts {
     pub connection: ConnectionState,
+    /// The UID of the kube-system namespace, which identifies the cluster.
     pub uid: Option<String>,
     clock_lag: SignedDuration,
     pub has_answered: bool,
-    /// Its control plane has come up, so silence is no longer part of its birth.
+    /// The control plane has been initialized, so an API server that does not answer is no longer just starting.
     pub should_answer: bool,
-    /// Its Cluster is being deleted, or has been.
+    /// Its Cluster object is being deleted, or has been.
     pub deleting: bool,
-    /// The container of each of its CAPD machines, with the images that are preloaded there.
-    pub machines: BTreeMap<String, BTreeSet<ImageName>>,
+    pub readiness: Readiness,
+    /// What deflake cannot see, and why.
+    pub gaps: BTreeMap<String, String>,
+
     pub capi: CapiFacts,
     pub providers: Providers,
     /// The watched cluster that each of its Cluster objects stands for.
     pub managed: BTreeMap<NamespacedName, ClusterId>,
-    pub kubelets: BTreeMap<String, Option<bool>>,
+    /// The container of each of its own CAPD machines, with the images that are preloaded there. `World::join` fills this in.
+    pub machines: BTreeMap<String, BTreeSet<ImageName>>,
+
     pub nodes: Store<NodeView>,
-    pub pods: Store<PodView>,
-    pub endpoint_slices: Store<EndpointSliceView>,
-    mutating_webhooks: Store<WebhookConfigView>,
-    validating_webhooks: Store<WebhookConfigView>,
-    conversion_webhooks: Store<WebhookConfigView>,
-    pub backends: BTreeMap<Backend, BackendHistory>,
-    pub readiness: Readiness,
     /// When a Node last joined or left.
     pub nodes_changed: Option<Timestamp>,
-    /// Events outlive their objects, up to a limit.
+    pub node_history: BTreeMap<String, NodeHistory>,
+    /// By node, whether its kubelet has image garbage collection turned on.
+    pub kubelets: BTreeMap<String, Option<bool>>,
+    /// By node, the images in its containerd.
+    pub runtimes: BTreeMap<String, RuntimeReport>,
+    pub pods: Store<PodView>,
+
+    pub endpoint_slices: Store<EndpointSliceView>,
+    pub(super) mutating_webhooks: Store<WebhookConfigView>,
+    pub(super) validating_webhooks: Store<WebhookConfigView>,
+    pub(super) conversion_webhooks: Store<WebhookConfigView>,
+    /// What the probes of each webhook backend have shown.
+    pub backends: BTreeMap<Backend, BackendHistory>,
+
+    /// The Warning Events of the categories that checks read. They are kept after their objects are gone, up to a limit.
     pub events: BTreeMap<NamespacedName, EventView>,
-    /// The Events that no rule knows, kept apart so that a flood of them pushes out none of the others.
+    /// All other Warning Events, kept apart so that a flood of them cannot push out those above.
     pub warnings: BTreeMap<NamespacedName, EventView>,
     events_listed: bool,
-    pub node_history: BTreeMap<String, NodeHistory>,
-    pub runtimes: BTreeMap<String, RuntimeReport>,
-    pub gaps: BTreeMap<String, String>,
+
+    /// Set if the cluster is known from a finished run's files instead of watches.
+    pub artifacts: Option<ArtifactFacts>,
 }
 
 impl ClusterFacts {
-    pub fn observe(&mut self, observation: ClusterUpdate, now: Timestamp) {
-        match observation {
-            ClusterUpdate::Reachable { uid } => {
-                (self.connection, self.uid) = (ConnectionState::Reachable, uid.or(self.uid.take()));
-                (self.has_answered, self.should_answer) = (true, true);
-            }
-            ClusterUpdate::ClockLag(lag) => self.clock_lag = lag,
-            ClusterUpdate::CapiCrds(crds) => self.capi.set_crds(crds),
-            ClusterUpdate::Capi(crd, change) => self.capi.apply(&crd, *change, now),
-            ClusterUpdate::CapiVersion(crd, version) => self.capi.set_version(crd, version),
-            ClusterUpdate::GuardViolation(cluster, violation) => self.capi.record(cluster, violation),
-            ClusterUpdate::Kubelet(node, collects) => drop(self.kubelets.insert(node, collects)),
+    /// `source` is the file and line that show the update, if it comes from artifacts.
+    pub(super) fn apply(&mut self, update: ClusterUpdate, now: Timestamp, source: Option<LogRef>) {
+        match update {
+            ClusterUpdate::Reachable { uid } => self.regain_contact(uid),
             ClusterUpdate::Unreachable(reason) => self.lose_contact(reason, now),
-            ClusterUpdate::Nodes(change) => self.observe_node(change, now),
-            ClusterUpdate::Pods(change) => self.observe_pod(change, now),
-            ClusterUpdate::LostLease(pod, time, words) => {
-                if let Some(crash) =
-                    self.pods.get_mut(&pod).and_then(|pod| pod.crash.as_mut()).filter(|crash| crash.time == time)
-                {
-                    crash.lost_lease = Some(words);
-                }
-            }
+            ClusterUpdate::ClockLag(lag) => self.clock_lag = lag,
             ClusterUpdate::Readiness(failing) => self.readiness.observe(failing, now),
-            ClusterUpdate::ConversionWebhooks(change) => drop(self.conversion_webhooks.apply(change)),
-            ClusterUpdate::WebhookProbed(backend, probe) => {
-                self.backends.entry(backend).or_default().observe(*probe, now);
-            }
-            ClusterUpdate::Events(change) => self.observe_event(change),
-            ClusterUpdate::MutatingWebhooks(change) => drop(self.mutating_webhooks.apply(change)),
-            ClusterUpdate::ValidatingWebhooks(change) => drop(self.validating_webhooks.apply(change)),
-            ClusterUpdate::EndpointSlices(change) => drop(self.endpoint_slices.apply(change)),
-            ClusterUpdate::Runtime(node, report) => drop(self.runtimes.insert(node, report)),
-            ClusterUpdate::RuntimeLost(node) if self.node(&node).is_none() => drop(self.runtimes.remove(&node)),
-            ClusterUpdate::RuntimeLost(node) => {
-                if let Some(report) = self.runtimes.get_mut(&node) {
-                    report.error = Some(UNWATCHED.into());
-                }
-            }
             ClusterUpdate::Gap(what, Some(why)) => drop(self.gaps.insert(what, why)),
             ClusterUpdate::Gap(what, None) => drop(self.gaps.remove(&what)),
+
+            ClusterUpdate::Nodes(event) => self.observe_node(event, now),
+            ClusterUpdate::Pods(event) => self.observe_pod(event, now),
+            ClusterUpdate::Events(event) => self.observe_event(event),
+            ClusterUpdate::EndpointSlices(event) => drop(self.endpoint_slices.apply(event)),
+            ClusterUpdate::MutatingWebhooks(event) => drop(self.mutating_webhooks.apply(event)),
+            ClusterUpdate::ValidatingWebhooks(event) => drop(self.validating_webhooks.apply(event)),
+            ClusterUpdate::ConversionWebhooks(event) => drop(self.conversion_webhooks.apply(event)),
+
+            ClusterUpdate::CapiCrds(crds) => self.capi.set_crds(crds),
+            ClusterUpdate::CapiVersion(crd, version) => self.capi.set_version(crd, version),
+            ClusterUpdate::Capi(crd, event) => self.capi.apply(&crd, *event, now),
+            ClusterUpdate::Manages(cluster, id) => drop(self.managed.insert(cluster, id)),
+            ClusterUpdate::GuardViolation(cluster, violation) => self.capi.record(cluster, violation),
+
+            ClusterUpdate::WebhookProbed(backend, result) => {
+                self.backends.entry(backend).or_default().observe(*result, now)
+            }
+            ClusterUpdate::WebhookRemoved(backend) => drop(self.backends.remove(&backend)),
+            ClusterUpdate::LostLease(pod, exited, line) => self.note_lost_lease(&pod, exited, line),
+            ClusterUpdate::Kubelet(node, collects) => drop(self.kubelets.insert(node, collects)),
+            ClusterUpdate::Runtime(node, report) => drop(self.runtimes.insert(node, report)),
+            ClusterUpdate::RuntimeLost(node) => self.lose_runtime(&node),
+
+            ClusterUpdate::ReadFromArtifacts { is_partial_dump } => {
+                self.artifacts = Some(ArtifactFacts::default());
+                self.capi.partial = is_partial_dump;
+            }
+            ClusterUpdate::ObjectDumped(object) => self.note_location(object, source),
+            ClusterUpdate::NodeLog(node, event) => self.observe_node_log(&node, event, now, source.as_ref()),
+            ClusterUpdate::MoveLog(entry) => {
+                if let (Some(artifacts), Some(line)) = (&mut self.artifacts, source) {
+                    artifacts.move_log.entry(entry.step.clone()).or_default().push((entry, line));
+                }
+            }
+            ClusterUpdate::ApiserverLog(log) => self.readiness.log = Some(*log),
         }
     }
 
-    /// Whether every watch is current. Rules run only then, so that a relist cannot invent a deletion.
+    /// Whether every watch is synced. Most checks run only then, so that a relist cannot invent a deletion.
     pub fn is_synced(&self) -> bool {
         self.connection == ConnectionState::Reachable
             && self.nodes.is_synced()
@@ -188,88 +147,14 @@ impl ClusterFacts {
         our_time.checked_sub(self.clock_lag).unwrap_or(our_time)
     }
 
-    /// The engine that kind runs its nodes on, if that is not Docker.
+    /// The container engine that kind runs its nodes on, if that is not Docker.
     pub fn unsupported_container_engine(&self) -> Option<&str> {
-        let mut engines =
-            self.nodes.values().filter_map(|node| node.provider_id.strip_prefix("kind://")?.split('/').next());
-        engines.next().filter(|engine| *engine != "docker")
-    }
-
-    /// For each backend that looks healthy from here, an Event that shows the API server's calls to it failing all the same.
-    pub fn failing_calls(&self, now: Timestamp) -> BTreeMap<&Backend, &EventView> {
-        let events = self.events.values().chain(self.warnings.values());
-        let recent = events.filter(|event| now.duration_since(self.on_our_clock(event.last)) < STILL_FAILING);
-        let failing = recent.filter_map(|event| {
-            let name = event.failed_webhook()?;
-            let (_, webhook) = self.webhooks().find(|(_, webhook)| webhook.name == name)?;
-            let healthy_since = self.on_server_clock(self.backends.get(&webhook.backend)?.healthy_since?);
-            (event.last.duration_since(event.first.max(healthy_since)) >= KEEPS_FAILING)
-                .then_some((&webhook.backend, event))
-        });
-        failing.collect()
+        let provider_id = self.nodes.values().find_map(|node| node.provider_id.strip_prefix("kind://"))?;
+        provider_id.split('/').next().filter(|engine| *engine != "docker")
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeView> {
         self.nodes.get(&NamespacedName::new("", name))
-    }
-
-    /// Whether every CRD has been read for its conversion webhook.
-    pub fn knows_conversion_webhooks(&self) -> bool {
-        self.conversion_webhooks.is_synced()
-    }
-
-    pub fn webhook_configurations(&self) -> impl Iterator<Item = (ObjectRef, &WebhookConfigView)> {
-        let tables = [
-            ("MutatingWebhookConfiguration", &self.mutating_webhooks),
-            ("ValidatingWebhookConfiguration", &self.validating_webhooks),
-            (CRD_KIND, &self.conversion_webhooks),
-        ];
-        tables
-            .into_iter()
-            .flat_map(|(kind, table)| table.iter().map(move |(key, view)| (webhook_config_ref(kind, &key.name), view)))
-    }
-
-    /// Each webhook, with the configuration that holds it.
-    pub fn webhooks(&self) -> impl Iterator<Item = (ObjectRef, &Webhook)> {
-        self.webhook_configurations()
-            .flat_map(|(reference, view)| view.webhooks.iter().map(move |webhook| (reference.clone(), webhook)))
-    }
-
-    pub fn slices_of<'a>(&'a self, service: &'a NamespacedName) -> impl Iterator<Item = &'a EndpointSliceView> {
-        self.endpoint_slices.in_namespace(&service.namespace).filter(move |slice| slice.service == *service)
-    }
-
-    pub fn has_ready_endpoint(&self, service: &NamespacedName) -> bool {
-        self.slices_of(service).flat_map(|slice| &slice.endpoints).any(|endpoint| endpoint.ready)
-    }
-
-    /// The Pods of a Service, ready or not, that are not on their way out.
-    pub fn pods_behind<'a>(
-        &'a self,
-        service: &'a NamespacedName,
-    ) -> impl Iterator<Item = (&'a NamespacedName, &'a PodView)> {
-        let keys =
-            self.slices_of(service).flat_map(|slice| &slice.endpoints).filter_map(|endpoint| endpoint.pod.as_ref());
-        keys.filter_map(|key| Some((key, self.pods.get(key)?))).filter(|(_, pod)| !pod.terminating)
-    }
-
-    /// The crashes of providers and of the Pods behind webhooks. A test's own workloads may crash as they please.
-    pub fn crashed_controllers(&self) -> impl Iterator<Item = (&NamespacedName, &PodView, &Crash)> {
-        let crashed = self
-            .pods
-            .iter()
-            .filter(|(_, pod)| !pod.terminating)
-            .filter_map(|(key, pod)| Some((key, pod, pod.crash.as_ref()?)));
-        crashed.filter(|(key, pod, _)| {
-            let mut services = self
-                .webhook_configurations()
-                .flat_map(|(_, view)| &view.webhooks)
-                .filter_map(|webhook| webhook.backend.service());
-            pod.is_provider()
-                || services.any(|service| {
-                    service.namespace == key.namespace && self.pods_behind(service).any(|(behind, _)| behind == *key)
-                })
-        })
     }
 
     /// Whether the node's kubelet deletes unused images when its disk fills. That is the default, which kind turns off.
@@ -292,6 +177,36 @@ impl ClusterFacts {
     /// As `id_of`, for a diagnosis. A top cluster that manages itself is still named by its Cluster object there.
     pub fn diagnosed_id_of(&self, own: &ClusterId, cluster: &NamespacedName) -> ClusterId {
         Some(self.id_of(own, cluster)).filter(|id| !id.is_root()).unwrap_or_else(|| own.child(cluster))
+    }
+
+    pub(super) fn note_location(&mut self, object: ObjectRef, source: Option<LogRef>) {
+        if let (Some(artifacts), Some(line)) = (&mut self.artifacts, source) {
+            artifacts.object_locations.insert(object, line);
+        }
+    }
+
+    fn regain_contact(&mut self, uid: Option<String>) {
+        self.connection = ConnectionState::Reachable;
+        self.uid = uid.or(self.uid.take());
+        self.has_answered = true;
+        self.should_answer = true;
+    }
+
+    fn note_lost_lease(&mut self, pod: &NamespacedName, exited: Timestamp, line: String) {
+        if let Some(PodView { crash: Some(crash), .. }) = self.pods.get_mut(pod)
+            && crash.time == exited
+        {
+            crash.lost_lease = Some(line);
+        }
+    }
+
+    /// While the Node exists, its last report is kept as evidence.
+    fn lose_runtime(&mut self, node: &str) {
+        if self.node(node).is_none() {
+            self.runtimes.remove(node);
+        } else if let Some(report) = self.runtimes.get_mut(node) {
+            report.error = Some(UNWATCHED.into());
+        }
     }
 
     fn lose_contact(&mut self, reason: String, now: Timestamp) {
@@ -354,7 +269,9 @@ impl ClusterFacts {
         events.insert(key, event);
         if events.len() > MAX_EVENTS {
             let oldest = events.iter().min_by_key(|(_, event)| event.last).map(|(key, _)| key.clone());
-            oldest.map(|oldest| events.remove(&oldest));
+            if let Some(oldest) = oldest {
+                events.remove(&oldest);
+            }
         }
     }
 }

@@ -3,10 +3,12 @@
 //! Nothing here reads a clock or does I/O: observations come in with their time.
 
 mod apiserver;
+mod artifacts;
 mod capi;
 mod capi_view;
 mod cluster;
 mod cluster_history;
+mod cluster_webhooks;
 mod container;
 mod crash;
 mod event;
@@ -15,6 +17,8 @@ mod image;
 mod json;
 mod kubelet;
 mod node;
+mod node_log;
+mod observation;
 mod pod;
 mod providers;
 mod runtime;
@@ -25,9 +29,10 @@ mod webhook_probe;
 mod world;
 
 pub(crate) use self::apiserver::{APISERVER_LITERALS, ApiserverLog, Blocker, LogLine, Readiness, failing_checks};
+pub(crate) use self::artifacts::{ArtifactFacts, MoveLogEntry, MoveStep};
 pub(crate) use self::capi::{CLUSTERS, CapiFacts, DELETION_CRDS};
 pub(crate) use self::capi_view::{CLUSTER_NAME_LABEL, CapiView, DELETE_FOR_MOVE, Stage, cluster_name, cluster_ref};
-pub(crate) use self::cluster::{ClusterFacts, ClusterUpdate, ConnectionState};
+pub(crate) use self::cluster::{ClusterFacts, ConnectionState};
 pub(crate) use self::cluster_history::{ClusterHistory, DeletedMachine, Guard, GuardViolation};
 pub(crate) use self::container::{Container, ContainerExit, DockerAccess, DockerFacts};
 pub(crate) use self::crash::{Crash, lost_lease};
@@ -37,6 +42,8 @@ pub(crate) use self::image::ImageName;
 pub(crate) use self::json::Json;
 pub(crate) use self::kubelet::kubelet_collects_images;
 pub(crate) use self::node::NodeView;
+pub(crate) use self::node_log::{ImageRef, NodeLogEvent};
+pub(crate) use self::observation::{ClusterUpdate, Observation, Update};
 pub(crate) use self::pod::{PodView, PullFailure};
 pub(crate) use self::runtime::{AGENT_LONG_POLL, AgentState, ImageState, Pin, RuntimeReport};
 pub(crate) use self::status_message::{StatusMessage, status_messages};

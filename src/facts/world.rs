@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{CapiView, ClusterFacts, ClusterId, ConnectionState, Container, DockerFacts, ImageName};
+use super::{ClusterFacts, ClusterId, ConnectionState, Container, DockerFacts, ImageName, Observation, Update};
 
 /// How long a cluster with no Cluster object may be silent. A load balancer's reload takes up to a minute.
 const SILENCE: SignedDuration = SignedDuration::from_secs(120);
@@ -13,28 +13,63 @@ const SILENCE: SignedDuration = SignedDuration::from_secs(120);
 pub(crate) struct World {
     pub clusters: BTreeMap<ClusterId, ClusterFacts>,
     pub docker: DockerFacts,
-    /// Someone is waiting for the webhooks, so one that has no Pod is at fault too.
-    pub awaits_webhooks: bool,
 }
 
 impl World {
+    pub fn observe(&mut self, Observation { time, source, update }: Observation) {
+        match update {
+            Update::ClusterAdded(id) => {
+                let mut facts = ClusterFacts::default();
+                // The user named this cluster, so it is expected to be up already.
+                facts.should_answer = id == ClusterId::home();
+                self.clusters.insert(id, facts);
+            }
+            Update::ClusterRemoved(id) => drop(self.clusters.remove(&id)),
+            Update::DuplicateCluster { duplicate, original } => {
+                self.clusters.remove(&duplicate);
+                for id in self.clusters.values_mut().flat_map(|facts| facts.managed.values_mut()) {
+                    if *id == duplicate {
+                        *id = original.clone();
+                    }
+                }
+            }
+            // A watch can still deliver an event just after its cluster was removed.
+            Update::Cluster(id, update) => {
+                if let Some(facts) = self.clusters.get_mut(&id) {
+                    facts.apply(update, time, source);
+                }
+            }
+            Update::DockerAccess(access) => self.docker.access = access,
+            Update::Containers(containers) => self.docker.set_containers(containers),
+            Update::ContainerExited(exit) => self.docker.note_exit(exit),
+        }
+    }
+
     /// Copies onto each cluster what its management cluster says of it. The copy stays when the objects move away.
     pub fn join(&mut self) {
+        self.forget_ended_clusters();
+        self.copy_machines();
+        self.copy_cluster_phases();
+        self.name_notable_histories();
+        self.identify_moves();
+    }
+
+    fn forget_ended_clusters(&mut self) {
+        let watched: BTreeSet<_> = self.clusters.keys().cloned().collect();
+        for facts in self.clusters.values_mut().filter(|facts| facts.connection == ConnectionState::Reachable) {
+            facts.managed.retain(|key, id| facts.capi.cluster(key).is_some() || watched.contains(id));
+        }
+    }
+
+    fn copy_machines(&mut self) {
         let mut machines: BTreeMap<ClusterId, BTreeMap<String, BTreeSet<ImageName>>> = BTreeMap::new();
-        let mut stages = Vec::new();
         for (manager, facts) in &self.clusters {
             for machine in facts.capi.objects() {
                 if let Some(container) = machine.container() {
-                    let preloads =
-                        machines.entry(facts.id_of(manager, &machine.cluster_key())).or_default().entry(container);
-                    preloads.or_default().extend(facts.capi.preloads_of(machine).cloned());
+                    let of_cluster = machines.entry(facts.id_of(manager, &machine.cluster_key())).or_default();
+                    of_cluster.entry(container).or_default().extend(facts.capi.preloads_of(machine).cloned());
                 }
             }
-            let stage = |cluster: &CapiView| {
-                (facts.id_of(manager, &cluster.key()), cluster.control_plane_initialized, cluster.is_being_deleted())
-            };
-            // A cluster that deletes its own Cluster gets stuck, and must go on being diagnosed.
-            stages.extend(facts.capi.clusters().map(stage).filter(|(id, ..)| id != manager));
         }
         for (id, facts) in &mut self.clusters {
             let mut current = machines.remove(id).unwrap_or_default();
@@ -44,18 +79,37 @@ impl World {
                 }
             }
             facts.machines = current;
-            let unnamed = facts.capi.histories().filter(|(_, history)| history.id.is_none() && history.is_notable());
-            for (key, id) in unnamed.map(|(key, _)| (key.clone(), facts.diagnosed_id_of(id, key))).collect::<Vec<_>>() {
-                facts.capi.histories.entry(key).or_default().id = Some(id);
+        }
+    }
+
+    fn copy_cluster_phases(&mut self) {
+        let mut phases = Vec::new();
+        for (manager, facts) in &self.clusters {
+            for cluster in facts.capi.clusters() {
+                let id = facts.id_of(manager, &cluster.key());
+                // A cluster that deletes its own Cluster gets stuck, and must go on being diagnosed.
+                if id != *manager {
+                    phases.push((id, cluster.control_plane_initialized, cluster.is_being_deleted()));
+                }
             }
         }
-        for (id, initialized, deleting) in stages {
+        for (id, initialized, deleting) in phases {
             if let Some(facts) = self.clusters.get_mut(&id) {
                 facts.should_answer |= initialized;
                 facts.deleting = deleting;
             }
         }
-        self.identify_moves();
+    }
+
+    /// Fixes the cluster that a history's diagnoses will name, so that they keep their names while the Cluster moves.
+    fn name_notable_histories(&mut self) {
+        for (manager, facts) in &mut self.clusters {
+            let unnamed = facts.capi.histories().filter(|(_, history)| history.id.is_none() && history.is_notable());
+            let ids: Vec<_> = unnamed.map(|(key, _)| (key.clone(), facts.diagnosed_id_of(manager, key))).collect();
+            for (key, id) in ids {
+                facts.capi.histories.entry(key).or_default().id = Some(id);
+            }
+        }
     }
 
     /// A move pauses its source, and then creates the Cluster paused in its target. Both pauses get the time of the first.

@@ -3,5 +3,6 @@
 pub(crate) mod attribute;
 pub(crate) mod download;
 pub(crate) mod parse;
+mod replay;
 pub(crate) mod select;
 pub(crate) mod triage;

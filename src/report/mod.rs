@@ -15,7 +15,7 @@ use serde::Serialize;
 
 pub(crate) use self::wording::{Field, clock, place, see};
 use crate::api::{Coverage, FlakeDiagnosis, Origin, TestResult};
-use crate::rules::cause_named;
+use crate::rules::built_in_causes;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Format {
@@ -55,8 +55,8 @@ impl Report {
     pub fn new(mut items: Vec<FlakeDiagnosis>, coverage: Option<Coverage>) -> Self {
         items.sort_by_cached_key(|item| {
             let status = item.status();
-            let only_warns =
-                status.origin.is_some() && cause_named(&item.spec.cause).is_some_and(|cause| cause.effects.is_empty());
+            let only_warns = status.origin.is_some()
+                && built_in_causes().any(|cause| cause.name == item.spec.cause && cause.effects.is_empty());
             (
                 status.tests.is_empty(),
                 only_warns,

@@ -38,6 +38,12 @@ impl Mode {
 }
 
 impl Policy {
+    /// The causes that `--cause NAME=off` turns off.
+    pub fn causes_off(&self) -> Vec<String> {
+        let names = self.overrides.iter().map(|(name, _)| name.replace(['-', '_'], ""));
+        names.filter(|name| self.mode_of(name) == CauseMode::Off).collect()
+    }
+
     /// The last `--cause` for this name, or else `--mode`.
     pub fn mode_of(&self, cause: &str) -> CauseMode {
         let default = match self.mode {

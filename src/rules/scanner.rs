@@ -1,215 +1,190 @@
-//! Finds every sign, and a team's own patterns, in one pass over a text.
+//! Finds the matches of every log pattern and custom rule in a text.
+//!
+//! A fast search for the patterns' literals picks the few lines that may match. Regular expressions then run on those lines alone.
 
+use std::cmp::Reverse;
+use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
-use jiff::SignedDuration;
 use regex::Regex;
 
-use super::log_literals::LOG_EVENT_LITERALS;
-use super::sieve::LiteralPrefilter;
-use super::team::CustomRule;
-use super::wordings::signs;
-use super::{Cause, EffectKind, LogPattern, Strength};
+use super::causes::RULES;
+use super::custom_rules::CustomRule;
+use super::log_literals::{GINKGO_FAILED, GINKGO_TOTALS, LOG_EVENT_LITERALS, SAVED_DIAGNOSIS};
+use super::pattern_match::Matched;
+use super::prefilter::LiteralPrefilter;
+use super::{LogPattern, PatternMatch};
 use crate::facts::APISERVER_LITERALS;
 use crate::util::text::pattern;
 
-/// Marks the line on which deflake logs a diagnosis.
-const SAVED_NEEDLE: &str = r#""diagnosis":{"#;
-
-/// The last line of Ginkgo's output when any of its suites has failed, with or without a report.
-const GINKGO_FAILED: &str = "Test Suite Failed";
-/// Part of one suite's totals, which are all that a suite prints under `go test`.
-const GINKGO_TOTALS: &str = " Passed | ";
-
-/// Whether Ginkgo says on this line that a suite has failed.
-pub(crate) fn is_ginkgos_failure(line: &str) -> bool {
-    line == GINKGO_FAILED || (line.starts_with("FAIL! ") && line.contains(GINKGO_TOTALS))
-}
-
-static SCANNER: OnceLock<Scanner> = OnceLock::new();
-
-/// Adds a team's rules to the built-in ones. It must come before the first scan.
-pub(crate) fn adopt(rules: Vec<CustomRule>) {
-    SCANNER.get_or_init(|| Scanner::new(rules));
-}
-
-pub(crate) fn scanner() -> &'static Scanner {
-    SCANNER.get_or_init(|| Scanner::new(Vec::new()))
-}
-
-/// The causes of the adopted rules.
-pub(super) fn team_causes() -> impl Iterator<Item = &'static Cause> {
-    SCANNER.get().into_iter().flat_map(|scanner| &scanner.team).map(|rule| rule.cause)
-}
-
-/// What some words mean.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PatternMatch {
-    /// Tells one sign from another.
-    pub sign: usize,
-    pub meaning: Strength,
-    pub says: &'static str,
-    pub normal_for: SignedDuration,
-    pub decides: Option<EffectKind>,
-    /// The words identify the upstream bug whose fix the cause refers to.
-    pub is_fixed_upstream: bool,
-    /// Where on the line the words begin.
-    pub at: usize,
-}
-
 /// Everything of interest on one line.
 #[derive(Debug, Default)]
-pub(crate) struct Scan {
-    /// The most telling first.
-    pub readings: Vec<PatternMatch>,
-    /// It may record a deed, or an API server's start, which `facts` reads.
+pub(crate) struct LineScan {
+    /// The strongest evidence first.
+    pub matches: Vec<PatternMatch>,
+    /// The line may record a step of a node, a move, an API server's start or a suite, which the artifact parser reads.
     pub has_facts: bool,
     pub has_saved_diagnosis: bool,
 }
 
+/// Why a literal is searched for.
 #[derive(Clone, Copy)]
-enum Needle {
-    LogPattern(usize),
+enum LiteralUse {
+    /// It belongs to the pattern at this index.
+    Pattern(usize),
     Facts,
-    Saved,
+    SavedDiagnosis,
 }
 
-fn needles() -> impl Iterator<Item = (&'static str, Needle)> {
-    let of_signs = signs()
-        .enumerate()
-        .flat_map(|(index, sign)| sign.needles.iter().map(move |text| (*text, Needle::LogPattern(index))));
-    let of_facts = LOG_EVENT_LITERALS
-        .iter()
-        .chain(APISERVER_LITERALS)
-        .chain([&GINKGO_FAILED, &GINKGO_TOTALS])
-        .map(|text| (*text, Needle::Facts));
-    of_signs.chain(of_facts).chain([(SAVED_NEEDLE, Needle::Saved)])
+fn built_in_patterns() -> impl Iterator<Item = &'static LogPattern> {
+    RULES.iter().flat_map(|rule| rule.patterns)
+}
+
+fn literals_and_uses() -> Vec<(&'static str, LiteralUse)> {
+    let mut literals = Vec::new();
+    for (index, pattern) in built_in_patterns().enumerate() {
+        literals.extend(pattern.literals.iter().map(|text| (*text, LiteralUse::Pattern(index))));
+    }
+    let of_facts = LOG_EVENT_LITERALS.iter().chain(APISERVER_LITERALS).chain([&GINKGO_FAILED, &GINKGO_TOTALS]);
+    literals.extend(of_facts.map(|text| (*text, LiteralUse::Facts)));
+    literals.push((SAVED_DIAGNOSIS, LiteralUse::SavedDiagnosis));
+    literals
 }
 
 /// Every built-in literal, for the benchmark to give to ripgrep.
 pub(crate) fn literals() -> impl Iterator<Item = &'static str> {
-    needles().map(|(text, _)| text)
+    literals_and_uses().into_iter().map(|(text, _)| text)
 }
 
-/// Most signs are never met, so their patterns are compiled on first use.
-struct Listed {
-    sign: &'static LogPattern,
+/// A pattern with its regular expressions. Most patterns never match, so these are compiled on first use.
+struct CompiledPattern {
+    pattern: &'static LogPattern,
     with: OnceLock<Regex>,
     unless: OnceLock<Regex>,
     fixed_bug: OnceLock<Regex>,
 }
 
-impl Listed {
-    fn identifies_the_fixed_bug(&self, statement: &str) -> bool {
-        self.sign.fixed_bug.is_some_and(|source| self.fixed_bug.get_or_init(|| pattern(source)).is_match(statement))
+fn is_match(compiled: &OnceLock<Regex>, source: &str, statement: &str) -> bool {
+    compiled.get_or_init(|| pattern(source)).is_match(statement)
+}
+
+impl CompiledPattern {
+    fn new(pattern: &'static LogPattern) -> Self {
+        Self { pattern, with: OnceLock::new(), unless: OnceLock::new(), fixed_bug: OnceLock::new() }
     }
 
-    fn fits(&self, statement: &str) -> bool {
-        let matches = |compiled: &OnceLock<Regex>, source| compiled.get_or_init(|| pattern(source)).is_match(statement);
-        self.sign.with.is_none_or(|with| matches(&self.with, with))
-            && self.sign.unless.is_none_or(|unless| !matches(&self.unless, unless))
+    fn matches(&self, statement: &str) -> bool {
+        self.pattern.with.is_none_or(|source| is_match(&self.with, source, statement))
+            && self.pattern.unless.is_none_or(|source| !is_match(&self.unless, source, statement))
+    }
+
+    fn identifies_the_fixed_bug(&self, statement: &str) -> bool {
+        self.pattern.fixed_bug.is_some_and(|source| is_match(&self.fixed_bug, source, statement))
     }
 }
 
 pub(crate) struct Scanner {
-    sieve: LiteralPrefilter,
-    needles: Vec<Needle>,
-    signs: Vec<Listed>,
-    team: Vec<CustomRule>,
+    prefilter: LiteralPrefilter,
+    /// In the order of the prefilter's literals.
+    literal_uses: Vec<LiteralUse>,
+    patterns: Vec<CompiledPattern>,
+    custom_rules: Vec<CustomRule>,
+}
+
+impl fmt::Debug for Scanner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scanner").finish_non_exhaustive()
+    }
 }
 
 impl Scanner {
-    pub(super) fn new(team: Vec<CustomRule>) -> Self {
-        let (texts, needles): (Vec<_>, _) = needles().unzip();
-        let signs = signs()
-            .map(|sign| Listed { sign, with: OnceLock::new(), unless: OnceLock::new(), fixed_bug: OnceLock::new() })
-            .collect();
-        Self { sieve: LiteralPrefilter::new(texts), needles, signs, team }
+    pub(super) fn new(custom_rules: Vec<CustomRule>) -> Self {
+        let (literals, literal_uses): (Vec<_>, _) = literals_and_uses().into_iter().unzip();
+        let patterns = built_in_patterns().map(CompiledPattern::new).collect();
+        Self { prefilter: LiteralPrefilter::new(literals), literal_uses, patterns, custom_rules }
     }
 
-    /// The starts of the lines that are worth a `scan`, in order.
+    /// The offsets of the lines that are worth a `scan_line`, in order. `path` is that of the file.
     pub fn lines_of_interest(&self, text: &[u8], path: &str) -> Vec<usize> {
-        let mut starts = Vec::new();
-        let mut collect = |find: &dyn Fn(usize) -> Option<usize>| {
-            let mut from = 0;
-            while let Some(at) = Some(from).filter(|from| *from < text.len()).and_then(find) {
-                starts.push(memchr::memrchr(b'\n', &text[..at]).map_or(0, |end| end + 1));
-                from = memchr::memchr(b'\n', &text[at..]).map_or(text.len(), |end| at + end + 1);
-            }
-        };
-        collect(&|from| self.sieve.search(&text[from..], |_, start| ControlFlow::Break(from + start)));
-        for rule in self.team.iter().filter(|rule| rule.reads(path)) {
-            collect(&|from| {
-                rule.locator.find(regex_automata::Input::new(text).range(from..)).map(|found| found.start())
-            });
+        let mut starts = lines_with_a_match(text, |from| {
+            self.prefilter.search(&text[from..], |_, start| ControlFlow::Break(from + start))
+        });
+        for rule in self.custom_rules.iter().filter(|rule| rule.applies_to(path)) {
+            starts.extend(lines_with_a_match(text, |from| rule.find_in_block(text, from)));
         }
         starts.sort_unstable();
         starts.dedup();
         starts
     }
 
-    /// Reads one line of the file at `path`. `statement` gives it again with the neighbours that it was wrapped into.
-    pub fn scan(&self, line: &str, path: &str, statement: impl FnOnce() -> String) -> Scan {
-        let mut scan = Scan::default();
-        let mut met: Vec<(usize, usize)> = Vec::new();
-        self.sieve.search::<()>(line.as_bytes(), |needle, start| {
-            match self.needles[needle] {
-                Needle::LogPattern(index) if met.iter().all(|(known, _)| *known != index) => met.push((index, start)),
-                Needle::LogPattern(_) => {}
-                Needle::Facts => scan.has_facts = true,
-                Needle::Saved => scan.has_saved_diagnosis = true,
+    /// Scans one line of the file at `path`. `statement` gives the line again, joined to the neighbours that it was wrapped into.
+    pub fn scan_line(&self, line: &str, path: &str, statement: impl FnOnce() -> String) -> LineScan {
+        let mut scan = LineScan::default();
+        // Each pattern that has a literal on the line, with the offset of the first.
+        let mut hits: Vec<(usize, usize)> = Vec::new();
+        self.prefilter.search::<()>(line.as_bytes(), |literal, offset| {
+            match self.literal_uses[literal] {
+                LiteralUse::Pattern(index) if hits.iter().all(|(known, _)| *known != index) => {
+                    hits.push((index, offset))
+                }
+                LiteralUse::Pattern(_) => {}
+                LiteralUse::Facts => scan.has_facts = true,
+                LiteralUse::SavedDiagnosis => scan.has_saved_diagnosis = true,
             }
             ControlFlow::Continue(())
         });
-        for (index, rule) in self.team.iter().enumerate().filter(|(_, rule)| rule.reads(path)) {
-            scan.readings.extend(rule.find(line).map(|at| PatternMatch {
-                sign: self.signs.len() + index,
-                meaning: Strength::Proves(rule.cause),
-                says: rule.cause.meaning.trim_end_matches('.'),
-                normal_for: SignedDuration::ZERO,
-                decides: None,
-                is_fixed_upstream: false,
-                at,
-            }));
-        }
-        if !met.is_empty() {
-            let statement = normalised(&statement());
-            for (index, at) in met.into_iter().filter(|(index, _)| self.signs[*index].fits(&statement)) {
-                let LogPattern { meaning, says, normal_for, decides, .. } = *self.signs[index].sign;
-                let is_fixed_upstream = self.signs[index].identifies_the_fixed_bug(&statement);
-                scan.readings.push(PatternMatch {
-                    sign: index,
-                    meaning,
-                    says,
-                    normal_for,
-                    decides,
-                    is_fixed_upstream,
-                    at,
-                });
+        for (index, rule) in self.custom_rules.iter().enumerate().filter(|(_, rule)| rule.applies_to(path)) {
+            if let Some(offset) = rule.find_in_line(line) {
+                let matched = Matched::Custom(rule.cause.clone());
+                let pattern_id = self.patterns.len() + index;
+                scan.matches.push(PatternMatch { matched, pattern_id, offset, is_fixed_upstream: false });
             }
         }
-        // A Go error ends with its cause, so of two that are equally telling the later counts. A team's rule beats ours.
-        scan.readings.sort_by_key(|reading| {
-            (reading.sign < self.signs.len(), reading.meaning.rank(), std::cmp::Reverse(reading.at))
-        });
+        if !hits.is_empty() {
+            let statement = normalised(&statement());
+            for (pattern_id, offset) in hits {
+                let compiled = &self.patterns[pattern_id];
+                if compiled.matches(&statement) {
+                    let is_fixed_upstream = compiled.identifies_the_fixed_bug(&statement);
+                    scan.matches.push(PatternMatch {
+                        matched: Matched::BuiltIn(compiled.pattern),
+                        pattern_id,
+                        offset,
+                        is_fixed_upstream,
+                    });
+                }
+            }
+        }
+        // A Go error ends with its cause, so of two equally strong matches the later one counts.
+        scan.matches.sort_by_key(|found| (found.rank(), Reverse(found.offset)));
         scan
     }
 
-    pub fn is_teams(&self, reading: &PatternMatch) -> bool {
-        reading.sign >= self.signs.len()
+    /// Scans the message of an Event, a condition or a container's status.
+    pub fn scan_message(&self, message: &str) -> Vec<PatternMatch> {
+        let mut matches = self.scan_line(message, "", || message.into()).matches;
+        matches.retain(|found| !counts_only_in_test_output(found));
+        matches
     }
+}
 
-    /// Reads a message from an object, which is one statement.
-    pub fn read(&self, message: &str) -> Vec<PatternMatch> {
-        let mut readings = self.scan(message, "", || message.into()).readings;
-        // These words are a fault when a test says them. A controller that does will try again.
-        let is_routine = |reading: &PatternMatch| {
-            reading.meaning.names().is_some_and(|(cause, _)| super::wordings::is_about_a_test(cause))
-        };
-        readings.retain(|reading| self.is_teams(reading) || !is_routine(reading));
-        readings
+fn counts_only_in_test_output(found: &PatternMatch) -> bool {
+    let mut causes = RULES.iter().flat_map(|rule| rule.only_in_test_output);
+    !found.is_custom() && found.names_its_cause() && causes.any(|cause| found.cause() == Some(cause.name))
+}
+
+/// The offset of each line with a match. `find` gives the first match from an offset on.
+fn lines_with_a_match(text: &[u8], find: impl Fn(usize) -> Option<usize>) -> Vec<usize> {
+    let mut starts = Vec::new();
+    let mut from = 0;
+    while from < text.len()
+        && let Some(offset) = find(from)
+    {
+        starts.push(memchr::memrchr(b'\n', &text[..offset]).map_or(0, |end| end + 1));
+        from = memchr::memchr(b'\n', &text[offset..]).map_or(text.len(), |end| offset + end + 1);
     }
+    starts
 }
 
 /// With single spaces, and without the backslash that each layer of logging puts before a quote.
@@ -231,29 +206,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_sign_is_well_formed() {
-        for sign in signs() {
-            for source in sign.with.into_iter().chain(sign.unless) {
+    fn every_pattern_is_well_formed() {
+        for log_pattern in built_in_patterns() {
+            for source in log_pattern.with.into_iter().chain(log_pattern.unless) {
                 assert!(Regex::new(source).is_ok(), "{source}");
             }
-            assert!(!sign.says.ends_with('.'), "{}", sign.says);
-            for needle in sign.needles {
-                assert!(needle.is_ascii() && !needle.contains(['"', '\\', '\n']), "{needle}");
+            assert!(!log_pattern.summary.ends_with('.'), "{}", log_pattern.summary);
+            for literal in log_pattern.literals {
+                assert!(literal.is_ascii() && !literal.contains(['"', '\\', '\n']), "{literal}");
             }
         }
     }
 
     #[test]
-    fn every_needle_is_found_at_every_alignment() {
-        for (needle, indent) in literals().flat_map(|needle| (0..8).map(move |indent| (needle, indent))) {
-            let line = format!("{}{needle}", "~".repeat(indent));
-            assert_eq!(scanner().lines_of_interest(line.as_bytes(), ""), [0], "{line}");
+    fn every_literal_is_found_at_every_alignment() {
+        let scanner = Scanner::new(Vec::new());
+        for (literal, indent) in literals().flat_map(|literal| (0..8).map(move |indent| (literal, indent))) {
+            let line = format!("{}{literal}", "~".repeat(indent));
+            assert_eq!(scanner.lines_of_interest(line.as_bytes(), ""), [0], "{line}");
         }
     }
 
     #[test]
-    fn a_line_is_listed_once_however_many_needles_it_holds() {
+    fn a_line_is_listed_once_however_many_literals_it_holds() {
+        let scanner = Scanner::new(Vec::new());
         let text = b"quiet\nno space left on device: NO SPACE LEFT ON DEVICE\nquiet\nno space left on device";
-        assert_eq!(scanner().lines_of_interest(text, ""), [6, 61]);
+        assert_eq!(scanner.lines_of_interest(text, ""), [6, 61]);
     }
 }

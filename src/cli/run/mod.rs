@@ -55,9 +55,12 @@ fn say(message: &str) {
 /// Returns the command's exit code. If a signal ended the command, the same one ends this process.
 pub(crate) fn run(options: Options) -> u8 {
     let Options { artifacts, command, guards, policy } = options;
-    if let Err(problem) = policy.load_rules() {
-        say(&format!("{problem}. The command runs all the same."));
+    let warn = |problem: &String| say(&format!("{problem}. The command runs all the same."));
+    let rules = policy.rules.load().inspect_err(warn);
+    if let Ok(Err(problem)) = rules.as_ref().map(|rules| policy.check_causes(rules)) {
+        warn(&problem);
     }
+    let rules = rules.unwrap_or_default();
     if let Ok(provider) = std::env::var("KIND_EXPERIMENTAL_PROVIDER")
         && matches!(provider.as_str(), "podman" | "nerdctl" | "finch" | "nerdctl.lima")
     {
@@ -81,8 +84,10 @@ pub(crate) fn run(options: Options) -> u8 {
             let baseline = baseline().await;
             let _ = started.send(());
             finished.send(
-                controller::protect(policy.policy(), guards.into(), baseline, results, async { stopped.await.ok() })
-                    .await,
+                controller::protect(policy.policy(), rules, guards.into(), baseline, results, async {
+                    stopped.await.ok()
+                })
+                .await,
             )
         });
     });

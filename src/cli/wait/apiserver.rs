@@ -13,11 +13,9 @@ use super::{Outcome, Progress};
 use crate::api::{Coverage, Link};
 use crate::cluster::probe::{Ready, ask_readiness};
 use crate::cluster::{Target, client, is_loopback};
-use crate::controller::publish::DiagnosisTracker;
-use crate::facts::{ApiserverLog, ClusterFacts, ClusterId, World};
+use crate::facts::{ApiserverLog, ClusterId, ClusterUpdate, Observation, Update};
 use crate::report::Report;
-use crate::rules::diagnosis::{Found, evaluate_unsynced};
-use crate::rules::{EffectKind, Finding, Scope, apiserver_ref};
+use crate::rules::{Diagnosis, DiagnosisTracker, EffectKind, Engine, EngineOptions, Finding, apiserver_ref};
 use crate::util::tasks::now;
 use crate::util::text::list;
 
@@ -91,22 +89,29 @@ pub(super) async fn wait(
         Some(server) => options.direct_client(server)?,
         None => target.client().await?.0,
     };
-    let mut facts = ClusterFacts::default();
+    let mut engine = Engine::new(std::sync::Arc::default(), EngineOptions::default(), DiagnosisTracker::default());
+    engine.observe(Observation::new(now(), Update::ClusterAdded(ClusterId::home())));
     let mut silence = "no answer yet".to_owned();
     progress.last = "the API server to answer".into();
-    if tokio::time::timeout(timeout, poll(&client, &mut facts, &mut silence, progress)).await.is_ok() {
+    if tokio::time::timeout(timeout, poll(&client, &mut engine, &mut silence, progress)).await.is_ok() {
         return Ok(Ok("The API server is ready".into()));
     }
     let mut gaps = Vec::new();
     if let Some(path) = &options.log {
-        facts.readiness.log =
-            read_log(path).inspect_err(|error| gaps.push(format!("Cannot read {}: {error}", path.display()))).ok();
+        match read_log(path) {
+            Ok(log) => engine.observe(Observation::of_cluster(
+                now(),
+                &ClusterId::home(),
+                ClusterUpdate::ApiserverLog(log.into()),
+            )),
+            Err(error) => gaps.push(format!("Cannot read {}: {error}", path.display())),
+        }
     }
-    Ok(Err(diagnose(facts, &silence, gaps)))
+    Ok(Err(diagnose(engine, &silence, gaps)))
 }
 
 /// Returns once the server is ready. Asking for reasons can take seconds, so that goes on beside the polling.
-async fn poll(client: &Client, facts: &mut ClusterFacts, silence: &mut String, progress: &mut Progress) {
+async fn poll(client: &Client, engine: &mut Engine, silence: &mut String, progress: &mut Progress) {
     let mut reasons = std::collections::BTreeMap::new();
     let mut explaining = Box::pin(Fuse::terminated());
     loop {
@@ -127,7 +132,7 @@ async fn poll(client: &Client, facts: &mut ClusterFacts, silence: &mut String, p
                 for (name, reason) in &mut failing {
                     reasons.get(name).inspect(|known| reason.clone_from(known));
                 }
-                facts.readiness.observe(failing, now());
+                engine.observe(Observation::of_cluster(now(), &ClusterId::home(), ClusterUpdate::Readiness(failing)));
             }
             // The checks that failed last stay, because a fatal hook ends the server.
             Err(error) => {
@@ -155,26 +160,24 @@ fn read_log(path: &Path) -> std::io::Result<ApiserverLog> {
     Ok(log)
 }
 
-fn diagnose(facts: ClusterFacts, silence: &str, gaps: Vec<String>) -> Report {
-    let (id, time) = (ClusterId::home(), now());
-    let failing = list(facts.readiness.failing.keys());
-    let world = World { clusters: [(id.clone(), facts)].into(), ..World::default() };
-    let scope = Scope { id: &id, facts: &world.clusters[&id], world: &world, now: time };
-    let mut evaluation = evaluate_unsynced(&scope);
-    if evaluation.found.is_empty() {
+fn diagnose(mut engine: Engine, silence: &str, gaps: Vec<String>) -> Report {
+    let id = ClusterId::home();
+    let time = now();
+    let failing = list(engine.world().clusters.values().flat_map(|facts| facts.readiness.failing.keys()));
+    engine.ignore_grace_periods();
+    engine.evaluate(&id, time);
+    if engine.tracker.published().next().is_none() {
         let seen = if failing.is_empty() { silence.to_owned() } else { format!("these checks fail: {failing}") };
         let summary = "The API server is not ready, and the evidence does not say why.".into();
         let advice = "The API server's log decides: pass it with --log. A 401 or 403 can mean that its RBAC rules are not loaded yet, \
             or that it needs a token.";
         let mut finding = Finding::undetermined(apiserver_ref(), summary, &[EffectKind::ApiserverDown], advice);
         finding.chain.push(Link::new(time, apiserver_ref(), seen));
-        evaluation.found.push(Found::new(&id, finding));
+        engine.add_findings(&id, vec![finding], time);
     }
-    let mut tracker = DiagnosisTracker::default();
-    tracker.update(&id, &evaluation.without_grace(), time);
     let unreachable = usize::from(failing.is_empty());
     Report::new(
-        tracker.diagnoses().cloned().collect(),
+        engine.tracker.published().map(Diagnosis::to_object).collect(),
         Some(Coverage { clusters_watched: 1, clusters_unreachable: unreachable, gaps, ..Coverage::default() }),
     )
 }

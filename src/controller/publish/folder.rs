@@ -5,12 +5,18 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::api::Coverage;
 use crate::report::{Format, Report};
+use crate::rules::Diagnosis;
+use crate::rules::recording::Header;
 use crate::util::output::write_later;
 
 const LOG: &str = "deflake.log";
+const TIMELINE: &str = "timeline.jsonl";
+/// How much of the timeline may wait in memory for a disk that has stalled.
+const MAX_UNWRITTEN_TIMELINE: usize = 16 << 20;
 const REPORTS: [(&str, Format); 5] = [
     ("diagnoses.json", Format::Json),
     ("report.txt", Format::Text),
@@ -19,11 +25,18 @@ const REPORTS: [(&str, Format); 5] = [
     ("junit.deflake.xml", Format::Junit),
 ];
 
+/// What the output thread has not yet taken.
+#[derive(Debug, Default)]
+struct Unwritten {
+    /// Only the latest, so that earlier reports are never rendered.
+    report: Option<(Vec<Diagnosis>, Coverage)>,
+    timeline: Vec<u8>,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Folder {
     pub path: PathBuf,
-    /// The latest report that the output thread has not yet taken. Earlier ones are never rendered.
-    unsaved: Arc<Mutex<Option<Report>>>,
+    unwritten: Arc<Mutex<Unwritten>>,
     failed: Arc<AtomicBool>,
     /// Tells the user of the first failure. The log is in this folder too, so it cannot.
     warn: fn(&str),
@@ -38,8 +51,8 @@ impl Folder {
                 (1..u32::MAX).map(|number| path.with_extension(number.to_string())).find(|older| !older.exists());
             fs::rename(&path, free.unwrap_or_default())?;
         }
-        let folder = Self { path, unsaved: Arc::default(), failed: Arc::default(), warn };
-        folder.open_log()?;
+        let folder = Self { path, unwritten: Arc::default(), failed: Arc::default(), warn };
+        folder.open_to_append(LOG)?;
         Ok(folder)
     }
 
@@ -50,27 +63,59 @@ impl Folder {
 
     /// This blocks, so it is for the output thread.
     pub fn append_to_log(&self, line: &[u8]) {
-        if let Err(error) = self.open_log().and_then(|mut log| log.write_all(line)) {
+        if let Err(error) = self.open_to_append(LOG).and_then(|mut log| log.write_all(line)) {
             self.note_failure(&error);
         }
     }
 
-    /// Opens the log afresh for each line, because a suite may empty its artifacts when it starts.
-    fn open_log(&self) -> io::Result<File> {
+    /// Files are opened afresh for each write, because a suite may empty its artifacts when it starts.
+    fn open_to_append(&self, name: &str) -> io::Result<File> {
         fs::create_dir_all(&self.path)?;
-        File::options().create(true).append(true).open(self.path.join(LOG))
+        File::options().create(true).append(true).open(self.path.join(name))
     }
 
-    /// Has the output thread render and write the report.
-    pub(super) fn save_later(&self, report: Report) {
-        *self.unsaved.lock().unwrap_or_else(PoisonError::into_inner) = Some(report);
+    /// Has the output thread render and write the reports.
+    pub(super) fn save_later(&self, diagnoses: Vec<Diagnosis>, coverage: Coverage) {
+        self.unwritten().report = Some((diagnoses, coverage));
         let folder = self.clone();
         write_later(move || {
-            let report = folder.unsaved.lock().unwrap_or_else(PoisonError::into_inner).take();
-            if let Some(Err(error)) = report.map(|report| folder.save(&report)) {
+            let Some((diagnoses, coverage)) = folder.unwritten().report.take() else { return };
+            if let Err(error) = folder.save(&super::report_of(&diagnoses, coverage)) {
                 folder.note_failure(&*error);
             }
         });
+    }
+
+    /// Has the output thread append these lines to the timeline.
+    pub(super) fn append_to_timeline_later(&self, header: Header, lines: Vec<u8>) {
+        self.unwritten().timeline.extend(lines);
+        let folder = self.clone();
+        write_later(move || {
+            let lines = std::mem::take(&mut folder.unwritten().timeline);
+            // After a failed write, later steps would be replayed without the ones that were lost.
+            if !folder.has_failed()
+                && let Err(error) = folder.append_to_timeline(&header, &lines)
+            {
+                folder.note_failure(&error);
+            }
+        });
+    }
+
+    pub(super) fn is_timeline_stalled(&self) -> bool {
+        self.unwritten().timeline.len() > MAX_UNWRITTEN_TIMELINE
+    }
+
+    /// Writes the header whenever the file is new, because a suite may empty its artifacts when it starts.
+    fn append_to_timeline(&self, header: &Header, lines: &[u8]) -> io::Result<()> {
+        let mut file = self.open_to_append(TIMELINE)?;
+        if file.metadata()?.len() == 0 {
+            file.write_all(format!("{}\n", serde_json::to_string(header)?).as_bytes())?;
+        }
+        file.write_all(lines)
+    }
+
+    fn unwritten(&self) -> MutexGuard<'_, Unwritten> {
+        self.unwritten.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Each file is replaced in one step, so a kill or a full disk never leaves half of one.

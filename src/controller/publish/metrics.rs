@@ -5,8 +5,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::{Change, DiagnosisTracker};
 use crate::api::Coverage;
+use crate::rules::{Change, DiagnosisTracker};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -72,19 +72,19 @@ impl Metrics {
         }
     }
 
-    pub(super) fn measure(&self, tracker: &DiagnosisTracker, coverage: &Coverage) {
+    pub(super) fn measure(&self, causes: &[String], tracker: &DiagnosisTracker, coverage: &Coverage) {
         let set = |gauge: &Gauge, value: usize| gauge.set(value.try_into().unwrap_or(i64::MAX));
-        for cause in crate::rules::all_causes() {
+        for cause in causes {
             let active = tracker
-                .diagnoses()
-                .filter(|diagnosis| diagnosis.spec.cause == cause.name && diagnosis.status().is_active());
-            set(&self.active.get_or_create(&vec![("cause", cause.name.into())]), active.count());
+                .published()
+                .filter(|diagnosis| diagnosis.finding.cause == *cause && diagnosis.history.is_active());
+            set(&self.active.get_or_create(&vec![("cause", cause.clone())]), active.count());
         }
         set(
             &self.tasks,
             tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks()),
         );
-        set(&self.held, tracker.held().count());
+        set(&self.held, tracker.pending_count());
         set(&self.clusters_watched, coverage.clusters_watched);
         set(&self.clusters_unreachable, coverage.clusters_unreachable);
         set(&self.images_pinned, coverage.images_pinned);

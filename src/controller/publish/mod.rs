@@ -1,14 +1,8 @@
-//! Keeps the diagnoses, and passes each change on: to the cluster, the log, the metrics and the artifacts.
+//! Passes on each change to the diagnoses: to the cluster, the log, the metrics and the results folder of `deflake run`.
 
-mod entry;
 mod folder;
 mod metrics;
-mod retention;
 mod store;
-mod summary;
-#[cfg(test)]
-mod tests;
-mod tracker;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -18,12 +12,12 @@ use serde_json::json;
 
 pub(crate) use self::folder::Folder;
 pub(crate) use self::metrics::Metrics;
-pub(crate) use self::retention::Retention;
 pub(crate) use self::store::{DiagnosisStore, LoadError, load_coverage, load_diagnoses};
-pub(crate) use self::tracker::{Change, DiagnosisTracker};
 use crate::api::{Coverage, FlakeDiagnosis};
 use crate::facts::ClusterId;
 use crate::report::Report;
+use crate::rules::recording::{Header, Recorder};
+use crate::rules::{Change, Diagnosis, DiagnosisTracker, RuleSet};
 use crate::util::output::write_later;
 
 /// Unchanged coverage is stored again this often, so that its time shows whether the controller still runs.
@@ -37,64 +31,80 @@ pub(crate) enum Sink {
 }
 
 pub(crate) struct Publisher {
-    pub tracker: DiagnosisTracker,
-    /// The top cluster of each family stores the diagnoses of them all.
+    /// By the cluster at the top of each tree of management clusters, which stores the diagnoses of the whole tree.
     pub stores: BTreeMap<ClusterId, DiagnosisStore>,
     pub metrics: Metrics,
     pub coverage: Coverage,
+    /// The names of all causes, each of which has a metric even while it has no diagnosis.
+    causes: Vec<String>,
     sink: Sink,
 }
 
 impl Publisher {
-    pub fn new(tracker: DiagnosisTracker, sink: Sink) -> Self {
-        Self { tracker, stores: BTreeMap::new(), metrics: Metrics::default(), coverage: Coverage::default(), sink }
+    pub fn new(sink: Sink, rules: &RuleSet) -> Self {
+        let causes = rules.causes().into_iter().map(|cause| cause.name).collect();
+        Self { stores: BTreeMap::new(), metrics: Metrics::default(), coverage: Coverage::default(), causes, sink }
     }
 
     pub fn add_store(&mut self, id: ClusterId, store: DiagnosisStore) {
         self.stores.insert(id, store);
+        // This makes the next coverage count as changed, so that the new store gets it.
         self.coverage.as_of = None;
     }
 
-    /// Passes on what has changed in the ledger. With `urgent`, no write waits for its turn.
-    pub fn publish(&mut self, now: Timestamp, urgent: bool) {
-        let changes = self.tracker.take_changes(now, urgent);
+    /// Passes on what has changed in the tracker. With `urgent`, no write waits for its interval.
+    pub fn publish(&mut self, tracker: &mut DiagnosisTracker, now: Timestamp, urgent: bool) {
+        let changes = tracker.take_changes(now, urgent);
         for change in &changes {
             self.metrics.count(change);
             match change {
-                Change::Write { source, object, news } => {
-                    if *news {
+                Change::Write { source, object, has_changed } => {
+                    if *has_changed {
                         self.log(object, now);
                     }
-                    self.stores.get(&source.root()).inspect(|store| store.put(object));
+                    if let Some(store) = self.stores.get(&source.root()) {
+                        store.put(object);
+                    }
                 }
                 Change::Delete { source, name } => {
-                    self.stores.get(&source.root()).inspect(|store| store.remove(name));
+                    if let Some(store) = self.stores.get(&source.root()) {
+                        store.remove(name);
+                    }
                 }
                 Change::Began(_) | Change::Attempted(_) => {}
             }
         }
         if !changes.is_empty() || urgent {
-            self.save();
+            self.save_reports(tracker);
         }
     }
 
-    pub fn set_coverage(&mut self, mut coverage: Coverage, now: Timestamp) {
-        self.metrics.measure(&self.tracker, &coverage);
+    pub fn set_coverage(&mut self, mut coverage: Coverage, tracker: &DiagnosisTracker, now: Timestamp) {
+        self.metrics.measure(&self.causes, tracker, &coverage);
         coverage.gaps.extend(self.stores.values().filter_map(|store| store.outbox.refusals()));
         coverage.as_of = self.coverage.as_of;
         if coverage != self.coverage || coverage.as_of.is_none_or(|stored| now.duration_since(stored) >= HEARTBEAT) {
             self.coverage = Coverage { as_of: Some(now), ..coverage };
             self.stores.values().for_each(|store| store.put_coverage(&self.coverage));
-            self.save();
+            self.save_reports(tracker);
         }
     }
 
-    pub fn report(&self) -> Report {
-        Report::new(self.tracker.diagnoses().cloned().collect(), Some(self.coverage.clone()))
+    /// Hands the engine's latest steps to the output thread.
+    pub fn save_recording(&self, recorder: &mut Recorder, causes_off: Vec<String>) {
+        let Sink::Folder(folder) = &self.sink else { return };
+        if folder.is_timeline_stalled() && recorder.is_recording() {
+            recorder.truncate();
+        }
+        folder.append_to_timeline_later(Header::new(causes_off), recorder.take_lines());
     }
 
-    pub async fn finish(&mut self, now: Timestamp) {
-        self.publish(now, true);
+    pub fn report(&self, tracker: &DiagnosisTracker) -> Report {
+        report_of(tracker.published(), self.coverage.clone())
+    }
+
+    pub async fn finish(&mut self, tracker: &mut DiagnosisTracker, now: Timestamp) {
+        self.publish(tracker, now, true);
         futures::future::join_all(self.stores.values().map(DiagnosisStore::flush)).await;
     }
 
@@ -113,9 +123,13 @@ impl Publisher {
         }
     }
 
-    fn save(&self) {
+    fn save_reports(&self, tracker: &DiagnosisTracker) {
         if let Sink::Folder(folder) = &self.sink {
-            folder.save_later(self.report());
+            folder.save_later(tracker.published().cloned().collect(), self.coverage.clone());
         }
     }
+}
+
+fn report_of<'a>(diagnoses: impl IntoIterator<Item = &'a Diagnosis>, coverage: Coverage) -> Report {
+    Report::new(diagnoses.into_iter().map(Diagnosis::to_object).collect(), Some(coverage))
 }

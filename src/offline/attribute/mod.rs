@@ -1,45 +1,63 @@
-//! Diagnoses a run that is over, from its evidence. docs/artifacts.md describes the steps.
+//! Turns a finished run's evidence into a report, and attributes its diagnoses to the tests that failed.
 //!
-//! `state`, `words` and `moves` find leads. `tie` gives each failed test the lead that explains it, and `untested` judges the
-//! leads of a run with no test results.
+//! Candidates come from three places: what deflake saved or recorded during the run (`watched`), a replay of the dumped objects and
+//! node logs, and the log patterns that matched (`log_matches`). `with_results` gives each failed test the candidate that explains
+//! it. If there are no test results, `without_results` reports every fault instead.
 
-mod case;
-mod claim;
-mod lead;
-mod moves;
-mod nodes;
-mod state;
-mod symptom;
-mod tie;
-mod untested;
-mod verdict;
-mod words;
+mod candidate;
+mod explanation;
+mod failed_test;
+mod log_matches;
+mod ownership;
+mod run;
+mod symptoms;
+#[cfg(test)]
+mod tests;
+mod watched;
+mod with_results;
+mod without_results;
 
-pub(crate) use self::claim::mentions;
-use self::lead::{Context, Lead};
-use crate::api::{Artifacts, Coverage, FlakeDiagnosis, ObjectRef, TestResult};
+use std::sync::Arc;
+
+use self::candidate::Candidate;
+use self::failed_test::TEST_KIND;
+pub(crate) use self::ownership::mentions;
+use self::run::Run;
+use crate::api::{Artifacts, Coverage, ObjectRef, TestResult};
 use crate::offline::parse::{Evidence, TestStatus};
+use crate::offline::replay::replay;
 use crate::report::Report;
+use crate::rules::{Diagnosis, RuleSet};
 use crate::util::text::{KnownSecrets, sanitize};
 
 const MAX_GAPS: usize = 200;
+const MAX_GAP_LENGTH: usize = 600;
 
-pub(crate) fn diagnose(mut evidence: Evidence) -> Report {
-    let (dumped, saved) = (std::mem::take(&mut evidence.objects), std::mem::take(&mut evidence.saved));
-    let context = Context::new(&evidence, &dumped);
-    let mut leads = Lead::saved(saved, &context);
-    leads.extend(state::leads(&context, dumped));
-    leads.extend(moves::leads(&context));
-    leads.extend(evidence.match_spans.iter().filter_map(|span| words::lead(&context, span)));
+pub(crate) fn diagnose(mut evidence: Evidence, rules: &Arc<RuleSet>) -> Report {
+    let objects = std::mem::take(&mut evidence.objects);
+    let saved = std::mem::take(&mut evidence.saved);
+    let from_recordings = std::mem::take(&mut evidence.replayed);
+    let run = Run::new(&evidence, &objects);
+
+    let mut candidates = watched::candidates(saved, from_recordings, &run, rules);
+    let replayed = replay(&evidence, objects, &run.clusters, run.end, rules);
+    candidates.extend(replayed.into_iter().map(|replayed| Candidate::from_replay(replayed, &run)));
+    candidates.extend(evidence.match_spans.iter().filter_map(|span| log_matches::candidate(&run, span)));
 
     let mut gaps = evidence.gaps.clone();
-    let count = |verdict| evidence.tests.iter().filter(|test| test.status == verdict).count();
-    let (mut items, mut tests) = if evidence.tests_account_for_the_run() {
-        tie::explain_tests(&context, &leads)
+    let (mut diagnoses, mut tests) = if evidence.tests_account_for_the_run() {
+        with_results::explain_tests(&run, &candidates)
     } else {
-        (untested::explain(&context, leads, &mut gaps), evidence.saved_tests.clone())
+        (without_results::explain(&run, candidates, &mut gaps), evidence.saved_tests.clone())
     };
+    let mut coverage = coverage(&evidence, &gaps);
+    hide_secrets(&KnownSecrets::new(&evidence.secrets), &mut diagnoses, &mut tests, &mut coverage);
+    Report::new(diagnoses.into_iter().map(|diagnosis| diagnosis.to_object()).collect(), Some(coverage))
+        .with_tests(tests)
+}
 
+fn coverage(evidence: &Evidence, gaps: &[String]) -> Coverage {
+    let count = |status| evidence.tests.iter().filter(|test| test.status == status).count();
     let artifacts = Artifacts {
         files: evidence.files,
         files_recognised: evidence.recognised,
@@ -56,32 +74,31 @@ pub(crate) fn diagnose(mut evidence: Evidence) -> Report {
     if evidence.files > 1 || evidence.saved_coverage.is_none() {
         coverage.artifacts = Some(artifacts);
     }
-    add_gaps(&mut coverage, &gaps);
-    hide(&KnownSecrets::new(&evidence.secrets), &mut items, &mut tests, &mut coverage);
-    Report::new(items.into_iter().map(FlakeDiagnosis::sanitized).collect(), Some(coverage)).with_tests(tests)
-}
-
-fn add_gaps(coverage: &mut Coverage, gaps: &[String]) {
-    coverage.gaps.extend(gaps.iter().take(MAX_GAPS).map(|gap| sanitize(gap, 600)));
+    coverage.gaps.extend(gaps.iter().take(MAX_GAPS).map(|gap| sanitize(gap, MAX_GAP_LENGTH)));
     if gaps.len() > MAX_GAPS {
         coverage.gaps.push(format!("{} more gaps are not listed", gaps.len() - MAX_GAPS));
     }
+    coverage
 }
 
 /// Hides the values of the run's Secrets in every text of the report that can quote the run.
-fn hide(secrets: &KnownSecrets, items: &mut [FlakeDiagnosis], tests: &mut [TestResult], coverage: &mut Coverage) {
+fn hide_secrets(
+    secrets: &KnownSecrets,
+    diagnoses: &mut [Diagnosis],
+    tests: &mut [TestResult],
+    coverage: &mut Coverage,
+) {
     let mut quoting: Vec<&mut String> = coverage.gaps.iter_mut().chain(&mut coverage.prevented).collect();
-    for item in items {
-        let status = item.status.get_or_insert_default();
-        for link in &mut status.chain {
+    for Diagnosis { finding, history, tests, .. } in diagnoses {
+        for link in &mut finding.chain {
             quoting.push(&mut link.message);
             quoting.extend(link.object_ref.as_mut().and_then(test_name));
         }
-        quoting.push(&mut status.summary);
-        quoting.extend(&mut status.tests);
-        quoting.extend(status.remediations.iter_mut().map(|remediation| &mut remediation.message));
-        quoting.extend(status.conditions.iter_mut().map(|condition| &mut condition.message));
-        quoting.extend(test_name(&mut item.spec.subject));
+        quoting.push(&mut finding.summary);
+        quoting.extend(test_name(&mut finding.subject));
+        quoting.extend(tests);
+        quoting.extend(history.remediations.iter_mut().map(|remediation| &mut remediation.message));
+        quoting.extend(history.conditions.iter_mut().map(|condition| &mut condition.message));
     }
     for test in tests {
         quoting.extend(test.fallout.iter_mut().chain([&mut test.failure, &mut test.name]));
@@ -92,5 +109,5 @@ fn hide(secrets: &KnownSecrets, items: &mut [FlakeDiagnosis], tests: &mut [TestR
 }
 
 fn test_name(object: &mut ObjectRef) -> Option<&mut String> {
-    (object.kind == "Test").then_some(&mut object.name)
+    (object.kind == TEST_KIND).then_some(&mut object.name)
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::evidence::{Evidence, Source};
 use crate::api::Coverage;
 use crate::facts::{Json, NamespacedName};
+use crate::rules::RuleSet;
 use crate::util::text::pattern;
 
 /// Deeper than any CRD's schema.
@@ -48,29 +49,29 @@ fn unframed(mut text: &str) -> &str {
     text.trim_end().strip_suffix("```").unwrap_or(text)
 }
 
-pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
+pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: &mut Evidence) {
     let newlines = |part: &str| memchr::memchr_iter(b'\n', part.as_bytes()).count();
     let (mut done, mut line) = (0, 1);
     for section in POD_LOG.captures_iter(text) {
         let (Some(whole), Some(log)) = (section.get(0), section.get(3)) else { continue };
-        read_part(source, &text[done..whole.start()], line, evidence);
+        read_part(source, &text[done..whole.start()], line, rules, evidence);
         line += newlines(&text[done..log.start()]);
         let mut of_pod = Source { explicit_input: false, ..Source::clone(source) };
         (of_pod.parsed_path.pod, of_pod.parsed_path.namespace) =
             (Some(NamespacedName::new(&section[1], &section[2])), Some(section[1].into()));
-        let _ = super::log::read(&of_pod.into(), line, log.as_str().as_bytes(), evidence);
+        let _ = super::log::read(&of_pod.into(), line, log.as_str().as_bytes(), rules, evidence);
         (done, line) = (whole.end(), line + newlines(log.as_str()));
     }
-    read_part(source, &text[done..], line, evidence);
+    read_part(source, &text[done..], line, rules, evidence);
 }
 
-fn read_part(source: &Arc<Source>, text: &str, first_line: usize, evidence: &mut Evidence) {
+fn read_part(source: &Arc<Source>, text: &str, first_line: usize, rules: &RuleSet, evidence: &mut Evidence) {
     let (documents, flaw) = parse(unframed(text));
     let objects: Vec<_> = documents.into_iter().flat_map(|document| flatten(document, source, evidence)).collect();
     let is_empty_list = flaw.is_none() && (text.contains("items") || text.trim().is_empty());
     if objects.is_empty() && !is_empty_list && !SECRET.is_match(text) {
         // Prose or a log that quotes a few lines of an object.
-        let _ = super::log::read(source, first_line, text.as_bytes(), evidence);
+        let _ = super::log::read(source, first_line, text.as_bytes(), rules, evidence);
         let is_data = [".yaml", ".yml", ".json"].iter().any(|ending| source.path.ends_with(ending))
             || text.starts_with("apiVersion:");
         if !is_data {
@@ -96,7 +97,7 @@ fn read_part(source: &Arc<Source>, text: &str, first_line: usize, evidence: &mut
         line
     };
     for object in objects {
-        super::objects::read(object, source, &mut line_of, evidence);
+        super::objects::read(object, source, &mut line_of, rules, evidence);
     }
 }
 
@@ -231,7 +232,7 @@ mod tests {
 
     fn names(text: &str) -> (Vec<String>, Vec<String>) {
         let mut evidence = Evidence::default();
-        read(&Source { path: "a.yaml".into(), ..Source::default() }.into(), text, &mut evidence);
+        read(&Source { path: "a.yaml".into(), ..Source::default() }.into(), text, &RuleSet::default(), &mut evidence);
         (evidence.objects.iter().map(|dumped| format!("{}:{}", dumped.object, dumped.line)).collect(), evidence.gaps)
     }
 

@@ -1,5 +1,7 @@
 //! What is kept of a run's files.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -8,7 +10,7 @@ use super::clock::settle;
 use super::{ArtifactPath, LogEventKind};
 use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, TestResult};
 use crate::facts::{ApiserverLog, ClusterUpdate};
-use crate::rules::PatternMatch;
+use crate::rules::{Diagnosis, PatternMatch};
 
 /// A file, or a part of one that has a place of its own.
 #[derive(Clone, Debug, Default)]
@@ -66,8 +68,8 @@ impl MatchSpan {
         self.first.zip(self.last).map_or(SignedDuration::ZERO, |(first, last)| last.duration_since(first))
     }
 
-    pub fn reading(&self) -> Option<&PatternMatch> {
-        if let MatchKind::LogPattern(reading, _) = &self.kind { Some(reading) } else { None }
+    pub fn pattern_match(&self) -> Option<&PatternMatch> {
+        if let MatchKind::LogPattern(pattern_match, _) = &self.kind { Some(pattern_match) } else { None }
     }
 }
 
@@ -179,6 +181,8 @@ pub(crate) struct Evidence {
     pub log_events: Vec<LogEvent>,
     pub objects: Vec<Dumped>,
     pub saved: Vec<FlakeDiagnosis>,
+    /// The diagnoses that replaying a recording gave.
+    pub replayed: Vec<Diagnosis>,
     pub saved_coverage: Option<Coverage>,
     pub saved_tests: Vec<TestResult>,
     pub kubelet_logs: Vec<ArtifactPath>,
@@ -207,6 +211,7 @@ impl Evidence {
         self.log_events.extend(other.log_events);
         self.objects.extend(other.objects);
         self.saved.extend(other.saved);
+        self.replayed.extend(other.replayed);
         self.saved_coverage = self.saved_coverage.take().or(other.saved_coverage);
         self.saved_tests.extend(other.saved_tests);
         self.kubelet_logs.extend(other.kubelet_logs);
@@ -239,6 +244,39 @@ impl Evidence {
 
     pub(super) fn note_run_failure(&mut self, log: LogRef, message: impl Into<String>) {
         self.run_failures.push(Link { message: message.into(), log: Some(log), ..Link::default() });
+    }
+
+    /// Keeps one span where several files hold the same log. A node's journal repeats its kubelet's and containerd's logs, and a
+    /// Pod's log is exported under more than one path.
+    pub(super) fn merge_copies_of_logs(&mut self) {
+        let mut kept: Vec<MatchSpan> = Vec::new();
+        let mut indexes = HashMap::new();
+        for span in std::mem::take(&mut self.match_spans) {
+            let (MatchKind::LogPattern(found, text), Some(time), None) = (&span.kind, span.first, &span.about.object)
+            else {
+                kept.push(span);
+                continue;
+            };
+            let path = &span.source.parsed_path;
+            let Some(writer) = path.pod.as_ref().map(ToString::to_string).or_else(|| path.node.clone()) else {
+                kept.push(span);
+                continue;
+            };
+            // One export of a journal has whole seconds, and another has microseconds.
+            match indexes.entry((path.cluster.clone(), writer, found.pattern_id, time.as_second(), text.clone())) {
+                Entry::Vacant(entry) => {
+                    entry.insert(kept.len());
+                    kept.push(span);
+                }
+                Entry::Occupied(entry) => {
+                    let first_copy = &mut kept[*entry.get()];
+                    first_copy.last = first_copy.last.max(span.last);
+                    first_copy.count = first_copy.count.max(span.count);
+                    first_copy.ongoing |= span.ongoing;
+                }
+            }
+        }
+        self.match_spans = kept;
     }
 
     /// Gives each time that has no year the one that puts it nearest to a time that has, or else just before `today`.

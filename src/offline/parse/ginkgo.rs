@@ -10,7 +10,7 @@ use super::ArtifactPath;
 use super::clock::ginkgo;
 use super::decode::uncoloured;
 use super::evidence::{Evidence, Failure, MatchSpan, Source, Test, TestStatus, is_suite_node};
-use crate::rules::scanner;
+use crate::rules::RuleSet;
 use crate::util::text::{pattern, sanitize};
 
 const MAX_LATER: usize = 4;
@@ -65,10 +65,10 @@ fn gist(text: &str) -> String {
 }
 
 /// XML keeps a whole text on one line as often as not, so every episode points to the element's start.
-fn match_spans(source: &Source, text: &str, line: usize, explicit_input: bool) -> Vec<MatchSpan> {
+fn match_spans(source: &Source, rules: &RuleSet, text: &str, line: usize, explicit_input: bool) -> Vec<MatchSpan> {
     let mut evidence = Evidence::default();
     let source = Arc::new(Source { path: source.path.clone(), parsed_path: ArtifactPath::default(), explicit_input });
-    let _ = super::log::read(&source, 1, text.as_bytes(), &mut evidence);
+    let _ = super::log::read(&source, 1, text.as_bytes(), rules, &mut evidence);
     evidence.match_spans.into_iter().map(|span| MatchSpan { line, quoted: explicit_input, ..span }).collect()
 }
 
@@ -79,7 +79,7 @@ impl Case {
         echoes.iter().any(|echo| self.message.contains(echo) || self.failure.text.contains(echo))
     }
 
-    pub fn into_test(self, source: &Source) -> Option<Test> {
+    pub fn into_test(self, source: &Source, rules: &RuleSet) -> Option<Test> {
         let (output, body, message) = (plain(&self.output.text), plain(&self.failure.text), plain(&self.message));
         let status = match self.status? {
             TestStatus::Failed if self.is_echo() => TestStatus::Interrupted,
@@ -102,11 +102,11 @@ impl Case {
             start: time_in(attempt),
             end: [attempt, &body].into_iter().filter_map(last_time_in).max(),
             failure: matches!(status, TestStatus::Failed | TestStatus::Flaky)
-                .then(|| self.first_failure(source, attempt, &body, &message)),
+                .then(|| self.first_failure(source, rules, attempt, &body, &message)),
         })
     }
 
-    fn first_failure(&self, source: &Source, attempt: &str, body: &str, message: &str) -> Failure {
+    fn first_failure(&self, source: &Source, rules: &RuleSet, attempt: &str, body: &str, message: &str) -> Failure {
         let mut failures = FAILURE.captures_iter(attempt);
         let first = failures.next();
         let before = first.as_ref().and_then(|first| first.get(0)).map_or(attempt, |whole| &attempt[..whole.start()]);
@@ -120,15 +120,15 @@ impl Case {
         let later =
             failures.take(MAX_LATER).map(|later| sanitize(&format!("In {}: {}", &later[2], gist(&later[1])), 400));
         // People write rules from the message as a report shows it, on one line.
-        let is_teams = |span: &MatchSpan| span.reading().is_some_and(|reading| scanner().is_teams(reading));
-        let joined = match_spans(source, &gist(&text), line, true).into_iter().filter(is_teams);
+        let is_teams = |span: &MatchSpan| span.pattern_match().is_some_and(crate::rules::PatternMatch::is_custom);
+        let joined = match_spans(source, rules, &gist(&text), line, true).into_iter().filter(is_teams);
         Failure {
             message: gist(&text),
             log: source.at(line),
             time: time_in(&text).or_else(|| time_in(first.as_ref()?.get(3)?.as_str())),
             step: before.rfind("STEP: ").and_then(|step| time_in(&before[step..])),
-            match_spans: joined.chain(match_spans(source, &text, line, true)).collect(),
-            earlier: match_spans(source, before, self.output.line, false),
+            match_spans: joined.chain(match_spans(source, rules, &text, line, true)).collect(),
+            earlier: match_spans(source, rules, before, self.output.line, false),
             later: later.collect(),
         }
     }

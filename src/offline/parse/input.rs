@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 use walkdir::WalkDir;
@@ -11,6 +12,7 @@ use walkdir::WalkDir;
 use super::decode::{HEAD, head, peek};
 use super::evidence::{Evidence, Source};
 use super::{ArtifactPath, FileKind};
+use crate::rules::RuleSet;
 
 /// An archive in an archive in a gzip file, with gzip files in it.
 const MAX_NESTING: usize = 6;
@@ -93,17 +95,17 @@ impl Input {
     }
 
     /// The evidence of each file in it, by path.
-    pub(super) fn read(&self) -> Vec<(String, Evidence)> {
-        let Some(path) = &self.file else { return self.read_from(&mut io::stdin().lock()) };
-        unpack(|unpacker| match File::open(path) {
+    pub(super) fn read(&self, rules: &Arc<RuleSet>) -> Vec<(String, Evidence)> {
+        let Some(path) = &self.file else { return self.read_from(&mut io::stdin().lock(), rules) };
+        unpack(rules, |unpacker| match File::open(path) {
             Ok(file) if is_zip_file(&file) => unpacker.open_zip(self, Counted(file, unpacker.packed), 0),
             Ok(file) => unpacker.open(self, &mut Counted(file, unpacker.packed), 0),
             Err(error) => unpacker.refuse(self, &error),
         })
     }
 
-    pub(super) fn read_from(&self, reader: &mut dyn Read) -> Vec<(String, Evidence)> {
-        unpack(|unpacker| unpacker.open(self, &mut Counted(reader, unpacker.packed), 0))
+    pub(super) fn read_from(&self, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> Vec<(String, Evidence)> {
+        unpack(rules, |unpacker| unpacker.open(self, &mut Counted(reader, unpacker.packed), 0))
     }
 
     fn member(&self, path: &str) -> Self {
@@ -153,13 +155,14 @@ impl<R: Read> Read for Limited<'_, R> {
 }
 
 struct Unpacker<'a> {
+    rules: &'a Arc<RuleSet>,
     packed: &'a Cell<u64>,
     unpacked: &'a Cell<u64>,
     found: Vec<(String, Evidence)>,
 }
 
-fn unpack(open: impl FnOnce(&mut Unpacker<'_>)) -> Vec<(String, Evidence)> {
-    let mut unpacker = Unpacker { packed: &Cell::new(0), unpacked: &Cell::new(0), found: Vec::new() };
+fn unpack(rules: &Arc<RuleSet>, open: impl FnOnce(&mut Unpacker<'_>)) -> Vec<(String, Evidence)> {
+    let mut unpacker = Unpacker { rules, packed: &Cell::new(0), unpacked: &Cell::new(0), found: Vec::new() };
     open(&mut unpacker);
     unpacker.found
 }
@@ -213,7 +216,7 @@ impl<'a> Unpacker<'a> {
             }
         } else {
             let source = Source { path: input.name.clone(), parsed_path, explicit_input: input.explicit_input };
-            self.found.push((input.name.clone(), super::read_file(&source.into(), reader)));
+            self.found.push((input.name.clone(), super::read_file(&source.into(), reader, self.rules)));
         }
     }
 

@@ -10,6 +10,7 @@ use quick_xml::events::{BytesStart, Event};
 use super::evidence::{Evidence, Source, TestStatus, is_suite_node};
 use super::ginkgo::{Case, Passage};
 use crate::report::junit::OWN_SUITE;
+use crate::rules::RuleSet;
 
 pub(super) fn looks_like_junit(head: &str) -> bool {
     head.trim_start().starts_with('<') && head.contains("<testsuite")
@@ -102,7 +103,7 @@ impl Suite {
     }
 }
 
-pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
+pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: &mut Evidence) {
     let mut reader = Reader::from_str(text);
     (reader.config_mut().expand_empty_elements, reader.config_mut().allow_dangling_amp) = (true, true);
     let (mut cases, mut case, mut inside) = (Vec::new(), None::<Case>, Inside::Other);
@@ -155,7 +156,7 @@ pub(super) fn read(source: &Arc<Source>, text: &str, evidence: &mut Evidence) {
     cases.extend(case.filter(|case| case.status == Some(TestStatus::Failed)));
     evidence.recognised += usize::from(is_whole || !cases.is_empty());
     merge_attempts(&mut cases);
-    evidence.tests.extend(cases.into_iter().filter_map(|case| case.into_test(source)));
+    evidence.tests.extend(cases.into_iter().filter_map(|case| case.into_test(source, rules)));
 }
 
 fn start_case(element: &BytesStart<'_>, suite: &str) -> Case {
@@ -222,7 +223,7 @@ mod tests {
 
     fn results(cases: &str) -> Evidence {
         let mut evidence = Evidence::default();
-        read(&Arc::default(), &format!("<testsuite>\n{cases}</testsuite>"), &mut evidence);
+        read(&Arc::default(), &format!("<testsuite>\n{cases}</testsuite>"), &RuleSet::default(), &mut evidence);
         evidence
     }
 
@@ -261,7 +262,12 @@ mod tests {
     #[test]
     fn a_file_that_is_cut_off_keeps_its_failure_and_says_so() {
         let mut evidence = Evidence::default();
-        read(&Arc::default(), "<testsuite>\n<testcase name=\"a\">\n<failure>Boom &am", &mut evidence);
+        read(
+            &Arc::default(),
+            "<testsuite>\n<testcase name=\"a\">\n<failure>Boom &am",
+            &RuleSet::default(),
+            &mut evidence,
+        );
         let failure = evidence.tests[0].failure.as_ref().unwrap();
         assert!(failure.message.starts_with("Boom") && failure.log.line == 3 && evidence.gaps[0].contains("cut off"));
     }

@@ -13,7 +13,8 @@ use super::line::Line;
 use super::stall::Stall;
 use super::time_zone::is_the_suites;
 use super::{ArtifactPath, FileKind, LogEventKind};
-use crate::rules::{PatternMatch, is_ginkgos_failure, scanner};
+use crate::facts::NodeLogEvent;
+use crate::rules::{PatternMatch, RuleSet, is_ginkgos_failure};
 use crate::util::text::{count, excerpt, sanitize};
 
 const MAX_EPISODES_OF_A_SIGN: usize = 500;
@@ -32,10 +33,11 @@ pub(super) fn read(
     source: &Arc<Source>,
     first_line: usize,
     reader: impl Read,
+    rules: &RuleSet,
     evidence: &mut Evidence,
 ) -> io::Result<()> {
     let mut log = Log { source: source.clone(), next_line: first_line, ..Log::default() };
-    let outcome = in_blocks(reader, |block| log.read_block(block));
+    let outcome = in_blocks(reader, |block| log.read_block(block, rules));
     if let Ok(long_lines @ 1..) = outcome {
         let lines = count(long_lines, "line");
         evidence.gaps.push(format!("{}: read only the first {} MiB of {lines}", source.path, MAX_LINE >> 20));
@@ -116,7 +118,7 @@ fn entry_about(block: &[u8], start: usize, line: &Line<'_>) -> About {
 }
 
 impl Log {
-    fn read_block(&mut self, block: &[u8]) {
+    fn read_block(&mut self, block: &[u8], rules: &RuleSet) {
         let wanted = SAMPLE - self.entries - self.others;
         for raw in
             text_lines(block.split(|byte| *byte == b'\n').filter(|raw| !raw.trim_ascii().is_empty()).take(wanted))
@@ -132,10 +134,10 @@ impl Log {
         }
         let newlines = |part: &[u8]| memchr::memchr_iter(b'\n', part).count();
         let (mut counted, mut number) = (0, self.next_line);
-        for start in scanner().lines_of_interest(block, &self.source.path) {
+        for start in rules.scanner().lines_of_interest(block, &self.source.path) {
             number += newlines(&block[counted..start]);
             counted = start;
-            self.read_line(block, start, number);
+            self.read_line(block, start, number, rules);
         }
         self.next_line = number + newlines(&block[counted..]);
         let text = block.trim_ascii_end();
@@ -151,15 +153,15 @@ impl Log {
         self.clock
     }
 
-    fn read_line(&mut self, block: &[u8], start: usize, number: usize) {
+    fn read_line(&mut self, block: &[u8], start: usize, number: usize, rules: &RuleSet) {
         let end = memchr::memchr(b'\n', &block[start..]).map_or(block.len(), |end| start + end);
         let raw = String::from_utf8_lossy(&block[start..end]);
         let line = Line::parse(&raw);
-        let scan = scanner().scan(line.text, &self.source.path, || statement(block, start, &line));
+        let scan = rules.scanner().scan_line(line.text, &self.source.path, || statement(block, start, &line));
         if scan.has_saved_diagnosis && super::saved::read_line(line.text, &mut self.found) {
             return;
         }
-        if scan.readings.is_empty() && !scan.has_facts {
+        if scan.matches.is_empty() && !scan.has_facts {
             return;
         }
         // An entry's further lines have no time of their own.
@@ -176,14 +178,15 @@ impl Log {
                 self.note(kind, &line, number, time);
             }
         }
-        let about = if scan.readings.is_empty() { About::default() } else { entry_about(block, start, &line) };
-        for reading in scan.readings {
+        let about = if scan.matches.is_empty() { About::default() } else { entry_about(block, start, &line) };
+        for reading in scan.matches {
             self.hear(reading, &line, about.clone(), number, time);
         }
     }
 
     fn note(&mut self, kind: LogEventKind, line: &Line<'_>, number: usize, time: Option<Timestamp>) {
-        let repeats = matches!(kind, LogEventKind::PullFails { .. }) && !self.failed_pulls.insert(kind.clone());
+        let repeats = matches!(kind, LogEventKind::Node(NodeLogEvent::PullFailed { .. }))
+            && !self.failed_pulls.insert(kind.clone());
         self.overflowed |= self.found.log_events.len() >= MAX_LOG_EVENTS;
         if self.found.log_events.len() >= MAX_LOG_EVENTS {
             self.failed_pulls.clear();
@@ -201,8 +204,8 @@ impl Log {
     }
 
     fn hear(&mut self, reading: PatternMatch, line: &Line<'_>, about: About, number: usize, time: Option<Timestamp>) {
-        let key = (reading.sign, about);
-        let known = self.episodes_of_sign.entry(reading.sign).or_default();
+        let key = (reading.pattern_id, about);
+        let known = self.episodes_of_sign.entry(reading.pattern_id).or_default();
         if let Some((span, last_line)) = self.current.get(&key).map(|index| &mut self.match_spans[*index]) {
             let silence = time.zip(span.last).map(|(time, last)| time.duration_since(last));
             if silence.is_none_or(|silence| silence <= SILENCE.max(span.lasted() * 2)) {
@@ -216,11 +219,9 @@ impl Log {
             return;
         }
         *known += 1;
+        let text = excerpt(line.message, reading.offset.saturating_sub(line.text.len() - line.message.len()));
         let span = MatchSpan {
-            kind: MatchKind::LogPattern(
-                reading,
-                excerpt(line.message, reading.at.saturating_sub(line.text.len() - line.message.len())),
-            ),
+            kind: MatchKind::LogPattern(reading, text),
             source: self.source.clone(),
             about: key.1.clone(),
             line: number,

@@ -11,6 +11,7 @@ mod line;
 mod log;
 mod log_event;
 mod objects;
+mod recording;
 mod runs;
 mod saved;
 mod stall;
@@ -23,12 +24,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use crate::rules::RuleSet;
+
 use self::decode::{HEAD, Peeked, head, is_binary, peek, uncoloured};
 pub(crate) use self::evidence::{
     About, Dumped, Evidence, Failure, LogEvent, MatchKind, MatchSpan, Source, Test, TestStatus,
 };
 pub(crate) use self::input::Input;
-pub(crate) use self::log_event::{ImageRef, LogEventKind};
+pub(crate) use self::log_event::LogEventKind;
 pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind, is_shared_namespace};
 
 /// JUnit, YAML and JSON are parsed in memory.
@@ -40,11 +43,12 @@ const STACK_SIZE: usize = 16 << 20;
 /// `today` dates the logs if nothing else does.
 pub(crate) fn read(
     inputs: &[Input],
+    rules: &Arc<RuleSet>,
     today: Timestamp,
     done: &(dyn Fn() + Sync),
 ) -> io::Result<Vec<(String, Evidence)>> {
     let read_one = |input: &Input| {
-        let found = input.read();
+        let found = input.read(rules);
         done();
         found
     };
@@ -60,14 +64,15 @@ fn settled(files: Vec<(String, Evidence)>, today: Timestamp) -> Vec<(String, Evi
     for (_, evidence) in &mut runs {
         evidence.settle_years(today);
         time_zone::align(evidence);
+        evidence.merge_copies_of_logs();
     }
     runs
 }
 
 /// Reads bytes as if they were piped in.
 #[cfg(any(test, feature = "fuzz"))]
-pub(crate) fn read_bytes(bytes: &[u8], today: Timestamp) -> Vec<(String, Evidence)> {
-    settled(Input::stdin().read_from(&mut &*bytes), today)
+pub(crate) fn read_bytes(bytes: &[u8], rules: &Arc<RuleSet>, today: Timestamp) -> Vec<(String, Evidence)> {
+    settled(Input::stdin().read_from(&mut &*bytes, rules), today)
 }
 
 /// A file that a person wrote, in whichever encoding, of up to `limit` bytes.
@@ -89,9 +94,9 @@ fn plain_text(bytes: &[u8]) -> String {
     if is_prefixed { Cow::into_owned(line::CI_PREFIX.replace_all(&text, "")) } else { text }
 }
 
-fn read_file(source: &Arc<Source>, reader: Peeked<&mut dyn Read>) -> Evidence {
+fn read_file(source: &Arc<Source>, reader: Peeked<&mut dyn Read>, rules: &Arc<RuleSet>) -> Evidence {
     let mut evidence = Evidence { files: 1, ..Evidence::default() };
-    if let Err(error) = read_text(source, reader, &mut evidence) {
+    if let Err(error) = read_text(source, reader, rules, &mut evidence) {
         evidence.gaps.push(format!("{}: {error}", source.path));
     }
     evidence.recognised = evidence.recognised.min(1);
@@ -108,7 +113,12 @@ fn should_hold_evidence(path: &str) -> bool {
     path.trim_end_matches(".gz").rsplit_once('.').is_some_and(|(_, extension)| extensions.contains(&extension))
 }
 
-fn read_text(source: &Arc<Source>, reader: Peeked<&mut dyn Read>, evidence: &mut Evidence) -> io::Result<()> {
+fn read_text(
+    source: &Arc<Source>,
+    reader: Peeked<&mut dyn Read>,
+    rules: &Arc<RuleSet>,
+    evidence: &mut Evidence,
+) -> io::Result<()> {
     let (reader, early_error) = peek(decode::utf8(reader), HEAD);
     if is_binary(head(&reader)) {
         if source.explicit_input || should_hold_evidence(&source.path) {
@@ -124,9 +134,13 @@ fn read_text(source: &Arc<Source>, reader: Peeked<&mut dyn Read>, evidence: &mut
     if evidence.files_with_text == 0 && junit::is_named_like_junit(&source.path) {
         junit::note_cut_off(source, 1, evidence);
     }
+    if recording::looks_like_recording(&start) {
+        recording::replay(source, reader, rules, evidence)?;
+        return early_error.map_or(Ok(()), Err);
+    }
     let is_junit = junit::looks_like_junit(&start);
     if !(describes_job || is_junit || documents::looks_like_objects(&start)) {
-        log::read(source, 1, reader, evidence)?;
+        log::read(source, 1, reader, rules, evidence)?;
         return early_error.map_or(Ok(()), Err);
     }
     let (whole, error) = peek(reader, MAX_DOCUMENT);
@@ -136,9 +150,9 @@ fn read_text(source: &Arc<Source>, reader: Peeked<&mut dyn Read>, evidence: &mut
     let text = plain_text(head(&whole));
     drop(whole);
     if is_junit {
-        junit::read(source, &text, evidence);
+        junit::read(source, &text, rules, evidence);
     } else if !(describes_job && documents::read_job(source, &text, evidence)) {
-        documents::read(source, &text, evidence);
+        documents::read(source, &text, rules, evidence);
     }
     early_error.or(error).map_or(Ok(()), Err)
 }

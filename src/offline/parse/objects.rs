@@ -12,7 +12,7 @@ use crate::api::ObjectRef;
 use crate::facts::{
     CLUSTER_NAME_LABEL, CapiView, ClusterUpdate, EventView, Json, StatusMessage, View, WatchEvent, status_messages,
 };
-use crate::rules::scanner;
+use crate::rules::RuleSet;
 use crate::util::text::{SHORTEST_SECRET, sanitize};
 
 /// A Secret's values under these keys are ordinary words.
@@ -23,6 +23,7 @@ pub(super) fn read(
     mut object: Value,
     source: &Arc<Source>,
     line_of: &mut dyn FnMut(&str) -> usize,
+    rules: &RuleSet,
     evidence: &mut Evidence,
 ) {
     let (kind, key) = (object.text("kind").to_owned(), object.key());
@@ -44,13 +45,13 @@ pub(super) fn read(
         Some(EventView { object, first, last, message, .. }) => {
             (object.clone(), vec![StatusMessage { first: *first, last: Some(*last), message: message.clone() }])
         }
-        None => (reference.clone(), status_messages(&object).into_iter().chain(controller_killed(&object)).collect()),
+        None => (reference.clone(), status_messages(&object)),
     };
     let cluster = if subject.kind == "Cluster" { subject.name.as_str() } else { object.label(CLUSTER_NAME_LABEL) };
     let some = |name: &str| (!name.is_empty()).then(|| sanitize(name, 253));
     let about = About { cluster: some(cluster), namespace: some(&subject.namespace), object: Some(subject.clone()) };
     for StatusMessage { first, last, message } in messages {
-        evidence.match_spans.extend(scanner().read(&message).into_iter().map(|reading| MatchSpan {
+        evidence.match_spans.extend(rules.scanner().scan_message(&message).into_iter().map(|reading| MatchSpan {
             kind: MatchKind::LogPattern(reading, format!("{subject}: {message}")),
             source: source.clone(),
             about: about.clone(),
@@ -91,26 +92,6 @@ fn observation(object: &Value, event: Option<EventView>) -> Option<ClusterUpdate
         }
         _ => None,
     }
-}
-
-/// A container's status remembers its last end. A test's own workloads may run out of memory as they please.
-fn controller_killed(pod: &Value) -> Option<StatusMessage> {
-    // A dump need not have the webhook configurations, by which the controller tells a webhook's Pod from a test's own.
-    let namespace = pod.text("metadata.namespace");
-    let is_installed = namespace.ends_with("-system") || namespace == "cert-manager";
-    let name = pod.text("metadata.name");
-    let is_named_like_one = ["controller", "manager", "operator", "webhook"].iter().any(|word| name.contains(word));
-    let is_controller = !pod.label("cluster.x-k8s.io/provider").is_empty() || (is_installed && is_named_like_one);
-    let mut endings = pod
-        .items("status.containerStatuses")
-        .iter()
-        .flat_map(|it| [it.at("state.terminated"), it.at("lastState.terminated")]);
-    let time = endings.find(|ending| is_controller && ending["reason"] == "OOMKilled")?.time("finishedAt");
-    Some(StatusMessage {
-        first: time.unwrap_or_default(),
-        last: time,
-        message: "A container ended with reason: OOMKilled".into(),
-    })
 }
 
 /// A Warning Event of either API.

@@ -6,6 +6,7 @@ mod remote;
 mod selection;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
@@ -16,6 +17,7 @@ use crate::offline::download::{self, Address, Location, Storage};
 use crate::offline::parse::LogEventKind;
 use crate::offline::parse::{self, Evidence, Input};
 use crate::report::Report;
+use crate::rules::RuleSet;
 use crate::util::tasks::now;
 use crate::util::text::{count, sanitize};
 
@@ -84,6 +86,7 @@ pub(crate) async fn gather(
     arguments: &[PathBuf],
     since: SignedDuration,
     grouping: Grouping,
+    rules: &Arc<RuleSet>,
     progress: &Progress,
 ) -> Vec<Gathered> {
     let storage = std::cell::OnceCell::new();
@@ -121,7 +124,7 @@ pub(crate) async fn gather(
     let examine = async |run_source: Result<RunSource, _>| match run_source {
         Ok(run_source) => {
             let runs = run_source
-                .examine(&storage, progress)
+                .examine(&storage, rules, progress)
                 .await
                 .unwrap_or_else(|error| vec![(run_source.name(), Err(error))]);
             runs.into_iter().map(|(name, run)| Gathered { name, url: run_source.url(), run }).collect()
@@ -151,10 +154,13 @@ impl RunSource {
     async fn examine<'a>(
         &self,
         storage: &impl Fn() -> Result<&'a Storage, download::Error>,
+        rules: &Arc<RuleSet>,
         progress: &Progress,
     ) -> Result<Vec<(String, Result<Run, GatherError>)>, GatherError> {
         let (inputs, gaps) = match self {
-            Self::Remote(run) => return Ok(vec![(self.name(), remote::examine(storage()?, run, progress).await)]),
+            Self::Remote(run) => {
+                return Ok(vec![(self.name(), remote::examine(storage()?, run, rules, progress).await)]);
+            }
             Self::Local(paths) => local::inputs(paths)?,
             Self::RemoteFile(file) => {
                 let copy = Input::copy_of(&file.path, storage()?.fetch_one(file).await?);
@@ -168,10 +174,10 @@ impl RunSource {
                 Self::Local(paths) if paths.len() > 1 => sanitize(&folder, 1024),
                 _ => sanitize(&format!("{}/{folder}", self.name()), 1024),
             };
-            let run = conclude(&name, evidence);
+            let run = conclude(&name, evidence, rules);
             (name, run)
         };
-        Ok(read(inputs, gaps, progress).await?.into_iter().map(conclude).collect())
+        Ok(read(inputs, gaps, rules.clone(), progress).await?.into_iter().map(conclude).collect())
     }
 }
 
@@ -179,10 +185,12 @@ impl RunSource {
 async fn read(
     inputs: Vec<Input>,
     gaps: Vec<String>,
+    rules: Arc<RuleSet>,
     progress: &Progress,
 ) -> Result<Vec<(String, Evidence)>, GatherError> {
     let progress = progress.reading(inputs.len());
-    let mut runs = tokio::task::spawn_blocking(move || parse::read(&inputs, now(), &|| progress.inc(1))).await??;
+    let mut runs =
+        tokio::task::spawn_blocking(move || parse::read(&inputs, &rules, now(), &|| progress.inc(1))).await??;
     for gap in gaps.into_iter().rev() {
         let owner = runs.iter().position(|(folder, _)| gap.starts_with(&format!("{folder}/"))).unwrap_or(0);
         runs[owner].1.gaps.insert(0, gap);
@@ -190,7 +198,7 @@ async fn read(
     Ok(runs)
 }
 
-fn conclude(name: &str, evidence: Evidence) -> Result<Run, GatherError> {
+fn conclude(name: &str, evidence: Evidence, rules: &Arc<RuleSet>) -> Result<Run, GatherError> {
     if evidence.recognised == 0 {
         return Err(match &evidence.gaps[..] {
             [] if evidence.files_with_text == 0 => GatherError::Empty(name.into()),
@@ -205,13 +213,14 @@ fn conclude(name: &str, evidence: Evidence) -> Result<Run, GatherError> {
     }
     // Upgrade specs install old releases into clusters of their own.
     let mut installs = evidence.log_events.iter().filter(|event| event.source.parsed_path.own_cluster().is_none());
-    let release = installs
-        .find_map(|event| if let LogEventKind::Installs(release) = &event.kind { Some(release.clone()) } else { None });
+    let release = installs.find_map(|event| {
+        if let LogEventKind::ReleaseInstalled(release) = &event.kind { Some(release.clone()) } else { None }
+    });
     let first_test = evidence.tests.iter().filter_map(|test| test.start).min();
     let (job, started, passed) = (
         evidence.job.name.clone(),
         evidence.job.started.or(first_test),
         evidence.job.passed.or(evidence.failed_outside_tests().then_some(false)),
     );
-    Ok(Run { job, started, passed, release, report: crate::offline::attribute::diagnose(evidence) })
+    Ok(Run { job, started, passed, release, report: crate::offline::attribute::diagnose(evidence, rules) })
 }

@@ -1,14 +1,18 @@
 //! Fetches no more of a run than it takes to explain its failures.
 
+use std::sync::Arc;
+
 use super::selection::{Need, Selection};
 use super::{GatherError, Progress, Run, conclude, read};
 use crate::offline::download::{Location, Object, Storage};
 use crate::offline::parse::{Evidence, Input};
+use crate::rules::RuleSet;
 
 /// A run whose files are fetched in rounds.
 struct Fetch<'a> {
     storage: &'a Storage,
     run: &'a Location,
+    rules: &'a Arc<RuleSet>,
     progress: &'a Progress,
     waiting: Vec<Object>,
     inputs: Vec<Input>,
@@ -30,23 +34,28 @@ impl Fetch<'_> {
             }
         }
         let mut evidence = Evidence { not_fetched: self.waiting.len(), ..Evidence::default() };
-        for (_, part) in read(self.inputs.clone(), self.gaps.clone(), self.progress).await? {
+        for (_, part) in read(self.inputs.clone(), self.gaps.clone(), self.rules.clone(), self.progress).await? {
             evidence.merge(part);
         }
         Ok(evidence)
     }
 }
 
-pub(super) async fn examine(storage: &Storage, run: &Location, progress: &Progress) -> Result<Run, GatherError> {
+pub(super) async fn examine(
+    storage: &Storage,
+    run: &Location,
+    rules: &Arc<RuleSet>,
+    progress: &Progress,
+) -> Result<Run, GatherError> {
     let (name, waiting) = (run.to_string(), storage.list(run).await?);
-    let mut fetch = Fetch { storage, run, progress, waiting, inputs: Vec::new(), gaps: Vec::new() };
+    let mut fetch = Fetch { storage, run, rules, progress, waiting, inputs: Vec::new(), gaps: Vec::new() };
     let results = fetch.round(Selection::is_result, true).await?;
     let Some(selection) = Selection::new(&results, fetch.waiting.iter().map(|object| object.path.as_str())) else {
-        return conclude(&name, results);
+        return conclude(&name, results, rules);
     };
-    let near = conclude(&name, fetch.round(|path| selection.need(path) == Need::First, false).await?);
+    let near = conclude(&name, fetch.round(|path| selection.need(path) == Need::First, false).await?, rules);
     if near.as_ref().is_ok_and(|run| run.report.explains_everything()) {
         return near;
     }
-    conclude(&name, fetch.round(|path| selection.need(path) == Need::IfUnexplained, false).await?)
+    conclude(&name, fetch.round(|path| selection.need(path) == Need::IfUnexplained, false).await?, rules)
 }

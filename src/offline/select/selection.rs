@@ -81,7 +81,7 @@ impl Selection {
             (FileKind::SuiteOutput | FileKind::Irrelevant, _) => Need::Never,
             (_, Some(owner)) if self.wanted.contains(owner) => Need::First,
             (_, Some(owner)) if self.unwanted.contains(owner) => Need::Never,
-            _ if is_small_and_shared || path == "prowjob.json" => Need::First,
+            _ if is_small_and_shared || path == "prowjob.json" || file_name(path) == "timeline.jsonl" => Need::First,
             _ => Need::IfUnexplained,
         }
     }

@@ -1,0 +1,102 @@
+//! Questions about a cluster's webhooks, and about the Services and Pods behind them.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::webhook::webhook_config_ref;
+use super::{
+    Backend, CRD_KIND, ClusterFacts, Crash, EndpointSliceView, EventView, NamespacedName, PodView, Webhook,
+    WebhookConfigView,
+};
+use crate::api::ObjectRef;
+
+/// An Event that is older than this no longer shows that calls are failing.
+const EVENT_LIFETIME: SignedDuration = SignedDuration::from_secs(60);
+/// Calls fail for a moment after a Pod is ready, until kube-proxy has its address.
+const KUBE_PROXY_LAG: SignedDuration = SignedDuration::from_secs(30);
+
+impl ClusterFacts {
+    /// Whether every CRD has been read for its conversion webhook.
+    pub fn knows_conversion_webhooks(&self) -> bool {
+        self.conversion_webhooks.is_synced()
+    }
+
+    pub fn webhook_configurations(&self) -> impl Iterator<Item = (ObjectRef, &WebhookConfigView)> {
+        let tables = [
+            ("MutatingWebhookConfiguration", &self.mutating_webhooks),
+            ("ValidatingWebhookConfiguration", &self.validating_webhooks),
+            (CRD_KIND, &self.conversion_webhooks),
+        ];
+        tables
+            .into_iter()
+            .flat_map(|(kind, table)| table.iter().map(move |(key, view)| (webhook_config_ref(kind, &key.name), view)))
+    }
+
+    /// Each webhook, with the configuration that holds it.
+    pub fn webhooks(&self) -> impl Iterator<Item = (ObjectRef, &Webhook)> {
+        self.webhook_configurations()
+            .flat_map(|(reference, view)| view.webhooks.iter().map(move |webhook| (reference.clone(), webhook)))
+    }
+
+    pub fn slices_of<'a>(&'a self, service: &'a NamespacedName) -> impl Iterator<Item = &'a EndpointSliceView> {
+        self.endpoint_slices.in_namespace(&service.namespace).filter(move |slice| slice.service == *service)
+    }
+
+    pub fn has_ready_endpoint(&self, service: &NamespacedName) -> bool {
+        self.slices_of(service).flat_map(|slice| &slice.endpoints).any(|endpoint| endpoint.ready)
+    }
+
+    /// The Pods of a Service, ready or not, that are not on their way out.
+    pub fn pods_behind<'a>(
+        &'a self,
+        service: &'a NamespacedName,
+    ) -> impl Iterator<Item = (&'a NamespacedName, &'a PodView)> {
+        let keys =
+            self.slices_of(service).flat_map(|slice| &slice.endpoints).filter_map(|endpoint| endpoint.pod.as_ref());
+        keys.filter_map(|key| Some((key, self.pods.get(key)?))).filter(|(_, pod)| !pod.terminating)
+    }
+
+    /// For each backend that passes deflake's probes, an Event that shows the API server's calls to it failing all the same.
+    pub fn failing_calls(&self, now: Timestamp) -> BTreeMap<&Backend, &EventView> {
+        let events = self.events.values().chain(self.warnings.values());
+        let recent = events.filter(|event| now.duration_since(self.on_our_clock(event.last)) < EVENT_LIFETIME);
+        recent.filter_map(|event| Some((self.healthy_backend_that_failed(event)?, event))).collect()
+    }
+
+    fn healthy_backend_that_failed(&self, event: &EventView) -> Option<&Backend> {
+        let name = event.failed_webhook()?;
+        let (_, webhook) = self.webhooks().find(|(_, webhook)| webhook.name == name)?;
+        let healthy_since = self.on_server_clock(self.backends.get(&webhook.backend)?.healthy_since?);
+        let failed_while_healthy = event.last.duration_since(event.first.max(healthy_since));
+        (failed_while_healthy >= KUBE_PROXY_LAG).then_some(&webhook.backend)
+    }
+
+    /// The last crash of each provider's Pod and of each Pod behind a webhook. A test's own workloads may crash on purpose.
+    pub fn crashed_controllers(&self) -> impl Iterator<Item = (&NamespacedName, &PodView, &Crash)> {
+        self.pods.iter().filter_map(|(key, pod)| {
+            let crash = pod.crash.as_ref()?;
+            let is_controller = pod.is_provider()
+                || self.serves_a_webhook(key)
+                || (crash.out_of_memory && self.may_be_a_controller(key));
+            (is_controller && !pod.terminating).then_some((key, pod, crash))
+        })
+    }
+
+    fn serves_a_webhook(&self, pod: &NamespacedName) -> bool {
+        let webhooks = self.webhook_configurations().flat_map(|(_, view)| &view.webhooks);
+        let mut services = webhooks.filter_map(|webhook| webhook.backend.service());
+        services.any(|service| {
+            service.namespace == pod.namespace && self.pods_behind(service).any(|(behind, _)| behind == pod)
+        })
+    }
+
+    /// A dump need not have the webhook configurations. Without them, only a Pod's name and namespace can tell.
+    fn may_be_a_controller(&self, pod: &NamespacedName) -> bool {
+        let lacks_webhooks = self.artifacts.is_some() && self.webhook_configurations().next().is_none();
+        let is_installed = pod.namespace.ends_with("-system") || pod.namespace == "cert-manager";
+        let is_named_like_one =
+            ["controller", "manager", "operator", "webhook"].iter().any(|word| pod.name.contains(word));
+        lacks_webhooks && is_installed && is_named_like_one
+    }
+}

@@ -1,0 +1,200 @@
+//! Whether a candidate can explain one test's failure. It must be that test's own or shared by all, come before the failure, and be
+//! able to cause it.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::candidate::{Candidate, Severity};
+use super::ownership::{Owners, Ownership};
+use super::run::Run;
+use super::symptoms;
+use crate::api::{Link, ObjectRef};
+use crate::offline::parse::{Failure, MatchSpan, Test, TestStatus};
+use crate::rules::precedence::Rank;
+use crate::rules::{EffectKind, EvidenceSource, distance};
+use crate::util::text::shorten;
+
+/// The kind of an object reference that stands for a test.
+pub(super) const TEST_KIND: &str = "Test";
+const MAX_NAME: usize = 253;
+/// Objects have whole seconds, and a dump is taken a moment after the failure.
+const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(2);
+/// A fault that ended this shortly before a failure may still have caused it.
+const JUST_BEFORE: SignedDuration = SignedDuration::from_mins(2);
+/// How long a test is taken to have run, if it does not print its start.
+const USUAL_TEST_LENGTH: SignedDuration = SignedDuration::from_mins(50);
+
+pub(super) struct FailedTest<'a> {
+    pub run: &'a Run<'a>,
+    pub owners: &'a Owners<'a>,
+    /// The test's index in the evidence.
+    pub index: usize,
+    pub test: &'a Test,
+    pub failure: &'a Failure,
+    /// The run's candidates and pattern matches, without those that plainly belong to another test.
+    pub candidates: Vec<&'a Candidate>,
+    pub match_spans: Vec<&'a MatchSpan>,
+    /// The symptoms in the failure's own message, and what they show to be broken.
+    pub symptoms: Vec<&'a MatchSpan>,
+    pub effects: Vec<EffectKind>,
+}
+
+/// When something happened, relative to the failure. The most relevant comes first.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Timing {
+    AtTheFailure,
+    Unknown,
+    EarlierInTheTest,
+    BeforeTheTest,
+    AfterTheFailure,
+    /// The test's clock cannot be aligned with the logs', so it may be any of these.
+    OnAnotherClock,
+}
+
+/// How well a candidate explains a failure. Lower is better, and the fields are compared in order.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Fit {
+    is_undetermined: bool,
+    ownership: Ownership,
+    source: EvidenceSource,
+    ended_well_before: bool,
+    rank: (Rank, Timestamp),
+}
+
+impl FailedTest<'_> {
+    pub fn subject(&self) -> ObjectRef {
+        ObjectRef::new("", TEST_KIND, "", &shorten(&self.test.name, MAX_NAME))
+    }
+
+    /// The name of the test's cluster, if it prints one.
+    pub fn cluster(&self) -> Option<&str> {
+        self.owners.printed_by(self.index).iter().copied().find(|name| self.run.is_cluster(name))
+    }
+
+    /// The last step of a chain that explains this failure.
+    pub fn failure_link(&self) -> Link {
+        let what = if self.test.status == TestStatus::Flaky { "The test's first attempt" } else { "The test" };
+        let link = Link::new(self.failure.time, self.subject(), format!("{what} fails: {}", self.failure.message));
+        Link { log: Some(self.failure.log.clone()), ..link }
+    }
+
+    pub fn ownership(&self, owner_names: &[String]) -> Ownership {
+        self.owners.ownership(self.index, owner_names)
+    }
+
+    /// `ended` is `None` for something that is not known to have ended.
+    pub fn timing(&self, began: Option<Timestamp>, ended: Option<Timestamp>) -> Timing {
+        let (Some(failed), Some(began)) = (self.failure.time, began) else { return Timing::Unknown };
+        let start = self.test.start.unwrap_or_else(|| failed.saturating_sub(USUAL_TEST_LENGTH).unwrap_or(failed));
+        match ended {
+            _ if self.run.evidence.clocks_differ => Timing::OnAnotherClock,
+            _ if began.duration_since(failed) > CLOCK_TOLERANCE => Timing::AfterTheFailure,
+            Some(ended) if ended < start => Timing::BeforeTheTest,
+            Some(ended) if failed.duration_since(ended) > JUST_BEFORE => Timing::EarlierInTheTest,
+            _ => Timing::AtTheFailure,
+        }
+    }
+
+    pub fn timing_of(&self, candidate: &Candidate) -> Timing {
+        self.timing(candidate.began, candidate.ended)
+    }
+
+    /// Whether a fault with these effects can lead to this failure.
+    pub fn can_follow_from(&self, effects: &[EffectKind]) -> bool {
+        distance(effects, &self.effects).is_some()
+    }
+
+    /// Whether the test failed while it was waiting for a deletion.
+    pub fn is_about_deleting(&self) -> bool {
+        self.effects.contains(&EffectKind::DeletionBlocked)
+            || (!self.has_known_symptom() && self.failure.message.to_lowercase().contains("delet"))
+    }
+
+    /// `None` if the candidate cannot explain the failure.
+    pub fn fit(&self, candidate: &Candidate) -> Option<Fit> {
+        let ownership = self.ownership(&candidate.owner_names);
+        let timing = self.timing_of(candidate);
+        let is_ruled_out = ownership == Ownership::AnotherTests
+            || timing >= Timing::BeforeTheTest
+            || !self.can_follow_from(&candidate.effects)
+            || self.fails_on_another_webhook(candidate)
+            || (candidate.from_suite_output && !self.test.has_all_output(self.run.evidence));
+        if is_ruled_out || !self.is_enough_evidence(candidate, ownership, timing) {
+            return None;
+        }
+        Some(Fit {
+            is_undetermined: !candidate.is_named(),
+            ownership,
+            source: candidate.source(),
+            ended_well_before: timing == Timing::EarlierInTheTest,
+            rank: candidate.rank(),
+        })
+    }
+
+    /// The weaker a candidate is, the more closely it must match what the test failed on.
+    fn is_enough_evidence(&self, candidate: &Candidate, ownership: Ownership, timing: Timing) -> bool {
+        let is_direct_cause = self.has_known_symptom() && distance(&candidate.effects, &self.effects) == Some(0);
+        let is_custom_cause = candidate.effects == [EffectKind::Anything];
+        if candidate.from_clean_up {
+            return self.is_about_deleting();
+        }
+        if let Severity::FaultOnlyIf(effect) = candidate.severity {
+            return self.failed_during(effect, candidate)
+                && (effect == EffectKind::MoveBroken || self.webhook_service().is_some());
+        }
+        let failed_within_grace =
+            candidate.grace_ends.zip(self.failure.time).is_some_and(|(grace_ends, failed)| grace_ends > failed);
+        if failed_within_grace || candidate.severity == Severity::WithinGrace {
+            // A healthy run passes through this state, but this test waited for that very thing and gave up.
+            return candidate.source() == EvidenceSource::State && is_direct_cause && candidate.ended.is_none();
+        }
+        if timing == Timing::EarlierInTheTest {
+            let matches_the_symptom =
+                if ownership == Ownership::Own { self.has_known_symptom() } else { is_direct_cause };
+            return is_custom_cause || (candidate.source() != EvidenceSource::Watched && matches_the_symptom);
+        }
+        // A fault that could be any spec's does not explain a failure that could be anything, unless it hit the host at that moment.
+        let could_be_any_specs = ownership == Ownership::Shared && self.run.evidence.tests.len() > 1;
+        let hit_the_host = candidate.owner_names.is_empty() && timing == Timing::AtTheFailure;
+        self.has_known_symptom() || !could_be_any_specs || hit_the_host || is_custom_cause
+    }
+
+    fn has_known_symptom(&self) -> bool {
+        self.effects != [EffectKind::Anything]
+    }
+
+    /// The Service of the webhook whose call failed the test.
+    fn webhook_service(&self) -> Option<ObjectRef> {
+        self.symptoms.iter().find_map(|span| symptoms::webhook_service_in(span))
+    }
+
+    fn fails_on_another_webhook(&self, candidate: &Candidate) -> bool {
+        !candidate.pod_namespaces.is_empty()
+            && self.webhook_service().is_some_and(|service| !candidate.pod_namespaces.contains(&service.namespace))
+    }
+
+    /// Whether the test failed in this way just as the candidate happened.
+    fn failed_during(&self, effect: EffectKind, candidate: &Candidate) -> bool {
+        let mut shown = self.failure.match_spans.iter().filter_map(symptoms::effects_of);
+        if !shown.any(|effects| effects.contains(&effect)) {
+            return false;
+        }
+        let is_move = effect == EffectKind::MoveBroken;
+        let (Some(failed), Some(began)) = (self.failure.time, candidate.began) else {
+            // With no time to go by, there must be no sign of recovery: the Cluster is still paused, or the log ends there.
+            return if is_move { self.has_paused_cluster(candidate) } else { candidate.ended.is_none() };
+        };
+        let recently = failed.saturating_sub(JUST_BEFORE).unwrap_or(failed);
+        // Machines are deleted on purpose in the step before a move, but a Pod stays down for a while after it has crashed.
+        let earliest = if is_move { self.failure.step.unwrap_or(recently) } else { recently };
+        began >= earliest
+    }
+
+    fn has_paused_cluster(&self, candidate: &Candidate) -> bool {
+        let printed = self.owners.printed_by(self.index);
+        self.run
+            .clusters
+            .paused
+            .iter()
+            .any(|name| candidate.owner_names.contains(name) || printed.contains(&name.as_str()))
+    }
+}

@@ -1,0 +1,99 @@
+//! What is known of a finished run as a whole: when it ended, and which names belong to one test or another.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use crate::offline::parse::{About, ArtifactPath, Dumped, Evidence, MatchSpan, is_shared_namespace};
+use crate::offline::replay::ClusterIndex;
+
+pub(super) struct Run<'a> {
+    pub evidence: &'a Evidence,
+    pub clusters: ClusterIndex,
+    /// The last time in the evidence.
+    pub end: Timestamp,
+    /// The names of all clusters and namespaces that belong to one test or another.
+    pub known_names: BTreeSet<String>,
+    /// The clusters that have a folder in the artifacts.
+    cluster_folders: BTreeSet<String>,
+    /// The names that one test prints and no other does.
+    printed_by_one: BTreeSet<&'a str>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(evidence: &'a Evidence, objects: &[Dumped]) -> Self {
+        let sources =
+            objects.iter().map(|dumped| &dumped.source).chain(evidence.match_spans.iter().map(|span| &span.source));
+        let paths = sources.map(|source| &source.parsed_path).chain(&evidence.kubelet_logs);
+        let mut run = Self {
+            evidence,
+            clusters: ClusterIndex::new(objects),
+            end: last_time(evidence, objects),
+            known_names: BTreeSet::new(),
+            cluster_folders: paths.filter_map(ArtifactPath::own_cluster).map(String::from).collect(),
+            printed_by_one: printed_by_one(evidence),
+        };
+
+        let mut names = run.cluster_folders.clone();
+        names.extend(objects.iter().flat_map(|dumped| run.owner_names(&About::default(), &dumped.source.parsed_path)));
+        names.extend(evidence.match_spans.iter().flat_map(|span| run.owner_names_of(span)));
+        names.extend(run.clusters.all().flat_map(|cluster| [cluster.name.clone(), cluster.namespace.clone()]));
+        names.retain(|name| !is_shared_namespace(name));
+        run.known_names = names;
+        run
+    }
+
+    pub fn is_cluster(&self, name: &str) -> bool {
+        self.clusters.get(name).is_some() || self.cluster_folders.contains(name)
+    }
+
+    /// The names that can show which test some evidence belongs to, from what it mentions and from its file's path. Clusters come first.
+    pub fn owner_names(&self, about: &About, path: &ArtifactPath) -> Vec<String> {
+        let clusters: Vec<_> = about.cluster.as_deref().into_iter().chain(path.own_cluster()).collect();
+        let namespaces_of_clusters =
+            clusters.iter().filter_map(|name| self.clusters.get(name)).map(|cluster| &cluster.namespace);
+        let namespaces = about.namespace.iter().chain(&path.namespace).chain(namespaces_of_clusters);
+
+        let mut names: Vec<String> = clusters.iter().map(ToString::to_string).collect();
+        names.extend(namespaces.filter(|name| !is_shared_namespace(name)).cloned());
+        names.extend(self.name_in_path(path).map(String::from));
+        names.dedup();
+        names
+    }
+
+    pub fn owner_names_of(&self, span: &MatchSpan) -> Vec<String> {
+        self.owner_names(&span.about, &span.source.parsed_path)
+    }
+
+    /// In a provider's own layout, the first name in the path that is one test's. A machine's name starts with its cluster's.
+    fn name_in_path<'b>(&self, path: &'b ArtifactPath) -> Option<&'b str> {
+        path.path_names.iter().find_map(|name| {
+            let starts = name.rmatch_indices('-').map(|(dash, _)| &name[..dash]);
+            std::iter::once(name.as_str()).chain(starts).find(|start| self.printed_by_one.contains(start))
+        })
+    }
+}
+
+fn last_time(evidence: &Evidence, objects: &[Dumped]) -> Timestamp {
+    let of_objects = objects.iter().filter_map(|dumped| dumped.latest);
+    let of_logs = evidence.log_time_ranges.iter().map(|range| range.last);
+    let comparable_tests = if evidence.clocks_differ { &[][..] } else { &evidence.tests };
+    let of_failures = comparable_tests.iter().filter_map(|test| test.failure.as_ref()?.time);
+    of_objects.chain(of_logs).chain(of_failures).max().unwrap_or_default()
+}
+
+/// The words that could be generated names, and that exactly one of several tests prints.
+fn printed_by_one(evidence: &Evidence) -> BTreeSet<&str> {
+    let mut printers: BTreeMap<&str, usize> = BTreeMap::new();
+    let tests = if evidence.tests.len() > 1 { &evidence.tests[..] } else { &[] };
+    for test in tests {
+        for name in test.possible_names().filter(|name| name.contains('-')).collect::<BTreeSet<_>>() {
+            *printers.entry(name).or_default() += 1;
+        }
+    }
+    printers
+        .into_iter()
+        .filter(|(name, tests)| *tests == 1 && !is_shared_namespace(name))
+        .map(|(name, _)| name)
+        .collect()
+}

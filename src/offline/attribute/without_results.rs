@@ -1,0 +1,142 @@
+//! For a log, a dump or a paste, where no test results say what failed: reports every fault, and the errors that no fault explains.
+
+use std::collections::{BTreeSet, HashSet};
+
+use jiff::SignedDuration;
+
+use super::candidate::{Candidate, Severity};
+use super::log_matches::{self, lasted_longer_than};
+use super::run::Run;
+use super::symptoms;
+use crate::offline::parse::{FileKind, MatchSpan};
+use crate::rules::precedence::without_repeats;
+use crate::rules::{
+    Diagnosis, EffectKind, EvidenceSource, Finding, candidates_for, causes_faults_on_purpose, distance, is_deliberate,
+};
+
+/// Every log has errors that pass. One in a file that the user did not single out must have lasted this long.
+const PERSISTENT: SignedDuration = SignedDuration::from_secs(60);
+/// How many error lines an Undetermined diagnosis quotes, and how many of those may be hints.
+const MAX_QUOTED: usize = 6;
+const MAX_QUOTED_HINTS: usize = 3;
+
+pub(super) fn explain(run: &Run<'_>, mut candidates: Vec<Candidate>, gaps: &mut Vec<String>) -> Vec<Diagnosis> {
+    gaps.extend(states_within_grace(&candidates));
+    candidates.retain(|candidate| {
+        let is_intended = candidate.source() == EvidenceSource::LogPattern
+            && is_on_purpose(&candidate.owner_names, &candidate.effects);
+        candidate.severity == Severity::Fault && !is_intended
+    });
+    // Watched diagnoses come first and keep their order.
+    candidates
+        .sort_by_cached_key(|candidate| (candidate.source() != EvidenceSource::Watched).then(|| candidate.rank()));
+    let all: Vec<_> = candidates.iter().map(|candidate| &candidate.diagnosis).collect();
+    let faults: Vec<_> = without_repeats(&all).into_iter().map(|index| &candidates[index]).collect();
+
+    let mut diagnoses: Vec<_> = faults.iter().map(|fault| fault.supported_by(candidates.iter())).collect();
+    let nothing_can_have_failed_it = faults.iter().all(|fault| fault.is_named() && fault.effects.is_empty());
+    if let Some(unexplained) = unexplained_errors(run, &candidates, &faults) {
+        diagnoses.push(unexplained);
+    } else if run.evidence.failed_outside_tests() && nothing_can_have_failed_it {
+        diagnoses.push(unexplained_job_failure(run));
+    }
+    diagnoses
+}
+
+/// A gap for each state that may have been about to pass when the evidence ended.
+fn states_within_grace(candidates: &[Candidate]) -> Vec<String> {
+    let faults: BTreeSet<_> =
+        candidates.iter().filter(|it| it.severity == Severity::Fault).map(Candidate::cause).collect();
+    let states =
+        candidates.iter().filter(|it| it.severity == Severity::WithinGrace && it.source() == EvidenceSource::State);
+    let unresolved = states.filter(|it| it.ended.is_none() && !faults.contains(it.cause()));
+    unresolved
+        .map(|it| format!("Still within its grace period when the evidence ends: {}", it.finding().summary))
+        .collect()
+}
+
+fn is_on_purpose(owner_names: &[String], effects: &[EffectKind]) -> bool {
+    owner_names.iter().any(|name| is_deliberate(name, effects))
+}
+
+/// One Undetermined diagnosis for the symptoms that none of the faults explains or, if there is no fault, for the hints.
+fn unexplained_errors(run: &Run<'_>, candidates: &[Candidate], faults: &[&Candidate]) -> Option<Diagnosis> {
+    let links = candidates.iter().flat_map(|candidate| &candidate.finding().chain);
+    let cited: HashSet<_> = links.filter_map(|link| link.log.as_ref()).collect();
+    let is_unexplained_symptom = |span: &&MatchSpan| {
+        let Some(effects) = symptoms::effects_of(span) else { return false };
+        is_lasting_symptom(run, span, effects)
+            && faults.iter().all(|fault| distance(&fault.effects, effects).is_none())
+            && !cited.contains(&span.source.at(span.line))
+    };
+    let symptoms = symptoms::root_symptoms(run.evidence.match_spans.iter().filter(is_unexplained_symptom));
+    if symptoms.is_empty() && !faults.is_empty() {
+        return None;
+    }
+    let hints = hints(run, &symptoms, faults);
+    let first = symptoms.first().or(hints.first())?;
+
+    let subject = symptoms::webhook_service_in(first).unwrap_or_else(|| log_matches::subject(first));
+    let mut finding = symptoms::undetermined(subject, &symptoms, &hints);
+    let quoted = hints.iter().take(MAX_QUOTED_HINTS).chain(&symptoms);
+    finding.chain = quoted.filter_map(|span| log_matches::link(span)).take(MAX_QUOTED).collect();
+    finding.chain.dedup_by(|a, b| a.log == b.log);
+    let cluster = first.about.cluster.as_deref().or(first.source.parsed_path.cluster.as_deref());
+    Some(Diagnosis::new(&run.clusters.id(cluster), finding))
+}
+
+fn is_lasting_symptom(run: &Run<'_>, span: &MatchSpan, effects: &[EffectKind]) -> bool {
+    let Some(found) = span.pattern_match() else { return false };
+    if is_on_purpose(&run.owner_names_of(span), effects) {
+        return false;
+    }
+    // A command's output ends when the command fails, so its error need not persist.
+    let path = &span.source.parsed_path;
+    let is_command_output = path.file_kind == FileKind::SuiteOutput || (path.is_loose() && span.about.object.is_none());
+    if span.source.explicit_input || is_command_output {
+        return lasted_longer_than(span, found.normal_for(), run);
+    }
+    persists(run, span, found.normal_for())
+}
+
+fn persists(run: &Run<'_>, span: &MatchSpan, normal_for: SignedDuration) -> bool {
+    span.ongoing && lasted_longer_than(span, normal_for.max(PERSISTENT), run)
+}
+
+/// One span for each cause that an error points to, other than the causes of the faults.
+fn hints<'a>(run: &Run<'a>, symptoms: &[&MatchSpan], faults: &[&Candidate]) -> Vec<&'a MatchSpan> {
+    let possible = candidates_for(&symptoms::combined_effects(symptoms));
+    let mut hints: Vec<&MatchSpan> = Vec::new();
+    for span in &run.evidence.match_spans {
+        let Some(found) = span.pattern_match() else { continue };
+        let Some(cause) = found.cause() else { continue };
+        let was_singled_out = span.source.explicit_input && (span.quoted || span.ongoing);
+        let counts = if symptoms.is_empty() {
+            // With no symptom beside it, a hint must itself look like a failure.
+            let may_be_on_purpose = || run.owner_names_of(span).iter().any(|name| causes_faults_on_purpose(name));
+            !span.informs && (was_singled_out || (persists(run, span, found.normal_for()) && !may_be_on_purpose()))
+        } else {
+            was_singled_out
+                || (possible.iter().any(|name| name == cause) && lasted_longer_than(span, found.normal_for(), run))
+        };
+        let is_known = || {
+            hints.iter().any(|known| symptoms::hinted_cause(known) == Some(cause))
+                || faults.iter().any(|fault| fault.cause() == cause)
+        };
+        if counts && !is_known() {
+            hints.push(span);
+        }
+    }
+    // An error that healthy runs never print says more than one that they print for a while.
+    hints.sort_by_key(|hint| hint.pattern_match().map(crate::rules::PatternMatch::normal_for));
+    hints
+}
+
+/// The run is known to have failed, and nothing that was found can have failed it.
+fn unexplained_job_failure(run: &Run<'_>) -> Diagnosis {
+    let summary = "The job failed outside any test, and the evidence does not say why.".into();
+    let advice = "Read the end of the job's output, which Prow keeps in build-log.txt.";
+    let mut finding = Finding::undetermined(log_matches::file_subject("build-log.txt"), summary, &[], advice);
+    finding.chain.clone_from(&run.evidence.run_failures);
+    Diagnosis::new(&run.clusters.id(None), finding)
+}

@@ -1,0 +1,104 @@
+//! Replays `deflake/timeline.jsonl` through the engine, with the rules that are in force now.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use super::decode::in_blocks;
+use super::evidence::{Evidence, Source};
+use crate::facts::Observation;
+use crate::rules::recording::{Header, Step, TRUNCATED, VERSION, VERSION_KEY};
+use crate::rules::{DiagnosisTracker, Engine, EngineOptions, EvidenceSource, RuleSet};
+use crate::util::text::count;
+
+/// `head` is the start of a file.
+pub(super) fn looks_like_recording(head: &str) -> bool {
+    let first_line = head.lines().next().unwrap_or_default();
+    first_line.starts_with('{') && first_line.contains(&format!("\"{VERSION_KEY}\""))
+}
+
+/// Adds the diagnoses that the recorded run gives. Lines that cannot be read become a gap, and the rest are still replayed.
+pub(super) fn replay(
+    source: &Source,
+    reader: impl Read,
+    rules: &Arc<RuleSet>,
+    evidence: &mut Evidence,
+) -> io::Result<()> {
+    let mut replay =
+        Replay { rules, engine: None, refusal: None, lines: 0, unreadable: Vec::new(), is_truncated: false };
+    let outcome = in_blocks(reader, |block| {
+        for line in block.split_inclusive(|byte| *byte == b'\n') {
+            replay.read_line(line.trim_ascii());
+        }
+    });
+    evidence.gaps.extend(replay.gaps().into_iter().map(|gap| format!("{}: {gap}", source.path)));
+    if let Some(engine) = replay.engine {
+        evidence.recognised = 1;
+        for diagnosis in engine.tracker.published() {
+            let mut diagnosis = diagnosis.clone();
+            diagnosis.finding.source = EvidenceSource::Watched;
+            evidence.replayed.push(diagnosis);
+        }
+    }
+    outcome.map(drop)
+}
+
+struct Replay<'a> {
+    rules: &'a Arc<RuleSet>,
+    /// Started by the header line.
+    engine: Option<Engine>,
+    /// Why the header was not accepted.
+    refusal: Option<String>,
+    lines: usize,
+    /// The numbers of the lines that are not a known step.
+    unreadable: Vec<usize>,
+    is_truncated: bool,
+}
+
+impl Replay<'_> {
+    fn read_line(&mut self, line: &[u8]) {
+        self.lines += 1;
+        if self.lines == 1 {
+            return self.read_header(line);
+        }
+        let Some(engine) = &mut self.engine else { return };
+        match serde_json::from_slice::<Step<Observation>>(line) {
+            Ok(step) => engine.replay(step),
+            Err(_) if line.is_empty() => {}
+            Err(_) if line == TRUNCATED.as_bytes() => self.is_truncated = true,
+            Err(_) => self.unreadable.push(self.lines),
+        }
+    }
+
+    fn read_header(&mut self, line: &[u8]) {
+        match serde_json::from_slice::<Header>(line) {
+            Ok(header) if header.version <= VERSION => {
+                let options = EngineOptions { causes_off: header.causes_off, ..EngineOptions::default() };
+                self.engine = Some(Engine::new(self.rules.clone(), options, DiagnosisTracker::default()));
+            }
+            Ok(Header { version, .. }) => {
+                self.refusal = Some(format!(
+                    "a recording in format {version}, and this deflake reads up to {VERSION}. Upgrade deflake."
+                ));
+            }
+            Err(_) => self.refusal = Some("the recording's first line is damaged".into()),
+        }
+    }
+
+    fn gaps(&self) -> Vec<String> {
+        let mut gaps = Vec::from_iter(self.refusal.clone());
+        match self.unreadable[..] {
+            [] => {}
+            [only] if only == self.lines => {
+                gaps.push("the recording is cut off in its last line, as it is when deflake is killed".into())
+            }
+            [first, ..] => gaps.push(format!(
+                "skipped {} of the recording, from line {first}, as unreadable",
+                count(self.unreadable.len(), "line")
+            )),
+        }
+        if self.is_truncated {
+            gaps.push("recording stopped before the run ended, at its size limit or on a stalled disk".into());
+        }
+        gaps
+    }
+}

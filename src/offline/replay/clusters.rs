@@ -1,0 +1,46 @@
+//! The identities of a finished run's clusters. Artifacts name a cluster, and only a dumped object gives its namespace.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::facts::{ClusterId, ClusterUpdate, NamespacedName, WatchEvent};
+use crate::offline::parse::Dumped;
+
+#[derive(Debug, Default)]
+pub(crate) struct ClusterIndex {
+    /// The Cluster of each name.
+    by_name: BTreeMap<String, NamespacedName>,
+    /// The names of the Clusters that were dumped while paused.
+    pub paused: BTreeSet<String>,
+}
+
+impl ClusterIndex {
+    pub fn new(objects: &[Dumped]) -> Self {
+        let mut index = Self::default();
+        for dumped in objects {
+            if let Some(ClusterUpdate::Capi(_, event)) = &dumped.observation
+                && let WatchEvent::Apply(_, view) = &**event
+                && !view.cluster.is_empty()
+            {
+                index.by_name.insert(view.cluster.clone(), view.cluster_key());
+                if view.is_cluster() && view.paused {
+                    index.paused.insert(view.cluster.clone());
+                }
+            }
+        }
+        index
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &NamespacedName> {
+        self.by_name.values()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&NamespacedName> {
+        self.by_name.get(name)
+    }
+
+    /// With no name, it is the unnamed cluster that loose files are taken to come from.
+    pub fn id(&self, name: Option<&str>) -> ClusterId {
+        let Some(name) = name else { return ClusterId::home() };
+        self.get(name).map_or_else(|| ClusterId::root_named(name), |cluster| ClusterId::home().child(cluster))
+    }
+}

@@ -1,0 +1,137 @@
+//! Replays a finished run's artifacts through the engine in time order, so that a fault that came and went is found as it is live.
+
+mod clusters;
+mod observations;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub(super) use self::clusters::ClusterIndex;
+use self::observations::{ClusterFiles, Converter, Schedule};
+use crate::facts::{ClusterId, ClusterUpdate, ImageName, ImageRef, NodeLogEvent, Observation, Update};
+use crate::offline::parse::{ArtifactPath, DumpPhase, Dumped, Evidence};
+use crate::rules::{Diagnosis, DiagnosisTracker, Engine, EngineOptions, History, RuleSet};
+
+/// A diagnosis, and the files that show it.
+pub(super) struct Replayed {
+    pub diagnosis: Diagnosis,
+    /// Only the cluster and the dump phase are set.
+    pub found_in: ArtifactPath,
+}
+
+/// Every diagnosis that the rules give, including those still within their grace period. `end` is the last time in the evidence.
+pub(super) fn replay(
+    evidence: &Evidence,
+    objects: Vec<Dumped>,
+    clusters: &ClusterIndex,
+    end: Timestamp,
+    rules: &Arc<RuleSet>,
+) -> Vec<Replayed> {
+    let start = evidence.log_events.iter().filter_map(|event| event.time).fold(end, Timestamp::min);
+    let mut replayed = Vec::new();
+    // The suite dumps the same objects at several moments, so each dump is replayed by itself.
+    for (phase, files) in group_files(evidence, objects) {
+        let is_partial_dump = phase == DumpPhase::Partial;
+        let mut converter = Converter { clusters, is_partial_dump, start, end, schedule: Schedule::default() };
+        let mut folders = BTreeMap::new();
+        for (name, files) in files {
+            let id = clusters.id(name.as_deref());
+            converter.add_cluster(&id, files);
+            folders.insert(id, name);
+        }
+        for (id, diagnosis) in run_engine(converter.schedule, end, rules) {
+            let found_in =
+                ArtifactPath { cluster: folders.get(&id).cloned().flatten(), dump: phase, ..ArtifactPath::default() };
+            replayed.push(Replayed { diagnosis, found_in });
+        }
+    }
+    replayed
+}
+
+/// By dump phase and by the name of the cluster's folder.
+type FilesByCluster<'a> = BTreeMap<DumpPhase, BTreeMap<Option<String>, ClusterFiles<'a>>>;
+
+fn group_files(evidence: &Evidence, objects: Vec<Dumped>) -> FilesByCluster<'_> {
+    fn files_of<'a, 'b>(groups: &'b mut FilesByCluster<'a>, path: &ArtifactPath) -> &'b mut ClusterFiles<'a> {
+        groups.entry(path.dump).or_default().entry(path.cluster.clone()).or_default()
+    }
+    let mut groups = FilesByCluster::new();
+    for dumped in objects {
+        files_of(&mut groups, &dumped.source.parsed_path).objects.push(dumped);
+    }
+    for event in &evidence.log_events {
+        files_of(&mut groups, &event.source.parsed_path).log_events.push(event);
+    }
+    for path in &evidence.kubelet_logs {
+        files_of(&mut groups, path).kubelet_logs.push(path.node.as_deref());
+    }
+    groups
+}
+
+/// Returns each diagnosis with the cluster whose facts show it.
+fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> Vec<(ClusterId, Diagnosis)> {
+    let Schedule { at_start, mut in_time_order, at_end } = schedule;
+    let mut engine = Engine::new(rules.clone(), EngineOptions::default(), DiagnosisTracker::unlimited());
+    at_start.into_iter().for_each(|observation| engine.observe(observation));
+
+    in_time_order.sort_by_key(|observation| observation.time);
+    let mut turning_points = TurningPoints::default();
+    for observation in in_time_order {
+        let time = observation.time;
+        end = end.max(time);
+        let Some(id) = turning_points.cluster_to_evaluate(&observation) else {
+            engine.observe(observation);
+            continue;
+        };
+        // The evaluation before shows that a fault lasted until now, and the one after that it began or ended.
+        engine.evaluate(&id, time);
+        engine.observe(observation);
+        engine.evaluate(&id, time);
+    }
+
+    at_end.into_iter().for_each(|observation| engine.observe(observation));
+    for id in engine.world().clusters.keys().cloned().collect::<Vec<_>>() {
+        engine.evaluate(&id, end);
+    }
+    let mut diagnoses = engine.tracker.into_diagnoses();
+    // A symptom that went away with no cause found says nothing about the run.
+    diagnoses.retain(|(_, diagnosis)| diagnosis.finding.is_named() || !diagnosis.history.has_ended());
+    for (_, diagnosis) in &mut diagnoses {
+        // That a fault was there when the files were written does not mean that it still is.
+        if !diagnosis.history.has_ended() {
+            diagnosis.history = History::default();
+        }
+    }
+    diagnoses.sort_by_cached_key(|(id, it)| {
+        (id.clone(), !it.finding.is_named(), it.finding.subject.clone(), it.finding.occurrence)
+    });
+    diagnoses
+}
+
+/// Picks the observations at which a fault can begin or end. Evaluating at every line of a log would take too long.
+#[derive(Default)]
+struct TurningPoints {
+    /// The images that Pods are failing to pull, by cluster and node.
+    failing_pulls: BTreeSet<(ClusterId, String, ImageName)>,
+}
+
+impl TurningPoints {
+    fn cluster_to_evaluate(&mut self, observation: &Observation) -> Option<ClusterId> {
+        let Update::Cluster(id, update) = &observation.update else { return None };
+        let key = |node: &String, image: &ImageName| (id.clone(), node.clone(), image.clone());
+        let is_turning_point = match update {
+            ClusterUpdate::Pods(_) => true,
+            ClusterUpdate::NodeLog(node, NodeLogEvent::PullFailed { image, .. }) => {
+                self.failing_pulls.insert(key(node, image))
+            }
+            ClusterUpdate::NodeLog(
+                node,
+                NodeLogEvent::ImageCreated(ImageRef::Name(name)) | NodeLogEvent::ImagePulled { name, .. },
+            ) => self.failing_pulls.remove(&key(node, name)),
+            _ => false,
+        };
+        is_turning_point.then(|| id.clone())
+    }
+}

@@ -1,0 +1,155 @@
+//! Turns the dumped objects and the log lines of one cluster into observations, and says when each is to be replayed.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::ClusterIndex;
+use crate::facts::{
+    ClusterId, ClusterUpdate, MoveLogEntry, NamespacedName, NodeLogEvent, Observation, PodView, Update, WatchEvent,
+};
+use crate::offline::parse::{Dumped, LogEvent, LogEventKind};
+
+/// The files of one cluster.
+#[derive(Default)]
+pub(super) struct ClusterFiles<'a> {
+    pub objects: Vec<Dumped>,
+    pub log_events: Vec<&'a LogEvent>,
+    /// The nodes whose kubelet's log is there. A loose log names no node.
+    pub kubelet_logs: Vec<Option<&'a str>>,
+}
+
+/// The observations of all the clusters in one dump.
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// What held throughout: the clusters, and the Cluster API objects, whose specs say which images a node was given.
+    pub at_start: Vec<Observation>,
+    /// What happened at a known time.
+    pub in_time_order: Vec<Observation>,
+    /// The state of everything else, which is known only for the moment of the dump.
+    pub at_end: Vec<Observation>,
+}
+
+pub(super) struct Converter<'a> {
+    pub clusters: &'a ClusterIndex,
+    /// The files were not written by the suite, so they may leave whole kinds out.
+    pub is_partial_dump: bool,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub schedule: Schedule,
+}
+
+impl Converter<'_> {
+    pub fn add_cluster(&mut self, id: &ClusterId, files: ClusterFiles<'_>) {
+        self.schedule.at_start.push(Observation::new(self.start, Update::ClusterAdded(id.clone())));
+        self.add_at_start(id, ClusterUpdate::ReadFromArtifacts { is_partial_dump: self.is_partial_dump });
+        for cluster in self.clusters.all() {
+            // Loose files do not say which cluster they came from, so all are taken to be from one.
+            let managed = if self.is_partial_dump { id.clone() } else { self.clusters.id(Some(&cluster.name)) };
+            self.add_at_start(id, ClusterUpdate::Manages(cluster.clone(), managed));
+        }
+        let pods = DumpedPods::new(&files.objects);
+        for node in files.kubelet_logs {
+            self.add_at_start(id, ClusterUpdate::NodeLog(pods.node_name(node), NodeLogEvent::KubeletLogBegins));
+        }
+        for event in files.log_events {
+            self.add_log_event(id, event, &pods);
+        }
+        self.add_objects(id, files.objects);
+    }
+
+    fn add_at_start(&mut self, id: &ClusterId, update: ClusterUpdate) {
+        self.schedule.at_start.push(Observation::of_cluster(self.start, id, update));
+    }
+
+    fn add_log_event(&mut self, id: &ClusterId, event: &LogEvent, pods: &DumpedPods) {
+        let update = match &event.kind {
+            // A Pod that always pulls fails whether or not the node has the image.
+            LogEventKind::Node(NodeLogEvent::PullFailed { pod, .. }) if pods.always_pulling.contains(pod) => return,
+            LogEventKind::Node(node_event) if event.time.is_some() => {
+                ClusterUpdate::NodeLog(pods.node_name(event.node.as_deref()), node_event.clone())
+            }
+            LogEventKind::Move(step) => ClusterUpdate::MoveLog(MoveLogEntry {
+                step: step.clone(),
+                time: event.time,
+                cluster: event.about.cluster.as_deref().map(|name| self.clusters.id(Some(name))),
+                namespace: event.about.namespace.clone(),
+            }),
+            LogEventKind::Node(_) | LogEventKind::ReleaseInstalled(_) => return,
+        };
+        let observation = Observation::of_cluster(event.time.unwrap_or(self.end), id, update);
+        self.schedule.in_time_order.push(Observation { source: Some(event.source.at(event.line)), ..observation });
+    }
+
+    fn add_objects(&mut self, id: &ClusterId, objects: Vec<Dumped>) {
+        let mut crds = BTreeSet::new();
+        for dumped in &objects {
+            if let Some(ClusterUpdate::Capi(crd, _)) = &dumped.observation {
+                crds.insert(crd.clone());
+            }
+        }
+        self.add_at_start(id, ClusterUpdate::CapiCrds(crds.clone()));
+        for Dumped { object, source, line, observation: update, .. } in objects {
+            let (observations, time) = match &update {
+                Some(ClusterUpdate::Capi(..)) => (&mut self.schedule.at_start, self.start),
+                // A container's status keeps its last exit, so an OOM kill is known even if the Pod has long recovered.
+                Some(ClusterUpdate::Pods(WatchEvent::Apply(_, PodView { crash: Some(crash), .. })))
+                    if crash.out_of_memory =>
+                {
+                    (&mut self.schedule.in_time_order, crash.time)
+                }
+                _ => (&mut self.schedule.at_end, self.end),
+            };
+            let location = Observation::of_cluster(time, id, ClusterUpdate::ObjectDumped(object));
+            observations.push(Observation { source: Some(source.at(line)), ..location });
+            if let Some(update) = update {
+                observations.push(Observation::of_cluster(time, id, update));
+            }
+        }
+        // Deletions are judged only once their objects are synced, and they are known only as they were at the dump.
+        for crd in crds {
+            self.schedule.at_end.push(Observation::of_cluster(
+                self.end,
+                id,
+                ClusterUpdate::Capi(crd, WatchEvent::Synced.into()),
+            ));
+        }
+    }
+}
+
+/// What the dumped Pods say about a cluster's log lines.
+#[derive(Default)]
+struct DumpedPods {
+    nodes: BTreeSet<String>,
+    /// The Pods that are failing to pull with `imagePullPolicy: Always`.
+    always_pulling: BTreeSet<NamespacedName>,
+}
+
+impl DumpedPods {
+    fn new(objects: &[Dumped]) -> Self {
+        let mut pods = Self::default();
+        for dumped in objects {
+            let Some(ClusterUpdate::Pods(WatchEvent::Apply(key, pod))) = &dumped.observation else { continue };
+            if !pod.node.is_empty() {
+                pods.nodes.insert(pod.node.clone());
+            }
+            if pod.pull_failures.iter().any(|failure| failure.always_pulls) {
+                pods.always_pulling.insert(key.clone());
+            }
+        }
+        pods
+    }
+
+    /// The Node that a log belongs to. A log's folder is named after the Machine, and CAPD may put the cluster's name before that.
+    fn node_name(&self, logged: Option<&str>) -> String {
+        match logged {
+            Some(name) if self.nodes.contains(name) => name.into(),
+            Some(name) => {
+                let suffix = format!("-{name}");
+                self.nodes.iter().find(|node| node.ends_with(&suffix)).map_or(name, String::as_str).into()
+            }
+            None if self.nodes.len() == 1 => self.nodes.iter().cloned().collect(),
+            None => "unnamed".into(),
+        }
+    }
+}

@@ -1,0 +1,355 @@
+//! A machine runs, and kubeadm does not make a Node of it.
+
+use crate::api::Origin;
+use crate::rules::{Cause, EffectKind};
+use crate::rules::{LogPattern, Rule};
+
+pub(super) static RULE: Rule = Rule {
+    causes: &[&NODE_BOOTSTRAP_RACE, &LOAD_BALANCER_BROKEN, &ETCD_MEMBERSHIP, &BOOTSTRAP_TOKEN_INVALID],
+    patterns: PATTERNS,
+    ..Rule::EMPTY
+};
+
+static ETCD_MEMBERSHIP: Cause = Cause {
+    name: "EtcdMembership",
+    origin: Some(Origin::Product),
+    meaning: "A control plane join failed around a change of etcd's members.",
+    evidence: "Likely when kubeadm join gives up in an etcd phase, when etcd keeps refusing a new member, or when KCP \
+               cannot remove a member that has no Machine. A learner that is not yet in sync is normal during a join.",
+    action: "None.",
+    advice: "Compare `etcdctl member list` with the control plane Machines. A member with no name never started, and \
+             blocks later joins until `etcdctl member remove` takes it out. Join one control plane node at a time.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/13221", &[]),
+        ("https://github.com/kubernetes-sigs/cluster-api/pull/13685", &["v1.13.2", "v1.14.0"]),
+        ("https://github.com/kubernetes/kubeadm/issues/2001", &[]),
+    ],
+    effects: &[EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
+};
+
+static NODE_BOOTSTRAP_RACE: Cause = Cause {
+    name: "NodeBootstrapRace",
+    origin: Some(Origin::Product),
+    meaning: "A node's bootstrap ran before the node had booted, or ran twice.",
+    evidence: "Likely when the kubelet's start script finds a process in the root cgroup, when kubeadm finds no \
+               container runtime listening, or when it finds the files or the Node of an earlier run.",
+    action: "None.",
+    advice: "Run nothing in a node container until its log shows the multi-user target and `crictl ps` works. CAPD \
+             waits for that target from v1.11.8, v1.12.5 and v1.13.0. If kubeadm ran twice, read why the first run \
+             ended, and replace the Machine.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/pull/13514", &["v1.11.8", "v1.12.5", "v1.13.0"]),
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/2223", &[]),
+        ("https://github.com/kubernetes-sigs/kind/pull/2421", &[]),
+    ],
+    effects: &[EffectKind::NodeNotJoined],
+};
+
+static LOAD_BALANCER_BROKEN: Cause = Cause {
+    name: "LoadBalancerBroken",
+    origin: Some(Origin::Product),
+    meaning: "The load balancer in front of a control plane is down or has a wrong configuration.",
+    evidence: "Likely when CAPD or kind cannot configure the load balancer because its container has stopped or is \
+               gone, or when HAProxy rejects its configuration. An endpoint that refuses connections is not enough.",
+    action: "None.",
+    advice: "Run `docker ps --all` and `docker logs` on the container named after the cluster with -lb at the end. \
+             Ask a control plane node for /readyz at its own address: if it answers, the fault is in the load \
+             balancer. Remove a stopped container, or create the cluster again.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/pull/8685", &["v1.3.8", "v1.4.3", "v1.5.0"]),
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/8257", &[]),
+    ],
+    effects: &[EffectKind::MachineNotStarted, EffectKind::NodeNotJoined, EffectKind::ApiserverDown],
+};
+
+static BOOTSTRAP_TOKEN_INVALID: Cause = Cause {
+    name: "BootstrapTokenInvalid",
+    origin: Some(Origin::Product),
+    meaning: "A joining node holds a bootstrap token that the cluster does not sign or accept.",
+    evidence: "Likely when kubeadm join gives up because cluster-info has no valid signature for its token, or when \
+               the API server rejects the token. A short wait for the signature is normal.",
+    action: "None.",
+    advice: "Compare the token ID in the node's log with the KubeadmConfig and with `kubeadm token list`. If it is \
+             missing, replace the Machine, and raise the bootstrap provider's --bootstrap-token-ttl for slow \
+             machines. If it is there, look at kube-controller-manager, which does the signing.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/12253", &[]),
+        ("https://github.com/kubernetes-sigs/cluster-api/pull/14101", &[]),
+    ],
+    effects: &[EffectKind::NodeNotJoined],
+};
+
+/// kubeadm's last word, as opposed to a try that it will repeat.
+const GAVE_UP: &str = r"error execution phase|couldn't validate the identity|error creating local etcd";
+
+const MEMBER_CHANGE: &[&str] = &[
+    "can only promote a learner member",
+    "rpc not supported for learner",
+    "etcdserver: unhealthy cluster",
+    "re-configuration failed due to not enough started members",
+    "etcdserver: Peer URLs already exists",
+    "etcdserver: member not found",
+];
+const MEMBER_MISMATCH: &[&str] = &[
+    "does not have a corresponding machine",
+    "without corresponding Machines",
+    "Etcd doesn't have an etcd member for Node",
+    "Missing etcd member",
+    "couldn't find a corresponding Node in the cluster",
+    "failed to remove etcd member",
+    "failed attempt to reconcile etcd members",
+];
+const NO_RUNTIME: &[&str] = &[
+    "container runtime is not running",
+    "docker is required for container runtime",
+    "Couldn't create the interface used for talking to the container runtime",
+    "could not connect to the container runtime",
+    "failed to run crictl ps",
+];
+const BOOTSTRAP_FAILED: &[&str] = &[
+    "failed to exec DockerMachine bootstrap",
+    "failed to exec DockerMachinePool instance bootstrap",
+    "failed to run cloud config",
+];
+const NO_LOAD_BALANCER: &[&str] = &[
+    "LoadBalancerProvisioningFailed",
+    "load balancer IP cannot be empty",
+    "failed to get ip for the load balancer",
+    "failed to create load balancer",
+    "failed to update DockerCluster.loadbalancer",
+    "load balancer configuration does not match written file",
+];
+const UNSIGNED: &[&str] =
+    &["could not find a JWS signature", "does not yet contain a JWS signature", "there is no JWS signed token"];
+
+static PATTERNS: &[LogPattern] = &[
+    // kubeadm
+    LogPattern::implies(
+        &ETCD_MEMBERSHIP,
+        &[
+            "error creating local etcd static pod manifest file",
+            "error execution phase control-plane-join/etcd",
+            "error execution phase etcd-join",
+            "error execution phase check-etcd",
+            "timeout waiting for etcd cluster to be available",
+        ],
+        "kubeadm gave up on joining the node to etcd",
+    )
+    .unless(r"phase etcd/local|no space left|permission denied|x509|no such file|failed to create (the )?etcd"),
+    // etcd
+    LogPattern::implies(
+        &ETCD_MEMBERSHIP,
+        &["too many learner members in cluster"],
+        "etcd refuses a new member, because an earlier learner was never promoted",
+    )
+    .is_the_fixed_bug()
+    .normal_for(60),
+    LogPattern::implies(
+        &ETCD_MEMBERSHIP,
+        &["member count is unequal", "has already been bootstrapped", "error validating peerURLs"],
+        "An etcd member cannot start, because its list of members differs from the cluster's",
+    )
+    .with(r"member count is unequal|member [0-9a-f]+ has already|peerURLs")
+    .normal_for(60),
+    // KCP
+    LogPattern::implies(
+        &ETCD_MEMBERSHIP,
+        &["it must be removed from the cluster but this operation can lead to quorum loss"],
+        "KCP cannot remove an etcd member that has no Machine without losing quorum",
+    )
+    .normal_for(180),
+    LogPattern::hints(&ETCD_MEMBERSHIP, MEMBER_CHANGE, "etcd refuses a request while its members change")
+        .normal_for(180),
+    LogPattern::hints(&ETCD_MEMBERSHIP, MEMBER_MISMATCH, "etcd's members and the control plane Machines differ")
+        .with(r"(?i)etcd")
+        .normal_for(180),
+    // kind's node image
+    LogPattern::implies(
+        &NODE_BOOTSTRAP_RACE,
+        &["cgroup.procs to be empty"],
+        "A command ran in the node before systemd had set up its cgroups, so the kubelet cannot start",
+    )
+    .unless(r"\becho\b")
+    .is_the_fixed_bug(),
+    // kubeadm
+    LogPattern::implies(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "kubeadm ran while the container runtime was not listening")
+        .with(r"\[ERROR CRI\].*(no such file or directory|connection refused|server is not initialized yet)")
+        .unless(r"dockershim|cri-dockerd"),
+    LogPattern::implies(
+        &NODE_BOOTSTRAP_RACE,
+        &["[ERROR FileAvailable--etc-kubernetes-manifests", "[ERROR FileAvailable--etc-kubernetes-kubelet.conf"],
+        "kubeadm found the files of an earlier run on the node",
+    ),
+    LogPattern::implies(
+        &NODE_BOOTSTRAP_RACE,
+        &["already exists in the cluster. You must delete the existing Node"],
+        "kubeadm join found that a Node of this name has joined already",
+    ),
+    LogPattern::hints(
+        &NODE_BOOTSTRAP_RACE,
+        &["[WARNING FileAvailable--etc-kubernetes-manifests", "[WARNING FileAvailable--etc-kubernetes-kubelet.conf"],
+        "kubeadm found the files of an earlier run, and went on",
+    ),
+    LogPattern::hints(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "The node's container runtime does not answer").normal_for(60),
+    // CAPD
+    LogPattern::hints(&NODE_BOOTSTRAP_RACE, BOOTSTRAP_FAILED, "A bootstrap command failed in a CAPD node")
+        .unless(r"kcp-remediation|wait-signal"),
+    // CAPD and kind
+    LogPattern::implies(
+        &LOAD_BALANCER_BROKEN,
+        &[
+            "failed to update DockerCluster.loadbalancer",
+            "unable to configure load balancer",
+            "failed to copy loadbalancer config to node",
+            "failed to reload loadbalancer",
+            "failed to reload envoy config",
+        ],
+        "The load balancer cannot be configured, because its container is not running",
+    )
+    .with(r"is not running|is restarting|container does not exist|No such container")
+    .normal_for(60),
+    // HAProxy
+    LogPattern::implies(
+        &LOAD_BALANCER_BROKEN,
+        &["Fatal errors found in configuration", "Error(s) found in configuration file", "Cannot raise FD limit to"],
+        "HAProxy cannot start with its configuration",
+    )
+    .with(r"\[ALERT\]"),
+    LogPattern::hints(
+        &LOAD_BALANCER_BROKEN,
+        &["kube-apiservers has no server available", "kube-apiservers' has no server available"],
+        "HAProxy has no API server to send requests to",
+    )
+    .normal_for(600),
+    LogPattern::hints(&LOAD_BALANCER_BROKEN, NO_LOAD_BALANCER, "CAPD cannot set up the load balancer"),
+    // kubeadm
+    LogPattern::hints(
+        &LOAD_BALANCER_BROKEN,
+        &["couldn't validate the identity of the API Server", "unable to fetch the kubeadm-config ConfigMap"],
+        "kubeadm join cannot reach the control plane endpoint",
+    )
+    .with(r"\bEOF\b|connection refused|connection reset|no route to host|i/o timeout|Client\.Timeout"),
+    LogPattern::implies(&BOOTSTRAP_TOKEN_INVALID, UNSIGNED, "kubeadm join gave up on a signature for its token")
+        .with(GAVE_UP),
+    LogPattern::implies(
+        &BOOTSTRAP_TOKEN_INVALID,
+        &["is invalid for this cluster or it has expired", "failed to verify JWS signature of received cluster info"],
+        "The cluster does not know the token that kubeadm join was given",
+    )
+    .unless(r"will try again|Retrying due to error|\[discovery\] Failed to connect"),
+    LogPattern::implies(
+        &BOOTSTRAP_TOKEN_INVALID,
+        &["unable to fetch the kubeadm-config ConfigMap", "cannot create certificate signing request"],
+        "The API server rejects the joining node's token",
+    )
+    .with(r": Unauthorized"),
+    LogPattern::hints(&BOOTSTRAP_TOKEN_INVALID, UNSIGNED, "cluster-info has no signature for the node's token")
+        .normal_for(120),
+    // The kubeadm bootstrap provider
+    LogPattern::hints(
+        &BOOTSTRAP_TOKEN_INVALID,
+        &["failed to get bootstrap token secret", "failed to refresh bootstrap token"],
+        "The bootstrap provider cannot keep a token alive",
+    )
+    .normal_for(120),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
+        MEMBER_CHANGE,
+        "etcd keeps refusing requests around a change of its members",
+        "Compare `etcdctl member list` with the control plane Machines, and read the newest member's etcd log.",
+    )
+    .normal_for(180),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
+        MEMBER_MISMATCH,
+        "etcd's members and the control plane Machines differ",
+        "Compare `etcdctl member list` with the Machines and their nodeRefs.",
+    )
+    .with(r"(?i)etcd")
+    .normal_for(180),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined],
+        UNSIGNED,
+        "kubeadm join waits for a signature for its token",
+        "Look for the token's ID in `kubeadm token list`, and check that kube-controller-manager runs.",
+    )
+    .normal_for(120),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined],
+        NO_RUNTIME,
+        "The node's container runtime does not answer",
+        "Run `journalctl -u containerd` on the node, and compare its start time with kubeadm's.",
+    )
+    .normal_for(60),
+    LogPattern::symptom(
+        &[EffectKind::MachineNotStarted],
+        NO_LOAD_BALANCER,
+        "The load balancer was not set up",
+        "Run `docker inspect` and `docker logs` on the cluster's -lb container: they show a taken port, an exit, or a \
+         container that is older than the Cluster.",
+    )
+    .normal_for(60),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined, EffectKind::ApiserverDown],
+        &[
+            "error execution phase wait-control-plane",
+            "couldn't initialize a Kubernetes cluster",
+            "could not initialize a Kubernetes cluster",
+            "failed while waiting for the control plane to start",
+            "A control plane component may have crashed or exited",
+        ],
+        "kubeadm gave up waiting for the control plane",
+        "Run `journalctl -u kubelet` and `crictl ps --all` on the node. If its own API server answers, look at the \
+         load balancer. kubeadm prints the same list of likely reasons for every fault.",
+    ),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined],
+        &[
+            "It seems like the kubelet isn't running or healthy",
+            "The kubelet is not healthy after",
+            "The kubelet is unhealthy due to a misconfiguration",
+            "failed while waiting for the kubelet to start",
+            "failed while waiting for TLS bootstrap",
+            "error uploading crisocket",
+            "error writing CRISocket",
+            "error execution phase kubelet-",
+        ],
+        "kubeadm gave up waiting for the kubelet",
+        "Run `journalctl -u kubelet` on the node: the last error before each restart is the reason.",
+    ),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined, EffectKind::ApiserverDown],
+        &["couldn't validate the identity of the API Server", "unable to fetch the kubeadm-config ConfigMap"],
+        "kubeadm join cannot read the cluster's configuration",
+        "Ask for /readyz at the control plane endpoint and at a control plane node's own address, and look for the \
+         token in `kubeadm token list`.",
+    ),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined],
+        &[
+            "error execution phase",
+            "[preflight] Some fatal errors occurred",
+            "failed to init node with kubeadm",
+            "failed to join node with kubeadm",
+        ],
+        "kubeadm failed",
+        "Read the node's whole kubeadm or cloud-init output, and then its kubelet.log and containerd.log.",
+    ),
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined],
+        BOOTSTRAP_FAILED,
+        "A bootstrap command failed in a CAPD node",
+        "Read the command's output in CAPD's log, and the node's journal.log from its first line.",
+    )
+    .unless(r"kcp-remediation|wait-signal")
+    .normal_for(60),
+    // CAPD from v1.14, in its log and in a condition, with its own spelling. It retries only the commands that write files.
+    LogPattern::symptom(
+        &[EffectKind::NodeNotJoined],
+        &["Failed running boostrap command", "Running boostrap command ["],
+        "A bootstrap command failed in a CAPD node",
+        "Read the command's output in CAPD's log, and the node's journal.log from its first line.",
+    )
+    .with(r"Failed running|\]\s+ERROR: ")
+    .unless(r#"kcp-remediation|wait-signal|command"?[=:]"(mkdir|chmod|chown|systemctl|/bin/sh -c cat >)"#),
+];

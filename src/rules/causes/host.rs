@@ -1,0 +1,271 @@
+//! Limits, settings and leftovers of the host that runs the nodes.
+
+use crate::api::Origin;
+use crate::rules::{Cause, EffectKind};
+use crate::rules::{LogPattern, Rule};
+
+pub(super) static RULE: Rule = Rule {
+    causes: &[&INOTIFY_EXHAUSTED, &HOST_DISK_FULL, &HOST_PORT_CONFLICT, &HOST_KERNEL_MISMATCH, &STALE_HOST_STATE],
+    patterns: PATTERNS,
+    ..Rule::EMPTY
+};
+
+static INOTIFY_EXHAUSTED: Cause = Cause {
+    name: "InotifyExhausted",
+    origin: Some(Origin::Environment),
+    meaning: "The host has no inotify instances or watches left, and all of its nodes share them.",
+    evidence: "A program could not watch a file, with \"too many open files\" or \"no space left on device\". Likely \
+               when \"too many open files\" names no file or socket, which is how Go's file watcher reports it.",
+    action: "None.",
+    advice: "On the host, run `sysctl fs.inotify.max_user_instances=8192 fs.inotify.max_user_watches=1048576`, or run \
+             fewer nodes at once. Raising ulimit -n does not help.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/6324", &[]),
+        ("https://github.com/kubernetes/kubernetes/issues/104303", &[]),
+    ],
+    effects: &[EffectKind::MachineNotStarted, EffectKind::NodeNotJoined, EffectKind::PodNotReady],
+};
+
+static HOST_DISK_FULL: Cause = Cause {
+    name: "HostDiskFull",
+    origin: Some(Origin::Environment),
+    meaning: "The runner's disk is full.",
+    evidence: "A write failed with \"no space left on device\", or the runner warned of its disk. The same error from \
+               inotify, cgroups or mounts does not count. Disk pressure on a node makes it a candidate.",
+    action: "None.",
+    advice: "See what takes the space with `df -h` and `docker system df`. Each node holds its own copy of every \
+             loaded image, so use fewer nodes or images, clear the runner before the job, or give it a larger disk.",
+    references: &[("https://github.com/llm-d/llm-d-router/issues/914", &[])],
+    effects: &[EffectKind::LoadFailed, EffectKind::MachineNotStarted, EffectKind::NodeNotJoined],
+};
+
+static HOST_PORT_CONFLICT: Cause = Cause {
+    name: "HostPortConflict",
+    origin: Some(Origin::Environment),
+    meaning: "A container cannot start because something else has taken its host port.",
+    evidence: "Docker or Podman could not publish a port, as it was already allocated or in use.",
+    action: "None.",
+    advice: "Find the port's holder with `docker ps --filter publish=PORT` or `ss -ltnp`. If the port was picked at \
+             random, two containers raced for it: use a CAPD that deletes the container and tries again.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/8824", &[]),
+        ("https://github.com/kubernetes-sigs/cluster-api/pull/9125", &["v1.4.6", "v1.5.1", "v1.6.0"]),
+    ],
+    effects: &[EffectKind::MachineNotStarted],
+};
+
+static HOST_KERNEL_MISMATCH: Cause = Cause {
+    name: "HostKernelMismatch",
+    origin: Some(Origin::Environment),
+    meaning: "The host's cgroups, kernel or filesystem do not fit what the node image needs.",
+    evidence: "systemd, kind, kubeadm, the kubelet or runc refused the cgroup version, controllers or driver. Or \
+               kube-proxy could not set a conntrack limit, a netfilter table is missing, or the kubelet could not find \
+               its disk.",
+    action: "None.",
+    advice: "Read the cgroup version and driver in `docker info`. Use cgroup v2, a node image built for your kind \
+             release, and one cgroupDriver for both the kubelet and containerd. Load missing modules, and raise \
+             net.netfilter.nf_conntrack_max, on the host.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/5003", &[]),
+        ("https://github.com/kubernetes-sigs/kind/issues/2240", &[]),
+        ("https://github.com/kubernetes-sigs/kind/issues/2411", &[]),
+    ],
+    effects: &[EffectKind::MachineNotStarted, EffectKind::NodeNotJoined],
+};
+
+static STALE_HOST_STATE: Cause = Cause {
+    name: "StaleHostState",
+    origin: Some(Origin::Environment),
+    meaning: "Containers or networks that an earlier run left on the host get in the way.",
+    evidence: "kind or Docker found that a cluster's, a container's or a network's name was taken. A candidate when a \
+               workload cluster's API server shows a certificate from another authority.",
+    action: "None.",
+    advice: "List leftovers with `docker ps -a --filter label=io.x-k8s.kind.cluster`, and remove those of finished \
+             runs. Delete workload clusters before their management cluster, and give each run its own cluster names.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/5975", &[]),
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/3973", &[]),
+    ],
+    effects: &[EffectKind::EndpointUntrusted, EffectKind::MachineNotStarted],
+};
+
+const NO_FILES: &[&str] = &["too many open files"];
+const NO_SPACE: &[&str] = &["no space left on device"];
+
+/// The call that failed was to watch a file.
+const WATCHING: &str = concat!(
+    r"(?i)(inotify|fsnotify|\b(cert|file ?)?watch(er|es|ing)?\b|allocate manager object)",
+    r".*(too many open files|no space left on device)",
+);
+
+/// The call that failed needed a plain file descriptor.
+const OPENING: &str = concat!(
+    r"(?i)\b(socket|accept4?|pipe2?|dup[23]?|fcntl|epoll_create1?|eventfd|(open(at2?|dir)?|fork/exec|readdirent) \S+)",
+    r": too many open files|in system|errno 24|os error 24|EMFILE|java\.",
+);
+
+/// The kernel gives ENOSPC for these limits too.
+const NOT_THE_DISK: &str = concat!(
+    r"(?i)(inotify|fsnotify|\b(cert|file ?)?watch(er|es|ing)?\b|\bcgroups?\b|/dev/shm|/dev/full|keyring",
+    r"|seccomp|\bbpf\b|semget|shmget|unshare).*no space left|\bmount(ing)?( [^:]*)?: no space left",
+);
+
+static PATTERNS: &[LogPattern] = &[
+    LogPattern::proves(&INOTIFY_EXHAUSTED, NO_FILES, "A program could not create an inotify instance")
+        .with(WATCHING)
+        .unless(OPENING),
+    LogPattern::proves(&INOTIFY_EXHAUSTED, NO_SPACE, "A program could not add an inotify watch")
+        .with(WATCHING)
+        .unless(r"(?i)\b(writ(e|ing)|mkdir|open)( \S+){0,2}: no space left"),
+    // systemd, tail, Node.js and Python's watchdog.
+    LogPattern::proves(
+        &INOTIFY_EXHAUSTED,
+        &[
+            "inotify watch limit reached",
+            "inotify resources exhausted",
+            "limit for number of file watchers reached",
+            "inotify instance limit reached",
+        ],
+        "A program reached the host's inotify limit",
+    ),
+    // kube-proxy and controller-runtime pass on fsnotify's bare error.
+    LogPattern::implies(&INOTIFY_EXHAUSTED, NO_FILES, "A program had \"too many open files\" without opening one")
+        .with(r#"[:=] ?"?too many open files"#)
+        .unless(OPENING),
+    LogPattern::hints(&INOTIFY_EXHAUSTED, NO_FILES, "A program ran out of file descriptors or of inotify instances"),
+    LogPattern::proves(&HOST_DISK_FULL, NO_SPACE, "A write failed because the disk is full")
+        .with(r"(?i)\b(writ(e|ing)|mkdir|open|copy_file_range|(sym)?link|rename|f?sync)( \S+){0,2}: no space left")
+        .unless(r"(/sys/fs/cgroup|/dev/shm|/dev/full)\S* (?i:no space left)"),
+    LogPattern::implies(&HOST_DISK_FULL, NO_SPACE, "A program found no space left on a device").unless(NOT_THE_DISK),
+    // GitHub's runner, apt and SQLite.
+    LogPattern::implies(
+        &HOST_DISK_FULL,
+        &["You are running out of disk space", "have enough free space in /", "database or disk is full"],
+        "The runner has almost no disk space left",
+    ),
+    // The kubelet starts to evict long before a large disk is full.
+    LogPattern::hints(
+        &HOST_DISK_FULL,
+        &[
+            "low on resource: ephemeral-storage",
+            "NodeHasDiskPressure",
+            "KubeletHasDiskPressure",
+            "node had condition: [DiskPressure]",
+            "taint {node.kubernetes.io/disk-pressure",
+        ],
+        "A node is short of disk space",
+    ),
+    // A Service's node port is a "provided port".
+    LogPattern::proves(
+        &HOST_PORT_CONFLICT,
+        &["port is already allocated"],
+        "Docker had given the port to another container",
+    )
+    .unless(r"provided port")
+    // CAPD's words around Docker's. kind and plain Docker meet the same error.
+    .is_the_fixed_bug_with(r#"error starting container ""#),
+    LogPattern::proves(
+        &HOST_PORT_CONFLICT,
+        &[
+            "driver failed programming external connectivity",
+            "starting userland proxy",
+            "failed to bind host port",
+            "ports are not available",
+            "rootlessport",
+            "cannot listen on the TCP port",
+        ],
+        "A process on the host holds the port that a container was to publish",
+    )
+    .with(r"(?i)address already in use|only one usage of each socket address"),
+    // Docker and Podman's pasta. Servers of all kinds use the same first words for their own ports.
+    LogPattern::proves(&HOST_PORT_CONFLICT, &["failed to bind port"], "A container's host port is in use")
+        .with(r"port \S+:\d+/(tcp|udp): .*address already in use|\(Address already in use\) for option"),
+    LogPattern::hints(&HOST_PORT_CONFLICT, &["bind: address already in use"], "A program could not listen on its port"),
+    // The kubelet, systemd, Docker and kind.
+    LogPattern::proves(
+        &HOST_KERNEL_MISMATCH,
+        &[
+            "configured to not run on a host using cgroup v1",
+            "Following Cgroup subsystem not mounted",
+            "Failed to mount cgroup at /sys/fs/cgroup",
+            "cgroup mountpoint does not exist",
+            "rootless provider requires",
+            "controller needs to be delegated",
+        ],
+        "The host does not have the cgroup version or controllers that the node needs",
+    ),
+    // Docker only warns, and starts the container all the same.
+    LogPattern::hints(
+        &HOST_KERNEL_MISMATCH,
+        &["kernel does not support cgroup namespaces"],
+        "Docker could not give a node its own cgroup namespace",
+    ),
+    // Where kubeadm is told to ignore this check, it prints a WARNING.
+    LogPattern::proves(
+        &HOST_KERNEL_MISMATCH,
+        &["[ERROR SystemVerification]"],
+        "kubeadm refused the kernel or its cgroups",
+    )
+    .with(r"(?i)\[ERROR SystemVerification\][^\[]*(cgroup|kernel)"),
+    // The kubelet and runc.
+    LogPattern::proves(
+        &HOST_KERNEL_MISMATCH,
+        &["is different from docker cgroup driver", "expected cgroupsPath to be of format"],
+        "The kubelet and the container runtime use different cgroup drivers",
+    ),
+    LogPattern::proves(
+        &HOST_KERNEL_MISMATCH,
+        &["nf_conntrack_max: ", "nf_conntrack/parameters/hashsize: "],
+        "The kernel does not let kube-proxy set a conntrack limit from inside a node",
+    )
+    .with(r"(max|hashsize): (permission denied|operation not|read-only|no such file)"),
+    // Many hosts have no IPv6 tables, and do well without.
+    LogPattern::implies(
+        &HOST_KERNEL_MISMATCH,
+        &["do you need to insmod", "Failed to initialize nft: Protocol not supported"],
+        "The host's kernel lacks a netfilter module",
+    )
+    .unless(r"(?i)ip6_?tables|ipv6"),
+    LogPattern::implies(
+        &HOST_KERNEL_MISMATCH,
+        &["failed to get rootfs info"],
+        "The kubelet cannot find the device behind the host's filesystem",
+    )
+    .with(r"Failed to start ContainerManager.*failed to get device for dir"),
+    // A command that enters a node before its systemd is up leaves the cgroups in these states too.
+    LogPattern::hints(
+        &HOST_KERNEL_MISMATCH,
+        &[
+            "Failed to start ContainerManager",
+            "invalid configuration: cgroup",
+            "cannot enter cgroupv2",
+            "to cgroups: failed to write",
+            "Failed to mount API filesystems",
+            "Failed to create /init.scope control group",
+        ],
+        "A node could not set up its cgroups",
+    ),
+    LogPattern::proves(
+        &STALE_HOST_STATE,
+        &["already exist for a cluster with the name"],
+        "kind found the nodes of an earlier cluster with the same name",
+    ),
+    // Docker and Podman. Names that start with k8s_ are the kubelet's own.
+    LogPattern::implies(
+        &STALE_HOST_STATE,
+        &["is already in use by container", "that name is already in use"],
+        "An older container has the name that a new one needs",
+    )
+    .unless(r"k8s_"),
+    LogPattern::implies(
+        &STALE_HOST_STATE,
+        &["already exists in network", "matches found on name", "matches found based on name"],
+        "Docker still has a network or an endpoint with the same name",
+    )
+    .with(r"endpoint with name \S+ already exists|network \S+ is ambiguous"),
+    LogPattern::hints(
+        &STALE_HOST_STATE,
+        &["address pools have been fully subnetted", "non-overlapping IPv4 address pool"],
+        "Docker's networks have used up its address pools",
+    ),
+];

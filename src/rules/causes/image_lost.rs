@@ -1,0 +1,417 @@
+//! A Pod waits for an image that its node used to have.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::api::{Confidence, Link, ObjectRef, Origin, Outcome};
+use crate::facts::{ImageName, ImageState, Pin, PullFailure};
+use crate::rules::{Action, Attempt, Cause, Effect, EffectKind, Finding, Remedy, Rule, Scope};
+use crate::util::text::list_all;
+
+pub(super) static RULE: Rule =
+    Rule { causes: &[&IMAGE_GARBAGE_COLLECTED, &IMAGE_REMOVED], check: Some(check), ..Rule::EMPTY };
+
+pub(crate) static IMAGE_GARBAGE_COLLECTED: Cause = Cause {
+    name: "ImageGarbageCollected",
+    origin: Some(Origin::Environment),
+    meaning: "The kubelet deleted a preloaded image that cannot be pulled again.",
+    evidence: "A Pod that does not always pull is failing to pull an image that its node had, and that no registry supplied. Confirmed \
+               when containerd reported the deletion while the kubelet was freeing disk space. Likely otherwise: periodic collection \
+               leaves no Event, and without access to containerd only preLoadImages or the Node's and Pods' status \
+               show that the image was there. \
+               In artifacts, the kubelet's and containerd's logs show the deletion.",
+    action: "Pins side-loaded images, so that the kubelet skips them. With Docker, loads a lost image again from the host.",
+    advice: "Load the image again, and keep deflake in remediate mode so that it stays. On throwaway nodes, the kubelet setting \
+             imageGCHighThresholdPercent: 100 with no disk eviction thresholds turns collection off.",
+    references: &[("https://github.com/kubernetes-sigs/cluster-api/pull/11904", &["v1.8.11", "v1.9.6", "v1.10.0"])],
+    effects: &[EffectKind::ImageMissing],
+};
+
+pub(super) static IMAGE_REMOVED: Cause = Cause {
+    name: "ImageRemoved",
+    origin: Some(Origin::Environment),
+    meaning: "Something other than the kubelet deleted a preloaded image that cannot be pulled again.",
+    evidence: "As for ImageGarbageCollected, but the kubelet cannot have done it: the image was pinned, or the node has collection \
+               turned off.",
+    action: "A pin stops only the kubelet. With Docker, loads the image again from the host.",
+    advice: "Look for a script or clean-up job that runs crictl rmi or ctr images rm on the node, then load the image again.",
+    references: &[],
+    effects: &[EffectKind::ImageMissing],
+};
+
+/// Events and conditions have whole seconds, and one pass over many images takes a while.
+const SAME_PASS: SignedDuration = SignedDuration::from_secs(30);
+
+/// The kubelet lists its victims before it deletes them, so a pin this new may have come too late.
+const PIN_RACE: SignedDuration = SignedDuration::from_secs(10);
+
+/// What shows that an image left a node.
+struct Loss<'a> {
+    image: &'a ImageName,
+    /// The deletion lies between these two times.
+    after: Timestamp,
+    before: Timestamp,
+    /// containerd's record, where it is watched.
+    state: Option<&'a ImageState>,
+    /// Whether a Pod is waiting for it now.
+    is_awaited: bool,
+}
+
+fn check(scope: &Scope<'_>) -> Vec<Finding> {
+    let mut losses: BTreeMap<(&str, &ImageName), Loss<'_>> = BTreeMap::new();
+    for (_, pod, failure) in scope.pull_failures().filter(|(.., failure)| !failure.always_pulls) {
+        if let Some(loss) = loss(scope, &pod.node, failure) {
+            losses.entry((&pod.node, &failure.image)).or_insert(loss);
+        }
+    }
+    let mut groups: BTreeMap<(&str, bool), Vec<Loss<'_>>> = BTreeMap::new();
+    for ((node, _), loss) in losses {
+        groups.entry((node, is_by_kubelet(scope, node, &loss))).or_default().push(loss);
+    }
+    // The first Pods to fail often hold up the ones that would need the other images, so those are listed too.
+    for ((node, by_kubelet), losses) in &mut groups {
+        let images = scope.facts.runtimes.get(*node).into_iter().flat_map(|runtime| &runtime.images);
+        for loss in images.filter_map(|(image, state)| witnessed_loss(scope, node, image, state)) {
+            let is_listed = losses.iter().any(|listed| listed.image == loss.image);
+            if !is_listed && !loss.image.is_digest() && is_by_kubelet(scope, node, &loss) == *by_kubelet {
+                losses.push(loss);
+            }
+        }
+        losses.sort_by_key(|loss| loss.before);
+    }
+    groups.into_iter().map(|((node, by_kubelet), losses)| finding(scope, node, by_kubelet, &losses)).collect()
+}
+
+fn is_by_kubelet(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> bool {
+    let pinned_for =
+        loss.state.filter(|state| state.pin == Pin::Pinned).map(|state| loss.after.duration_since(state.since));
+    match pinned_for {
+        Some(time) if time >= PIN_RACE => false,
+        None if scope.facts.collects_images(node) => true,
+        _ => reclaiming(scope, node, loss).is_some(),
+    }
+}
+
+/// The removal of an image that cannot be pulled again, as containerd reported it.
+fn witnessed_loss<'a>(scope: &Scope<'_>, node: &str, image: &'a ImageName, state: &'a ImageState) -> Option<Loss<'a>> {
+    let removed = state.removed?;
+    let needed_pin = state.side_loaded || state.pin != Pin::Unwanted || scope.facts.preloads(node, image);
+    needed_pin.then_some(Loss {
+        image,
+        after: state.last_listed.unwrap_or(removed),
+        before: removed,
+        state: Some(state),
+        is_awaited: false,
+    })
+}
+
+fn loss<'a>(scope: &Scope<'a>, node: &str, failure: &'a PullFailure) -> Option<Loss<'a>> {
+    let image = &failure.image;
+    let runtime = scope.facts.runtimes.get(node);
+    if let Some(state) = runtime.and_then(|runtime| runtime.images.get(image)) {
+        if state.removed.is_some() {
+            return witnessed_loss(scope, node, image, state).map(|loss| Loss { is_awaited: true, ..loss });
+        }
+        let is_current = runtime.is_some_and(|runtime| runtime.error.is_none() && !runtime.is_from_logs);
+        let was_loaded_again = runtime.is_some_and(|runtime| runtime.is_from_logs) && state.since > failure.since;
+        if is_current || was_loaded_again {
+            return None;
+        }
+    }
+    // If the kubelet did not delete the image, that it was to be preloaded does not prove that anything else did.
+    if scope.facts.preloads(node, image)
+        && !scope.facts.kubelet_log_shows_no_collection(node)
+        && let Some(joined) = node_joined(scope, node)
+    {
+        return Some(Loss {
+            image,
+            after: joined.min(failure.since),
+            before: failure.since,
+            state: None,
+            is_awaited: true,
+        });
+    }
+    // This pull policy pulls only what is absent, so an earlier sighting is enough, however stale the Node's list is.
+    // A sighting since the failure began may be a late load instead, until the image leaves the list again.
+    let seen = scope.facts.node_history.get(node)?.images.get(image).filter(|seen| !seen.pulled)?;
+    let before = if seen.first < failure.since { Some(failure.since) } else { seen.unlisted_at }?;
+    Some(Loss { image, after: seen.first.min(failure.since), before, state: None, is_awaited: true })
+}
+
+/// When a node joined its cluster, or `None` if it has left. A dump may leave the Nodes out, and the time is then unknown.
+fn node_joined(scope: &Scope<'_>, node: &str) -> Option<Timestamp> {
+    match scope.facts.node(node) {
+        Some(view) => Some(view.created),
+        None => scope.facts.artifacts.is_some().then_some(Timestamp::UNIX_EPOCH),
+    }
+}
+
+/// Evidence that the kubelet was freeing disk space when the image went.
+fn reclaiming(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> Option<Link> {
+    let overlaps = |first: Timestamp, last: Timestamp| {
+        first.duration_since(loss.before) <= SAME_PASS && loss.after.duration_since(last) <= SAME_PASS
+    };
+    let subject = ObjectRef::node(node);
+    if let Some(reclaim) =
+        scope.facts.disk_reclaims(node).into_iter().find(|reclaim| overlaps(reclaim.first, reclaim.last))
+    {
+        let message = format!("The kubelet is short of disk space: {}", reclaim.message);
+        return Some(Link { log: reclaim.log, ..Link::new(reclaim.first.min(loss.before), subject, message) });
+    }
+    let (start, end) = scope.facts.node_history.get(node)?.disk_pressure?;
+    overlaps(start, end.unwrap_or(scope.now))
+        .then(|| Link::new(start.min(loss.before), subject, "The node is under disk pressure"))
+}
+
+fn finding(scope: &Scope<'_>, node: &str, by_kubelet: bool, losses: &[Loss<'_>]) -> Finding {
+    let sign = losses.iter().filter(|_| by_kubelet).find_map(|loss| reclaiming(scope, node, loss));
+    let witnessed = losses.iter().any(|loss| loss.state.is_some_and(|state| state.last_listed.is_none()));
+    let confirmed = witnessed && (sign.is_some() || !by_kubelet);
+    let (cause, culprit) = match (by_kubelet, confirmed) {
+        (true, true) => (&IMAGE_GARBAGE_COLLECTED, "The kubelet"),
+        (true, false) => (&IMAGE_GARBAGE_COLLECTED, "The kubelet most likely"),
+        (false, _) => (&IMAGE_REMOVED, "Something other than the kubelet"),
+    };
+    let images = list_all(losses.iter().map(|loss| loss.image.short()));
+    let noun = if losses.len() == 1 { "image" } else { "images" };
+    let summary = format!("{culprit} deleted preloaded {noun} {images}, which cannot be pulled again.");
+
+    let mut finding = Finding::new(cause, ObjectRef::node(node), summary);
+    if !confirmed {
+        finding.confidence = Confidence::Likely;
+    }
+    // The fix turns off periodic collection on CAPD's nodes. It does nothing for other nodes, or against eviction.
+    finding.is_fixed_upstream = is_capd_node(scope, node) && !was_evicting(scope, node);
+    if by_kubelet && sign.is_none() {
+        finding.candidates.push(IMAGE_REMOVED.name.into());
+    }
+    finding.chain.extend(sign);
+    for loss in losses {
+        finding.chain.push(removal_link(node, loss));
+        if loss.is_awaited {
+            finding.effects.push(Effect::ImageMissing { node: node.into(), image: loss.image.clone() });
+            finding.remedies.push(Remedy::RestoreImage { node: node.into(), image: loss.image.clone() });
+        }
+        finding.attempts.extend(loss.state.and_then(|state| missed_pin(loss.image, state)));
+    }
+    finding
+}
+
+fn is_capd_node(scope: &Scope<'_>, node: &str) -> bool {
+    // A dump may have the Cluster, and neither its machines nor its Nodes.
+    let is_of_a_docker_cluster = scope.world.clusters.iter().any(|(manager, facts)| {
+        facts.capi.clusters().any(|cluster| {
+            cluster.infrastructure.as_ref().is_some_and(|infrastructure| infrastructure.kind == "DockerCluster")
+                && facts.id_of(manager, &cluster.key()) == *scope.id
+        })
+    });
+    is_of_a_docker_cluster
+        || scope.facts.machines.contains_key(node)
+        || scope.facts.node(node).is_some_and(|node| node.provider_id.starts_with("docker:"))
+}
+
+fn was_evicting(scope: &Scope<'_>, node: &str) -> bool {
+    scope.facts.disk_reclaims(node).iter().any(|reclaim| reclaim.message.contains("to reclaim"))
+        || scope.facts.node_history.get(node).is_some_and(|history| history.disk_pressure.is_some())
+}
+
+fn removal_link(node: &str, loss: &Loss<'_>) -> Link {
+    let image = loss.image;
+    let Some(state) = loss.state else {
+        return Link::new(
+            None,
+            ObjectRef::node(node),
+            format!("Image {image} was preloaded on the node, and has been removed"),
+        );
+    };
+    let pinned = if state.pin == Pin::Pinned { "although it was pinned" } else { "which was not pinned" };
+    if state.last_listed.is_some() {
+        let message = format!("Image {image}, {pinned}, was removed while deflake could not watch containerd");
+        return Link::new(None, ObjectRef::node(node), message);
+    }
+    let message = format!("containerd removed image {image}, {pinned}");
+    Link { log: state.removal_log.clone(), ..Link::new(state.removed, ObjectRef::node(node), message) }
+}
+
+fn missed_pin(image: &ImageName, state: &ImageState) -> Option<Attempt> {
+    let (outcome, message) = match &state.pin {
+        Pin::Withheld => (Outcome::Skipped, format!("Remediate mode would have pinned {image}")),
+        Pin::Ineffective => (Outcome::Failed, format!("This containerd ignored the pin on {image}")),
+        Pin::Failed(error) => (Outcome::Failed, format!("containerd refused to pin {image}: {error}")),
+        Pin::Unwanted | Pin::Labelled | Pin::Pinned => return None,
+    };
+    Some(Attempt { action: Action::PinImage, time: state.since, outcome, message })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{Scene, node, node_event, pod_failing, pod_running};
+
+    const APP: &str = "r.test/team/app:dev";
+
+    fn waiting_pod_at(seconds: i64) -> Scene {
+        let mut scene = Scene::new();
+        scene.node(&node("n1", &[APP])).at(seconds).pod(&pod_failing("web", "n1", APP, "IfNotPresent", seconds));
+        scene
+    }
+
+    fn verdicts(scene: &Scene) -> Vec<(String, Confidence)> {
+        check(&scene.scope()).iter().map(|finding| (finding.cause.to_string(), finding.confidence)).collect()
+    }
+
+    #[test]
+    fn a_witnessed_deletion_under_pressure_is_confirmed() {
+        let mut scene = waiting_pod_at(100);
+        scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
+        scene.runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
+
+        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Confirmed)]);
+        assert_eq!(check(&scene.scope())[0].attempts[0].outcome, Outcome::Skipped);
+    }
+
+    #[test]
+    fn every_lost_image_is_listed_in_time_order_and_only_the_awaited_one_is_restored() {
+        let mut scene = waiting_pod_at(100);
+        let lost = [("d:dev", 50), (APP, 51), ("c:dev", 52), ("b:dev", 53), ("a:dev", 54)];
+        let mut images = lost.map(|(image, time)| (image, Pin::Withheld, Some(time))).to_vec();
+        images.extend([("present:dev", Pin::Withheld, None), ("by-hand:dev", Pin::Pinned, Some(60))]);
+        scene.runtime("n1", &images);
+
+        let [finding] = &check(&scene.scope())[..] else { panic!() };
+        assert!(
+            finding.summary.contains("images d:dev, app:dev, c:dev, b:dev and a:dev, which"),
+            "{}",
+            finding.summary
+        );
+        assert!(finding.chain.len() == 5 && finding.chain.is_sorted_by_key(|link| link.time));
+        assert_eq!((finding.remedies.len(), finding.attempts.len()), (1, 5));
+    }
+
+    #[test]
+    fn pressure_at_another_time_or_on_memory_confirms_nothing() {
+        let mut scene = waiting_pod_at(500);
+        scene.event(&node_event("n1", "FreeDiskSpaceFailed", "only found 0 bytes eligible to free", 1));
+        scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim memory", 400));
+        scene.runtime("n1", &[(APP, Pin::Withheld, Some(400))]);
+
+        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+    }
+
+    #[test]
+    fn a_stale_list_is_enough_without_an_agent() {
+        assert_eq!(verdicts(&waiting_pod_at(100)), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+    }
+
+    #[test]
+    fn an_image_beyond_the_cap_of_the_list_is_known_from_a_pod_that_ran_it() {
+        let others: Vec<String> = (0..50).map(|i| format!("big{i}")).collect();
+        let mut scene = Scene::new();
+        scene.node(&node("n1", &others.iter().map(String::as_str).collect::<Vec<_>>()));
+        scene.at(100).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 100));
+        assert_eq!(verdicts(&scene), []);
+
+        scene.pod(&pod_running("old", "n1", APP, 5));
+        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+    }
+
+    #[test]
+    fn an_image_listed_after_the_failure_began_counts_only_once_it_leaves_again() {
+        let mut scene = Scene::new();
+        scene.node(&node("n1", &[])).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 0));
+        scene.at(20).node(&node("n1", &[APP]));
+        assert_eq!(verdicts(&scene), []);
+
+        scene.at(50).node(&node("n1", &[]));
+        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+    }
+
+    #[test]
+    fn preload_images_are_evidence_enough_and_the_kubelets_settings_decide_the_cause() {
+        let mut scene = Scene::preloaded(APP);
+        scene.pod(&pod_failing("web", "c1-m1", APP, "IfNotPresent", 100));
+        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+
+        scene.observe(crate::facts::ClusterUpdate::Kubelet("c1-m1".into(), Some(false)));
+        assert_eq!(verdicts(&scene), [("ImageRemoved".into(), Confidence::Likely)]);
+    }
+
+    #[test]
+    fn a_pod_that_always_pulls_is_not_blamed_on_collection() {
+        let mut scene = Scene::new();
+        scene.node(&node("n1", &[APP])).at(100).pod(&pod_failing("web", "n1", APP, "Always", 100));
+        scene.runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
+        assert_eq!(verdicts(&scene), []);
+    }
+
+    #[test]
+    fn an_image_from_a_registry_is_not_a_lost_preload() {
+        let mut pulled = node("n1", &[]);
+        pulled["status"]["images"] = json!([{"names": ["r.test/team/app@sha256:ab", APP]}, {"sizeBytes": 1}]);
+        let mut scene = Scene::new();
+        scene.node(&pulled).at(100).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 100));
+        assert_eq!(verdicts(&scene), []);
+    }
+
+    #[test]
+    fn a_new_node_of_the_same_name_has_no_history() {
+        let mut scene = waiting_pod_at(100);
+        let mut replacement = node("n1", &[]);
+        replacement["metadata"]["uid"] = json!("another");
+        assert_eq!(verdicts(scene.node(&replacement)), []);
+    }
+
+    #[test]
+    fn the_kubelet_is_not_blamed_for_a_pinned_image_or_on_a_kind_node() {
+        let mut scene = waiting_pod_at(100);
+        scene.runtime("n1", &[(APP, Pin::Pinned, Some(51))]);
+        scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
+        assert_eq!(verdicts(&scene), [("ImageRemoved".into(), Confidence::Confirmed)]);
+
+        let mut kind_node = node("n1", &[APP]);
+        kind_node["spec"]["providerID"] = json!("kind://docker/test/n1");
+        assert_eq!(verdicts(waiting_pod_at(100).node(&kind_node)), [("ImageRemoved".into(), Confidence::Likely)]);
+    }
+
+    #[test]
+    fn a_collected_image_that_nothing_needs_is_no_finding() {
+        let mut scene = Scene::new();
+        scene.node(&node("n1", &[APP])).runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
+        assert_eq!(verdicts(&scene), []);
+    }
+
+    #[test]
+    fn capds_fix_is_named_only_for_periodic_collection_on_a_capd_node() {
+        for (provider_id, evicts, expected) in
+            [("docker:////n1", false, true), ("docker:////n1", true, false), ("aws:///i-1", false, false)]
+        {
+            let mut scene = waiting_pod_at(100);
+            scene.node(&crate::testing::with(node("n1", &[APP]), "spec.providerID", json!(provider_id)));
+            if evicts {
+                scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
+            }
+            assert_eq!(check(&scene.scope())[0].is_fixed_upstream, expected, "{provider_id} {evicts}");
+        }
+    }
+
+    #[test]
+    fn a_removal_during_an_outage_is_not_dated_at_its_end() {
+        let mut scene = waiting_pod_at(500);
+        scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
+        scene.runtime("n1", &[(APP, Pin::Pinned, Some(400))]);
+        let facts = scene.world.clusters.values_mut().next().unwrap();
+        facts
+            .runtimes
+            .get_mut("n1")
+            .unwrap()
+            .images
+            .values_mut()
+            .for_each(|state| state.last_listed = Some(state.since));
+
+        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+        assert_eq!(check(&scene.scope())[0].chain[1].time, None);
+    }
+}

@@ -1,0 +1,323 @@
+//! Images and releases that cannot be pulled, loaded or fetched, and containers that are not created.
+
+use super::image_lost::IMAGE_GARBAGE_COLLECTED;
+use super::preload_ineffective::IMAGE_PRELOAD_INEFFECTIVE;
+use crate::api::Origin;
+use crate::rules::{Cause, EffectKind};
+use crate::rules::{LogPattern, Rule};
+
+pub(super) static RULE: Rule =
+    Rule { causes: &[&IMAGE_TAG_MISSING, &RATE_LIMITED, &REGISTRY_UNREACHABLE], patterns: PATTERNS, ..Rule::EMPTY };
+
+static RATE_LIMITED: Cause = Cause {
+    name: "RateLimited",
+    origin: Some(Origin::Environment),
+    meaning: "A registry or GitHub throttles the run.",
+    evidence: "A pull or a download was answered with status 429 or toomanyrequests, or GitHub's API said that its \
+               rate limit was reached. A candidate when a pull fails and the image was never seen on the node.",
+    action: "None.",
+    advice: "For a registry, run docker login on the host and preload the image, or give containerd a mirror. For \
+             GitHub, set GITHUB_TOKEN, or point clusterctl at a local copy of the manifest. Retries count against the \
+             limit too.",
+    references: &[
+        ("https://github.com/rancher/turtles/issues/1408", &[]),
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/8426", &[]),
+    ],
+    effects: &[EffectKind::PullRefused, EffectKind::DownloadFailed, EffectKind::PodNotReady],
+};
+
+static IMAGE_TAG_MISSING: Cause = Cause {
+    name: "ImageTagMissing",
+    origin: Some(Origin::Test),
+    meaning: "The test names an image tag that was never published.",
+    evidence: "The registry told kind, CAPD, docker run or kubeadm's preflight check that it has no such tag, or the \
+               tag has no build for the platform. Only a candidate when a kubelet gets that answer, as the image may \
+               have been meant to be preloaded.",
+    action: "None.",
+    advice: "Check the tag with `docker manifest inspect IMAGE`, then correct it or wait for its release. kind \
+             publishes node images for only some Kubernetes versions: build the others with `kind build node-image`.",
+    references: &[("https://github.com/kubernetes-sigs/cluster-api/issues/3795", &[])],
+    effects: &[EffectKind::PullRefused, EffectKind::MachineNotStarted, EffectKind::PodNotReady],
+};
+
+static REGISTRY_UNREACHABLE: Cause = Cause {
+    name: "RegistryUnreachable",
+    origin: Some(Origin::Environment),
+    meaning: "A registry, GitHub or a Go module proxy is failing, or the network to it is.",
+    evidence: "A pull or a download ended in a 5xx status, a broken connection or a timeout. A node retries its pulls, \
+               so they must go on failing for 60 s.",
+    action: "None.",
+    advice: "Check the service's status page, then run again. To depend on it less, preload the images, keep provider \
+             manifests in a local clusterctl repository, and put a cache in front of the rest.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/13322", &[]),
+        ("https://github.com/kubevirt/kubevirtci/issues/1330", &[]),
+    ],
+    effects: &[EffectKind::PullRefused, EffectKind::DownloadFailed],
+};
+
+/// How the kubelet, containerd and kubeadm begin a failed pull.
+const NODE_PULL: &[&str] = &[
+    "failed to pull image",
+    "failed to pull and unpack image",
+    "failed to resolve reference",
+    "failed to get sandbox image",
+    "httpReadSeeker: failed open",
+    "ErrImagePull",
+];
+
+/// How Docker, BuildKit, Podman and the test framework do.
+const HOST_PULL: &[&str] = &[
+    "pulling container image",
+    "error pulling image",
+    "response from daemon: Get",
+    "response from daemon: Head",
+    "received unexpected HTTP status",
+    "failed to resolve source metadata",
+    "initializing source docker://",
+    "unable to copy from source docker://",
+];
+
+/// How clusterctl, the test framework, kubectl and Helm report a failed download.
+const DOWNLOAD: &[&str] = &[
+    "from provider's repository",
+    "failed to download file",
+    "failed to get GitHub release",
+    "failed to get GitHub latest version",
+    "failed to get latest release",
+    "failed to get repository versions",
+    "failed to get the list of versions",
+    "failed to get versions: ",
+    "release not found for version",
+    "error getting file, status code",
+    "failed to get component source YAML",
+    "failed to get https://",
+    "unable to read URL",
+    "failed to fetch https://",
+];
+
+const THROTTLED: &str = r"(?i)\b429:? Too Many Requests|(status( code)?:?|, got|returned error:) 429\b";
+
+/// A server that fails, or a connection that breaks once it is made.
+const BROKEN: &str = concat!(
+    r"\b50[0234] (Internal Server|Bad Gateway|Service (Temporarily )?Unavailable|Gateway Time|\[\])",
+    r"|(status( code)?:?|, got) 50[0234]\b|connection reset by peer|TLS handshake timeout|unexpected EOF",
+    r#"|": EOF|INTERNAL_ERROR|registry is unavailable"#,
+);
+
+/// A connection that is never made. On a node with no way out, that is how the loss of a preloaded image looks.
+const SILENT: &str = r"dial tcp \S+ (i/o timeout|connect: (connection timed out|network is unreach))|Client\.Timeout";
+
+/// The program goes on without the image or tries another source, or the server is a cluster's own.
+const TOLERATED: &str = r"Unable to load image|trying next host|falling back|:6443/|\.svc[:/.]";
+
+static PATTERNS: &[LogPattern] = &[
+    // The API server's own reason is spelled TooManyRequests.
+    LogPattern::proves(
+        &RATE_LIMITED,
+        &["toomanyrequests", "pull rate limit"],
+        "A registry refused a pull because of its rate limit",
+    )
+    .with(r"toomanyrequests|TOOMANYREQUESTS|reached your .*pull rate limit")
+    .unless(r"Unable to load image"),
+    LogPattern::proves(&RATE_LIMITED, NODE_PULL, "A registry answered a node's pull with status 429").with(THROTTLED),
+    LogPattern::proves(&RATE_LIMITED, HOST_PULL, "A registry answered the host's pull with status 429")
+        .with(THROTTLED)
+        .unless(r"Unable to load image"),
+    // The suite goes on without an image that has loadBehavior: tryLoad, and a node may still get it.
+    LogPattern::hints(&RATE_LIMITED, &["Unable to load image"], "A registry throttled the pull of an optional image")
+        .with(r"toomanyrequests|TOOMANYREQUESTS|pull rate limit|429:? Too Many Requests"),
+    LogPattern::proves(&RATE_LIMITED, DOWNLOAD, "A download was answered with status 429").with(THROTTLED),
+    // clusterctl, go-github and GitHub itself.
+    LogPattern::proves(
+        &RATE_LIMITED,
+        &["rate limit for github api", "API rate limit", "secondary rate limit", "403 rate limit exceeded"],
+        "GitHub's API refused a request because of its rate limit",
+    )
+    .with(r"has been reached|limit (already )?exceeded for|still exceeded|exceeded a secondary|403 rate limit"),
+    // curl, git and wget do not say which server it was.
+    LogPattern::implies(
+        &RATE_LIMITED,
+        &["requested URL returned error: 429", "ERROR 429: Too Many Requests", "HTTP Error 429"],
+        "A script's download was answered with status 429",
+    )
+    .unless(r"googleapi"),
+    LogPattern::proves(
+        &IMAGE_TAG_MISSING,
+        &["manifest for kindest/", "manifest unknown", "failed to resolve reference"],
+        "The registry has no such tag of kind's image",
+    )
+    .with(r"(pulling container image|Command Output:|docker: Error).*kindest/(node|haproxy)\S* not found")
+    .unless(TOLERATED),
+    // An image that the suite loads may be one that it should have built.
+    LogPattern::implies(
+        &IMAGE_TAG_MISSING,
+        &["pulling container image", "docker: Error response", "[ERROR ImagePull]"],
+        "The registry has no such tag of an image that a machine needs",
+    )
+    .with(r"manifest unknown|manifest for \S+ not found|failed to resolve reference .*: not found")
+    .unless(r"(Unable|Failed) to load image"),
+    LogPattern::implies(
+        &IMAGE_TAG_MISSING,
+        &["no matching manifest for", "no match for platform in manifest", "no image found in manifest list for"],
+        "The image was not published for this platform",
+    )
+    .with(r"(?i)pull|no matching manifest|docker://")
+    .unless(TOLERATED),
+    // Cluster API's CI script tries to pull each node image, and builds it if that fails.
+    LogPattern::hints(
+        &IMAGE_TAG_MISSING,
+        &["response from daemon: manifest", "MANIFEST_UNKNOWN"],
+        "A script pulled a tag that the registry does not have",
+    )
+    .unless(r"rpc error|ErrImagePull|(?i:to (pull|load) image)"),
+    LogPattern::implies(&REGISTRY_UNREACHABLE, NODE_PULL, "A registry failed or broke off during a node's pull")
+        .with(BROKEN)
+        .unless(r"Unable to load image|trying next host|error reading from server")
+        .normal_for(60),
+    LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL, "A registry failed or broke off during the host's pull")
+        .with(BROKEN)
+        .unless(r"Unable to load image|docker\.sock"),
+    LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL, "The host could not connect to a registry")
+        .with(SILENT)
+        .unless(r"Unable to load image|rpc error"),
+    LogPattern::implies(&REGISTRY_UNREACHABLE, DOWNLOAD, "A server failed or broke off during a download")
+        .with(BROKEN)
+        .unless(TOLERATED),
+    LogPattern::implies(&REGISTRY_UNREACHABLE, DOWNLOAD, "A download could not connect to its server")
+        .with(SILENT)
+        .unless(TOLERATED),
+    // The go command.
+    LogPattern::implies(
+        &REGISTRY_UNREACHABLE,
+        &["reading https://", "verifying module", "verifying go.mod", "TLS handshake timeout", "; INTERNAL_ERROR"],
+        "A Go module proxy failed or broke off",
+    )
+    .with(r"(/@v/|@v\d\S+ verifying ).*(: 50[0234] |connection reset|timeout|INTERNAL_ERROR|unexpected EOF)")
+    .unless(TOLERATED),
+    LogPattern::hints(
+        &REGISTRY_UNREACHABLE,
+        &["requested URL returned error: 50", "error: RPC failed; curl", "error: RPC failed; HTTP 50"],
+        "A server failed or broke off during a script's download",
+    ),
+    // ctr, which kind and CAPD run in the node.
+    LogPattern::proves(
+        &IMAGE_PRELOAD_INEFFECTIVE,
+        &[
+            "ctr: content digest",
+            "ctr: rpc error: code = NotFound desc = content digest",
+            "image might be filtered out",
+            "ctr: unrecognized image format",
+            "mismatched image rootfs and manifest layers",
+        ],
+        "containerd refused the image archive, which lacks a platform or a layer",
+    )
+    .unless(r"Unable to load image|(?i:pull)"),
+    // kind load, and CAPD's preLoadImages.
+    LogPattern::implies(
+        &IMAGE_PRELOAD_INEFFECTIVE,
+        &["not present locally", "failed to save image", "error saving image"],
+        "The host does not have the image that was to be loaded",
+    )
+    .with(r#"image: "\S+" not present locally|reference does not exist|No such image"#)
+    .unless(TOLERATED),
+    LogPattern::implies(
+        &IMAGE_PRELOAD_INEFFECTIVE,
+        &["failed to detect containerd snapshotter", "unknown containerd config version"],
+        "This kind is too old to load images into the node's containerd",
+    )
+    .unless(r"Unable to load image|failed with error"),
+    LogPattern::implies(
+        &IMAGE_PRELOAD_INEFFECTIVE,
+        &["library/import-"],
+        "containerd cannot find a loaded image under the name that it made up for it",
+    )
+    .with(r"failed to (create|get image|check if).*library/import-\d{4}-\S+ not found"),
+    // The test framework, for an image with loadBehavior: tryLoad.
+    LogPattern::hints(
+        &IMAGE_PRELOAD_INEFFECTIVE,
+        &["Unable to load image"],
+        "The suite went on without an image that it could not load",
+    )
+    .with(r"into the kind cluster"),
+    // The kubelet.
+    LogPattern::hints(
+        &IMAGE_GARBAGE_COLLECTED,
+        &[
+            "Removing image to free bytes",
+            "[imageGCManager]: Removing image",
+            "is over the high threshold",
+            "Attempting to delete unused images",
+            "failed to garbage collect required amount of images",
+            "Failed to free sufficient space by deleting unused images",
+            "FreeDiskSpaceFailed",
+        ],
+        "The kubelet was deleting images to free disk space",
+    ),
+    LogPattern::symptom(
+        &[EffectKind::ImageMissing, EffectKind::PullRefused],
+        &[
+            "ErrImagePull",
+            "ImagePullBackOff",
+            "Back-off pulling image",
+            "failed to pull image",
+            "failed to pull and unpack image",
+            "failed to resolve reference",
+            "failed to get sandbox image",
+            "pull access denied",
+            "trying and failing to pull image",
+        ],
+        "An image cannot be pulled",
+        "Find out whether the node ever had the image. Its kubelet's log shows a deletion, and `crictl images` shows \
+         the image under another name. If it never did, pull the image by hand.",
+    )
+    .unless(r"Unable to load image|trying next host|e\.g\.")
+    .normal_for(60),
+    LogPattern::symptom(
+        &[EffectKind::ImageMissing],
+        &["ErrImageNeverPull", "is not present with pull policy of Never"],
+        "A Pod may not pull its image, and the node does not have it",
+        "Look for \"Removing image\" in the kubelet's log. If it is not there, the image was not loaded into this node \
+         under this name.",
+    )
+    .normal_for(90),
+    LogPattern::symptom(
+        &[EffectKind::LoadFailed, EffectKind::ImageMissing, EffectKind::PullRefused],
+        &["error pulling image", "failure pulling container image", "failed to resolve source metadata"],
+        "The host cannot pull an image",
+        "Find out whether the job should have built the image. If not, run `docker pull` on the host and read the \
+         registry's answer.",
+    )
+    .unless(TOLERATED),
+    LogPattern::symptom(
+        &[EffectKind::LoadFailed],
+        &["failed to load image", "failed to pre-load images", "failed to save image", "error saving image"],
+        "An image cannot be loaded into a node",
+        "Read what ctr printed, which follows \"Command Output\", and check the host's free space with \
+         `docker system df`.",
+    )
+    .unless(r"Unable to load image|pulling"),
+    LogPattern::symptom(
+        &[EffectKind::DownloadFailed],
+        DOWNLOAD,
+        "A manifest or a release cannot be fetched",
+        "Fetch the URL by hand from the same host. Status 404 means that the release or its file is not published.",
+    )
+    .unless(TOLERATED),
+    // CAPD and kind.
+    LogPattern::symptom(
+        &[EffectKind::MachineNotStarted],
+        &[
+            "failed to create worker DockerMachine",
+            "error creating container",
+            "error starting container",
+            "error container run failed with exit code",
+            "failed with error: exit status 125",
+            "could not find a log line that matches",
+        ],
+        "A node's or a load balancer's container was not created, or did not boot",
+        "Read Docker's own error in the CAPD log or after \"Command Output\", and the container's boot log with \
+         `docker logs`.",
+    )
+    .unless(r"creating container exec"),
+];

@@ -1,0 +1,284 @@
+//! Rollouts that nobody asked for, and moves and deletions that fail.
+
+use super::deletion::{DELETION_STUCK, DRAIN_BLOCKED, OWNERLESS_INFRA_MACHINE, PRE_TERMINATE_HOOK_ORPHANED};
+use super::moves::{MOVE_ORDER_VIOLATED, MOVE_UNSAFE};
+use super::pause::PAUSE_VIOLATED;
+use super::symptoms::ROUTINE;
+use crate::api::Origin;
+use crate::rules::{Cause, EffectKind};
+use crate::rules::{LogPattern, Rule};
+
+pub(super) static RULE: Rule = Rule { causes: &[&UNEXPECTED_ROLLOUT], patterns: PATTERNS, ..Rule::EMPTY };
+
+static UNEXPECTED_ROLLOUT: Cause = Cause {
+    name: "UnexpectedRollout",
+    origin: Some(Origin::Product),
+    meaning: "A controller saw a difference in a spec that nobody changed, and replaced Machines.",
+    evidence: "Likely when a spec's check fails that Machines stay the same across a provider upgrade, a move, an \
+               adoption or an in-place change.",
+    action: "None.",
+    advice: "Search the KCP and core controller logs for \"needs rollout\", \"Rolling out\" and \"not up-to-date\": \
+             they name the field. It is often a default that is set on the Machine's objects and not on their \
+             template. Report it, because a retry only hides it.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/8101", &[]),
+        ("https://github.com/kubernetes-sigs/cluster-api/pull/13026", &["v1.11.4", "v1.12.0"]),
+    ],
+    effects: &[EffectKind::Unsettled, EffectKind::RolloutStuck],
+};
+
+const DRAINING: &[&str] = &[
+    "Drain not completed yet",
+    "Drain failed, retry in",
+    "failed to drain Node",
+    "error when evicting pod",
+    "error when waiting for pod",
+    "Waiting for node volumes to be detached",
+    "error waiting for node volumes detaching",
+    "DrainingFailed",
+    "WaitingForVolumeDetach",
+];
+/// The node-drain spec blocks drains on purpose.
+const DRAIN_SPEC: &str = "node-drain|unevictable";
+const HOOKED: &[&str] = &[
+    "Waiting for pre-terminate hooks",
+    "WaitingForPreTerminateHook",
+    "WaitingExternalHook",
+    "Waiting for pre-drain hooks",
+];
+const NO_KUBECONFIG: &[&str] = &["failed to retrieve kubeconfig secret for Cluster"];
+const FINALIZERS_LEFT: &[&str] = &["Some content in the namespace has finalizers remaining", "SomeFinalizersRemain"];
+
+static PATTERNS: &[LogPattern] = &[
+    // test/e2e
+    LogPattern::implies(
+        &UNEXPECTED_ROLLOUT,
+        &["Machines should remain the same after the upgrade", "Machines should not roll out after move"],
+        "Machines were replaced after a provider upgrade or a move",
+    ),
+    LogPattern::implies(
+        &UNEXPECTED_ROLLOUT,
+        &["Machines must not be replaced through in-place", "Machines must not be replaced after adoption"],
+        "Machines were replaced by a change that should have kept them",
+    ),
+    LogPattern::hints(
+        &UNEXPECTED_ROLLOUT,
+        &["Expected list of machines is not stable", "Detected new machines", "Detected deleted machines"],
+        "The set of Machines changed during a check",
+    ),
+    // KCP
+    LogPattern::hints(
+        &UNEXPECTED_ROLLOUT,
+        &["Rolling out Control Plane machines", "Machines need rollout"],
+        "KCP replaces Machines for a difference in their kubeadm configuration",
+    )
+    .with(r"KubeadmConfig.* (is|are) (outdated|not up-to-date)")
+    .unless(r"(?i)machine version|rolloutAfter"),
+    // clusterctl move
+    LogPattern::proves(
+        &MOVE_ORDER_VIOLATED,
+        &["error patching managed fields", "error patching the managed fields"],
+        "A ClusterResourceSetBinding was gone just after clusterctl had created it in the target",
+    )
+    .with(r#"clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
+    .unless(r"Retrying with backoff")
+    .is_the_fixed_bug(),
+    LogPattern::implies(
+        &MOVE_ORDER_VIOLATED,
+        &["error patching managed fields"],
+        "clusterctl keeps failing to find a ClusterResourceSetBinding that it has just created",
+    )
+    .with(r#"Retrying with backoff.*clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
+    .is_the_fixed_bug()
+    .normal_for(30),
+    LogPattern::hints(
+        &MOVE_ORDER_VIOLATED,
+        &["error patching managed fields"],
+        "An object was gone just after clusterctl had created it in the target",
+    )
+    .with(r#"" not found"#)
+    .unless(r"webhook"),
+    // The core controller
+    LogPattern::hints(
+        &MOVE_ORDER_VIOLATED,
+        &["ClusterResourceSetBinding because the owner Cluster no longer exists"],
+        "The core controller deleted a binding whose Cluster it could not find",
+    ),
+    // By this step clusterctl has deleted the source's objects, which a provider that ignores the pause acts on.
+    LogPattern::hints(
+        &PAUSE_VIOLATED,
+        &["error setting Cluster.Spec.Paused=false", "error resuming ClusterClasses"],
+        "The target stopped answering just after clusterctl had deleted the source's objects",
+    )
+    .with(r"connection refused|no route to host|i/o timeout|deadline exceeded|\bEOF\b")
+    .unless(r"Retrying with backoff"),
+    // Every CAPD logs this. The logger's name limits it to the old releases, which may lack the pause check.
+    LogPattern::hints(&PAUSE_VIOLATED, &["Deleting machine container"], "An old CAPD deleted a machine's container")
+        .with(r"manager/controller/dockermachine|controllers/DockerMachine"),
+    // clusterctl move
+    LogPattern::proves(
+        &MOVE_UNSAFE,
+        &["cannot start operation while the following Cluster"],
+        "clusterctl refused to move a Cluster or ClusterClass that was paused already",
+    ),
+    LogPattern::implies(
+        &MOVE_UNSAFE,
+        &["cannot start the move operation while"],
+        "The move began before the Cluster was fully provisioned",
+    ),
+    LogPattern::implies(
+        &MOVE_UNSAFE,
+        &["not found in the target cluster"],
+        "The target lacks one of the source's providers",
+    )
+    .with(r"provider \S+ not found in the target"),
+    LogPattern::implies(
+        &MOVE_UNSAFE,
+        &["feature flag is enabled", "feature gate is enabled"],
+        "The target refuses a moved object, because a feature gate is off there",
+    )
+    .with(r#"error creating "[^"]*Kind="#),
+    LogPattern::hints(
+        &MOVE_UNSAFE,
+        &["error waiting for resources to be ready to move"],
+        "An object kept its block-move annotation",
+    ),
+    // kube-apiserver's eviction API
+    LogPattern::implies(
+        &DRAIN_BLOCKED,
+        &["would violate the pod's disruption budget", "has more than one PodDisruptionBudget"],
+        "A PodDisruptionBudget keeps a Pod from being evicted",
+    )
+    .unless(DRAIN_SPEC)
+    .normal_for(300),
+    // The core controller, in the conditions of a Machine's owners
+    LogPattern::implies(&DRAIN_BLOCKED, &["in deletion since more than"], "A drain has held a Machine for a long time")
+        .with(r"delay likely due to|stage: (DrainingNode|WaitingForVolumeDetach)")
+        .unless(DRAIN_SPEC),
+    // The core controller
+    LogPattern::hints(&DRAIN_BLOCKED, DRAINING, "A Machine waits on a drain or a volume detach")
+        .unless(DRAIN_SPEC)
+        .normal_for(180),
+    LogPattern::hints(&PRE_TERMINATE_HOOK_ORPHANED, HOOKED, "A deleting Machine waits on a hook that may be KCP's")
+        .with(r"kcp-cleanup|WaitingForPreTerminateHook|WaitingExternalHook")
+        .normal_for(120),
+    LogPattern::hints(
+        &OWNERLESS_INFRA_MACHINE,
+        &["Cluster still has descendants"],
+        "A Cluster waits for a MachinePool to go",
+    )
+    .with(r"(?i)machine ?pools: ")
+    .normal_for(150),
+    // CAPD
+    LogPattern::hints(
+        &OWNERLESS_INFRA_MACHINE,
+        &[
+            "Waiting for Machine Controller to set OwnerRef on DockerMachine",
+            "Waiting for Machine Controller to set OwnerRef on DevMachine",
+            "No owner Machine exists for",
+            "MachinePool still has dependent",
+        ],
+        "CAPD waits on a machine that may have no owner",
+    )
+    .normal_for(150),
+    // The core controller says this of a new Cluster too.
+    LogPattern::hints(&DELETION_STUCK, NO_KUBECONFIG, "A controller needs a kubeconfig Secret that is not there")
+        .with(r"not found")
+        .normal_for(600),
+    // kube-controller-manager
+    LogPattern::hints(&DELETION_STUCK, FINALIZERS_LEFT, "Finalizers keep a namespace from going").normal_for(300),
+    LogPattern::symptom(
+        &[EffectKind::MoveBroken],
+        &[
+            "Failed to run clusterctl move",
+            "failed to check for provisioned infrastructure",
+            "failed to check providers in target cluster",
+            "failed to get object graph",
+            "error waiting for resources to be ready to move",
+            "error patching the managed fields",
+            "error adding delete-for-move annotation",
+            "error removing finalizers from",
+            "error setting Cluster.Spec.Paused",
+            "error pausing ClusterClasses",
+            "error resuming ClusterClasses",
+        ],
+        "clusterctl move failed",
+        "Read the end of clusterctl-move.log for the step and the object, then the providers' logs on both sides for \
+         the same minute.",
+    )
+    .unless(r"Retrying with backoff"),
+    LogPattern::symptom(
+        &[EffectKind::MoveBroken],
+        &["action failed after"],
+        "clusterctl gave up on an object",
+        "Read the end of clusterctl-move.log, and the target's provider logs for the same minute.",
+    )
+    .with(r#"attempts: error (creating|deleting) "[^"]*Kind="#),
+    LogPattern::symptom(
+        &[EffectKind::DeletionBlocked],
+        &[
+            "waiting for cluster deletion timed out",
+            "Timed out waiting for Machine Deployment deletion",
+            "There are still Cluster API resources in the",
+            "to be deleted but it still exists",
+            "in deletion since more than",
+        ],
+        "A deletion did not end in time",
+        "Look under clusters-afterDeletionTimedOut, or in the cluster, for objects with a deletionTimestamp. The \
+         deepest one's finalizers, hook annotations and conditions show what it waits for.",
+    ),
+    LogPattern::symptom(
+        &[EffectKind::DeletionBlocked],
+        DRAINING,
+        "A drain or a volume detach does not end",
+        "Read the Machine's Deleting or DrainingSucceeded condition, which names the Pods or volumes that are left.",
+    )
+    .unless(DRAIN_SPEC)
+    .normal_for(300),
+    LogPattern::symptom(
+        &[EffectKind::DeletionBlocked],
+        HOOKED,
+        "A deleting Machine waits on a hook",
+        "Read the Machine's hook annotations, and the log of the controller that set them.",
+    )
+    .unless(DRAIN_SPEC)
+    .normal_for(300),
+    LogPattern::symptom(
+        &[EffectKind::DeletionBlocked],
+        &["Cluster still has descendants", "MachinePool still has dependent"],
+        "A deleting object waits for the objects below it",
+        "Run `clusterctl describe cluster`, and read the finalizers of the deepest object that is left.",
+    )
+    .unless(r"cluster-deletion|node-drain")
+    .normal_for(300),
+    LogPattern::symptom(
+        &[EffectKind::DeletionBlocked],
+        FINALIZERS_LEFT,
+        "A namespace stays in Terminating",
+        "Read the namespace's conditions, which name the finalizers, and check that their controllers still run.",
+    )
+    .normal_for(300),
+    LogPattern::symptom(
+        &[EffectKind::DeletionBlocked, EffectKind::MachineNotStarted],
+        NO_KUBECONFIG,
+        "A Cluster has no kubeconfig Secret",
+        "See whether the Cluster has a deletionTimestamp. If so, the Secret went too early; if not, read the \
+         infrastructure cluster's conditions.",
+    )
+    .normal_for(600),
+    // test/framework
+    LogPattern::symptom(
+        &[EffectKind::Unsettled],
+        &[
+            "versions didn't stay stable",
+            "versions never became stable",
+            "Expected list of machines is not stable",
+            "Finalizers are not rebuilt as expected",
+            "Lifecycle hook calls were not as expected",
+        ],
+        "Objects did not settle as the spec expects",
+        "Read the difference under the failure. One late change points to the test; new Machines or a change in \
+         every sample point to a controller.",
+    )
+    .unless(ROUTINE),
+];

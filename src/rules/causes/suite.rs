@@ -1,0 +1,269 @@
+//! Faults in how a suite is written or set up.
+
+use super::symptoms::ROUTINE;
+use crate::api::Origin;
+use crate::rules::{Cause, EffectKind};
+use crate::rules::{LogPattern, Rule};
+
+pub(super) static RULE: Rule = Rule {
+    causes: &[&API_NOT_READY, &VERSION_SKEW, &TEST_RACE],
+    patterns: PATTERNS,
+    only_in_test_output: &[&API_NOT_READY, &TEST_RACE],
+    ..Rule::EMPTY
+};
+
+static API_NOT_READY: Cause = Cause {
+    name: "ApiNotReady",
+    origin: Some(Origin::Test),
+    meaning: "The test used a CRD, a ServiceAccount, a Service or an aggregated API before it was there.",
+    evidence: "Likely when kubectl or the test itself fails on a custom kind with no mapping, on a missing \
+               ServiceAccount or on an aggregated API that does not answer, or when another Service has taken the \
+               address of default/kubernetes. Controllers log the same errors in healthy runs, and retry.",
+    action: "None.",
+    advice: "Wait for what the next step needs: `kubectl wait --for=condition=Established` for a CRD, \
+             `--for=condition=Available` for an APIService, and `--for=create` for the default ServiceAccount or the \
+             kubernetes Service. Discovery lags behind Established, so retry the first request too.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/7804", &[]),
+        ("https://github.com/projectcalico/calico/pull/12579", &[]),
+        ("https://github.com/kubernetes/minikube/issues/6997", &[]),
+    ],
+    effects: &[EffectKind::ApiMissing],
+};
+
+static VERSION_SKEW: Cause = Cause {
+    name: "VersionSkew",
+    origin: Some(Origin::Test),
+    meaning: "The versions of two components do not fit each other.",
+    evidence: "Confirmed when kubeadm, clusterctl or Docker refuses a version. Likely when a component is given a \
+               flag, a feature gate or an API version that it does not have, or when the kubelet forbids the API \
+               server's own client.",
+    action: "None.",
+    advice: "Make the node image, spec.version, kubeadm, clusterctl and the providers agree with Cluster API's table \
+             of supported versions, and pin any that follow \"latest\". If kube-apiserver-kubelet-client is forbidden, \
+             upgrade KCP, or bind that user to the ClusterRole system:kubelet-api-admin.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/13770", &["v1.11.11", "v1.12.8", "v1.13.2", "v1.14.0"]),
+        ("https://github.com/kubernetes-sigs/cluster-api-provider-gcp/issues/1016", &[]),
+    ],
+    effects: &[EffectKind::ApiMissing, EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
+};
+
+static TEST_RACE: Cause = Cause {
+    name: "TestRace",
+    origin: Some(Origin::Test),
+    meaning: "The test asserts too early, or does not retry a write that conflicts.",
+    evidence: "Likely when the test itself fails on a conflict or on an object that is still being deleted, when \
+               `kubectl wait` finds nothing to wait for, or when Gomega times out on a check that had begun to pass. \
+               Conflicts in a controller's log are normal.",
+    action: "None.",
+    advice: "Put the read and the write together in Eventually or retry.RetryOnConflict, or send a patch. Wait for \
+             an object to exist, and for Machines to be available, before a check that needs them.",
+    references: &[
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/13884", &[]),
+        ("https://github.com/kubernetes-sigs/cluster-api/issues/12314", &[]),
+        ("https://github.com/kubernetes-sigs/cluster-api-provider-azure/pull/4438", &[]),
+    ],
+    effects: &[EffectKind::Unsettled, EffectKind::ApiMissing],
+};
+
+const NO_KIND: &[&str] = &[
+    "no matches for kind",
+    "the server could not find the requested resource",
+    "the server doesn't have a resource type",
+    "unable to retrieve the complete list of server APIs",
+    "ensure CRDs are installed first",
+    "failed to get restmapping",
+];
+const NO_ACCOUNT: &[&str] = &["error looking up service account", "no API token found for service account"];
+const UNKNOWN_FIELD: &[&str] = &[
+    "strict decoding error: unknown field",
+    "field not declared in schema",
+    "is registered for version",
+    "must appear in spec.versions",
+    "missing from spec.versions",
+];
+const CONFLICT: &[&str] = &["the object has been modified"];
+
+static PATTERNS: &[LogPattern] = &[
+    // kubectl and Helm. A kind of Kubernetes or Cluster API may be missing because its version is wrong.
+    LogPattern::implies(&API_NOT_READY, &["no matches for kind"], "An object was applied before its CRD was served")
+        .with(r#"(resource mapping not found|unable to recognize).* in version "[\w-]+\.[\w.-]+/"#)
+        .unless(r#"in version "([\w.-]*cluster\.x-k8s\.io|[\w.-]+\.k8s\.io)/|Reconciler error|Retrying"#),
+    // kube-apiserver's admission
+    LogPattern::implies(&API_NOT_READY, NO_ACCOUNT, "A Pod was created before its ServiceAccount").unless(ROUTINE),
+    // client-go
+    LogPattern::implies(
+        &API_NOT_READY,
+        &["unable to retrieve the complete list of server APIs"],
+        "Discovery failed on an aggregated API that does not answer yet",
+    )
+    .with(r"currently unable to handle the request|stale GroupVersion discovery")
+    .unless(ROUTINE),
+    // kube-apiserver
+    LogPattern::implies(
+        &API_NOT_READY,
+        &["unable to sync kubernetes service", "Unable to perform initial Kubernetes service initialization"],
+        "Another Service took the address of default/kubernetes before the API server could create it",
+    )
+    .with(r"provided IP is already allocated")
+    .normal_for(30),
+    LogPattern::hints(&API_NOT_READY, NO_KIND, "The API server does not serve a kind").unless(ROUTINE),
+    // kubeadm
+    LogPattern::proves(
+        &VERSION_SKEW,
+        &[
+            "[ERROR KubeletVersion]",
+            "[ERROR ExternalEtcdVersion]: this version of kubeadm",
+            "this version of kubeadm only supports deploying clusters",
+            "your configuration file uses an old API spec",
+        ],
+        "kubeadm refuses the version of the kubelet, the control plane or its configuration",
+    )
+    .unless(r"couldn't get kubelet version"),
+    // clusterctl
+    LogPattern::proves(
+        &VERSION_SKEW,
+        &[
+            "this version of clusterctl could be used only with",
+            "current version of clusterctl is only compatible with",
+            "current version of clusterctl could only upgrade",
+            "in the target cluster is older than in the source cluster",
+            "provider can't skip more than",
+            "the target version for the provider",
+        ],
+        "clusterctl refuses the version of a provider",
+    )
+    .with(r"clusterctl|contract|older than|skip more than"),
+    LogPattern::implies(
+        &VERSION_SKEW,
+        &["does not match any release series"],
+        "A provider's metadata.yaml does not list the version that the test asks for",
+    ),
+    // Docker
+    LogPattern::proves(
+        &VERSION_SKEW,
+        &["is too old. Minimum supported API version", "is too new. Maximum supported API version"],
+        "Docker refuses its client's API version",
+    ),
+    // The kubelet
+    LogPattern::implies(
+        &VERSION_SKEW,
+        &["user=kube-apiserver-kubelet-client"],
+        "The kubelet forbids the API server's client, which newer kubeadm leaves to a binding that is missing",
+    )
+    .with(r"Forbidden")
+    .is_the_fixed_bug()
+    .normal_for(60),
+    LogPattern::implies(
+        &VERSION_SKEW,
+        &["failed to parse kubelet flag: unknown flag", "unrecognized feature gate", "feature is locked to"],
+        "A component was given a flag or a feature gate that its version does not have",
+    )
+    .unless(r"\bW\d{4} "),
+    // kubectl and Helm
+    LogPattern::implies(
+        &VERSION_SKEW,
+        &["no matches for kind"],
+        "A manifest uses an API version that Kubernetes has removed",
+    )
+    .with(
+        "in version \"(extensions|apps|batch|policy|autoscaling|(apiextensions|admissionregistration|apiregistration|\
+             rbac.authorization|flowcontrol.apiserver|certificates|discovery)[.]k8s[.]io)/v[12]beta|\
+             \"Ingress\" in version \"networking[.]k8s[.]io/v1beta1",
+    )
+    .unless(ROUTINE),
+    // Cluster API's preflight checks, which also hold workers back during a healthy upgrade
+    LogPattern::hints(
+        &VERSION_SKEW,
+        &["do not conform to the kubernetes version skew policy", "do not conform to kubeadm version skew policy"],
+        "A MachineSet's version is too far from the control plane's",
+    )
+    .normal_for(600),
+    LogPattern::hints(
+        &VERSION_SKEW,
+        &[
+            "unknown service runtime.v1alpha2",
+            "CRI v1 runtime API is not implemented",
+            "unknown containerd config version",
+        ],
+        "The container runtime does not speak the version that its client expects",
+    ),
+    LogPattern::hints(&VERSION_SKEW, UNKNOWN_FIELD, "An object does not fit the schema that is installed")
+        .unless(ROUTINE),
+    // Gomega
+    LogPattern::implies(
+        &TEST_RACE,
+        &["Eventually succeeded on its most recent iteration"],
+        "The check had begun to pass when its time ran out",
+    ),
+    // kube-apiserver, as Gomega, go test and kubectl pass it on
+    LogPattern::implies(&TEST_RACE, CONFLICT, "The test failed on a write that conflicted")
+        .with(
+            "FAILED]|_test[.]go:[0-9]|Error from server|StatusError|errors[.]aggregate|Unexpected error|\
+             Message: \"Operation cannot|^ *Operation cannot be fulfilled",
+        )
+        .unless(ROUTINE),
+    LogPattern::implies(
+        &TEST_RACE,
+        &["object is being deleted: ", "because it is being terminated"],
+        "The test created an object while an earlier deletion was still going on",
+    )
+    .with(r"FAILED\]|_test\.go:\d|Error from server|StatusError|Unexpected error")
+    .unless(ROUTINE),
+    // kubectl wait
+    LogPattern::implies(
+        &TEST_RACE,
+        &["error: no matching resources found"],
+        "kubectl wait ran before the objects that it selects were there",
+    )
+    .unless(ROUTINE),
+    LogPattern::hints(&TEST_RACE, CONFLICT, "A write conflicted").unless(ROUTINE),
+    LogPattern::hints(
+        &TEST_RACE,
+        &["WARNING: DATA RACE", "race detected during execution of test"],
+        "Go found a data race",
+    ),
+    LogPattern::symptom(
+        &[EffectKind::ApiMissing],
+        NO_KIND,
+        "The API server does not serve a kind",
+        "Run `kubectl get crd,apiservice`. A kind that is there now came too late; one that serves other versions \
+         points to the versions in use.",
+    )
+    .unless(ROUTINE),
+    LogPattern::symptom(
+        &[EffectKind::ApiMissing],
+        &["no matches for kind", "if kind is a CRD, it should be installed before calling Start"],
+        "A controller keeps asking for a kind that is not served",
+        "Run `kubectl get crd` and compare the served versions with the one in the error.",
+    )
+    .normal_for(300),
+    LogPattern::symptom(
+        &[EffectKind::ApiMissing],
+        NO_ACCOUNT,
+        "Pods cannot be created for want of a ServiceAccount",
+        "Run `kubectl get serviceaccount` in the namespace, and check that kube-controller-manager runs.",
+    )
+    .normal_for(120),
+    LogPattern::symptom(
+        &[EffectKind::ApiMissing],
+        UNKNOWN_FIELD,
+        "An object does not fit the schema that is installed",
+        "Compare the version of the template or client with that of the installed CRD.",
+    )
+    .unless(ROUTINE),
+    LogPattern::symptom(
+        &[EffectKind::Unsettled],
+        CONFLICT,
+        "A write conflicted",
+        "See whether the test retries this write. The object's managedFields show who else wrote to it.",
+    )
+    .unless(ROUTINE),
+    LogPattern::symptom(
+        &[EffectKind::Unsettled],
+        &["WARNING: DATA RACE", "race detected during execution of test"],
+        "Go found a data race",
+        "Read the two stacks in the report: they show whether the test or the product shares the value.",
+    ),
+];

@@ -1,0 +1,268 @@
+//! The words with which the test framework, clusterctl, kind and kubectl fail, when they do not say why.
+
+use crate::rules::EffectKind::{
+    Anything, ApiMissing, ApiserverDown, DownloadFailed, EndpointUntrusted, ImageMissing, MachineNotStarted,
+    NodeNotJoined, PodNotReady, PullRefused, RolloutStuck, Unsettled, WebhookRefused, WebhookUntrusted,
+};
+use crate::rules::{LogPattern, Rule};
+
+pub(super) static RULE: Rule = Rule { patterns: PATTERNS, ..Rule::EMPTY };
+
+/// A log entry, an Event, a condition or a retry. Whoever wrote it goes on, so it is not how a run failed.
+pub(super) const ROUTINE: &str = concat!(
+    r#"\b[DIWE]\d{4} \d\d:\d\d:\d\d|"(ts|msg|message)" ?[:=]|\blevel=|\b(INFO:?|DEBUG|WARN|ERROR)\s|Reconciler error"#,
+    r"|(^|\s)(message|full|note): |\bWarning\s+[A-Z]\w+\s|Error creating: |Not ready: |[Rr]etrying",
+    // The framework's log collectors
+    r"|Failed to get logs for|Error starting logs stream|error while streaming logs|Error getting pod",
+);
+
+const UNREACHABLE: &str = "connection refused|was refused|connection reset|no route to host|i/o timeout|: EOF|\
+                           handshake timeout|deadline exceeded|Client.Timeout|client connection lost";
+const ASK_APISERVER: &str = "Run `docker ps --all`, and ask a control plane node for /readyz?verbose at its own \
+                             address. If it answers, look at the load balancer; if not, at its API server's and \
+                             etcd's logs.";
+
+const READ_THE_JOURNAL: &str = "The service's last line before each exit, in the node's journal, gives the reason.";
+
+static PATTERNS: &[LogPattern] = &[
+    // test/framework
+    LogPattern::symptom(
+        &[MachineNotStarted, NodeNotJoined],
+        &["No Control Plane machines came into existence"],
+        "The first control plane Machine never got a Node",
+        "Read the infrastructure cluster's and machine's conditions. If the machine runs, its journal.log and \
+         kubeadm's output decide; if not, the infrastructure provider's log does.",
+    ),
+    LogPattern::symptom(
+        &[MachineNotStarted],
+        &["Timed out waiting for Cluster "],
+        "The Cluster's infrastructure never became ready",
+        "Read the infrastructure cluster's conditions, and the infrastructure provider's log.",
+    )
+    .with(r"to provision"),
+    LogPattern::symptom(
+        &[MachineNotStarted, NodeNotJoined, RolloutStuck],
+        &["control plane machines to exist", "replicas to exist for control-plane", "Failed to scale controlplane"],
+        "The control plane did not reach its size",
+        "Read KCP's conditions, and kubeadm's output on the newest control plane machine.",
+    )
+    .with(r"Timed out|Failed to"),
+    LogPattern::symptom(
+        &[MachineNotStarted, NodeNotJoined],
+        &[
+            "nodes to be created for MachineDeployment",
+            "ready replicas for MachinePool",
+            "Timed out waiting for all MachinePool replicas to be ready",
+            "Timed out waiting for all Machines to",
+            "Timed out waiting for Machine Deployment",
+            "Machine count does not match existing nodes count",
+            "NodeRef is not assigned to the machine",
+            "failed to be provisioned",
+            " nodes to exist",
+        ],
+        "Machines did not become Nodes in time",
+        "Find the Machine with no nodeRef and read its conditions. If its machine runs, kubeadm's output and \
+         kubelet.log decide; if not, the infrastructure provider's log does.",
+    )
+    .with(r"Timed out|Machine count|NodeRef is not|Machine \S+ failed")
+    .unless(r"Deployment deletion"),
+    LogPattern::symptom(
+        &[NodeNotJoined, PodNotReady],
+        &[
+            " nodes to be ready",
+            "expected the Ready condition for Node",
+            "Failed to verify Machines Ready condition",
+            "Failed to wait for Machines Ready condition",
+            "Failed to verify Cluster ",
+            "condition on the Cluster should be set to true",
+            "The Ready condition on Machine",
+        ],
+        "Nodes or Machines did not become ready in time",
+        "Run `clusterctl describe cluster --show-conditions all`, and look at the CNI's Pods on that Node.",
+    )
+    .with(r"Timed out|expected|Failed to|should be"),
+    LogPattern::symptom(
+        &[RolloutStuck, NodeNotJoined, MachineNotStarted],
+        &[
+            "to be upgraded to kubernetes version",
+            "Timed waiting for all control plane replicas to be updated",
+            "Failed to wait for ControlPlane to reach version",
+            "Failed to wait for workers to reach version",
+            "old Machines remain",
+            "old nodes remain",
+            "old version instances remain",
+            "Machines must be replaced",
+            "etcdImageTagCondition: expected",
+        ],
+        "An upgrade or a rollout did not end in time",
+        "List the Machines with their versions and phases. A new one with no Node points to its join, an old one in \
+         Deleting to its drain, and neither to the preflight checks in the KCP or MachineSet conditions.",
+    )
+    .with(r"Timed (out )?waiting|Failed to|remain|must be|expected"),
+    LogPattern::symptom(
+        &[PodNotReady, ImageMissing, PullRefused],
+        &[
+            "failed to get status.Available = True condition",
+            "expected the Ready condition for Pod",
+            "kube-proxy pods to exist, got",
+            "exceeded its progress deadline",
+            "timed out waiting for the condition on pods/",
+            "timed out waiting for the condition on deployments/",
+            "is not ready after",
+        ],
+        "A Deployment or a Pod did not become ready in time",
+        "Run `kubectl describe pod` and `kubectl logs --previous` on its Pods, or read them under the cluster's \
+         resources and logs folders.",
+    )
+    .with(r"(?i)deployment|\bpods?\b"),
+    LogPattern::symptom(
+        &[PodNotReady],
+        &["CrashLoopBackOff", "Back-off restarting failed container"],
+        "A container keeps ending",
+        "Run `kubectl logs --previous` on the Pod, and read lastState in its status.",
+    )
+    .normal_for(300),
+    LogPattern::symptom(
+        &[WebhookUntrusted],
+        &["Failed to verify CA injection", "injected CA for "],
+        "A caBundle does not match its certificate",
+        "Read cainjector's log, and see which Pod holds its Lease.",
+    )
+    .unless(ROUTINE),
+    LogPattern::symptom(
+        &[ApiserverDown],
+        &["API server stability", "Timed out waiting for apiserver", "timeout waiting for process kube-apiserver"],
+        "An API server did not answer steadily",
+        ASK_APISERVER,
+    )
+    .with(r"Failed to assert|(?i:time(d )?out waiting)"),
+    LogPattern::symptom(
+        &[PodNotReady, Unsettled],
+        &["panics occurred in", "Observed a panic"],
+        "A controller panicked",
+        "Search the controller's log for \"Observed a panic\": the stack below it names the fault.",
+    ),
+    // clusterctl
+    LogPattern::symptom(
+        &[PodNotReady, WebhookRefused, WebhookUntrusted, ImageMissing, PullRefused, DownloadFailed],
+        &[
+            "failed to run clusterctl init",
+            "failed to run clusterctl upgrade",
+            "failed to wait until Deployment is scaled",
+        ],
+        "clusterctl could not install or upgrade the providers",
+        "Read the end of clusterctl-init.log or clusterctl-upgrade.log, and the status of the Pods that it waits for.",
+    ),
+    LogPattern::symptom(
+        &[DownloadFailed, ApiMissing],
+        &[
+            "Failed to run clusterctl config cluster",
+            "Failed to generate the manifest for",
+            "Failed to get the cluster template",
+        ],
+        "A manifest or a template could not be made",
+        "Read the error below this line for the URL, the variable or the version that is missing.",
+    ),
+    LogPattern::symptom(
+        &[WebhookRefused, WebhookUntrusted, ApiMissing, ApiserverDown],
+        &["Failed to apply the cluster template", "Failed to scale machine", "Failed to patch Cluster topology"],
+        "A write of the test's kept failing",
+        "Read the API server's error below this line. For a bare exit status, kubectl's stderr is just above it.",
+    )
+    .unless(ROUTINE),
+    // kind and CAPD
+    LogPattern::symptom(
+        &[MachineNotStarted],
+        &["could not find a log line that matches", "multi-user target not reached yet"],
+        "systemd did not finish starting in a node container",
+        "Run `docker logs` on the node's container, or read its serial.log: the last lines say what stopped it.",
+    )
+    .unless(ROUTINE),
+    LogPattern::symptom(
+        &[MachineNotStarted, PullRefused],
+        &["failed to create worker DockerMachine", "ContainerProvisioningFailed"],
+        "CAPD could not create a node's container",
+        "Read Docker's error in CAPD's log, and try `docker pull` on the node image.",
+    )
+    .normal_for(60),
+    LogPattern::symptom(
+        &[MachineNotStarted, NodeNotJoined],
+        &["ERROR: failed to create cluster", "Failed to create kind cluster", "Failed to create a kind cluster"],
+        "kind could not create a cluster",
+        "Create it again with --retain, run `kind export logs`, and read the node's serial.log and kubelet.log.",
+    ),
+    // The kubelet, and systemd. On a new node the kubelet exits until kubeadm has written its configuration.
+    LogPattern::symptom(&[NodeNotJoined, PodNotReady], &["command failed"], "The kubelet keeps exiting", READ_THE_JOURNAL)
+        .with(r"(?i)command failed.*kubelet")
+        .unless(r"config\.yaml: no such file|kubeadm")
+        .normal_for(180),
+    LogPattern::symptom(
+        &[NodeNotJoined, PodNotReady],
+        &["kubelet.service: Main process exited", "containerd.service: Main process exited"],
+        "A node's kubelet or containerd keeps exiting",
+        READ_THE_JOURNAL,
+    )
+    .unless(r"status=0/")
+    .normal_for(300),
+    // containerd and the kubelet. A new node's first sandboxes fail until its network plugin is there.
+    LogPattern::symptom(
+        &[NodeNotJoined, PodNotReady],
+        &["RunPodSandbox for ", "Failed to create sandbox for pod"],
+        "A node keeps failing to start Pod sandboxes",
+        "The error on that line, in the node's containerd log, names what fails: the runtime, the pause image or the CNI.",
+    )
+    .with(r"failed, error|Failed to create sandbox")
+    .normal_for(300),
+    // client-go and kubectl
+    LogPattern::symptom(
+        &[EndpointUntrusted],
+        &["x509: certificate signed by unknown authority", "x509: certificate is valid for"],
+        "A client does not trust an API server",
+        "Compare the CA in the kubeconfig with the one that the endpoint serves, and look in `docker ps --all` for \
+         containers that are older than the Cluster.",
+    )
+    .with(r":6443|Unable to connect to the server|remote cluster|https://[^/ ]+/(apis?|version|healthz|readyz)\b")
+    .unless(r"(?i)webhook|api\.github")
+    .normal_for(120),
+    LogPattern::symptom(
+        &[ApiserverDown],
+        &[
+            "The connection to the server",
+            "Unable to connect to the server",
+            "Kubernetes cluster unreachable",
+            "failed to connect to the management cluster",
+            "failed to get server version",
+            "failed to get server groups",
+            ":6443/api",
+        ],
+        "An API server does not answer",
+        ASK_APISERVER,
+    )
+    .with(UNREACHABLE)
+    .unless(ROUTINE),
+    // The core controller and KCP say this until a new control plane is up.
+    LogPattern::symptom(
+        &[ApiserverDown, NodeNotJoined],
+        &[
+            "cluster is not reachable",
+            "failed to create remote cluster client",
+            "failed to create cluster accessor",
+            "error creating client for remote cluster",
+            "couldn't get current server API group list",
+        ],
+        "A controller or a client cannot reach a cluster",
+        ASK_APISERVER,
+    )
+    .with(UNREACHABLE)
+    .normal_for(600),
+    // Ginkgo, Gomega and go test. systemd begins a line with [FAILED] too.
+    LogPattern::symptom(
+        &[Anything],
+        &["[FAILED] ", "Timed out after", "[TIMEDOUT]", "[PANICKED]", "--- FAIL: "],
+        "A test failed",
+        "The last STEP line before the failure says what the test was waiting for. Start there, in the run's whole \
+         artifacts folder.",
+    )
+    .with(r"\[(FAILED|TIMEDOUT|PANICKED)\]|Timed out after \d+\.\d+s|--- FAIL: ")
+    .unless(r"\[FAILED\] Failed to (start|mount|listen on) ([A-Z/]|[\w@-]+\.(service|mount|socket))"),
+];

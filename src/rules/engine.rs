@@ -1,0 +1,162 @@
+//! The one engine behind every command. Observations and times go in, and diagnoses come out.
+//!
+//! The controller drives it from watches, and `diagnose` from artifacts or a recording. The same steps give the same diagnoses.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::evaluator::{Evaluation, Evaluator};
+use super::recording::{Recorder, Step};
+use super::{Diagnosis, DiagnosisTracker, Finding, Remedy, RuleSet, Scope, is_same_cause};
+use crate::facts::{ClusterId, Observation, World};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct EngineOptions {
+    /// The causes that the user has turned off, as they were typed.
+    pub causes_off: Vec<String>,
+    /// See `Scope::awaits_webhooks`.
+    pub awaits_webhooks: bool,
+}
+
+/// A repair that an active diagnosis calls for.
+#[derive(Debug, PartialEq)]
+pub(crate) struct ProposedRepair {
+    pub diagnosis: String,
+    pub cause: String,
+    pub remedy: Remedy,
+}
+
+pub(crate) struct Engine {
+    pub tracker: DiagnosisTracker,
+    /// If set, it gets every step that the engine takes.
+    pub recorder: Option<Recorder>,
+    rules: Arc<RuleSet>,
+    options: EngineOptions,
+    world: World,
+    /// Something has been observed that `World::join` has not seen yet.
+    needs_join: bool,
+    evaluators: BTreeMap<ClusterId, Evaluator>,
+    ignores_grace_periods: bool,
+}
+
+impl Engine {
+    pub fn new(rules: Arc<RuleSet>, options: EngineOptions, tracker: DiagnosisTracker) -> Self {
+        Self {
+            tracker,
+            recorder: None,
+            rules,
+            options,
+            world: World::default(),
+            needs_join: false,
+            evaluators: BTreeMap::new(),
+            ignores_grace_periods: false,
+        }
+    }
+
+    pub fn world(&self) -> &World {
+        &self.world
+    }
+
+    pub fn observe(&mut self, observation: Observation) {
+        self.record(&Step::Observe(&observation));
+        self.needs_join |= observation.update.is_structural();
+        self.world.observe(observation);
+    }
+
+    /// Brings up to date what each cluster's facts hold from its management cluster. `evaluate` does this too.
+    pub fn join(&mut self) {
+        if self.needs_join {
+            self.record(&Step::Join);
+            self.world.join();
+            self.evaluators.retain(|id, _| self.world.clusters.contains_key(id));
+            self.needs_join = false;
+        }
+    }
+
+    /// Runs the rules on one cluster, updates the diagnoses, and returns the repairs that they call for.
+    pub fn evaluate(&mut self, id: &ClusterId, now: Timestamp) -> Vec<ProposedRepair> {
+        self.join();
+        self.record(&Step::Evaluate(now, id.clone()));
+        let Some(mut evaluation) = self.run_rules(id, now) else { return Vec::new() };
+        // Only now, because a cause that is off must still explain its symptoms, or they would come back as Undetermined.
+        evaluation.found.retain(|found| !self.is_off(&found.finding.cause));
+        if self.ignores_grace_periods {
+            evaluation.found.iter_mut().for_each(|found| found.finding.publish_after = Timestamp::MIN);
+        }
+
+        let mut repairs = proposed_repairs(&evaluation);
+        self.tracker.update(id, evaluation, now);
+        // Nothing is repaired without a diagnosis to record it in.
+        repairs.retain(|repair| self.tracker.is_active(&repair.diagnosis) && !self.is_off(&repair.cause));
+        repairs
+    }
+
+    /// Closes the diagnoses of clusters that are no longer watched, and deletes those that have expired.
+    pub fn expire(&mut self, now: Timestamp) {
+        self.record(&Step::Expire(now));
+        self.tracker.expire(|id| self.world.clusters.contains_key(id), now);
+    }
+
+    /// Takes a step from a recording.
+    pub fn replay(&mut self, step: Step<Observation>) {
+        match step {
+            Step::Observe(observation) => self.observe(observation),
+            Step::Join => self.join(),
+            Step::Evaluate(time, cluster) => drop(self.evaluate(&cluster, time)),
+            Step::Expire(time) => self.expire(time),
+        }
+    }
+
+    /// For a `deflake wait` that has timed out, which is proof enough that no state is a passing one.
+    pub fn ignore_grace_periods(&mut self) {
+        self.ignores_grace_periods = true;
+    }
+
+    /// Publishes findings that come from no rule, such as why a wait timed out.
+    pub fn add_findings(&mut self, id: &ClusterId, findings: Vec<Finding>, now: Timestamp) {
+        let found = findings.into_iter().map(|finding| Diagnosis::new(id, finding)).collect();
+        self.tracker.update(id, Evaluation { found, is_partial: true, ..Evaluation::default() }, now);
+    }
+
+    fn run_rules(&mut self, id: &ClusterId, now: Timestamp) -> Option<Evaluation> {
+        let facts = self.world.clusters.get(id)?;
+        let scope = Scope { id, facts, world: &self.world, now, awaits_webhooks: self.options.awaits_webhooks };
+        // Artifacts need no sync, and those of a deleting cluster still show what happened to it before.
+        if facts.artifacts.is_some() || (facts.is_synced() && !facts.deleting) {
+            let evaluator = self.evaluators.entry(id.clone()).or_default();
+            return Some(evaluator.evaluate(&self.rules, &scope, &self.tracker.active_in(id)));
+        }
+        if facts.deleting {
+            // Whatever breaks in a cluster that is being deleted is part of its deletion, but a denial must still be recorded.
+            self.tracker.drop_pending(|cluster| cluster == id);
+            return Some(Evaluation::of_denials(&scope));
+        }
+        // Time that deflake could not see does not count towards a grace period.
+        self.evaluators.remove(id);
+        Some(Evaluation::without_watches(&scope))
+    }
+
+    fn is_off(&self, cause: &str) -> bool {
+        self.options.causes_off.iter().any(|typed| is_same_cause(typed, cause))
+    }
+
+    fn record(&mut self, step: &Step<&Observation>) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record(step);
+        }
+    }
+}
+
+fn proposed_repairs(evaluation: &Evaluation) -> Vec<ProposedRepair> {
+    let found = evaluation.found.iter().map(|found| (&found.name, &*found.finding.cause, &found.finding.remedies));
+    let carried_over = evaluation.carried_over.iter().map(|old| (&old.name, old.cause.as_str(), &old.remedies));
+    let mut repairs = Vec::new();
+    for (name, cause, remedies) in found.chain(carried_over) {
+        for remedy in remedies {
+            repairs.push(ProposedRepair { diagnosis: name.clone(), cause: cause.into(), remedy: remedy.clone() });
+        }
+    }
+    repairs
+}

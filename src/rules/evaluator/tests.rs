@@ -1,0 +1,201 @@
+use super::*;
+use crate::facts::Pin;
+use crate::testing::{Scene, node, node_event, pod_failing, pod_running, time};
+
+const APP: &str = "r.test/team/app:dev";
+
+/// A webhook whose only Pod has waited for its image since second 100.
+fn broken_webhook() -> Scene {
+    let mut scene = Scene::new();
+    scene.node(&node("n1", &[])).at(100).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 100)).webhook("web", false);
+    scene
+}
+
+fn collected() -> Scene {
+    let mut scene = broken_webhook();
+    scene.runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
+    scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
+    scene
+}
+
+fn evaluate(scene: &Scene, open: &[ActiveDiagnosis<'_>]) -> Evaluation {
+    Evaluator::default().evaluate(&RuleSet::default(), &scene.scope(), open)
+}
+
+fn only(evaluation: Evaluation) -> Diagnosis {
+    let [found] = evaluation.found.try_into().unwrap();
+    found
+}
+
+fn opened(found: &Diagnosis) -> [ActiveDiagnosis<'_>; 1] {
+    let Diagnosis { name, finding, .. } = found;
+    let confidence = finding.is_named().then_some(finding.confidence);
+    [ActiveDiagnosis { name, cause: &finding.cause, confidence, effects: &finding.effects }]
+}
+
+fn kinds(found: &Diagnosis) -> Vec<&str> {
+    found.finding.chain.iter().map(|link| link.object_ref.as_ref().unwrap().kind.as_str()).collect()
+}
+
+#[test]
+fn one_chain_runs_from_the_removal_to_the_webhook() {
+    let found = only(evaluate(&collected(), &[]));
+    assert_eq!(found.finding.cause, "ImageGarbageCollected");
+    assert_eq!(kinds(&found), ["Node", "Node", "Pod", "Service", "ValidatingWebhookConfiguration"]);
+}
+
+#[test]
+fn a_failed_call_ends_the_chain_unless_it_is_about_a_certificate() {
+    let call =
+        |error| format!(r#"Error creating: failed calling webhook "check.web.test": failed to call webhook: {error}"#);
+    let mut scene = collected();
+    scene.event(&node_event("caller", "FailedCreate", &call("x509: certificate signed by unknown authority"), 101));
+    assert_eq!(kinds(&only(evaluate(&scene, &[]))).len(), 5);
+
+    scene.event(&node_event("caller", "FailedCreate", &call("connect: connection refused"), 101));
+    assert!(only(evaluate(&scene, &[])).finding.chain[5].message.ends_with("connection refused"));
+}
+
+#[test]
+fn a_thousand_waiting_pods_are_one_diagnosis() {
+    let mut scene = collected();
+    for i in 0..999 {
+        scene.pod(&pod_failing(&format!("job{i}"), "n1", APP, "IfNotPresent", 200));
+    }
+    assert!(only(evaluate(&scene, &[])).finding.chain[2].message.contains("and 999 other Pods"));
+}
+
+#[test]
+fn a_bare_pull_failure_is_one_undetermined_with_candidates_after_its_grace() {
+    let found = only(evaluate(&broken_webhook(), &[]));
+    let status = &found.finding;
+    assert_eq!(
+        (found.finding.cause.as_ref(), status.origin, found.finding.publish_after),
+        ("Undetermined", None, time(160))
+    );
+    assert!(
+        status.candidates.contains(&"ImageGarbageCollected".into())
+            && status.candidates.contains(&"ImageTagMissing".into())
+    );
+    assert_eq!(kinds(&found), ["Pod", "Service", "ValidatingWebhookConfiguration"]);
+}
+
+#[test]
+fn a_pod_that_always_pulls_stays_out_of_a_collection_chain() {
+    let mut scene = collected();
+    scene.pod(&pod_failing("other", "n1", APP, "Always", 100));
+    let found = evaluate(&scene, &[]).found;
+    assert_eq!(
+        found.iter().map(|found| &*found.finding.cause).collect::<Vec<_>>(),
+        ["ImageGarbageCollected", "ImagePreloadIneffective"]
+    );
+    assert!(!found[0].finding.chain[2].message.contains("other Pod"));
+}
+
+#[test]
+fn a_published_diagnosis_keeps_its_symptoms_when_a_restart_loses_the_evidence() {
+    let before = only(evaluate(&collected(), &[]));
+    let open = opened(&before);
+
+    let after = evaluate(&broken_webhook(), &open);
+
+    assert!(after.found.is_empty());
+    assert_eq!(after.carried_over[0].name, before.name.as_str());
+}
+
+#[test]
+fn a_repair_is_still_called_for_when_a_restart_leaves_only_weaker_evidence() {
+    let before = only(evaluate(broken_webhook().runtime("n1", &[(APP, Pin::Pinned, Some(51))]), &[]));
+    let mut restarted = Scene::new();
+    restarted.node(&node("n1", &[APP])).at(100).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 100));
+    assert_eq!(only(evaluate(&restarted, &[])).finding.cause, "ImageGarbageCollected");
+
+    let after = evaluate(&restarted, &opened(&before));
+
+    let [CarriedOver { name, cause, remedies }] = &after.carried_over[..] else { panic!("{after:?}") };
+    assert_eq!((name, cause.as_str(), remedies), (&before.name, "ImageRemoved", &before.finding.remedies));
+    assert!(after.found.is_empty());
+}
+
+#[test]
+fn undetermined_stays_until_the_cause_that_replaces_it_is_due() {
+    let (mut scene, mut evaluator) = (broken_webhook(), Evaluator::default());
+    let before = only(evaluate(&scene, &[]));
+    let mut throttled = pod_failing("web", "n1", APP, "IfNotPresent", 100);
+    throttled["metadata"]["uid"] = "another".into();
+    throttled["status"]["containerStatuses"][0]["state"]["waiting"]["message"] =
+        "429 Too Many Requests - Server message: toomanyrequests: slow down".into();
+
+    let early = evaluator.evaluate(&RuleSet::default(), &scene.at(600).pod(&throttled).scope(), &opened(&before));
+    assert!(early.superseded.is_empty() && early.carried_over.len() == 1);
+    assert_eq!(
+        evaluator.evaluate(&RuleSet::default(), &scene.at(900).scope(), &opened(&before)).superseded,
+        [before.name.as_str()]
+    );
+}
+
+#[test]
+fn later_evidence_supersedes_undetermined() {
+    let before = only(evaluate(&broken_webhook(), &[]));
+    let open = opened(&before);
+
+    assert!(evaluate(&broken_webhook(), &open).superseded.is_empty());
+    assert_eq!(evaluate(&collected(), &open).superseded, [before.name.as_str()]);
+}
+
+#[test]
+fn a_webhook_gets_a_new_grace_period_when_its_pod_finally_starts() {
+    let (mut scene, mut evaluator) = (collected(), Evaluator::default());
+    evaluator.evaluate(&RuleSet::default(), &scene.at(1000).scope(), &[]);
+    let mut starting = pod_running("web", "n1", APP, 1001);
+    starting["status"]["conditions"] =
+        pod_failing("web", "n1", APP, "IfNotPresent", 100)["status"]["conditions"].clone();
+
+    let found = only(evaluator.evaluate(&RuleSet::default(), &scene.at(1001).pod(&starting).scope(), &[]));
+
+    assert_eq!((found.finding.subject.kind.as_str(), found.finding.publish_after), ("Service", time(1180)));
+}
+
+#[test]
+fn a_ready_or_scaled_down_webhook_is_no_symptom() {
+    let mut scene = Scene::new();
+    assert!(evaluate(scene.node(&node("n1", &[APP])).webhook("web", false), &[]).found.is_empty());
+    assert!(evaluate(scene.pod(&pod_running("web", "n1", APP, 1)).webhook("web", true), &[]).found.is_empty());
+}
+
+#[test]
+fn a_crash_takes_the_webhook_into_its_own_chain() {
+    let mut scene = Scene::new();
+    scene.at(100).pod(&crate::testing::pod_crashed("web", "OOMKilled", "", 100)).webhook("web", false);
+    let found = only(evaluate(scene.probed("web", crate::facts::ProbeResult::default()), &[]));
+    assert_eq!(found.finding.cause, "ControllerOOM");
+    assert_eq!(kinds(&found), ["Pod", "Service", "ValidatingWebhookConfiguration"]);
+}
+
+#[test]
+fn a_pull_that_queued_for_minutes_still_gets_its_grace() {
+    let mut scene = Scene::new();
+    scene.pod(&crate::testing::pod_starting("web", 0)).at(300).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 0));
+    assert_eq!(only(evaluate(&scene, &[])).finding.publish_after, time(360));
+}
+
+#[test]
+fn a_denial_is_diagnosed_while_the_watches_are_not_current() {
+    let violation = crate::facts::GuardViolation {
+        guard: crate::facts::Guard::Pause,
+        object: crate::api::ObjectRef::new("", "DockerMachine", "ns", "m"),
+        controller: "capd-system/capd-manager".into(),
+        verb: "delete".into(),
+        denied: true,
+        in_machine_pool: false,
+        first: crate::testing::time(0),
+        last: crate::testing::time(0),
+    };
+    let mut scene = Scene::new();
+    scene
+        .observe(crate::facts::ClusterUpdate::GuardViolation(crate::facts::NamespacedName::new("ns", "c1"), violation));
+    assert!(!scene.facts().is_synced());
+
+    let [found] = &Evaluation::without_watches(&scene.scope()).found[..] else { panic!("the denial is not recorded") };
+    assert_eq!((&*found.finding.cause, found.finding.attempts.len()), ("PauseViolated", 1));
+}

@@ -1,0 +1,118 @@
+//! A match of a log pattern or of a custom rule, and the finding that it supports.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use super::log_pattern::Strength;
+use super::{CauseDescription, EffectKind, Finding, LogPattern};
+use crate::api::{Confidence, ObjectRef};
+
+#[derive(Clone, Debug)]
+pub(super) enum Matched {
+    BuiltIn(&'static LogPattern),
+    Custom(Arc<CauseDescription>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct PatternMatch {
+    pub(super) matched: Matched,
+    /// Tells one pattern or custom rule from another.
+    pub pattern_id: usize,
+    /// The byte of the line at which the match begins.
+    pub offset: usize,
+    /// The text identifies the upstream bug whose fix the cause refers to.
+    pub(super) is_fixed_upstream: bool,
+}
+
+/// What an error message shows to be broken, where it does not say why.
+#[derive(Clone, Copy)]
+pub(crate) struct Symptom {
+    pub effects: &'static [EffectKind],
+    /// What to check next.
+    pub advice: &'static str,
+}
+
+impl PatternMatch {
+    pub fn is_custom(&self) -> bool {
+        matches!(self.matched, Matched::Custom(_))
+    }
+
+    /// What the text means, as a sentence with no full stop.
+    pub fn summary(&self) -> &str {
+        match &self.matched {
+            Matched::BuiltIn(pattern) => pattern.summary,
+            Matched::Custom(cause) => cause.meaning.trim_end_matches('.'),
+        }
+    }
+
+    /// How long a healthy run can go on printing this text.
+    pub fn normal_for(&self) -> SignedDuration {
+        match &self.matched {
+            Matched::BuiltIn(pattern) => pattern.normal_for,
+            Matched::Custom(_) => SignedDuration::ZERO,
+        }
+    }
+
+    /// The name of the cause that the text points to, however weakly.
+    pub fn cause(&self) -> Option<&str> {
+        match &self.matched {
+            Matched::Custom(cause) => Some(&cause.name),
+            Matched::BuiltIn(pattern) => match pattern.strength {
+                Strength::Proves(cause) | Strength::Implies(cause) | Strength::Hints(cause) => Some(cause.name),
+                Strength::Symptom { .. } => None,
+            },
+        }
+    }
+
+    pub fn symptom(&self) -> Option<Symptom> {
+        match self.matched {
+            Matched::BuiltIn(&LogPattern { strength: Strength::Symptom { effects, next }, .. }) => {
+                Some(Symptom { effects, advice: next })
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the text is enough, by itself, to name its cause.
+    pub(super) fn names_its_cause(&self) -> bool {
+        match self.matched {
+            Matched::Custom(_) => true,
+            Matched::BuiltIn(pattern) => matches!(pattern.strength, Strength::Proves(_) | Strength::Implies(_)),
+        }
+    }
+
+    /// Lower is stronger evidence. A custom rule outranks every built-in pattern.
+    pub(super) fn rank(&self) -> u8 {
+        match self.matched {
+            Matched::Custom(_) => 0,
+            Matched::BuiltIn(pattern) => match pattern.strength {
+                Strength::Proves(_) => 1,
+                Strength::Implies(_) => 2,
+                Strength::Hints(_) => 3,
+                Strength::Symptom { .. } => 4,
+            },
+        }
+    }
+
+    /// The finding that the text supports, with an empty chain. `None` for a symptom, and for a hint that can decide nothing.
+    pub fn finding(&self, subject: ObjectRef) -> Option<Finding> {
+        let summary = format!("{}.", self.summary());
+        let pattern = match &self.matched {
+            Matched::Custom(cause) => return Some(Finding::custom(cause, subject, summary)),
+            Matched::BuiltIn(pattern) => pattern,
+        };
+        let (cause, confidence, fault_only_if) = match pattern.strength {
+            Strength::Proves(cause) => (cause, Confidence::Confirmed, None),
+            Strength::Implies(cause) => (cause, Confidence::Likely, None),
+            Strength::Hints(cause) => (cause, Confidence::Likely, Some(pattern.decides?)),
+            Strength::Symptom { .. } => return None,
+        };
+        Some(Finding {
+            confidence,
+            fault_only_if,
+            is_fixed_upstream: self.is_fixed_upstream,
+            ..Finding::new(cause, subject, summary)
+        })
+    }
+}

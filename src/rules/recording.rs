@@ -1,0 +1,105 @@
+//! The format of `deflake/timeline.jsonl`: a header line, and then one line for each step that the engine took.
+//!
+//! Users keep these files, so the serialized names of the steps and of everything in an `Observation` must stay readable. An
+//! observation holds only the fields that rules read, with their text already redacted, and nothing of a Secret but its name.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::facts::{ClusterId, Observation};
+
+/// A change that an earlier release could not read needs the next version.
+pub(crate) const VERSION: u32 = 1;
+/// The key by which a file is recognised as a recording.
+pub(crate) const VERSION_KEY: &str = "deflakeTimeline";
+/// Recording stops at this size.
+pub(crate) const MAX_BYTES: usize = 128 << 20;
+/// The last line of a recording that reached a limit.
+pub(crate) const TRUNCATED: &str = "\"truncated\"";
+
+/// The first line.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Header {
+    #[serde(rename = "deflakeTimeline")]
+    pub version: u32,
+    /// The release of deflake that wrote the file.
+    #[serde(default)]
+    pub release: String,
+    #[serde(default)]
+    pub causes_off: Vec<String>,
+}
+
+impl Header {
+    pub fn new(causes_off: Vec<String>) -> Self {
+        Self { version: VERSION, release: env!("CARGO_PKG_VERSION").into(), causes_off }
+    }
+}
+
+/// One call on the `Engine`. `O` is an `Observation` when reading, and a reference to one when writing.
+///
+/// Evaluations are recorded too, because a diagnosis keeps the fullest chain of all the moments that were evaluated.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Step<O> {
+    Observe(O),
+    Join,
+    Evaluate(Timestamp, ClusterId),
+    Expire(Timestamp),
+}
+
+/// Collects the lines of a recording, for the caller to take and write out.
+#[derive(Debug)]
+pub(crate) struct Recorder {
+    lines: Vec<u8>,
+    /// How many more bytes may be recorded. `None` once recording has stopped.
+    room: Option<usize>,
+}
+
+impl Recorder {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { lines: Vec::new(), room: Some(max_bytes) }
+    }
+
+    pub(super) fn record(&mut self, step: &Step<&Observation>) {
+        let Some(room) = self.room else { return };
+        let start = self.lines.len();
+        let written = serde_json::to_writer(&mut self.lines, step);
+        self.lines.push(b'\n');
+        self.room = room.checked_sub(self.lines.len() - start);
+        if written.is_err() || self.room.is_none() {
+            // A later step could be misread without this one, so the recording ends here.
+            self.lines.truncate(start);
+            self.truncate();
+        }
+    }
+
+    /// Ends the recording early, and marks it as incomplete.
+    pub fn truncate(&mut self) {
+        self.lines.extend(TRUNCATED.bytes().chain([b'\n']));
+        self.room = None;
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.room.is_some()
+    }
+
+    /// The whole lines that have been recorded since the last call.
+    pub fn take_lines(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.lines)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recording_stops_at_its_limit_after_a_whole_line_and_says_so() {
+        let mut recorder = Recorder::new(20);
+        for _ in 0..10 {
+            recorder.record(&Step::Join);
+        }
+        assert_eq!(String::from_utf8(recorder.take_lines()).unwrap(), "\"join\"\n\"join\"\n\"truncated\"\n");
+    }
+}

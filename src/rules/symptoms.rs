@@ -1,0 +1,266 @@
+//! What people see go wrong, and how an effect spreads to it: from an image to Pods, to a Service, to its webhooks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Effect, EffectKind, Finding, Scope};
+use crate::api::{Link, ObjectRef};
+use crate::facts::{ClusterFacts, EventCategory, NamespacedName, PodView, PullFailure};
+use crate::util::text::{count, list};
+
+/// Longer than a Node's image list lags, so that the evidence for a lost image has time to arrive.
+const PULL_GRACE: SignedDuration = SignedDuration::from_secs(60);
+/// cert-manager and the providers take up to a minute to start serving in a healthy run.
+const WEBHOOK_GRACE: SignedDuration = SignedDuration::from_secs(180);
+
+#[derive(Clone, Copy)]
+struct WaitingPod<'a> {
+    key: &'a NamespacedName,
+    pod: &'a PodView,
+    failure: &'a PullFailure,
+}
+
+/// A webhook Service that has Pods, none of them ready. With no Pod at all it was scaled down or removed on purpose.
+struct DownWebhook<'a> {
+    service: &'a NamespacedName,
+    configuration: ObjectRef,
+    names: BTreeSet<&'a str>,
+    pods: Vec<&'a NamespacedName>,
+    since: Timestamp,
+}
+
+/// One cluster's symptoms, and which of them have been explained.
+pub(super) struct Symptoms<'a> {
+    facts: &'a ClusterFacts,
+    /// Each waiting Pod, under every effect that would explain it.
+    waiting: BTreeMap<Effect, Vec<WaitingPod<'a>>>,
+    webhooks: Vec<DownWebhook<'a>>,
+    explained_pulls: BTreeSet<(&'a NamespacedName, &'a str)>,
+    explained_webhooks: BTreeSet<&'a NamespacedName>,
+}
+
+impl<'a> Symptoms<'a> {
+    pub fn collect(scope: &Scope<'a>) -> Self {
+        let mut waiting: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (key, pod, failure) in scope.pull_failures() {
+            let unusable = Effect::ImageUnusable { workload: pod.workload.clone(), image: failure.image.clone() };
+            let missing = (!failure.always_pulls)
+                .then(|| Effect::ImageMissing { node: pod.node.clone(), image: failure.image.clone() });
+            for effect in missing.into_iter().chain([unusable]) {
+                waiting.entry(effect).or_default().push(WaitingPod { key, pod, failure });
+            }
+        }
+        let facts = scope.facts;
+        Self {
+            facts,
+            waiting,
+            webhooks: down_webhooks(facts),
+            explained_pulls: BTreeSet::new(),
+            explained_webhooks: BTreeSet::new(),
+        }
+    }
+
+    /// Whether any symptom, explained or not, follows from these effects.
+    pub fn follow_from(&self, effects: &[Effect]) -> bool {
+        effects.iter().any(|effect| {
+            self.waiting.contains_key(effect) || self.webhooks.iter().any(|webhook| webhook.suffers(self.facts, effect))
+        })
+    }
+
+    /// Marks what follows from these effects as explained, and returns it as the rest of a chain.
+    pub fn explain_by(&mut self, effects: &[Effect]) -> Vec<Link> {
+        let mut chain = Vec::new();
+        let mut down_pods = BTreeSet::new();
+        for pods in effects.iter().filter_map(|effect| self.waiting.get(effect)) {
+            self.explained_pulls.extend(pods.iter().map(|waiting| (waiting.key, waiting.failure.image.as_str())));
+            down_pods.extend(pods.iter().map(|waiting| waiting.key));
+            chain.extend(waiting_link(pods));
+        }
+        for webhook in &self.webhooks {
+            if webhook.pods.iter().any(|pod| down_pods.contains(pod))
+                || effects.iter().any(|effect| webhook.suffers(self.facts, effect))
+            {
+                self.explained_webhooks.insert(webhook.service);
+                chain.extend(webhook.links(self.facts));
+            }
+        }
+        chain
+    }
+
+    /// The effects that stand for the symptoms explained so far.
+    pub fn explained(&self) -> impl Iterator<Item = Effect> {
+        let pulls = self.by_workload().filter(|(_, pods)| pods.iter().all(|waiting| self.is_explained(waiting)));
+        let webhooks = self.webhooks.iter().filter(|webhook| self.explained_webhooks.contains(webhook.service));
+        pulls.map(|(effect, _)| effect.clone()).chain(webhooks.map(DownWebhook::effect))
+    }
+
+    /// One Undetermined finding for each symptom that is left. Its grace starts again when an explanation ends.
+    pub fn undetermined(&mut self, last_explained: &BTreeMap<Effect, Timestamp>) -> Vec<Finding> {
+        let publish_after = |effect: &Effect, since: Timestamp, grace| {
+            since
+                .max(last_explained.get(effect).copied().unwrap_or(since))
+                .saturating_add(grace)
+                .unwrap_or(Timestamp::MAX)
+        };
+        let mut by_subject: BTreeMap<ObjectRef, Finding> = BTreeMap::new();
+        for (effect, pods) in self.by_workload() {
+            if let Some(first) =
+                pods.iter().filter(|waiting| !self.is_explained(waiting)).min_by_key(|waiting| waiting.failure.since)
+            {
+                let publish_after = publish_after(effect, first.failure.noticed, PULL_GRACE);
+                let finding = by_subject
+                    .entry(first.pod.workload.clone())
+                    .or_insert_with(|| unexplained_pull(self.facts, first, publish_after));
+                finding.effects.push(effect.clone());
+            }
+        }
+        let mut findings: Vec<_> = by_subject.into_values().collect();
+        for finding in &mut findings {
+            finding.chain.extend(self.explain_by(&finding.effects));
+        }
+        for webhook in self.webhooks.iter().filter(|webhook| !self.explained_webhooks.contains(webhook.service)) {
+            findings.push(unexplained_webhook(
+                webhook,
+                self.facts,
+                publish_after(&webhook.effect(), self.facts.on_our_clock(webhook.since), WEBHOOK_GRACE),
+            ));
+        }
+        findings
+    }
+
+    fn by_workload(&self) -> impl Iterator<Item = (&Effect, &Vec<WaitingPod<'a>>)> {
+        self.waiting.iter().filter(|(effect, _)| matches!(effect, Effect::ImageUnusable { .. }))
+    }
+
+    fn is_explained(&self, waiting: &WaitingPod<'a>) -> bool {
+        self.explained_pulls.contains(&(waiting.key, waiting.failure.image.as_str()))
+    }
+}
+
+fn waiting_link(pods: &[WaitingPod<'_>]) -> Option<Link> {
+    let first = pods.iter().min_by_key(|waiting| waiting.failure.since)?;
+    let others = match pods.len() - 1 {
+        0 => String::new(),
+        others => format!(" and {}", count(others, "other Pod")),
+    };
+    let PullFailure { image, since, message, .. } = first.failure;
+    Some(Link::new(
+        *since,
+        first.key.pod_ref(),
+        format!("Pod {}{others} cannot pull {}: {message}", first.key, image.short()),
+    ))
+}
+
+fn down_webhooks(facts: &ClusterFacts) -> Vec<DownWebhook<'_>> {
+    let mut by_service: BTreeMap<&NamespacedName, Option<DownWebhook<'_>>> = BTreeMap::new();
+    for (configuration, webhook) in facts.webhooks() {
+        let Some(service) = webhook.backend.service() else { continue };
+        let down = by_service.entry(service).or_insert_with(|| DownWebhook::behind(facts, service, configuration));
+        if let Some(down) = down {
+            down.names.insert(&webhook.name);
+        }
+    }
+    by_service.into_values().flatten().collect()
+}
+
+impl<'a> DownWebhook<'a> {
+    fn behind(facts: &'a ClusterFacts, service: &'a NamespacedName, configuration: ObjectRef) -> Option<Self> {
+        if facts.has_ready_endpoint(service) {
+            return None;
+        }
+        let unready: Vec<_> =
+            facts.pods_behind(service).filter_map(|(key, pod)| Some((key, pod.unready_since?))).collect();
+        let since = unready.iter().map(|(_, since)| *since).max()?;
+        Some(Self {
+            service,
+            configuration,
+            names: BTreeSet::new(),
+            pods: unready.into_iter().map(|(key, _)| key).collect(),
+            since,
+        })
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::WebhookRefused { service: self.service.clone() }
+    }
+
+    /// Whether the effect is on the Service, one of its Pods, or a Pod's node.
+    fn suffers(&self, facts: &ClusterFacts, effect: &Effect) -> bool {
+        match effect {
+            Effect::WebhookRefused { service } => service == self.service,
+            Effect::PodDown { pod } => self.pods.contains(&pod),
+            Effect::NodeGone { node } => {
+                self.pods.iter().any(|key| facts.pods.get(key).is_some_and(|pod| pod.node == *node))
+            }
+            Effect::ImageMissing { .. } | Effect::ImageUnusable { .. } => false,
+        }
+    }
+
+    fn service_ref(&self) -> ObjectRef {
+        ObjectRef::new("", "Service", &self.service.namespace, &self.service.name)
+    }
+
+    fn links(&self, facts: &ClusterFacts) -> Vec<Link> {
+        let (noun, verb) = if self.names.len() == 1 { ("Webhook", "refuses") } else { ("Webhooks", "refuse") };
+        let mut links = vec![
+            Link::new(None, self.service_ref(), format!("Service {} has no ready endpoint", self.service)),
+            Link::new(None, self.configuration.clone(), format!("{noun} {} {verb} connections", list(&self.names))),
+        ];
+        let failed_calls = facts.events.values().filter(|event| {
+            event.last >= self.since
+                && matches!(&event.category, EventCategory::WebhookUnreachable(name) if self.names.contains(name.as_str()))
+        });
+        if let Some(event) = failed_calls.min_by_key(|event| event.first) {
+            links.push(Link::new(
+                event.first.max(self.since),
+                event.object.clone(),
+                format!("{}: {}", event.object, event.message),
+            ));
+        }
+        links
+    }
+}
+
+fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, publish_after: Timestamp) -> Finding {
+    let summary = format!(
+        "{} cannot pull {}, and the evidence does not say why.",
+        waiting.pod.workload,
+        waiting.failure.image.short()
+    );
+    let (kinds, advice): (&[_], _) = if waiting.failure.always_pulls {
+        (&[EffectKind::PullRefused], "The Pod always pulls, so the registry's answer decides: pull the image by hand.")
+    } else {
+        (
+            &[EffectKind::ImageMissing, EffectKind::PullRefused],
+            "Whether the node ever had the image decides. Look for its name in the node's containerd log, and for \"Removing image\" in \
+             the kubelet's. If it was never there, pull it by hand and read the registry's answer.",
+        )
+    };
+    let mut finding = Finding::undetermined(waiting.pod.workload.clone(), summary, kinds, advice);
+    finding.publish_after = publish_after;
+    let earlier =
+        facts.disk_reclaims(&waiting.pod.node).into_iter().find(|reclaim| reclaim.first <= waiting.failure.since);
+    if let Some(reclaim) = earlier
+        && !waiting.failure.always_pulls
+    {
+        let message = format!("The kubelet was short of disk space before: {}", reclaim.message);
+        finding
+            .chain
+            .push(Link { log: reclaim.log, ..Link::new(reclaim.first, ObjectRef::node(&waiting.pod.node), message) });
+    }
+    finding
+}
+
+fn unexplained_webhook(webhook: &DownWebhook<'_>, facts: &ClusterFacts, publish_after: Timestamp) -> Finding {
+    let summary = format!("Webhook Service {} has no ready Pod, and the evidence does not say why.", webhook.service);
+    let advice = "Why the Pod is not ready decides: read its Events, its last state and its log.";
+    let mut finding = Finding::undetermined(webhook.service_ref(), summary, &[EffectKind::WebhookRefused], advice);
+    finding.publish_after = publish_after;
+    finding.effects.push(webhook.effect());
+    finding.chain.extend(
+        webhook.pods.first().map(|pod| Link::new(webhook.since, pod.pod_ref(), format!("Pod {pod} is not ready"))),
+    );
+    finding.chain.extend(webhook.links(facts));
+    finding
+}
