@@ -1,4 +1,4 @@
-//! The limits in the CRD's schema, and the one place that makes a diagnosis fit them.
+//! Defines the size limits in the CRD's schema, and makes a diagnosis fit them.
 
 use super::{FlakeDiagnosis, ObjectRef};
 use crate::util::text::{sanitize, shorten};
@@ -13,25 +13,32 @@ pub(crate) const MAX_REMEDIATIONS: usize = 16;
 impl FlakeDiagnosis {
     /// Redacts and cuts everything that came from a cluster, so that the API server cannot refuse the object for its size.
     pub(crate) fn sanitized(mut self) -> Self {
-        bound_object(&mut self.spec.subject);
-        for name in self.spec.cluster.iter_mut().flat_map(|cluster| [&mut cluster.namespace, &mut cluster.name]) {
-            *name = shorten(name, MAX_NAME);
+        shorten_object_ref(&mut self.spec.subject);
+        if let Some(cluster) = &mut self.spec.cluster {
+            cluster.namespace = shorten(&cluster.namespace, MAX_NAME);
+            cluster.name = shorten(&cluster.name, MAX_NAME);
         }
         let status = self.status_mut();
         status.summary = sanitize(&status.summary, MAX_MESSAGE);
         status.advice = sanitize(&status.advice, MAX_ADVICE);
-        // The root cause and the final symptom matter most.
+        // The root cause and the final symptom matter most, so a long chain loses its middle.
         if status.chain.len() > MAX_LINKS {
             status.chain.drain(MAX_LINKS / 2..status.chain.len() - MAX_LINKS / 2);
         }
         for link in &mut status.chain {
             link.message = sanitize(&link.message, MAX_MESSAGE);
-            link.object_ref.iter_mut().for_each(bound_object);
-            link.log.iter_mut().for_each(|log| log.path = sanitize(&log.path, MAX_MESSAGE));
+            if let Some(object) = &mut link.object_ref {
+                shorten_object_ref(object);
+            }
+            if let Some(log) = &mut link.log {
+                log.path = sanitize(&log.path, MAX_MESSAGE);
+            }
         }
         status.candidates.truncate(MAX_ITEMS);
         status.tests.truncate(MAX_ITEMS);
-        status.tests.iter_mut().for_each(|test| *test = sanitize(test, MAX_MESSAGE));
+        for test in &mut status.tests {
+            *test = sanitize(test, MAX_MESSAGE);
+        }
         for remediation in &mut status.remediations {
             remediation.message = sanitize(&remediation.message, MAX_MESSAGE);
         }
@@ -42,7 +49,7 @@ impl FlakeDiagnosis {
     }
 }
 
-fn bound_object(object: &mut ObjectRef) {
+fn shorten_object_ref(object: &mut ObjectRef) {
     for part in [&mut object.api_group, &mut object.kind, &mut object.namespace, &mut object.name] {
         *part = shorten(part, MAX_NAME);
     }
@@ -68,7 +75,8 @@ mod tests {
         assert_eq!(status.summary.chars().count(), MAX_MESSAGE);
         assert!(status.summary.starts_with("token=[redacted] "));
         assert_eq!(status.chain.len(), MAX_LINKS);
-        assert_eq!((&*status.chain[0].message, &*status.chain[MAX_LINKS - 1].message), ("0", "99"));
+        assert_eq!(status.chain[0].message, "0");
+        assert_eq!(status.chain[MAX_LINKS - 1].message, "99");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What deflake could see, so that an empty report means something.
+//! The part of a report that says what deflake watched or read. It lets a reader tell "nothing went wrong" from "nothing was seen".
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ pub(crate) struct Coverage {
     /// The flakes that would have happened without deflake, and that left nothing to diagnose.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prevented: Vec<String>,
-    /// The exit status of the command that `deflake run` ran, as a shell gives it, once that has ended.
+    /// The exit status of the command that `deflake run` ran, as a shell reports it. `None` until the command ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command_status: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -30,7 +30,7 @@ pub(crate) struct Coverage {
     pub artifacts: Option<Artifacts>,
 }
 
-/// What was read of a finished run.
+/// Counts of the files and tests in a finished run's artifacts.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Artifacts {
@@ -38,7 +38,7 @@ pub(crate) struct Artifacts {
     pub files_recognised: usize,
     /// Binary files, such as systemd's journals, which were skipped. They do not count as read.
     pub files_binary: usize,
-    /// The files of a remote run that no failed test needed.
+    /// The files of a remote run that were not downloaded, because no failed test needed them.
     pub files_not_fetched: usize,
     pub tests_passed: usize,
     pub tests_failed: usize,
@@ -75,8 +75,15 @@ impl fmt::Display for Artifacts {
             (self.files_not_fetched, "not needed and not fetched"),
             (self.tests_interrupted, "of the tests interrupted by another's failure"),
         ];
-        notes.iter().filter(|(number, _)| *number > 0).try_for_each(|(number, note)| write!(f, ", {number} {note}"))?;
-        if self.tests() == 0 { f.write_str(", no test results") } else { Ok(()) }
+        for (number, note) in notes {
+            if number > 0 {
+                write!(f, ", {number} {note}")?;
+            }
+        }
+        if self.tests() == 0 {
+            f.write_str(", no test results")?;
+        }
+        Ok(())
     }
 }
 
@@ -87,7 +94,8 @@ impl fmt::Display for Coverage {
             Some(artifacts) => write!(f, "{artifacts}; during the run, ")?,
             None => {}
         }
-        let (clusters, images) = (count(self.clusters_watched, "cluster"), count(self.images_pinned, "image"));
+        let clusters = count(self.clusters_watched, "cluster");
+        let images = count(self.images_pinned, "image");
         write!(f, "{clusters} watched, {} unreachable, {images} pinned", self.clusters_unreachable)?;
         if self.images_would_pin > 0 {
             write!(f, ", {} left unpinned in observe mode", self.images_would_pin)?;

@@ -1,4 +1,4 @@
-//! The `FlakeDiagnosis` type. The doc comments on its fields become the CRD's descriptions.
+//! Defines the `FlakeDiagnosis` custom resource. The doc comments on its fields become the CRD's descriptions.
 
 mod bounds;
 mod coverage;
@@ -20,11 +20,12 @@ pub(crate) use self::test_result::{TestOutcome, TestResult};
 pub(crate) const CAUSE_LABEL: &str = "deflake.dev/cause";
 pub(crate) const CLUSTER_LABEL: &str = "deflake.dev/cluster";
 pub(crate) const ORIGIN_LABEL: &str = "deflake.dev/origin";
-/// Marks a diagnosis that explains only attempts which a later one made good.
+/// Marks a diagnosis that explains only failures of tests that passed on retry.
 pub(crate) const FLAKY_LABEL: &str = "deflake.dev/flaky";
-/// Marks the diagnosis that stands for those of its cause that a full store had no room for.
+/// Marks a summary diagnosis, which replaces the diagnoses of one cause that were dropped because too many were stored.
 pub(crate) const FOLDED_LABEL: &str = "deflake.dev/folded";
 
+// The condition types.
 pub(crate) const ACTIVE: &str = "Active";
 pub(crate) const REMEDIATED: &str = "Remediated";
 pub(crate) const REMEDIATING: &str = "Remediating";
@@ -262,7 +263,7 @@ pub(crate) fn crd() -> CustomResourceDefinition {
 }
 
 impl Confidence {
-    /// As it is stored and exported. It must not change.
+    /// The spelling in stored objects and in metric labels, which must not change.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Likely => "Likely",
@@ -272,7 +273,7 @@ impl Confidence {
 }
 
 impl Origin {
-    /// As it is stored and exported. It must not change.
+    /// The spelling in stored objects and in metric labels, which must not change.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Environment => "Environment",
@@ -283,7 +284,7 @@ impl Origin {
 }
 
 impl Outcome {
-    /// As it is stored and exported. It must not change.
+    /// The spelling in stored objects and in metric labels, which must not change.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Succeeded => "Succeeded",
@@ -299,6 +300,7 @@ impl FlakeDiagnosis {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
+    /// Whether every test that this diagnosis explains passed on retry.
     pub(crate) fn is_only_flaky(&self) -> bool {
         self.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(FLAKY_LABEL))
     }
@@ -322,8 +324,8 @@ impl Status {
         self.condition(ACTIVE).is_some_and(|condition| condition.status == "True")
     }
 
-    pub(crate) fn set_condition(&mut self, type_: &str, holds: bool, reason: &str, message: &str, now: Timestamp) {
-        let status = if holds { "True" } else { "False" };
+    pub(crate) fn set_condition(&mut self, type_: &str, is_true: bool, reason: &str, message: &str, now: Timestamp) {
+        let status = if is_true { "True" } else { "False" };
         let unchanged = self.condition(type_).filter(|old| old.status == status);
         let condition = Condition {
             type_: type_.into(),

@@ -1,4 +1,4 @@
-//! A test that did not simply pass, as a report on artifacts lists it beside the diagnoses.
+//! The result of a failed or flaky test. A report on artifacts lists these results beside the diagnoses.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,12 +9,12 @@ use super::LogRef;
 pub(crate) struct TestResult {
     pub name: String,
     pub outcome: TestOutcome,
-    /// Its first failure.
+    /// The message of the test's first failure.
     pub failure: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Timestamp>,
     pub log: LogRef,
-    /// The name of the diagnosis that explains it.
+    /// The name of the diagnosis that explains the failure.
     pub diagnosis: String,
     /// What else went wrong after that failure.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -24,6 +24,6 @@ pub(crate) struct TestResult {
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub(crate) enum TestOutcome {
     Failed,
-    /// It failed, was run again and passed.
+    /// The test failed, and then passed on retry.
     Flaky,
 }

@@ -1,4 +1,4 @@
-//! An API server's readiness checks, from its endpoints and from its log.
+//! Finds out which of an API server's readiness checks fail, and why, from its `/readyz` endpoint and from its log.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -10,8 +10,10 @@ use crate::api::LogRef;
 use crate::util::text::{pattern, sanitize};
 
 const MAX_CHECKS: usize = 64;
+const MAX_REASON_LENGTH: usize = 300;
+const MAX_LINE_LENGTH: usize = 400;
 
-/// One of these is on every line that tells `ApiserverLog` anything.
+/// Every log line that `ApiserverLog` uses contains one of these strings, so a reader can skip all other lines.
 pub(crate) const APISERVER_LITERALS: &[&str] = &[
     " check failed: ",
     "[-]poststarthook/",
@@ -50,9 +52,10 @@ static BLOCKERS: LazyLock<[(Blocker, Regex); 4]> = LazyLock::new(|| {
     ]
 });
 
-/// The failing checks in a `/readyz?verbose` answer or a line of log, with their reasons.
+/// The failing checks in a `/readyz?verbose` response or a log line, with their reasons.
 pub(crate) fn failing_checks(text: &str) -> BTreeMap<String, String> {
-    FAILED_CHECK.captures_iter(text).take(MAX_CHECKS).map(|check| (check[1].into(), sanitize(&check[2], 300))).collect()
+    let checks = FAILED_CHECK.captures_iter(text).take(MAX_CHECKS);
+    checks.map(|check| (check[1].into(), sanitize(&check[2], MAX_REASON_LENGTH))).collect()
 }
 
 #[derive(Clone, Debug)]
@@ -68,16 +71,17 @@ pub(crate) struct Readiness {
 }
 
 impl Readiness {
+    /// Replaces the failing checks. A check that was already failing keeps its start time.
     pub fn observe(&mut self, failing: BTreeMap<String, String>, now: Timestamp) {
-        let check = |(name, reason): (String, String)| {
-            let since = self.failing.get(&name).map_or(now, |old| old.since);
-            (name, FailingCheck { reason, since })
-        };
-        self.failing = failing.into_iter().map(check).collect();
+        let previous = std::mem::take(&mut self.failing);
+        for (name, reason) in failing {
+            let since = previous.get(&name).map_or(now, |check| check.since);
+            self.failing.insert(name, FailingCheck { reason, since });
+        }
     }
 }
 
-/// What holds up a post-start hook, most telling first.
+/// What blocks a post-start hook. The variants are ordered from the most specific explanation to the least.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Blocker {
     /// A list waits for the watch cache to reach a revision that etcd never announces.
@@ -95,18 +99,19 @@ pub(crate) struct LogLine {
     pub place: LogRef,
 }
 
-/// What a kube-apiserver log says of its start.
+/// What a kube-apiserver log says about the server's latest start.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ApiserverLog {
     path: String,
+    /// The number of the last line that was read.
     pub lines: i64,
-    /// Whether it begins where the process did.
+    /// Whether the log includes the start of the process.
     pub has_start: bool,
     /// The checks that were failing in the last report, each with its reason.
     pub failing: BTreeMap<String, LogLine>,
     /// The hook that ended the process, and why.
     pub fatal: Option<(String, LogLine)>,
-    /// How often each was seen, and the last line.
+    /// How many lines show each blocker, and the last of those lines.
     pub blockers: BTreeMap<Blocker, (usize, LogLine)>,
 }
 
@@ -115,31 +120,32 @@ impl ApiserverLog {
         Self { path: path.into(), ..Self::default() }
     }
 
-    /// Lines without a needle may be left out.
+    /// Reads the next line. The caller may skip lines that contain none of `APISERVER_LITERALS`.
     pub fn read_line(&mut self, number: i64, line: &str) {
         self.lines = number;
-        // A log that is appended to holds earlier starts as well.
+        // The server logs its version when it starts. One file can hold several starts, and only the latest counts.
         if line.contains("] Version: v") || line.contains(r#""msg":"Version: v"#) {
             *self = Self { lines: number, has_start: true, ..Self::new(&self.path) };
         }
-        let here = |text: &str| LogLine {
-            text: sanitize(text.trim(), 400),
+        let quote = |text: &str| LogLine {
+            text: sanitize(text.trim(), MAX_LINE_LENGTH),
             place: LogRef { path: self.path.clone(), line: number },
         };
+        // This line starts a new report of the failing checks.
         if line.contains(" check failed: ") {
             self.failing.clear();
         }
         for (name, reason) in failing_checks(line) {
             if self.failing.len() < MAX_CHECKS {
-                self.failing.insert(name, here(&reason));
+                self.failing.insert(name, quote(&reason));
             }
         }
         if let Some(hook) = FATAL_HOOK.captures(line) {
-            self.fatal = Some((format!("poststarthook/{}", &hook[1]), here(&hook[2])));
+            self.fatal = Some((format!("poststarthook/{}", &hook[1]), quote(&hook[2])));
         }
         if let Some((blocker, _)) = BLOCKERS.iter().find(|(_, pattern)| pattern.is_match(line)) {
             let seen = self.blockers.get(blocker).map_or(0, |(seen, _)| *seen);
-            self.blockers.insert(*blocker, (seen + 1, here(line)));
+            self.blockers.insert(*blocker, (seen + 1, quote(line)));
         }
     }
 }
@@ -152,7 +158,7 @@ mod tests {
     use crate::testing::seeded;
 
     #[test]
-    fn checks_are_read_from_an_answer_and_from_a_json_log() {
+    fn checks_are_read_from_a_readyz_response_and_from_a_json_log() {
         for text in [
             "[+]ping ok\r\n[-]etcd failed: a: b\r\n[-]poststarthook/x failed: not finished\r\n",
             r#"{"msg":"check failed: readyz\n[-]etcd failed: a: b\n[-]poststarthook/x failed: not finished\n"}"#,

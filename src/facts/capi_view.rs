@@ -1,10 +1,13 @@
-//! A Cluster API object of any provider, in v1beta1 or v1beta2.
+//! The view of a Cluster API object of any kind and provider, in v1beta1 or v1beta2.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ImageName, Json, NamespacedName, StatusMessage, View, status_messages};
+use super::raw::capi::{CapiObject, CapiSpec, CapiStatus};
+use super::raw::meta::{Condition, ObjectMeta, OwnerReference, api_group};
+use super::status_message::MAX_MESSAGE_LENGTH;
+use super::{ImageName, Json, NamespacedName, StatusMessage, View, raw, status_messages};
 use crate::api::ObjectRef;
 use crate::util::text::sanitize;
 
@@ -14,36 +17,38 @@ const CORE_GROUP: &str = "cluster.x-k8s.io";
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
+#[expect(clippy::struct_excessive_bools, reason = "the flags are independent")]
 pub(crate) struct CapiView {
     pub object: ObjectRef,
     pub uid: String,
     #[serde(skip)]
     pub resource_version: String,
-    /// The name of the Cluster that it belongs to, in its own namespace.
+    /// The name of the Cluster that the object belongs to. The Cluster is in the same namespace.
     pub cluster: String,
     pub owners: Vec<Owner>,
     pub finalizers: Vec<String>,
-    /// Its deletion timestamp.
+    /// The object's deletion timestamp.
     pub deleted: Option<Timestamp>,
     /// clusterctl is about to delete this copy, because the object has moved.
     pub moving: bool,
     /// `spec.paused` of a Cluster, or the paused annotation of anything else.
     pub paused: bool,
-    /// On a Cluster it stops the Cluster's own controller, and unlike `spec.paused` it leaves the providers free to write.
+    /// On a Cluster, the annotation stops only the Cluster's own controller. Unlike `spec.paused`, it does not stop the providers.
     pub has_paused_annotation: bool,
     /// When clusterctl paused this Cluster, or created it paused.
     pub paused_by_clusterctl: Option<Timestamp>,
     pub infrastructure: Option<ObjectRef>,
     pub in_control_plane: bool,
     pub control_plane_initialized: bool,
+    /// Whether the object belongs to the in-memory provider or backend, which runs no containers.
     pub in_memory: bool,
+    /// CAPD's `preLoadImages`.
     pub preloads: Vec<ImageName>,
     /// A Machine's pre-drain and pre-terminate hooks.
     pub hooks: Vec<String>,
-    /// Where its deletion waits, and its controller's words for that.
+    /// The stage at which the object's deletion waits, and the message of the condition that reports it.
     pub stage: Option<(Stage, String)>,
-    /// When its drain or, after that, its wait for volumes began.
+    /// When the Machine's drain began or, after the drain, its wait for volumes to detach.
     pub draining_since: Option<Timestamp>,
     pub status_messages: Vec<StatusMessage>,
 }
@@ -57,6 +62,7 @@ pub(crate) struct Owner {
     pub controller: bool,
 }
 
+/// A step at which a deletion can wait.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Stage {
@@ -64,68 +70,62 @@ pub(crate) enum Stage {
     Drain,
     VolumeDetach,
     PreTerminateHook,
-    /// A runtime extension holds a Cluster's deletion.
+    /// A runtime extension blocks a Cluster's deletion.
     LifecycleHook,
     Other,
 }
 
 impl View for CapiView {
     fn decode(object: &Value) -> Option<Self> {
-        let NamespacedName { namespace, name } = object.key();
-        let has_paused_annotation = object.has_annotation("cluster.x-k8s.io/paused");
-        let preload_fields = ["spec.preLoadImages", "spec.template.preLoadImages", "spec.backend.docker.preLoadImages"];
-        let annotations =
-            object.at("metadata.annotations").as_object().into_iter().flat_map(|annotations| annotations.keys());
-        let owners = object.items("metadata.ownerReferences").iter().map(|owner| Owner {
-            kind: owner.text("kind").into(),
-            name: owner.text("name").into(),
-            uid: owner.text("uid").into(),
-            controller: owner.flag("controller"),
-        });
-        let deleted = object.time("metadata.deletionTimestamp");
+        let CapiObject { api_version, kind, metadata, spec, status } = raw::decode(object);
+        let has_paused_annotation = metadata.annotations.contains_key("cluster.x-k8s.io/paused");
         let mut view = Self {
-            object: ObjectRef::new(object.group(), object.text("kind"), &namespace, &name),
-            uid: object.text("metadata.uid").into(),
-            resource_version: object.text("metadata.resourceVersion").into(),
+            object: ObjectRef::new(api_group(api_version), kind, metadata.namespace, metadata.name),
+            uid: metadata.uid.into(),
+            resource_version: metadata.resource_version.into(),
             cluster: cluster_name(object).into(),
-            owners: owners.collect(),
-            finalizers: object.texts("metadata.finalizers").map(String::from).collect(),
-            deleted,
-            moving: object.has_annotation(DELETE_FOR_MOVE),
+            owners: metadata.owner_references.iter().map(Owner::new).collect(),
+            finalizers: metadata.finalizers.iter().filter(|name| !name.is_empty()).map(ToString::to_string).collect(),
+            deleted: metadata.deletion_timestamp,
+            moving: metadata.annotations.contains_key(DELETE_FOR_MOVE),
             paused: has_paused_annotation,
             has_paused_annotation,
             paused_by_clusterctl: None,
-            infrastructure: reference_at(object, "spec.infrastructureRef"),
-            in_control_plane: object.at("metadata.labels").get("cluster.x-k8s.io/control-plane").is_some(),
-            control_plane_initialized: object.flag("status.initialization.controlPlaneInitialized")
-                || object.condition("ControlPlaneInitialized")["status"] == "True",
-            in_memory: object.text("kind").starts_with("InMemory") || object.at("spec.backend.inMemory").is_object(),
-            preloads: preload_fields
-                .into_iter()
-                .flat_map(|path| object.texts(path))
-                .filter_map(ImageName::parse)
-                .collect(),
-            hooks: annotations.filter(|key| key.contains(".delete.hook.machine.cluster.x-k8s.io")).cloned().collect(),
-            draining_since: ["status.deletion.nodeDrainStartTime", "status.deletion.waitForNodeVolumeDetachStartTime"]
-                .map(|path| object.time(path))
-                .into_iter()
-                .chain(
-                    ["DrainingSucceeded", "VolumeDetachSucceeded"].map(|type_| object.condition_since(type_, "False")),
-                )
-                .flatten()
-                .max(),
-            stage: deleted.and_then(|_| stage(object)),
+            infrastructure: infrastructure_ref(&spec, metadata.namespace),
+            in_control_plane: metadata.labels.contains_key("cluster.x-k8s.io/control-plane"),
+            control_plane_initialized: status.initialization.control_plane_initialized
+                || status.conditions.with_status("ControlPlaneInitialized", "True").is_some(),
+            in_memory: kind.starts_with("InMemory") || spec.backend.in_memory.is_some(),
+            preloads: preloaded_images(&spec),
+            hooks: deletion_hooks(&metadata),
+            draining_since: draining_since(&status),
+            stage: None,
             status_messages: status_messages(object),
         };
+        if view.deleted.is_some()
+            && let Some((stage, condition)) = deletion_stage(&status)
+        {
+            view.stage = Some((stage, sanitize(condition.message, MAX_MESSAGE_LENGTH)));
+        }
         if view.is_cluster() {
-            (view.cluster, view.paused) = (name, object.flag("spec.paused"));
-            view.paused_by_clusterctl = paused_by_clusterctl(object).filter(|_| view.paused);
+            view.cluster = metadata.name.into();
+            view.paused = spec.paused;
+            if spec.paused {
+                view.paused_by_clusterctl = paused_by_clusterctl(&metadata);
+            }
         }
         Some(view)
     }
 }
 
-/// The name of the Cluster that an object belongs to, or `""`. A provider's `spec.clusterName` may be the cloud's name for it.
+impl Owner {
+    fn new(owner: &OwnerReference) -> Self {
+        Self { kind: owner.kind.into(), name: owner.name.into(), uid: owner.uid.into(), controller: owner.controller }
+    }
+}
+
+/// The name of the Cluster that an object belongs to, or `""`. The label comes first, because a provider's `spec.clusterName` may
+/// be the cluster's name in the cloud.
 pub(crate) fn cluster_name(object: &Value) -> &str {
     match object.label(CLUSTER_NAME_LABEL) {
         "" => object.text("spec.clusterName"),
@@ -133,34 +133,52 @@ pub(crate) fn cluster_name(object: &Value) -> &str {
     }
 }
 
-/// v1beta1 references have an `apiVersion`, and v1beta2 ones an `apiGroup`.
-fn reference_at(object: &Value, path: &str) -> Option<ObjectRef> {
-    let reference = object.at(path);
-    let group = reference["apiGroup"].as_str().unwrap_or_else(|| reference.group());
-    Some(ObjectRef::new(group, reference["kind"].as_str()?, object.text("metadata.namespace"), reference.text("name")))
+fn infrastructure_ref(spec: &CapiSpec, namespace: &str) -> Option<ObjectRef> {
+    let reference = &spec.infrastructure_ref;
+    if reference.kind.is_empty() {
+        return None;
+    }
+    let group = if reference.api_group.is_empty() { api_group(reference.api_version) } else { reference.api_group };
+    Some(ObjectRef::new(group, reference.kind, namespace, reference.name))
 }
 
-/// A move copies the managed fields, so on its target their time can be older than the object.
-fn paused_by_clusterctl(cluster: &Value) -> Option<Timestamp> {
-    let mut managers = cluster.items("metadata.managedFields").iter();
-    let entry = managers.find(|entry| {
-        entry.text("manager").starts_with("clusterctl") && entry.at("fieldsV1.f:spec.f:paused").is_object()
-    })?;
-    entry.time("time").max(cluster.time("metadata.creationTimestamp"))
+fn preloaded_images(spec: &CapiSpec) -> Vec<ImageName> {
+    let lists = [&spec.pre_load_images, &spec.template.pre_load_images, &spec.backend.docker.pre_load_images];
+    lists.into_iter().flatten().copied().filter_map(ImageName::parse).collect()
 }
 
-/// From v1.9 the `Deleting` condition says it. Before that, each stage has a condition of its own.
-fn stage(object: &Value) -> Option<(Stage, String)> {
-    let lists = ["status.conditions", "status.v1beta2.conditions", "status.deprecated.v1beta1.conditions"];
-    let find = |type_: &str, status: &str| {
-        lists
-            .into_iter()
-            .flat_map(|path| object.items(path))
-            .find(|condition| condition["type"] == type_ && condition["status"] == status)
+fn deletion_hooks(metadata: &ObjectMeta) -> Vec<String> {
+    let keys = metadata.annotations.keys().copied();
+    keys.filter(|key| key.contains(".delete.hook.machine.cluster.x-k8s.io")).map(String::from).collect()
+}
+
+fn draining_since(status: &CapiStatus) -> Option<Timestamp> {
+    let start_times = [
+        status.deletion.node_drain_start_time,
+        status.deletion.wait_for_node_volume_detach_start_time,
+        status.conditions.since("DrainingSucceeded", "False"),
+        status.conditions.since("VolumeDetachSucceeded", "False"),
+    ];
+    start_times.into_iter().flatten().max()
+}
+
+/// When clusterctl set `spec.paused`, according to the managed fields.
+fn paused_by_clusterctl(metadata: &ObjectMeta) -> Option<Timestamp> {
+    let mut entries = metadata.managed_fields.iter();
+    let entry =
+        entries.find(|entry| entry.manager.starts_with("clusterctl") && entry.fields_v1.spec.paused.is_some())?;
+    // `clusterctl move` copies the managed fields, so on the target cluster their time can be older than the object.
+    entry.time.max(metadata.creation_timestamp)
+}
+
+/// The stage at which a deletion waits, and the condition that reports it.
+fn deletion_stage<'a>(status: &'a CapiStatus) -> Option<(Stage, &'a Condition<'a>)> {
+    let find = |type_: &str, value: &str| {
+        status.all_conditions().find(|condition| condition.type_ == type_ && condition.status == value)
     };
-    let words = |condition: &Value| sanitize(condition.text("message"), 600);
+    // Since Cluster API v1.9, the reason of the `Deleting` condition names the stage.
     if let Some(condition) = find("Deleting", "True") {
-        let stage = match condition.text("reason") {
+        let stage = match condition.reason {
             "WaitingForPreDrainHook" => Stage::PreDrainHook,
             "DrainingNode" => Stage::Drain,
             "WaitingForVolumeDetach" => Stage::VolumeDetach,
@@ -168,21 +186,26 @@ fn stage(object: &Value) -> Option<(Stage, String)> {
             "WaitingForBeforeDeleteHook" => Stage::LifecycleHook,
             _ => Stage::Other,
         };
-        return Some((stage, words(condition)));
+        return Some((stage, condition));
     }
-    // A stage that was skipped keeps its False condition, so the latest stage counts.
-    let stages = [
+    // In earlier versions each stage has its own condition. A skipped stage keeps its False condition, so the latest stage counts.
+    let is_past_last_stage = find("PreTerminateDeleteHookSucceeded", "True").is_some();
+    if is_past_last_stage {
+        return None;
+    }
+    let latest_first = [
         ("PreTerminateDeleteHookSucceeded", Stage::PreTerminateHook),
         ("VolumeDetachSucceeded", Stage::VolumeDetach),
         ("DrainingSucceeded", Stage::Drain),
         ("PreDrainDeleteHookSucceeded", Stage::PreDrainHook),
     ];
-    if find(stages[0].0, "True").is_some() {
-        return None;
+    for (type_, stage) in latest_first {
+        if let Some(condition) = find(type_, "False") {
+            return Some((stage, condition));
+        }
     }
-    let hook = find("TopologyReconciled", "False").filter(|condition| condition["reason"] == "LifecycleHookBlocking");
-    let old_style = stages.into_iter().find_map(|(type_, stage)| Some((stage, words(find(type_, "False")?))));
-    old_style.or_else(|| Some((Stage::LifecycleHook, words(hook?))))
+    let topology = find("TopologyReconciled", "False")?;
+    (topology.reason == "LifecycleHookBlocking").then_some((Stage::LifecycleHook, topology))
 }
 
 impl CapiView {
@@ -210,7 +233,7 @@ impl CapiView {
         self.object.kind == "ClusterResourceSetBinding"
     }
 
-    /// What a control plane waits for before it deletes its own Machines.
+    /// Whether this is a worker Machine or a `MachinePool`. A control plane deletes its own Machines only after these are gone.
     pub fn is_worker(&self) -> bool {
         self.is_core("MachinePool") || (self.is_machine() && !self.in_control_plane)
     }
@@ -219,12 +242,12 @@ impl CapiView {
         matches!(self.object.kind.as_str(), "DockerMachine" | "DevMachine")
     }
 
-    /// Whether a Cluster is being deleted for good. A move deletes its source too, but only while it is paused.
+    /// Whether a Cluster is being deleted permanently. `clusterctl move` also deletes the source Cluster, but pauses it first.
     pub fn is_being_deleted(&self) -> bool {
         self.deleted.is_some() && !self.paused && !self.moving
     }
 
-    /// Whether someone has asked, in either way, that it be left as it is.
+    /// Whether the object is paused, by `spec.paused` or by the annotation.
     pub fn is_held_by_a_pause(&self) -> bool {
         self.paused || self.has_paused_annotation
     }
@@ -233,16 +256,18 @@ impl CapiView {
         self.stage.as_ref().is_some_and(|(current, _)| *current == stage)
     }
 
-    /// The e2e suite blocks deletions with these on purpose.
+    /// Whether the object has a finalizer with which the e2e suite blocks its deletion on purpose.
     pub fn has_test_finalizer(&self) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer.starts_with("test.cluster.x-k8s.io/"))
     }
 
     /// The name that CAPD gives the container of this machine.
     pub fn container(&self) -> Option<String> {
-        let (cluster, name) = (&self.cluster, &self.object.name);
-        let in_docker = self.is_capd_machine() && !self.in_memory && !cluster.is_empty();
-        in_docker.then(|| if name.starts_with(cluster) { name.clone() } else { format!("{cluster}-{name}") })
+        if !self.is_capd_machine() || self.in_memory || self.cluster.is_empty() {
+            return None;
+        }
+        let name = &self.object.name;
+        if name.starts_with(&self.cluster) { Some(name.clone()) } else { Some(format!("{}-{name}", self.cluster)) }
     }
 }
 
@@ -271,10 +296,8 @@ mod tests {
     #[test]
     fn the_stage_of_a_deletion_is_read_from_each_generation_of_conditions() {
         let new = json!([{"type": "Deleting", "status": "True", "reason": "DrainingNode"}]);
-        let (draining, terminated) = (
-            json!({"type": "DrainingSucceeded", "status": "False"}),
-            json!({"type": "PreTerminateDeleteHookSucceeded", "status": "True"}),
-        );
+        let draining = json!({"type": "DrainingSucceeded", "status": "False"});
+        let terminated = json!({"type": "PreTerminateDeleteHookSucceeded", "status": "True"});
         for (status, expected) in [
             (json!({"conditions": new}), true),
             (json!({"v1beta2": {"conditions": new}}), true),

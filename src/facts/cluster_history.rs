@@ -1,4 +1,5 @@
-//! What has happened to one Cluster in one management cluster. It outlives the objects, because a move deletes them.
+//! Records the pauses, deletions and guard violations of one Cluster in one management cluster. The history outlives the
+//! objects, because `clusterctl move` deletes them.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +10,13 @@ use super::{CapiView, ClusterId};
 use crate::api::ObjectRef;
 
 const MAX_VIOLATIONS: usize = 16;
-/// A ClusterResourceSet ignores the pause, so as a Cluster moves out it can create the binding again, to be deleted as an orphan.
-const MOVING_OUT: SignedDuration = SignedDuration::from_secs(10);
-/// The pause guard can see a write before the watch has brought the pause that forbids it.
+/// How long after a Cluster leaves a new ClusterResourceSetBinding is ignored. A ClusterResourceSet ignores the pause, so during a
+/// move it can create the binding again in the source cluster, where the binding is then deleted as an orphan.
+const MOVE_OUT_PERIOD: SignedDuration = SignedDuration::from_secs(10);
+/// The pause guard can see a write before the watch has delivered the pause that forbids the write.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(1);
+/// A write that repeats within this time is a retry of the same violation.
+const RETRY_WINDOW: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,7 +25,7 @@ pub(crate) enum Guard {
     Ordering,
 }
 
-/// A write that a guard objected to. A controller's retries are one incident.
+/// A write that a guard denied, or would have denied in observe mode. A controller's retries count as one violation.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct GuardViolation {
@@ -41,12 +45,13 @@ pub(crate) struct GuardViolation {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pause {
-    /// When deflake first saw it.
+    /// When deflake first saw the pause.
     pub since: Timestamp,
     /// The Cluster was created paused, as it is on the target of a move.
     pub from_birth: bool,
+    /// When the Cluster was unpaused.
     pub lifted: Option<Timestamp>,
-    /// When the source of this move was paused, which identifies the move on both of its sides. `World::join` fills it in.
+    /// When the move's source Cluster was paused. This time identifies the move in both clusters. `World::join` sets it.
     pub move_began: Option<Timestamp>,
 }
 
@@ -55,7 +60,7 @@ pub(crate) struct Pause {
 pub(crate) struct DeletedMachine {
     pub object: ObjectRef,
     pub time: Timestamp,
-    /// The name of the infrastructure provider's machine pool that owns it.
+    /// The name of the infrastructure provider's machine pool that owns the machine.
     pub pool: Option<String>,
     /// That pool's deletion, during the same pause. The pool's controller then removes the containers that are left.
     pub pool_deleted: Option<(ObjectRef, Timestamp)>,
@@ -65,26 +70,28 @@ pub(crate) struct DeletedMachine {
 pub(crate) struct ClusterHistory {
     /// Fixed when there is first something to report, so that a diagnosis keeps its name while the Cluster moves.
     pub id: Option<ClusterId>,
-    /// The latest pause. It stays unlifted if the Cluster is deleted while paused.
+    /// The latest pause. Its `lifted` stays `None` if the Cluster is deleted while paused.
     pub pause: Option<Pause>,
     /// When the Cluster was seen to be created.
     pub arrived: Option<Timestamp>,
-    /// When it was last seen to start deleting, or to go.
+    /// When the Cluster was last seen to start deleting or to disappear.
     pub left: Option<Timestamp>,
-    /// When any of its objects last appeared, started deleting or went.
+    /// When any of the Cluster's objects last appeared, started deleting or disappeared.
     pub progress: Option<Timestamp>,
+    /// When a worker Machine or a `MachinePool` last disappeared.
     pub worker_gone: Option<Timestamp>,
-    /// By container.
+    /// The key is the name of the machine's container.
     pub deleted_while_paused: BTreeMap<String, DeletedMachine>,
-    /// When its binding was created, unless that was as the Cluster left.
+    /// When the Cluster's ClusterResourceSetBinding was created, unless the Cluster had just left.
     pub binding_appeared: Option<Timestamp>,
-    /// Such a binding went, and it was not clusterctl that took it. The times are those of its coming and its going.
+    /// That binding, if something other than clusterctl deleted it, with the times of its creation and its deletion.
     pub binding_vanished: Option<(ObjectRef, Timestamp, Timestamp)>,
     pub violations: Vec<GuardViolation>,
+    /// When this history was last updated.
     pub(super) touched: Timestamp,
 }
 
-/// Such as `DockerMachinePool`, as opposed to the core `MachinePool`.
+/// Whether the kind is a provider's machine pool, such as `DockerMachinePool`, as opposed to the core `MachinePool`.
 fn is_infrastructure_pool(kind: &str) -> bool {
     kind.strip_suffix("MachinePool").is_some_and(|provider| !provider.is_empty())
 }
@@ -98,11 +105,12 @@ impl ClusterHistory {
         !self.violations.is_empty() || self.binding_vanished.is_some() || !self.deleted_while_paused.is_empty()
     }
 
-    /// Takes in one object's change. `live` is false during a list, which shows what is there but not when it came.
+    /// Records one object's change. `live` is false during a list, which shows that an object exists but not when it was created.
     pub(super) fn observe(&mut self, old: Option<&CapiView>, new: Option<&CapiView>, live: bool, now: Timestamp) {
         let Some(view) = new.or(old) else { return };
         let old = old.filter(|old| old.uid == view.uid);
-        let (appeared, gone) = (live && old.is_none(), new.is_none());
+        let appeared = live && old.is_none();
+        let gone = new.is_none();
         let began_deleting = old.is_some_and(|old| old.deleted.is_none()) && (gone || view.deleted.is_some());
         if appeared || gone || began_deleting {
             self.progress = Some(now);
@@ -113,21 +121,31 @@ impl ClusterHistory {
         if view.is_cluster() {
             self.observe_cluster(view, old.is_none(), appeared, now);
             if gone || began_deleting {
-                (self.left, self.binding_appeared, self.binding_vanished) = (Some(now), None, None);
+                self.left = Some(now);
+                self.binding_appeared = None;
+                self.binding_vanished = None;
             }
         } else if view.is_binding() && appeared {
-            self.binding_appeared = self.left.is_none_or(|left| now.duration_since(left) > MOVING_OUT).then_some(now);
+            let has_just_left = self.left.is_some_and(|left| now.duration_since(left) <= MOVE_OUT_PERIOD);
+            self.binding_appeared = if has_just_left { None } else { Some(now) };
         } else if view.is_binding() && gone && live && !view.moving {
             self.binding_vanished = self.binding_appeared.map(|appeared| (view.object.clone(), appeared, now));
-        } else if let Some(container) = view.container().filter(|_| began_deleting && self.paused_since().is_some()) {
-            let pool =
-                view.owners.iter().find(|owner| is_infrastructure_pool(&owner.kind)).map(|owner| owner.name.clone());
+        } else if began_deleting && self.paused_since().is_some() {
+            self.observe_deletion_while_paused(view, now);
+        }
+    }
+
+    fn observe_deletion_while_paused(&mut self, view: &CapiView, now: Timestamp) {
+        if let Some(container) = view.container() {
+            let owner = view.owners.iter().find(|owner| is_infrastructure_pool(&owner.kind));
+            let pool = owner.map(|owner| owner.name.clone());
             let machine = DeletedMachine { object: view.object.clone(), time: now, pool, pool_deleted: None };
             self.deleted_while_paused.insert(container, machine);
-        } else if is_infrastructure_pool(&view.object.kind) && began_deleting && self.paused_since().is_some() {
-            let machines = self.deleted_while_paused.values_mut();
-            for machine in machines.filter(|machine| machine.pool.as_ref() == Some(&view.object.name)) {
-                machine.pool_deleted = Some((view.object.clone(), now));
+        } else if is_infrastructure_pool(&view.object.kind) {
+            for machine in self.deleted_while_paused.values_mut() {
+                if machine.pool.as_ref() == Some(&view.object.name) {
+                    machine.pool_deleted = Some((view.object.clone(), now));
+                }
             }
         }
     }
@@ -140,32 +158,39 @@ impl ClusterHistory {
         if appeared {
             self.arrived = Some(now);
         }
-        match (cluster.paused, self.paused_since(), &mut self.pause) {
-            (true, None, pause) => {
-                *pause = Some(Pause { since: now, from_birth: appeared, lifted: None, move_began: None });
-                // What happened in an earlier pause belongs to that pause's diagnosis.
-                self.deleted_while_paused.clear();
-                self.violations.retain(|violation| {
-                    violation.guard != Guard::Pause || now.duration_since(violation.first) <= WATCH_LAG
-                });
-            }
-            (false, Some(_), Some(pause)) => pause.lifted = Some(now),
-            _ => {}
+        let was_paused = self.paused_since().is_some();
+        if cluster.paused && !was_paused {
+            self.pause = Some(Pause { since: now, from_birth: appeared, lifted: None, move_began: None });
+            // What happened in an earlier pause belongs to that pause's diagnosis.
+            self.deleted_while_paused.clear();
+            self.violations.retain(|violation| {
+                violation.guard != Guard::Pause || now.duration_since(violation.first) <= WATCH_LAG
+            });
+        } else if !cluster.paused
+            && was_paused
+            && let Some(pause) = &mut self.pause
+        {
+            pause.lifted = Some(now);
         }
     }
 
     pub(super) fn record(&mut self, violation: GuardViolation) {
-        let same = |old: &&mut GuardViolation| {
-            (old.guard, &old.object, &old.controller, &old.verb)
-                == (violation.guard, &violation.object, &violation.controller, &violation.verb)
-                && violation.first.duration_since(old.last).as_mins() < 5
-        };
-        match self.violations.iter_mut().find(same) {
-            Some(old) => old.last = violation.last,
+        match self.violations.iter_mut().find(|earlier| violation.is_retry_of(earlier)) {
+            Some(earlier) => earlier.last = violation.last,
             None => self.violations.push(violation),
         }
         if self.violations.len() > MAX_VIOLATIONS {
             self.violations.remove(0);
         }
+    }
+}
+
+impl GuardViolation {
+    fn is_retry_of(&self, earlier: &Self) -> bool {
+        self.guard == earlier.guard
+            && self.object == earlier.object
+            && self.controller == earlier.controller
+            && self.verb == earlier.verb
+            && self.first.duration_since(earlier.last) < RETRY_WINDOW
     }
 }

@@ -1,7 +1,7 @@
-//! The Docker containers that kind and CAPD run.
+//! The Docker containers that kind and CAPD run: which exist, which have exited, and how to reach them.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -19,9 +19,9 @@ pub(crate) struct Container {
     pub running: bool,
     pub created: Timestamp,
     pub addresses: Vec<IpAddr>,
-    /// The host's address on each of its networks.
+    /// The host's address on each of the container's networks.
     pub gateways: Vec<IpAddr>,
-    /// Each published port, and its `HOST:PORT` outside.
+    /// Maps each published container port to the `HOST:PORT` that it is published on.
     pub published: BTreeMap<u16, String>,
 }
 
@@ -35,7 +35,7 @@ impl Container {
     }
 }
 
-/// A container's end, from Docker's events.
+/// A container's exit, from Docker's events.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ContainerExit {
@@ -47,7 +47,7 @@ pub(crate) struct ContainerExit {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum DockerAccess {
-    /// Not tried yet, or no concern of this command.
+    /// deflake has not tried to connect yet, or this command does not use Docker.
     #[default]
     Unknown,
     Off,
@@ -72,11 +72,14 @@ impl DockerFacts {
         self.exits.insert(exit.name.clone(), exit);
         if self.exits.len() > MAX_EXITS {
             let oldest = self.exits.values().min_by_key(|exit| exit.time).map(|exit| exit.name.clone());
-            oldest.map(|oldest| self.exits.remove(&oldest));
+            if let Some(oldest) = oldest {
+                self.exits.remove(&oldest);
+            }
         }
     }
 
-    /// Whether Docker saw nodes of this cluster end, and has none left. One that is only stopped may be started again.
+    /// Whether a container of this cluster has exited, and no node container is left. A stopped container counts as left, because
+    /// it may be started again.
     pub fn has_seen_the_end_of(&self, cluster: &str) -> bool {
         self.access == DockerAccess::Connected
             && self.exits.values().any(|exit| exit.cluster == cluster)
@@ -87,8 +90,8 @@ impl DockerFacts {
         self.containers.values().any(|container| container.cluster == cluster && container.is_running_node())
     }
 
-    /// The ways to reach `host:port` if that is a container: by its address, and through a published port. On macOS and WSL only
-    /// the second works.
+    /// The addresses to try for `host:port`. If the host is a container, they are the container's own address and then its
+    /// published port. On macOS and WSL only the published port works.
     pub fn routes(&self, host: &str, port: u16) -> Vec<String> {
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
         let is_host = |container: &&Container| {
@@ -97,10 +100,14 @@ impl DockerFacts {
         let Some(container) = self.containers.values().filter(|container| container.running).find(is_host) else {
             return vec![format!("{host}:{port}")];
         };
-        let direct = address
-            .or(container.addresses.first().copied())
-            .map(|address| std::net::SocketAddr::new(address, port).to_string());
-        direct.into_iter().chain(container.published.get(&port).cloned()).collect()
+        let mut routes = Vec::new();
+        if let Some(address) = address.or(container.addresses.first().copied()) {
+            routes.push(SocketAddr::new(address, port).to_string());
+        }
+        if let Some(published) = container.published.get(&port) {
+            routes.push(published.clone());
+        }
+        routes
     }
 }
 

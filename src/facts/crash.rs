@@ -1,16 +1,17 @@
-//! A container that has ended in failure.
+//! A container that exited with an error, and whether it ran out of memory or lost its leader election lease.
 
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::Json;
+use super::raw::pod::{Container, ContainerStatus};
 use crate::util::text::{pattern, sanitize};
 
-/// controller-runtime's, the Kubernetes components' and client-go's words for it.
+const MAX_LINE_LENGTH: usize = 400;
+
+/// What controller-runtime, the Kubernetes components and client-go log when they lose the lease.
 static LOST_LEASE: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)leader ?election lost|failed to renew lease"));
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -18,33 +19,37 @@ static LOST_LEASE: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)leader ?elect
 pub(crate) struct Crash {
     pub container: String,
     pub time: Timestamp,
-    /// Whether another container has taken its place, or is about to. Its log is then the previous one.
+    /// Whether the container has restarted, or is about to. The crash is then in the log that `kubectl logs --previous` shows.
     pub replaced: bool,
     pub out_of_memory: bool,
     pub memory_limit: Option<String>,
-    /// The line that says so.
+    /// The log line that shows that the container lost its leader election lease.
     pub lost_lease: Option<String>,
 }
 
 impl Crash {
-    pub(super) fn of(spec: &Value, status: &Value) -> Option<Self> {
-        let current = status.at("state").get("terminated");
-        let ending = current.or(status.at("lastState").get("terminated")).filter(|ending| ending["exitCode"] != 0)?;
+    /// The container's latest termination, unless it exited successfully.
+    pub(super) fn of(spec: &Container, status: &ContainerStatus) -> Option<Self> {
+        let terminated = status.state.terminated.as_ref().or(status.last_state.terminated.as_ref())?;
+        if terminated.exit_code == Some(0) {
+            return None;
+        }
+        let memory_limit = spec.resources.limits.memory;
         Some(Self {
-            container: status.text("name").into(),
-            time: ending.time("finishedAt")?,
-            replaced: current.is_none(),
-            out_of_memory: ending["reason"] == "OOMKilled",
-            memory_limit: spec.at("resources.limits.memory").as_str().map(String::from),
-            lost_lease: lost_lease(ending.text("message")),
+            container: status.name.into(),
+            time: terminated.finished_at?,
+            replaced: status.state.terminated.is_none(),
+            out_of_memory: terminated.reason == "OOMKilled",
+            memory_limit: (!memory_limit.is_empty()).then(|| memory_limit.into()),
+            lost_lease: lost_lease(terminated.message),
         })
     }
 }
 
-/// If the end of a log shows a lost lease, the line that best says why.
+/// If a log shows a lost leader election lease, returns the etcd error that caused the loss, or else the line about the loss.
 pub(crate) fn lost_lease(log: &str) -> Option<String> {
     let loss = log.lines().rfind(|line| LOST_LEASE.is_match(line))?;
-    let etcd =
+    let etcd_error =
         log.lines().rfind(|line| line.contains("etcdserver:") && (line.contains("lock") || line.contains("lease")));
-    Some(sanitize(etcd.unwrap_or(loss), 400))
+    Some(sanitize(etcd_error.unwrap_or(loss), MAX_LINE_LENGTH))
 }

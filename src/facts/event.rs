@@ -1,4 +1,4 @@
-//! Warning Events.
+//! The view of a warning Event, with a category for the Events that rules look for.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,10 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Json, View};
+use super::raw::event::Event;
+use super::raw::meta::api_group;
+use super::status_message::MAX_MESSAGE_LENGTH;
+use super::{View, raw};
 use crate::api::ObjectRef;
 use crate::util::text::{pattern, sanitize};
 
@@ -27,11 +30,11 @@ pub(crate) struct EventView {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum EventCategory {
-    /// The kubelet set out to free disk space.
+    /// The kubelet tried to free disk space.
     ReclaimingDisk,
     /// The API server could not reach the named webhook.
     WebhookUnreachable(String),
-    /// Only its words can tell.
+    /// Any other Event. Only the log patterns, matched against its message, can classify it.
     Other,
 }
 
@@ -47,29 +50,32 @@ impl EventView {
 }
 
 impl View for EventView {
-    fn decode(event: &Value) -> Option<Self> {
-        let message = event.text("message");
-        let category = match event.text("reason") {
-            "EvictionThresholdMet" if message.contains("ephemeral-storage") || message.contains("inodes") => {
-                EventCategory::ReclaimingDisk
-            }
-            "FreeDiskSpaceFailed" => EventCategory::ReclaimingDisk,
-            // A certificate error shows that the webhook was reached.
-            _ if message.contains("x509:") => EventCategory::Other,
-            _ => FAILED_CALL
-                .captures(message)
-                .map_or(EventCategory::Other, |call| EventCategory::WebhookUnreachable(call[1].into())),
-        };
-        let first =
-            ["firstTimestamp", "eventTime", "metadata.creationTimestamp"].iter().find_map(|path| event.time(path))?;
-        let last = ["series.lastObservedTime", "lastTimestamp"].iter().find_map(|path| event.time(path));
-        let object = &event["involvedObject"];
+    fn decode(object: &Value) -> Option<Self> {
+        let event: Event = raw::decode(object);
+        let first = event.first_timestamp.or(event.time).or(event.metadata.creation_timestamp)?;
+        let last = event.series.last_observed_time.or(event.last_timestamp).unwrap_or(first);
+        let involved = &event.involved_object;
         Some(Self {
-            object: ObjectRef::new(object.group(), object.text("kind"), object.text("namespace"), object.text("name")),
+            object: ObjectRef::new(api_group(involved.api_version), involved.kind, involved.namespace, involved.name),
             first,
-            last: last.unwrap_or(first),
-            category,
-            message: sanitize(message, 600),
+            last,
+            category: categorize(event.reason, event.message),
+            message: sanitize(event.message, MAX_MESSAGE_LENGTH),
         })
     }
+}
+
+fn categorize(reason: &str, message: &str) -> EventCategory {
+    let is_disk_eviction =
+        reason == "EvictionThresholdMet" && (message.contains("ephemeral-storage") || message.contains("inodes"));
+    if is_disk_eviction || reason == "FreeDiskSpaceFailed" {
+        return EventCategory::ReclaimingDisk;
+    }
+    // A certificate error shows that the API server did reach the webhook.
+    if !message.contains("x509:")
+        && let Some(call) = FAILED_CALL.captures(message)
+    {
+        return EventCategory::WebhookUnreachable(call[1].into());
+    }
+    EventCategory::Other
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::NamespacedName;
 use crate::api::ClusterRef;
 
-/// A cluster's place in the tree of management clusters: `root`, then `/namespace/name` for each level.
+/// A cluster's path in the tree of management clusters: the root's name, then `/namespace/name` for each level.
 ///
 /// Parallel specs reuse namespaces and names, so the management cluster is part of the identity.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -16,7 +16,7 @@ use crate::api::ClusterRef;
 pub(crate) struct ClusterId(Arc<str>);
 
 impl ClusterId {
-    /// The cluster that deflake was pointed at. It has no name.
+    /// The cluster that deflake connects to first, through its kubeconfig or service account. This cluster has no name.
     pub fn home() -> Self {
         Self::default()
     }
@@ -26,12 +26,12 @@ impl ClusterId {
         Self(name.replace('/', "-").into())
     }
 
-    /// A cluster that this one manages.
+    /// A cluster that this cluster manages.
     pub fn child(&self, cluster: &NamespacedName) -> Self {
         Self(format!("{}/{cluster}", self.0).into())
     }
 
-    /// The cluster that stores this one's diagnoses.
+    /// The cluster at the top of the tree, which stores this cluster's diagnoses.
     pub fn root(&self) -> Self {
         Self(self.0.split('/').next().unwrap_or_default().into())
     }
@@ -48,6 +48,7 @@ impl ClusterId {
         &self.0
     }
 
+    /// `None` for the home cluster, which has no name.
     pub fn reference(&self) -> Option<ClusterRef> {
         let mut parts = self.0.rsplit('/');
         let name = parts.next().filter(|name| !name.is_empty())?;

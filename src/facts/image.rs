@@ -1,41 +1,34 @@
-//! Image references, normalised as containerd does, so that `busybox` and `docker.io/library/busybox:latest` are equal.
+//! Parses image references and normalises them as containerd does, so that `busybox` equals `docker.io/library/busybox:latest`.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+const DOCKER_HUB: &str = "docker.io";
+const MAX_REFERENCE_LENGTH: usize = 512;
+const SHA256_HEX_LENGTH: usize = 64;
+
+/// A normalised image reference: `host/path:tag` or `host/path@digest`.
 #[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(transparent)]
 pub(crate) struct ImageName(String);
 
 impl ImageName {
-    /// Gives `None` for a bare image ID and for text that is no reference.
+    /// Returns `None` for a bare image ID, and for text that is not an image reference.
     pub fn parse(reference: &str) -> Option<Self> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c);
-        let is_id = |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        if reference.len() > 512
-            || !reference.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
-            || !reference.chars().all(allowed)
-            || is_id(reference.strip_prefix("sha256:").unwrap_or(reference))
-        {
+        if !has_reference_characters(reference) || is_image_id(reference) {
             return None;
         }
-        let (named, digest) =
-            reference.split_once('@').map_or((reference, None), |(named, digest)| (named, Some(digest)));
-        let (repository, tag) = split_tag(named);
-        let (host, path) = match repository.split_once('/') {
-            Some(("index.docker.io", path)) => ("docker.io", path),
-            Some((host, path))
-                if host.contains(['.', ':']) || host == "localhost" || host.contains(char::is_uppercase) =>
-            {
-                (host, path)
-            }
-            _ => ("docker.io", repository),
+        let (named, digest) = match reference.split_once('@') {
+            Some((named, digest)) => (named, Some(digest)),
+            None => (reference, None),
         };
+        let (repository, tag) = split_tag(named);
+        let (host, path) = split_host(repository);
         if path.split('/').any(str::is_empty) || path.contains(':') || tag == Some("") || digest == Some("") {
             return None;
         }
-        let library = if host == "docker.io" && !path.contains('/') { "library/" } else { "" };
+        let library = if host == DOCKER_HUB && !path.contains('/') { "library/" } else { "" };
         // With both a tag and a digest, the runtime looks up the digest alone.
         Some(Self(match digest {
             Some(digest) => format!("{host}/{library}{path}@{digest}"),
@@ -61,12 +54,12 @@ impl ImageName {
         self.repository().rsplit('/').next().unwrap_or_default()
     }
 
-    /// The name without its registry and folders, for summaries.
+    /// The name without its registry and the leading parts of its path, for summaries.
     pub fn short(&self) -> &str {
         &self.0[self.repository().len() - self.base().len()..]
     }
 
-    /// `ctr images import --digests` adds these names beside the real ones.
+    /// Whether this is one of the extra names that `ctr images import --digests` gives an image.
     pub fn is_import_alias(&self) -> bool {
         self.is_digest() && self.repository().starts_with("docker.io/library/import-")
     }
@@ -78,6 +71,29 @@ impl ImageName {
     }
 }
 
+/// References become arguments of `ctr`, so the first character must not be a hyphen.
+fn has_reference_characters(text: &str) -> bool {
+    text.len() <= MAX_REFERENCE_LENGTH
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c))
+}
+
+fn is_image_id(text: &str) -> bool {
+    let hex = text.strip_prefix("sha256:").unwrap_or(text);
+    hex.len() == SHA256_HEX_LENGTH && hex.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Splits a repository into the registry's host and the path. The first part is a host only if it looks like one.
+fn split_host(repository: &str) -> (&str, &str) {
+    let is_host = |part: &str| part.contains(['.', ':']) || part == "localhost" || part.contains(char::is_uppercase);
+    match repository.split_once('/') {
+        Some(("index.docker.io", path)) => (DOCKER_HUB, path),
+        Some((host, path)) if is_host(host) => (host, path),
+        _ => (DOCKER_HUB, repository),
+    }
+}
+
+/// A colon that comes before a slash starts the registry's port, not a tag.
 fn split_tag(named: &str) -> (&str, Option<&str>) {
     match named.rsplit_once(':') {
         Some((repository, tag)) if !tag.contains('/') => (repository, Some(tag)),
@@ -114,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn refuses_ids_and_what_could_be_a_flag() {
+    fn rejects_image_ids_flags_and_malformed_references() {
         let id = "a".repeat(64);
         for text in ["", "--all", "a b", "a//b", "a:", "a@", "a;b", &id, &format!("sha256:{id}")] {
             assert_eq!(ImageName::parse(text), None, "{text}");
@@ -128,8 +144,30 @@ mod tests {
         assert!(image("import-2026-01-01@sha256:ab").is_import_alias());
     }
 
+    /// Valid references with every optional part. They leave out IPv6 hosts and dotless upper-case hosts, which containerd takes
+    /// for hosts and oci-spec does not.
+    const VALID_REFERENCE: &str = concat!(
+        r"((docker\.io|index\.docker\.io|localhost|[a-z]{1,5}|[a-zA-Z]{1,5}\.[a-z]{2,3})(:[0-9]{1,5})?/)?",
+        r"(library/)?([a-z0-9]{1,5}(([._]|__|-{1,2})[a-z0-9]{1,5})?/){0,2}[a-z0-9]{1,5}([._-][a-z0-9]{1,5})?",
+        r"(:[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,8})?",
+        r"(@sha256:[0-9a-f]{64})?",
+    );
+
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn normalises_as_the_oci_spec_crate_does(text in VALID_REFERENCE) {
+            let oracle: oci_spec::distribution::Reference = text.parse().unwrap();
+            let repository = format!("{}/{}", oracle.registry(), oracle.repository());
+            let expected = match oracle.digest() {
+                Some(digest) => format!("{repository}@{digest}"),
+                None => format!("{repository}:{}", oracle.tag().unwrap()),
+            };
+            let name = image(&text);
+            prop_assert_eq!(name.as_str(), expected);
+            prop_assert_eq!(name.repository(), repository);
+        }
 
         #[test]
         fn normalising_twice_changes_nothing(text in "[a-cA.:/@_-]{0,14}|\\PC{0,20}") {

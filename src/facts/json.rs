@@ -1,4 +1,6 @@
-//! Lenient reads from an object of any API version: a field that is missing, or of another type, reads as empty.
+//! Reads single fields of a JSON object by path. A field that is missing or of another type reads as empty.
+//!
+//! A typo in a path also reads as empty, so code that reads many fields uses the structs in `raw` instead.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -44,17 +46,6 @@ pub(crate) trait Json {
 
     fn key(&self) -> NamespacedName {
         NamespacedName::new(self.text("metadata.namespace"), self.text("metadata.name"))
-    }
-
-    /// The entry of `status.conditions` with this type.
-    fn condition(&self, type_: &str) -> &Value {
-        self.items("status.conditions").iter().find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
-    }
-
-    /// When a condition last became `status`, if it still is.
-    fn condition_since(&self, type_: &str, status: &str) -> Option<Timestamp> {
-        let condition = self.condition(type_);
-        (condition["status"] == status).then(|| condition.time("lastTransitionTime")).flatten()
     }
 }
 

@@ -1,19 +1,35 @@
-//! A kubelet's settings, from its `/configz`.
+//! Reads from a kubelet's `/configz` whether image garbage collection is enabled.
 
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::Json;
+use super::raw::{self, or_none};
 
-/// Whether the kubelet ever deletes unused images. `None` if this is not its configuration.
+/// An `imageGCHighThresholdPercent` of this value disables garbage collection by disk usage.
+const FULL_DISK_PERCENT: u64 = 100;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct KubeletConfiguration<'a> {
+    #[serde(rename = "imageGCHighThresholdPercent", deserialize_with = "or_none")]
+    image_gc_high_threshold_percent: Option<u64>,
+    #[serde(rename = "imageMaximumGCAge")]
+    image_maximum_gc_age: &'a str,
+    eviction_hard: BTreeMap<&'a str, &'a str>,
+    eviction_soft: BTreeMap<&'a str, &'a str>,
+}
+
+/// Whether the kubelet ever deletes unused images. Returns `None` if `configz` is not a kubelet's configuration.
 pub(crate) fn kubelet_collects_images(configz: &Value) -> Option<bool> {
-    let config = &configz["kubeletconfig"];
-    let by_usage = config["imageGCHighThresholdPercent"].as_u64()? < 100;
-    let by_age = !matches!(config.text("imageMaximumGCAge"), "" | "0s");
-    // Before it evicts Pods for disk space, it deletes every unused image. 0% and 100% both turn a signal off.
-    let mut thresholds =
-        ["evictionHard", "evictionSoft"].into_iter().filter_map(|field| config[field].as_object()).flatten();
-    let by_eviction = thresholds
-        .any(|(category, limit)| category.contains("fs.") && !matches!(limit.as_str(), Some("0" | "0%" | "100%")));
+    let config: KubeletConfiguration = raw::decode(&configz["kubeletconfig"]);
+    let by_usage = config.image_gc_high_threshold_percent? < FULL_DISK_PERCENT;
+    let by_age = !matches!(config.image_maximum_gc_age, "" | "0s");
+    // The kubelet deletes every unused image before it evicts Pods for disk space. 0% and 100% both disable an eviction signal.
+    let mut thresholds = config.eviction_hard.iter().chain(&config.eviction_soft);
+    let by_eviction =
+        thresholds.any(|(signal, limit)| signal.contains("fs.") && !matches!(*limit, "0" | "0%" | "100%"));
     Some(by_usage || by_age || by_eviction)
 }
 
@@ -24,7 +40,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn collection_is_off_only_when_every_trigger_is() {
+    fn image_garbage_collection_is_off_only_when_every_trigger_is() {
         for (threshold, age, disk, expected) in
             [(100, "0s", "0%", false), (85, "0s", "0%", true), (100, "1h", "0%", true), (100, "0s", "15%", true)]
         {

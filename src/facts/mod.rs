@@ -23,6 +23,7 @@ mod store;
 mod webhook;
 mod webhook_probe;
 mod world;
+mod raw;
 
 pub(crate) use self::apiserver::{APISERVER_LITERALS, ApiserverLog, Blocker, LogLine, Readiness, failing_checks};
 pub(crate) use self::capi::{CLUSTERS, CapiFacts, DELETION_CRDS};

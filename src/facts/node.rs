@@ -1,4 +1,4 @@
-//! Nodes, and which images each has been seen to hold.
+//! The view of a Node, and the history of its images and its disk pressure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ImageName, Json, View};
+use super::raw::node::{ContainerImage, Node};
+use super::{ImageName, View, raw};
 
 const MAX_IMAGES: usize = 512;
 
@@ -17,35 +18,43 @@ pub(crate) struct NodeView {
     pub provider_id: String,
     pub created: Timestamp,
     pub unready_since: Option<Timestamp>,
+    /// The first `InternalIP` address.
     pub address: Option<std::net::IpAddr>,
-    /// Each listed name, and whether a registry supplied it. The kubelet lists the 50 largest images, half a minute late.
+    /// Each name in `status.images`, and whether the image was pulled. The kubelet lists only the 50 largest images, about half a
+    /// minute late.
     images: BTreeMap<ImageName, bool>,
     disk_pressure_since: Option<Timestamp>,
 }
 
 impl View for NodeView {
-    fn decode(node: &Value) -> Option<Self> {
-        let mut images = BTreeMap::new();
-        for entry in node.items("status.images") {
-            let names: Vec<_> = entry.texts("names").filter_map(ImageName::parse).collect();
-            // Only a pull leaves a digest name in the image's own repository.
-            let pulled: BTreeSet<_> = names.iter().filter(|name| name.is_digest()).map(ImageName::repository).collect();
-            images.extend(names.iter().map(|name| (name.clone(), pulled.contains(name.repository()))));
-        }
+    fn decode(object: &Value) -> Option<Self> {
+        let Node { metadata, spec, status } = raw::decode(object);
+        let internal_ip = status.addresses.iter().find(|address| address.type_ == "InternalIP");
+        let conditions = &status.conditions;
         Some(Self {
-            uid: node.text("metadata.uid").into(),
-            provider_id: node.text("spec.providerID").into(),
-            created: node.time("metadata.creationTimestamp").unwrap_or_default(),
-            address: node
-                .items("status.addresses")
-                .iter()
-                .find(|address| address["type"] == "InternalIP")
-                .and_then(|address| address.text("address").parse().ok()),
-            unready_since: node.condition_since("Ready", "False").or_else(|| node.condition_since("Ready", "Unknown")),
-            images,
-            disk_pressure_since: node.condition_since("DiskPressure", "True"),
+            uid: metadata.uid.into(),
+            provider_id: spec.provider_id.into(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            address: internal_ip.and_then(|ip| ip.address.parse().ok()),
+            unready_since: conditions.since("Ready", "False").or_else(|| conditions.since("Ready", "Unknown")),
+            images: listed_images(&status.images),
+            disk_pressure_since: conditions.since("DiskPressure", "True"),
         })
     }
+}
+
+/// Each name of each image, and whether the image was pulled under that name.
+fn listed_images(images: &[ContainerImage]) -> BTreeMap<ImageName, bool> {
+    let mut listed = BTreeMap::new();
+    for image in images {
+        let names: Vec<_> = image.names.iter().copied().filter_map(ImageName::parse).collect();
+        // Only a pull leaves a digest name in the image's own repository.
+        let pulled: BTreeSet<_> = names.iter().filter(|name| name.is_digest()).map(ImageName::repository).collect();
+        for name in &names {
+            listed.insert(name.clone(), pulled.contains(name.repository()));
+        }
+    }
+    listed
 }
 
 /// When one image was known to be on a node.
@@ -53,19 +62,19 @@ impl View for NodeView {
 pub(crate) struct ImagePresence {
     pub first: Timestamp,
     pub pulled: bool,
-    /// When a container first ran it there.
+    /// When a container first ran the image on the node.
     pub first_run: Option<Timestamp>,
     listed: bool,
-    /// When it left the Node's list, if it has not come back.
+    /// When the image disappeared from the Node's `status.images`, unless it is listed again.
     pub unlisted_at: Option<Timestamp>,
 }
 
-/// What one incarnation of a Node has shown over time.
+/// The history of one Node. It starts again when a new Node takes the same name.
 #[derive(Debug, Default)]
 pub(crate) struct NodeHistory {
     uid: String,
     pub images: BTreeMap<ImageName, ImagePresence>,
-    /// The start and end of the latest spell of disk pressure. No end means that it lasts.
+    /// The start and end of the latest period of disk pressure. The end is `None` while the pressure lasts.
     pub disk_pressure: Option<(Timestamp, Option<Timestamp>)>,
 }
 
@@ -77,33 +86,38 @@ impl NodeHistory {
         self.uid.clone_from(&node.uid);
         for (name, presence) in &mut self.images {
             if presence.listed && !node.images.contains_key(name) {
-                (presence.listed, presence.unlisted_at) = (false, Some(now));
+                presence.listed = false;
+                presence.unlisted_at = Some(now);
             }
         }
         for (name, &pulled) in &node.images {
-            let presence = self.saw(name, now);
-            (presence.listed, presence.unlisted_at, presence.pulled) = (true, None, pulled);
+            let presence = self.presence_of(name, now);
+            presence.listed = true;
+            presence.unlisted_at = None;
+            presence.pulled = pulled;
         }
-        match (node.disk_pressure_since, &mut self.disk_pressure) {
-            (Some(since), spell) => *spell = Some((since, None)),
-            (None, Some((_, end @ None))) => *end = Some(now),
-            (None, _) => {}
+        if let Some(since) = node.disk_pressure_since {
+            self.disk_pressure = Some((since, None));
+        } else if let Some((since, None)) = self.disk_pressure {
+            self.disk_pressure = Some((since, Some(now)));
         }
     }
 
-    /// A container that ran proves that its image was there, even where the Node's list has no room for it.
+    /// Records that a container ran the image. That proves that the node had the image, even if `status.images` omits it.
     pub fn ran(&mut self, name: &ImageName, started: Timestamp, pulled: bool) {
-        let presence = self.saw(name, started);
+        let presence = self.presence_of(name, started);
         presence.first = presence.first.min(started);
         presence.first_run = Some(presence.first_run.map_or(started, |first| first.min(started)));
         presence.pulled |= pulled;
     }
 
-    fn saw(&mut self, name: &ImageName, time: Timestamp) -> &mut ImagePresence {
+    /// Finds or adds the entry for an image. A full history first drops its oldest entry, preferring images that are not listed.
+    fn presence_of(&mut self, name: &ImageName, time: Timestamp) -> &mut ImagePresence {
         if self.images.len() >= MAX_IMAGES && !self.images.contains_key(name) {
-            let oldest =
-                self.images.iter().min_by_key(|(_, seen)| (seen.listed, seen.first)).map(|(name, _)| name.clone());
-            oldest.map(|oldest| self.images.remove(&oldest));
+            let oldest = self.images.iter().min_by_key(|(_, presence)| (presence.listed, presence.first));
+            if let Some(oldest) = oldest.map(|(name, _)| name.clone()) {
+                self.images.remove(&oldest);
+            }
         }
         self.images.entry(name.clone()).or_insert(ImagePresence {
             first: time,

@@ -1,10 +1,13 @@
-//! Pods: whether they are ready, and which images they run or wait for.
+//! The view of a Pod: whether it is ready, which images it runs, and which images it fails to pull.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Crash, ImageName, Json, View};
+use super::raw::meta::{ObjectMeta, api_group};
+use super::raw::pod::{Container, ContainerStatus, Pod};
+use super::status_message::MAX_MESSAGE_LENGTH;
+use super::{Crash, ImageName, View, raw};
 use crate::api::ObjectRef;
 use crate::util::text::sanitize;
 
@@ -15,12 +18,13 @@ pub(crate) struct PodView {
     pub node: String,
     /// The Deployment or other controller that a person would edit, or else the Pod itself.
     pub workload: ObjectRef,
+    /// Whether the Pod is being deleted or has finished.
     pub terminating: bool,
     pub unready_since: Option<Timestamp>,
     pub pull_failures: Vec<PullFailure>,
-    /// The latest failure of any of its containers.
+    /// The latest failure of any of the Pod's containers.
     pub crash: Option<Crash>,
-    /// The Secrets that it mounts.
+    /// The Secrets that the Pod mounts.
     pub secrets: Vec<String>,
     pub(super) images_run: Vec<ImageRun>,
     /// The service account and the provider's name, if this is a provider's controller.
@@ -29,65 +33,49 @@ pub(crate) struct PodView {
     pub agent_port: Option<u16>,
 }
 
-/// A container that cannot start for want of its image.
+/// A container that cannot start because its image cannot be pulled.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PullFailure {
     pub image: ImageName,
-    /// With `imagePullPolicy: Always` the pull says nothing of whether the node has the image.
+    /// With `imagePullPolicy: Always` the kubelet pulls even if the node has the image.
     pub always_pulls: bool,
-    /// The earliest moment at which the kubelet can have tried.
+    /// The earliest moment at which the kubelet can have tried to pull.
     pub since: Timestamp,
-    /// When it was seen to begin, or else `since`. A pull can queue for minutes before it fails.
+    /// When deflake saw the failure begin, or else `since`. A pull can queue for minutes before it fails.
     pub noticed: Timestamp,
     pub message: String,
 }
 
+/// An image that a container has started from.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ImageRun {
     pub image: ImageName,
     pub started: Timestamp,
+    /// Whether the image came from a registry, as opposed to being side-loaded.
     pub pulled: bool,
 }
 
 impl View for PodView {
-    fn decode(pod: &Value) -> Option<Self> {
-        let terminating = pod.time("metadata.deletionTimestamp").is_some();
-        let finished = matches!(pod.text("status.phase"), "Succeeded" | "Failed");
+    fn decode(object: &Value) -> Option<Self> {
+        let pod: Pod = raw::decode(object);
+        let finished = matches!(pod.status.phase, "Succeeded" | "Failed");
         let mut view = Self {
-            uid: pod.text("metadata.uid").into(),
-            node: pod.text("spec.nodeName").into(),
-            workload: workload(pod),
-            terminating: terminating || finished,
-            unready_since: pod.condition_since("Ready", "False"),
+            uid: pod.metadata.uid.into(),
+            node: pod.spec.node_name.into(),
+            workload: workload(&pod.metadata),
+            terminating: pod.metadata.deletion_timestamp.is_some() || finished,
+            unready_since: pod.status.conditions.since("Ready", "False"),
             pull_failures: Vec::new(),
             crash: None,
-            secrets: pod
-                .items("spec.volumes")
-                .iter()
-                .filter_map(|volume| volume.at("secret.secretName").as_str())
-                .map(String::from)
-                .collect(),
+            secrets: mounted_secrets(&pod),
             images_run: Vec::new(),
-            provider: Some(pod.label("cluster.x-k8s.io/provider"))
-                .filter(|provider| !provider.is_empty())
-                .map(|provider| (pod.text("spec.serviceAccountName").into(), provider.into())),
-            agent_port: agent_port(pod).filter(|_| !terminating),
+            provider: provider(&pod),
+            agent_port: agent_port(&pod),
         };
-        for (specs, statuses) in
-            [("spec.initContainers", "status.initContainerStatuses"), ("spec.containers", "status.containerStatuses")]
-        {
-            for status in pod.items(statuses) {
-                let Some(spec) = pod.items(specs).iter().find(|spec| spec["name"] == status["name"]) else { continue };
-                view.crash = view.crash.into_iter().chain(Crash::of(spec, status)).max_by_key(|crash| crash.time);
-                let Some(image) = ImageName::parse(spec.text("image")) else { continue };
-                view.images_run.extend(image_run(status));
-                if !view.terminating {
-                    view.pull_failures.extend(pull_failure(pod, spec, status, image));
-                }
-            }
-        }
+        view.add_containers(&pod, &pod.spec.init_containers, &pod.status.init_container_statuses);
+        view.add_containers(&pod, &pod.spec.containers, &pod.status.container_statuses);
         Some(view)
     }
 }
@@ -97,23 +85,47 @@ impl PodView {
         self.provider.is_some()
     }
 
-    /// Carries over what only an earlier version of the same Pod, or its log, has shown.
+    /// Records the containers' latest crash, the images that they ran and their pull failures.
+    fn add_containers(&mut self, pod: &Pod, specs: &[Container], statuses: &[ContainerStatus]) {
+        for status in statuses {
+            let Some(spec) = specs.iter().find(|spec| spec.name == status.name) else { continue };
+            if let Some(crash) = Crash::of(spec, status)
+                && self.crash.as_ref().is_none_or(|latest| crash.time >= latest.time)
+            {
+                self.crash = Some(crash);
+            }
+            let Some(image) = ImageName::parse(spec.image) else { continue };
+            if let Some(run) = image_run(status) {
+                self.images_run.push(run);
+            }
+            if !self.terminating
+                && let Some(failure) = pull_failure(pod, spec, status, image)
+            {
+                self.pull_failures.push(failure);
+            }
+        }
+    }
+
+    /// Copies the details that only an earlier version of the same Pod, or the Pod's log, has shown.
     pub(super) fn keep_details_of(&mut self, earlier: &Self, now: Timestamp) {
         if earlier.uid != self.uid {
             return;
         }
-        if let (Some(crash), Some(known)) = (&mut self.crash, &earlier.crash)
+        if let Some(crash) = &mut self.crash
+            && let Some(known) = &earlier.crash
             && crash.time == known.time
             && crash.lost_lease.is_none()
         {
             crash.lost_lease.clone_from(&known.lost_lease);
         }
         for failure in &mut self.pull_failures {
-            let known = earlier.pull_failures.iter().find(|old| old.image == failure.image);
-            failure.noticed = known.map_or(now, |known| known.noticed);
-            // The kubelet alternates between the error and a back-off notice that may omit it.
-            let omits_the_error = failure.message.starts_with("Back-off") && !failure.message.contains("ErrImagePull");
-            if let Some(known) = known.filter(|_| omits_the_error) {
+            let Some(known) = earlier.pull_failures.iter().find(|known| known.image == failure.image) else {
+                failure.noticed = now;
+                continue;
+            };
+            failure.noticed = known.noticed;
+            // The kubelet alternates between the pull error and a back-off message that may omit the error.
+            if failure.message.starts_with("Back-off") && !failure.message.contains("ErrImagePull") {
                 failure.message.clone_from(&known.message);
             }
         }
@@ -121,66 +133,81 @@ impl PodView {
 }
 
 impl PullFailure {
-    /// Whether the answer was that no such image exists, as opposed to a registry that is slow, throttling or out of reach.
+    /// Whether the pull failed because no such image exists, as opposed to a registry that is slow, throttling or unreachable.
     pub fn is_unknown_name(&self) -> bool {
-        let answers = ["not found", "manifest unknown", "pull access denied", "no such host", "pull policy of Never"];
-        answers.iter().any(|answer| self.message.contains(answer))
+        let errors = ["not found", "manifest unknown", "pull access denied", "no such host", "pull policy of Never"];
+        errors.iter().any(|error| self.message.contains(error))
     }
 }
 
-fn pull_failure(pod: &Value, spec: &Value, status: &Value, image: ImageName) -> Option<PullFailure> {
-    let reason = status.text("state.waiting.reason");
-    if !matches!(reason, "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "RegistryUnavailable") {
+fn pull_failure(pod: &Pod, spec: &Container, status: &ContainerStatus, image: ImageName) -> Option<PullFailure> {
+    let waiting = &status.state.waiting;
+    if !matches!(waiting.reason, "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "RegistryUnavailable") {
         return None;
     }
-    let milestones = [
-        pod.time("metadata.creationTimestamp"),
-        pod.time("status.startTime"),
-        pod.condition_since("Initialized", "True"),
-        pod.condition_since("PodReadyToStartContainers", "True"),
-        status.time("lastState.terminated.finishedAt"),
+    // The status does not say when the pull began, but the kubelet pulls only after all of these.
+    let earlier_steps = [
+        pod.metadata.creation_timestamp,
+        pod.status.start_time,
+        pod.status.conditions.since("Initialized", "True"),
+        pod.status.conditions.since("PodReadyToStartContainers", "True"),
+        status.last_state.terminated.as_ref().and_then(|terminated| terminated.finished_at),
     ];
-    let since = milestones.into_iter().flatten().max()?;
-    let message = Some(status.text("state.waiting.message")).filter(|message| !message.is_empty());
+    let since = earlier_steps.into_iter().flatten().max()?;
+    let message = if waiting.message.is_empty() { waiting.reason } else { waiting.message };
     Some(PullFailure {
         image,
-        always_pulls: spec["imagePullPolicy"] == "Always",
+        always_pulls: spec.image_pull_policy == "Always",
         since,
         noticed: since,
-        message: sanitize(message.unwrap_or(reason), 600),
+        message: sanitize(message, MAX_MESSAGE_LENGTH),
     })
 }
 
-/// Reads the name from the status, because the spec may already name the next image.
-fn image_run(status: &Value) -> Option<ImageRun> {
-    let started = status.time("state.running.startedAt").or_else(|| status.time("state.terminated.startedAt"))?;
-    let image = ImageName::parse(status.text("image"))?;
-    let id = status.text("imageID");
-    let pulled = ImageName::parse(id).is_some_and(|id| id.repository() == image.repository());
-    (!id.is_empty()).then_some(ImageRun { image, started, pulled })
-}
-
-fn workload(pod: &Value) -> ObjectRef {
-    let namespace = pod.text("metadata.namespace");
-    let owner =
-        pod.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller") && owner["kind"] != "Node");
-    let Some(owner) = owner else {
-        return ObjectRef::new("", "Pod", namespace, pod.text("metadata.name"));
-    };
-    let group = owner.group();
-    let deployment = owner.text("name").strip_suffix(&format!("-{}", pod.label("pod-template-hash")));
-    match deployment.filter(|_| owner["kind"] == "ReplicaSet") {
-        Some(name) => ObjectRef::new(group, "Deployment", namespace, name),
-        None => ObjectRef::new(group, owner.text("kind"), namespace, owner.text("name")),
-    }
-}
-
-fn agent_port(pod: &Value) -> Option<u16> {
-    let is_agent =
-        pod.label("app.kubernetes.io/name") == "deflake" && pod.label("app.kubernetes.io/component") == "agent";
-    if !is_agent || pod.text("status.phase") != "Running" {
+/// Reads the image's name from the status, because the spec may already name the next image.
+fn image_run(status: &ContainerStatus) -> Option<ImageRun> {
+    if status.image_id.is_empty() {
         return None;
     }
-    let mut ports = pod.items("spec.containers").iter().flat_map(|container| container.items("ports"));
-    ports.find(|port| port["name"] == "admin")?["containerPort"].as_u64()?.try_into().ok()
+    let started = status.state.running.started_at.or_else(|| status.state.terminated.as_ref()?.started_at)?;
+    let image = ImageName::parse(status.image)?;
+    // Only a pulled image has an ID that is a digest in the image's own repository.
+    let pulled = ImageName::parse(status.image_id).is_some_and(|id| id.repository() == image.repository());
+    Some(ImageRun { image, started, pulled })
+}
+
+fn workload(metadata: &ObjectMeta) -> ObjectRef {
+    // A Node owns the mirror Pod of a static Pod, but is not its workload.
+    let Some(owner) = metadata.owner_references.iter().find(|owner| owner.controller && owner.kind != "Node") else {
+        return ObjectRef::new("", "Pod", metadata.namespace, metadata.name);
+    };
+    let group = api_group(owner.api_version);
+    if owner.kind == "ReplicaSet"
+        && let Some(deployment) = owner.name.strip_suffix(&format!("-{}", metadata.label("pod-template-hash")))
+    {
+        return ObjectRef::new(group, "Deployment", metadata.namespace, deployment);
+    }
+    ObjectRef::new(group, owner.kind, metadata.namespace, owner.name)
+}
+
+fn mounted_secrets(pod: &Pod) -> Vec<String> {
+    let names = pod.spec.volumes.iter().map(|volume| volume.secret.secret_name);
+    names.filter(|name| !name.is_empty()).map(String::from).collect()
+}
+
+fn provider(pod: &Pod) -> Option<(String, String)> {
+    match pod.metadata.label("cluster.x-k8s.io/provider") {
+        "" => None,
+        provider => Some((pod.spec.service_account_name.into(), provider.into())),
+    }
+}
+
+fn agent_port(pod: &Pod) -> Option<u16> {
+    let is_agent = pod.metadata.label("app.kubernetes.io/name") == "deflake"
+        && pod.metadata.label("app.kubernetes.io/component") == "agent";
+    if !is_agent || pod.status.phase != "Running" || pod.metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    let mut ports = pod.spec.containers.iter().flat_map(|container| &container.ports);
+    ports.find(|port| port.name == "admin")?.container_port
 }

@@ -7,27 +7,26 @@ use super::NamespacedName;
 const CORE: &str = "cluster-api";
 const MAX_ACCOUNTS: usize = 64;
 
-/// Each account, and the provider that it belongs to.
+/// Maps each service account to the name of its provider.
 #[derive(Debug)]
 pub(crate) struct Providers(BTreeMap<NamespacedName, String>);
 
-/// The in-tree providers' accounts, which count even when their controllers run outside the cluster.
+/// Starts with the in-tree providers' accounts, because their controllers can run outside the cluster, where no Pod reveals them.
 impl Default for Providers {
     fn default() -> Self {
         let in_tree =
             [("capi", CORE), ("capi-kubeadm-bootstrap", ""), ("capi-kubeadm-control-plane", ""), ("capd", "")];
-        Self(
-            in_tree
-                .map(|(prefix, provider)| {
-                    (NamespacedName::new(&format!("{prefix}-system"), &format!("{prefix}-manager")), provider.into())
-                })
-                .into(),
-        )
+        let mut accounts = BTreeMap::new();
+        for (prefix, provider) in in_tree {
+            let account = NamespacedName::new(&format!("{prefix}-system"), &format!("{prefix}-manager"));
+            accounts.insert(account, provider.into());
+        }
+        Self(accounts)
     }
 }
 
 impl Providers {
-    /// Takes in a Pod that has the label `cluster.x-k8s.io/provider`.
+    /// Records the service account of a Pod that has the label `cluster.x-k8s.io/provider`.
     pub(super) fn learn(&mut self, account: NamespacedName, provider: String) {
         if self.0.len() < MAX_ACCOUNTS {
             self.0.entry(account).or_insert(provider);

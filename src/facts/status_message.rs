@@ -1,54 +1,65 @@
-//! What an object's status says is wrong.
+//! Collects the error messages in an object's status.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Json;
+use super::raw;
+use super::raw::capi::CapiObject;
+use super::raw::pod::Pod;
 use crate::util::text::sanitize;
 
 const MAX_STATUS_MESSAGES: usize = 6;
+/// The most characters that a view keeps of one message.
+pub(super) const MAX_MESSAGE_LENGTH: usize = 600;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct StatusMessage {
+    /// When the message first appeared.
     pub first: Timestamp,
-    /// `None` if it still stands.
+    /// When the message was last seen, or `None` if the status still has it.
     pub last: Option<Timestamp>,
     pub message: String,
 }
 
-/// The reasons and messages of unmet conditions, waiting containers and terminal failures.
+/// The reasons and messages of a terminal failure, of waiting containers and of unhealthy conditions, in that order.
 pub(crate) fn status_messages(object: &Value) -> Vec<StatusMessage> {
-    let created = object.time("metadata.creationTimestamp");
-    let conditions = ["status.conditions", "status.v1beta2.conditions", "status.deprecated.v1beta1.conditions"]
-        .into_iter()
-        .flat_map(|path| object.items(path))
-        .filter(|condition| (condition["status"] == "True") == is_bad_if_true(condition.text("type")))
-        .map(|condition| (condition.time("lastTransitionTime"), condition.text("reason"), condition.text("message")));
-    let containers = ["status.initContainerStatuses", "status.containerStatuses"]
-        .into_iter()
-        .flat_map(|path| object.items(path))
-        .map(|status| (created, status.text("state.waiting.reason"), status.text("state.waiting.message")));
-    let failure = (created, object.text("status.failureReason"), object.text("status.failureMessage"));
+    // The object can be of any kind. The fields that its kind lacks read as empty.
+    let CapiObject { metadata, status, .. } = raw::decode(object);
+    let Pod { status: pod_status, .. } = raw::decode(object);
+    let created = metadata.creation_timestamp.unwrap_or_default();
 
-    let mut status_messages: Vec<StatusMessage> = Vec::new();
-    for (since, reason, message) in [failure].into_iter().chain(containers).chain(conditions) {
-        if status_messages.len() < MAX_STATUS_MESSAGES && !message.is_empty() {
-            let message = sanitize(format!("{reason}: {message}").trim_start_matches([':', ' ']), 600);
-            if status_messages.iter().all(|known| known.message != message) {
-                status_messages.push(StatusMessage {
-                    first: since.or(created).unwrap_or_default(),
-                    last: None,
-                    message,
-                });
-            }
+    let mut messages = Vec::new();
+    add_message(&mut messages, created, status.failure_reason, status.failure_message);
+    for container in pod_status.init_container_statuses.iter().chain(&pod_status.container_statuses) {
+        let waiting = &container.state.waiting;
+        add_message(&mut messages, created, waiting.reason, waiting.message);
+    }
+    for condition in status.all_conditions() {
+        let is_true = condition.status == "True";
+        let is_unhealthy = if has_negative_polarity(condition.type_) { is_true } else { !is_true };
+        if is_unhealthy {
+            let since = condition.last_transition_time.unwrap_or(created);
+            add_message(&mut messages, since, condition.reason, condition.message);
         }
     }
-    status_messages
+    messages
 }
 
-fn is_bad_if_true(type_: &str) -> bool {
+/// Adds the message unless it is empty or a duplicate, or the list is full.
+fn add_message(messages: &mut Vec<StatusMessage>, first: Timestamp, reason: &str, message: &str) {
+    if message.is_empty() || messages.len() >= MAX_STATUS_MESSAGES {
+        return;
+    }
+    let message = sanitize(format!("{reason}: {message}").trim_start_matches([':', ' ']), MAX_MESSAGE_LENGTH);
+    if messages.iter().all(|known| known.message != message) {
+        messages.push(StatusMessage { first, last: None, message });
+    }
+}
+
+/// Whether a condition of this type reports a problem when it is `True`.
+fn has_negative_polarity(type_: &str) -> bool {
     type_.ends_with("Pressure")
         || type_.ends_with("Failure")
         || type_.starts_with("Scaling")

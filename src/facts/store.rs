@@ -1,4 +1,4 @@
-//! The current objects of one watch.
+//! An in-memory cache of the objects of one watch, like client-go's `Store`. It keeps a small view of each object.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -36,27 +36,28 @@ pub(crate) trait View: Sized {
     /// Whether to fetch only the metadata.
     const METADATA_ONLY: bool = false;
 
-    /// Gives `None` for an object that no rule cares about.
+    /// Returns `None` for an object that no rule cares about.
     fn decode(object: &Value) -> Option<Self>;
 }
 
-/// One step of a watch.
+/// A change that a watch reports.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum WatchEvent<V> {
-    /// A full list begins. Until `Synced`, absence means nothing.
+    /// A full list begins. Until `Synced`, an object that is missing from the store may still exist.
     Relist,
     Apply(NamespacedName, V),
     Delete(NamespacedName),
+    /// The full list has ended.
     Synced,
-    /// The list is refused, or keeps failing, so nothing should wait for it.
+    /// The list is forbidden or keeps failing, so nothing should wait for the store to sync.
     Unreadable,
 }
 
 #[derive(Debug)]
 pub(crate) struct Store<V> {
-    rows: BTreeMap<NamespacedName, V>,
-    /// The keys that the list in progress has not yet named.
+    objects: BTreeMap<NamespacedName, V>,
+    /// The keys that the list in progress has not returned yet.
     unconfirmed: BTreeSet<NamespacedName>,
     synced: bool,
     unreadable: bool,
@@ -64,25 +65,25 @@ pub(crate) struct Store<V> {
 
 impl<V> Default for Store<V> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), unconfirmed: BTreeSet::new(), synced: false, unreadable: false }
+        Self { objects: BTreeMap::new(), unconfirmed: BTreeSet::new(), synced: false, unreadable: false }
     }
 }
 
 impl<V> Store<V> {
-    /// Returns the rows that this change deleted.
-    pub fn apply(&mut self, change: WatchEvent<V>) -> Vec<(NamespacedName, V)> {
-        match change {
+    /// Applies the event, and returns the objects that it deleted.
+    pub fn apply(&mut self, event: WatchEvent<V>) -> Vec<(NamespacedName, V)> {
+        match event {
             WatchEvent::Relist => {
                 self.synced = false;
-                self.unconfirmed = self.rows.keys().cloned().collect();
+                self.unconfirmed = self.objects.keys().cloned().collect();
                 Vec::new()
             }
-            WatchEvent::Apply(key, row) => {
+            WatchEvent::Apply(key, view) => {
                 self.unconfirmed.remove(&key);
-                self.rows.insert(key, row);
+                self.objects.insert(key, view);
                 Vec::new()
             }
-            WatchEvent::Delete(key) => self.rows.remove_entry(&key).into_iter().collect(),
+            WatchEvent::Delete(key) => self.objects.remove_entry(&key).into_iter().collect(),
             WatchEvent::Unreadable => {
                 self.synced = false;
                 self.unreadable = true;
@@ -92,7 +93,7 @@ impl<V> Store<V> {
                 self.synced = true;
                 self.unreadable = false;
                 let gone = std::mem::take(&mut self.unconfirmed);
-                gone.iter().filter_map(|key| self.rows.remove_entry(key)).collect()
+                gone.iter().filter_map(|key| self.objects.remove_entry(key)).collect()
             }
         }
     }
@@ -105,32 +106,32 @@ impl<V> Store<V> {
         self.unreadable
     }
 
-    /// Marks the rows as out of date until the next list ends.
+    /// Marks the objects as out of date until the next list ends.
     pub fn mark_stale(&mut self) {
         self.synced = false;
     }
 
     pub fn get(&self, key: &NamespacedName) -> Option<&V> {
-        self.rows.get(key)
+        self.objects.get(key)
     }
 
     pub fn get_mut(&mut self, key: &NamespacedName) -> Option<&mut V> {
-        self.rows.get_mut(key)
+        self.objects.get_mut(key)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&NamespacedName, &V)> {
-        self.rows.iter()
+        self.objects.iter()
     }
 
     pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a V> {
-        self.rows
+        self.objects
             .range(NamespacedName::new(namespace, "")..)
             .take_while(move |(key, _)| key.namespace == namespace)
-            .map(|(_, row)| row)
+            .map(|(_, view)| view)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &V> {
-        self.rows.values()
+        self.objects.values()
     }
 }
 
@@ -139,23 +140,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_finished_list_deletes() {
+    fn a_relist_deletes_missing_objects_only_when_it_finishes() {
         let key = |name| NamespacedName::new("", name);
-        let mut table = Store::default();
-        table.apply(WatchEvent::Apply(key("kept"), 1));
-        table.apply(WatchEvent::Apply(key("gone"), 2));
+        let mut store = Store::default();
+        store.apply(WatchEvent::Apply(key("kept"), 1));
+        store.apply(WatchEvent::Apply(key("gone"), 2));
 
-        for change in [
+        for event in [
             WatchEvent::Relist,
             WatchEvent::Apply(key("gone"), 2),
             WatchEvent::Relist,
             WatchEvent::Apply(key("kept"), 1),
         ] {
-            assert!(table.apply(change).is_empty());
+            assert!(store.apply(event).is_empty());
         }
-        assert!(!table.is_synced());
+        assert!(!store.is_synced());
 
-        assert_eq!(table.apply(WatchEvent::Synced), [(key("gone"), 2)]);
-        assert_eq!(table.values().collect::<Vec<_>>(), [&1]);
+        assert_eq!(store.apply(WatchEvent::Synced), [(key("gone"), 2)]);
+        assert_eq!(store.values().collect::<Vec<_>>(), [&1]);
     }
 }

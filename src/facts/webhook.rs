@@ -1,4 +1,4 @@
-//! Admission and conversion webhooks, and the endpoints behind their Services.
+//! The views of admission and conversion webhooks, and of the endpoints behind their Services.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,12 +6,15 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Json, NamespacedName, View};
+use super::raw::meta::ObjectMeta;
+use super::raw::webhook::{AdmissionWebhook, ClientConfig, EndpointSlice, WebhookConfiguration};
+use super::{NamespacedName, View, raw};
 use crate::api::ObjectRef;
 
 pub(crate) const CRD_KIND: &str = "CustomResourceDefinition";
+const HTTPS_PORT: u16 = 443;
 
-/// What serves a webhook. All of a provider's webhooks share one.
+/// The server behind a webhook. All of a provider's webhooks share one backend.
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Backend {
@@ -24,7 +27,7 @@ pub(crate) enum Backend {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct WebhookConfigView {
-    /// Where cainjector takes the CA from, if it is asked to.
+    /// Where cert-manager's cainjector takes the CA from, if an annotation asks for injection.
     pub injection: Option<Injection>,
     pub webhooks: Vec<Webhook>,
 }
@@ -53,7 +56,7 @@ pub(crate) struct Webhook {
 /// Which requests call a webhook.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Trigger {
-    /// Its rules and selectors, and whether it has match conditions too.
+    /// The webhook's `rules`, `objectSelector` and `namespaceSelector`, and whether it has `matchConditions` too.
     Admission { rules: Value, objects: Value, namespaces: Value, conditional: bool },
     /// Any write at this version, which is served and not stored.
     Conversion { version: String },
@@ -61,50 +64,73 @@ pub(crate) enum Trigger {
 
 impl View for WebhookConfigView {
     fn decode(object: &Value) -> Option<Self> {
-        let webhook = |name: &str, client: &Value, trigger| {
-            Some(Webhook {
-                name: name.into(),
-                backend: Backend::of(client)?,
-                bundle: client.text("caBundle").into(),
-                trigger: Some(trigger),
-            })
-        };
-        let blocking = object.items("webhooks").iter().filter(|entry| entry["failurePolicy"] != "Ignore");
-        let admission = blocking.filter_map(|entry| {
-            let (rules, objects, namespaces) =
-                (entry["rules"].clone(), entry["objectSelector"].clone(), entry["namespaceSelector"].clone());
-            let conditional = !entry.items("matchConditions").is_empty();
-            webhook(
-                entry.text("name"),
-                &entry["clientConfig"],
-                Trigger::Admission { rules, objects, namespaces, conditional },
-            )
-        });
-        let converted =
-            object.items("spec.versions").iter().find(|version| version.flag("served") && !version.flag("storage"));
-        let conversion = converted.and_then(|version| {
-            let trigger = Trigger::Conversion { version: version.text("name").into() };
-            webhook(object.text("metadata.name"), object.at("spec.conversion.webhook.clientConfig"), trigger)
-        });
-        let source = |annotation: &str| {
-            let (namespace, name) = object.at("metadata.annotations")[annotation].as_str()?.split_once('/')?;
-            Some(NamespacedName::new(namespace, name))
-        };
-        let injection = source("cert-manager.io/inject-ca-from-secret").map(Injection::Secret);
-        let injection = injection.or_else(|| source("cert-manager.io/inject-ca-from").map(Injection::Certificate));
+        let configuration: WebhookConfiguration = raw::decode(object);
+        let conversion = conversion_webhook(&configuration);
+        let admission = configuration.webhooks.into_iter().filter_map(admission_webhook);
         let webhooks: Vec<_> = admission.chain(conversion).collect();
-        (!webhooks.is_empty()).then_some(Self { injection, webhooks })
+        if webhooks.is_empty() {
+            return None;
+        }
+        Some(Self { injection: injection(&configuration.metadata), webhooks })
+    }
+}
+
+/// Returns `None` for a webhook whose failures the API server ignores.
+fn admission_webhook(webhook: AdmissionWebhook) -> Option<Webhook> {
+    if webhook.failure_policy == "Ignore" {
+        return None;
+    }
+    let trigger = Trigger::Admission {
+        rules: webhook.rules,
+        objects: webhook.object_selector,
+        namespaces: webhook.namespace_selector,
+        conditional: !webhook.match_conditions.is_empty(),
+    };
+    Webhook::new(webhook.name, &webhook.client_config, trigger)
+}
+
+/// Returns `None` unless the CRD serves a version that needs conversion.
+fn conversion_webhook(crd: &WebhookConfiguration) -> Option<Webhook> {
+    let version = crd.spec.versions.iter().find(|version| version.served && !version.storage)?;
+    let trigger = Trigger::Conversion { version: version.name.into() };
+    Webhook::new(crd.metadata.name, &crd.spec.conversion.webhook.client_config, trigger)
+}
+
+fn injection(metadata: &ObjectMeta) -> Option<Injection> {
+    let source = |annotation: &str| {
+        let (namespace, name) = metadata.annotations.get(annotation)?.split_once('/')?;
+        Some(NamespacedName::new(namespace, name))
+    };
+    if let Some(secret) = source("cert-manager.io/inject-ca-from-secret") {
+        return Some(Injection::Secret(secret));
+    }
+    source("cert-manager.io/inject-ca-from").map(Injection::Certificate)
+}
+
+impl Webhook {
+    fn new(name: &str, client_config: &ClientConfig, trigger: Trigger) -> Option<Self> {
+        Some(Self {
+            name: name.into(),
+            backend: Backend::from_client_config(client_config)?,
+            bundle: client_config.ca_bundle.into(),
+            trigger: Some(trigger),
+        })
     }
 }
 
 impl Backend {
+    /// The backend that a webhook's `clientConfig` names.
     pub fn of(client_config: &Value) -> Option<Self> {
-        if let Some(service) = client_config.get("service") {
-            let port = service["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(443);
-            return Some(Self::Service(NamespacedName::new(service.text("namespace"), service.text("name")), port));
+        Self::from_client_config(&raw::decode(client_config))
+    }
+
+    fn from_client_config(client_config: &ClientConfig) -> Option<Self> {
+        if let Some(service) = &client_config.service {
+            let name = NamespacedName::new(service.namespace, service.name);
+            return Some(Self::Service(name, service.port.unwrap_or(HTTPS_PORT)));
         }
-        let url: http::Uri = client_config.text("url").parse().ok()?;
-        Some(Self::Url(url.host()?.into(), url.port_u16().unwrap_or(443)))
+        let url: http::Uri = client_config.url.parse().ok()?;
+        Some(Self::Url(url.host()?.into(), url.port_u16().unwrap_or(HTTPS_PORT)))
     }
 
     pub fn service(&self) -> Option<&NamespacedName> {
@@ -119,7 +145,7 @@ impl Backend {
         }
     }
 
-    /// What a diagnosis is about.
+    /// The backend as the subject of a diagnosis.
     pub fn reference(&self) -> ObjectRef {
         match self {
             Self::Service(service, _) => ObjectRef::new("", "Service", &service.namespace, &service.name),
@@ -135,19 +161,15 @@ impl fmt::Display for Backend {
 }
 
 pub(super) fn webhook_config_ref(kind: &str, name: &str) -> ObjectRef {
-    ObjectRef::new(
-        if kind == CRD_KIND { "apiextensions.k8s.io" } else { "admissionregistration.k8s.io" },
-        kind,
-        "",
-        name,
-    )
+    let group = if kind == CRD_KIND { "apiextensions.k8s.io" } else { "admissionregistration.k8s.io" };
+    ObjectRef::new(group, kind, "", name)
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct EndpointSliceView {
     pub service: NamespacedName,
-    /// By name.
+    /// Each port's name and number.
     pub ports: Vec<(String, u16)>,
     pub endpoints: Vec<Endpoint>,
 }
@@ -161,21 +183,23 @@ pub(crate) struct Endpoint {
 }
 
 impl View for EndpointSliceView {
-    fn decode(slice: &Value) -> Option<Self> {
-        let endpoint = |endpoint: &Value| {
-            let target = endpoint.get("targetRef").filter(|target| target["kind"] == "Pod");
-            Endpoint {
-                // The API defines an absent value as ready.
-                ready: endpoint.at("conditions.ready") != false,
-                address: endpoint.texts("addresses").find_map(|address| address.parse().ok()),
-                pod: target.map(|target| NamespacedName::new(target.text("namespace"), target.text("name"))),
-            }
-        };
-        let port = |port: &Value| Some((port.text("name").into(), port["port"].as_u64()?.try_into().ok()?));
+    fn decode(object: &Value) -> Option<Self> {
+        let EndpointSlice { metadata, ports, endpoints } = raw::decode(object);
         Some(Self {
-            service: NamespacedName::new(slice.text("metadata.namespace"), slice.label("kubernetes.io/service-name")),
-            ports: slice.items("ports").iter().filter_map(port).collect(),
-            endpoints: slice.items("endpoints").iter().map(endpoint).collect(),
+            service: NamespacedName::new(metadata.namespace, metadata.label("kubernetes.io/service-name")),
+            ports: ports.iter().filter_map(|port| Some((port.name.into(), port.port?))).collect(),
+            endpoints: endpoints.iter().map(Endpoint::new).collect(),
         })
+    }
+}
+
+impl Endpoint {
+    fn new(endpoint: &raw::webhook::Endpoint) -> Self {
+        let target = &endpoint.target_ref;
+        Self {
+            ready: endpoint.conditions.ready.as_bool().unwrap_or(true),
+            address: endpoint.addresses.iter().find_map(|address| address.parse().ok()),
+            pod: (target.kind == "Pod").then(|| NamespacedName::new(target.namespace, target.name)),
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! A webhook backend's three certificates over time: the one trusted, the one in the Secret and the one served.
+//! The results of probing a webhook backend, and their history. A probe compares three certificates: the CA in the `caBundle`,
+//! the certificate in the Secret, and the certificate that the backend serves.
 
 use std::collections::VecDeque;
 
@@ -10,13 +11,13 @@ use crate::api::{Link, ObjectRef};
 
 const MAX_CHANGES: usize = 6;
 
-/// One look at a backend. Certificates are named by short fingerprints.
+/// The result of one probe of a backend. Certificates are named by short fingerprints.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ProbeResult {
-    /// The Secret that its Pods mount, and the certificate in it.
+    /// The Secret that the backend's Pods mount, and the certificate in it.
     pub secret: Option<(NamespacedName, String)>,
-    /// Each ready Pod, or the URL, that could be dialled: its certificate, or why the handshake failed.
+    /// Each ready Pod, or the URL, that deflake could connect to, with its certificate or the error of the TLS handshake.
     pub served: Vec<(ObjectRef, Result<String, String>)>,
     pub trust: Vec<BundleTrust>,
     pub call: DryRunResult,
@@ -30,9 +31,11 @@ pub(crate) struct BundleTrust {
     pub configuration: ObjectRef,
     /// `None` if the bundle holds no certificate.
     pub bundle: Option<String>,
+    /// Whether the bundle accepts the certificate in the Secret.
     pub accepts_secret: bool,
+    /// The Pods, or the URL, whose served certificate the bundle rejects.
     pub rejects: Vec<ObjectRef>,
-    /// cainjector is asked to fill the bundle from that very Secret.
+    /// Whether an annotation asks cainjector to fill the bundle from the Secret that the Pods mount.
     pub injected_from_secret: bool,
 }
 
@@ -40,7 +43,7 @@ pub(crate) struct BundleTrust {
 #[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum DryRunResult {
-    /// None was made: only `deflake wait` makes them, and only if it has a valid request that is sure to call the webhook.
+    /// No dry run was made. Only `deflake wait` makes one, and only if it has a valid request that is sure to call the webhook.
     #[default]
     Unknown,
     Answered,
@@ -56,7 +59,7 @@ impl ProbeResult {
         self.served.iter().map(|(pod, _)| pod).filter(is_stale)
     }
 
-    /// The configurations that trust neither what is served nor what is about to be.
+    /// The configurations that trust neither the served certificate nor the certificate in the Secret.
     pub fn lagging_configurations(&self) -> impl Iterator<Item = &BundleTrust> {
         self.trust.iter().filter(|trust| !trust.accepts_secret && !trust.rejects.is_empty())
     }
@@ -65,7 +68,7 @@ impl ProbeResult {
         matches!(self.call, DryRunResult::Untrusted(_)) || self.trust.iter().any(|trust| !trust.rejects.is_empty())
     }
 
-    /// Why nothing answers, if that is so. The real path outranks deflake's own.
+    /// Why the webhook is unreachable, if it is. A dry run through the API server takes precedence over deflake's own connections.
     pub fn refusal(&self) -> Option<&str> {
         match &self.call {
             DryRunResult::Unreachable(error) => Some(error),
@@ -87,47 +90,59 @@ pub(crate) struct BackendHistory {
     pub latest: ProbeResult,
     /// The latest changes to any of the three certificates, oldest first.
     pub changes: VecDeque<Link>,
-    /// Since when every inspection has found nothing wrong.
+    /// Since when every probe has been healthy.
     pub healthy_since: Option<Timestamp>,
 }
 
 impl BackendHistory {
     pub(super) fn observe(&mut self, new: ProbeResult, now: Timestamp) {
         let old = &self.latest;
-        if let (Some((_, before)), Some((secret, after))) = (&old.secret, &new.secret)
-            && before != after
-        {
-            let object = ObjectRef::new("", "Secret", &secret.namespace, &secret.name);
-            self.changes.push_back(Link::new(
-                now,
-                object,
-                format!("Secret {secret} changes from certificate {before} to {after}"),
-            ));
+        self.changes.extend(secret_change(old, &new, now));
+        self.changes.extend(bundle_change(old, &new, now));
+        self.changes.extend(served_changes(old, &new, now));
+        while self.changes.len() > MAX_CHANGES {
+            self.changes.pop_front();
         }
-        // A provider has a dozen configurations, which change together.
-        let changed = |trust: &&BundleTrust| {
-            old.trust.iter().any(|before| before.configuration == trust.configuration && before.bundle != trust.bundle)
-        };
-        if let Some(BundleTrust { configuration, bundle, .. }) = new.trust.iter().find(changed) {
-            let message =
-                format!("The caBundle of {configuration} changes to {}", bundle.as_deref().unwrap_or("nothing"));
-            self.changes.push_back(Link::new(now, configuration.clone(), message));
+        if !new.is_healthy() {
+            self.healthy_since = None;
+        } else if self.healthy_since.is_none() {
+            self.healthy_since = Some(now);
         }
-        for (pod, after) in new.served.iter().filter_map(|(pod, served)| Some((pod, served.as_ref().ok()?))) {
-            if old
-                .served
-                .iter()
-                .any(|(known, before)| known == pod && before.as_ref().is_ok_and(|before| before != after))
-            {
-                self.changes.push_back(Link::new(
-                    now,
-                    pod.clone(),
-                    format!("{pod} starts to serve certificate {after}"),
-                ));
-            }
-        }
-        self.changes.drain(..self.changes.len().saturating_sub(MAX_CHANGES));
-        self.healthy_since = new.is_healthy().then(|| self.healthy_since.unwrap_or(now));
         self.latest = new;
     }
+}
+
+fn secret_change(old: &ProbeResult, new: &ProbeResult, now: Timestamp) -> Option<Link> {
+    let (_, before) = old.secret.as_ref()?;
+    let (secret, after) = new.secret.as_ref()?;
+    if before == after {
+        return None;
+    }
+    let object = ObjectRef::new("", "Secret", &secret.namespace, &secret.name);
+    Some(Link::new(now, object, format!("Secret {secret} changes from certificate {before} to {after}")))
+}
+
+/// Reports only the first changed `caBundle`, because a provider has a dozen configurations that change together.
+fn bundle_change(old: &ProbeResult, new: &ProbeResult, now: Timestamp) -> Option<Link> {
+    let changed = new.trust.iter().find(|after| {
+        old.trust.iter().any(|before| before.configuration == after.configuration && before.bundle != after.bundle)
+    })?;
+    let configuration = &changed.configuration;
+    let bundle = changed.bundle.as_deref().unwrap_or("nothing");
+    Some(Link::new(now, configuration.clone(), format!("The caBundle of {configuration} changes to {bundle}")))
+}
+
+fn served_changes(old: &ProbeResult, new: &ProbeResult, now: Timestamp) -> Vec<Link> {
+    let mut changes = Vec::new();
+    for (pod, handshake) in &new.served {
+        let Ok(after) = handshake else { continue };
+        let served_another = old
+            .served
+            .iter()
+            .any(|(known, before)| known == pod && before.as_ref().is_ok_and(|before| before != after));
+        if served_another {
+            changes.push(Link::new(now, pod.clone(), format!("{pod} starts to serve certificate {after}")));
+        }
+    }
+    changes
 }

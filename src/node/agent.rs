@@ -18,15 +18,17 @@ use crate::rules::policy::Policy;
 use crate::util::admin;
 use crate::util::tasks::{Backoff, spawn};
 
+const STARTUP_RETRIES: usize = 3;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    #[error("cannot use containerd at {}: {source}. {}", .socket.display(), socket_fix(.source))]
+    #[error("cannot use containerd at {}: {source}. {}", .socket.display(), socket_advice(.source))]
     Socket { socket: PathBuf, source: RuntimeError },
     #[error(transparent)]
     Listen(#[from] admin::ListenError),
 }
 
-fn socket_fix(error: &RuntimeError) -> &'static str {
+fn socket_advice(error: &RuntimeError) -> &'static str {
     if error.0.contains("Permission denied") {
         "Run the agent as the socket's owner, normally root."
     } else {
@@ -36,13 +38,15 @@ fn socket_fix(error: &RuntimeError) -> &'static str {
 
 #[derive(Deserialize)]
 struct StateQuery {
+    /// The revision that the caller already has.
     after: Option<String>,
 }
 
-/// Returns only with an error.
+/// Runs the agent. Returns only if the agent cannot start.
 pub(crate) async fn run(socket: &Path, admin_address: &str, policy: &Policy) -> Result<(), Error> {
     let containerd = Containerd::new(socket);
-    let version = first_contact(&containerd).await.map_err(|source| Error::Socket { socket: socket.into(), source })?;
+    let version =
+        version_with_retries(&containerd).await.map_err(|source| Error::Socket { socket: socket.into(), source })?;
     let listener = admin::listen(admin_address, "--admin-addr").await?;
     tracing::info!(%version, mode = policy.mode.as_str(), "connected to containerd");
 
@@ -59,10 +63,10 @@ pub(crate) async fn run(socket: &Path, admin_address: &str, policy: &Policy) -> 
     Ok(())
 }
 
-/// A few tries ride out a restart of containerd, and a wrong path still fails at once for a person.
-async fn first_contact(containerd: &Containerd) -> Result<String, RuntimeError> {
+/// Retries for long enough to survive a restart of containerd, but still reports a wrong socket path within a second.
+async fn version_with_retries(containerd: &Containerd) -> Result<String, RuntimeError> {
     let mut backoff = Backoff::default();
-    for _ in 0..3 {
+    for _ in 0..STARTUP_RETRIES {
         if let Ok(version) = containerd.version().await {
             return Ok(version);
         }
@@ -75,19 +79,21 @@ fn is_connected(report: &RuntimeReport) -> bool {
     !report.version.is_empty() && report.error.is_none()
 }
 
-/// A hash, not a counter, so that it also tells a restarted agent's state from the old one.
+/// The revision is a hash of the report, because a counter would repeat its values after the agent restarts.
 fn revision(report: &RuntimeReport) -> String {
     let mut hasher = DefaultHasher::new();
     report.hash(&mut hasher);
     format!("{:016x}", hasher.finish())
 }
 
+/// Long-polls: returns the state once its revision differs from `after`, or at the timeout.
 async fn next_state(mut reports: watch::Receiver<RuntimeReport>, after: Option<String>) -> AgentState {
     let _ = tokio::time::timeout(AGENT_LONG_POLL, reports.wait_for(|report| Some(revision(report)) != after)).await;
     let report = reports.borrow().clone();
     AgentState { revision: revision(&report), report }
 }
 
+/// Registers the agent's metrics, and returns the future that keeps them up to date.
 fn track_metrics(
     registry: &mut Registry,
     mut reports: watch::Receiver<RuntimeReport>,

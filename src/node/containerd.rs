@@ -1,4 +1,4 @@
-//! containerd through its socket.
+//! Implements `Runtime` with gRPC calls to containerd's Unix socket. The agent uses this client.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -15,11 +15,12 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 
-use super::{Labels, NAMESPACE, Record, Result, Runtime, RuntimeError, proto};
+use super::{CriPins, Labels, NAMESPACE, Record, Result, Runtime, RuntimeError, proto};
 use crate::facts::ImageName;
-use crate::util::text::{root_error, sanitize};
+use crate::util::text::{MAX_ERROR_LENGTH, root_error, sanitize};
 
 const DEADLINE: Duration = Duration::from_secs(10);
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
 pub(crate) struct Containerd {
     channel: Channel,
@@ -34,7 +35,7 @@ impl Containerd {
     }
 
     async fn ready(&self) -> std::result::Result<Grpc<Channel>, Status> {
-        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(16 << 20);
+        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES);
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
         Ok(grpc)
     }
@@ -47,8 +48,9 @@ impl Containerd {
         let call = async {
             self.ready().await?.unary(request(message), PathAndQuery::from_static(method), ProstCodec::default()).await
         };
-        let response =
-            tokio::time::timeout(DEADLINE, call).await.map_err(|_| Status::deadline_exceeded("no answer in 10 s"))?;
+        let response = tokio::time::timeout(DEADLINE, call).await.map_err(|_| {
+            Status::deadline_exceeded(format!("containerd did not respond within {} s", DEADLINE.as_secs()))
+        })?;
         Ok(response?.into_inner())
     }
 }
@@ -61,7 +63,9 @@ fn request<A>(message: A) -> Request<A> {
 
 impl From<Status> for RuntimeError {
     fn from(status: Status) -> Self {
-        Self(std::error::Error::source(&status).map_or_else(|| sanitize(status.message(), 300), root_error))
+        Self(
+            std::error::Error::source(&status).map_or_else(|| sanitize(status.message(), MAX_ERROR_LENGTH), root_error),
+        )
     }
 }
 
@@ -100,15 +104,10 @@ impl Runtime for Containerd {
     async fn content_labels(&self, digests: &BTreeSet<&str>) -> Result<BTreeMap<String, Labels>> {
         let mut labels = BTreeMap::new();
         for &digest in digests {
-            match self
-                .call(
-                    "/containerd.services.content.v1.Content/Info",
-                    proto::ContentInfoRequest { digest: digest.into() },
-                )
-                .await
-            {
+            let message = proto::ContentInfoRequest { digest: digest.into() };
+            match self.call("/containerd.services.content.v1.Content/Info", message).await {
                 Ok(proto::ContentInfoResponse { info }) => {
-                    drop(labels.insert(digest.into(), info.unwrap_or_default().labels));
+                    labels.insert(digest.into(), info.unwrap_or_default().labels);
                 }
                 Err(status) if matches!(status.code(), Code::NotFound | Code::InvalidArgument) => {}
                 Err(status) => return Err(status.into()),
@@ -121,7 +120,7 @@ impl Runtime for Containerd {
         let image = proto::Image {
             name: name.into(),
             labels: labels.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
-            // The mask leaves the target as it is, but containerd crashes on an update that has none.
+            // The mask leaves the target as it is, but containerd crashes on an update that has no target.
             target: Some(proto::Descriptor::default()),
         };
         // An empty mask would replace the whole record.
@@ -131,15 +130,19 @@ impl Runtime for Containerd {
         Ok(())
     }
 
-    async fn cri_pins(&self) -> Result<Option<BTreeMap<ImageName, bool>>> {
+    async fn cri_pins(&self) -> Result<Option<CriPins>> {
         let images = match self.call("/runtime.v1.ImageService/ListImages", proto::Empty {}).await {
             Ok(proto::CriListImagesResponse { images }) => images,
             Err(status) if status.code() == Code::Unimplemented => return Ok(None),
             Err(status) => return Err(status.into()),
         };
-        let names = images
-            .iter()
-            .flat_map(|image| image.repo_tags.iter().chain(&image.repo_digests).map(|name| (name, image.pinned)));
-        Ok(Some(names.filter_map(|(name, pinned)| Some((ImageName::parse(name)?, pinned))).collect()))
+        let mut pins = BTreeMap::new();
+        for image in images {
+            let names = image.repo_tags.iter().chain(&image.repo_digests);
+            for name in names.filter_map(|name| ImageName::parse(name)) {
+                pins.insert(name, image.pinned);
+            }
+        }
+        Ok(Some(pins))
     }
 }

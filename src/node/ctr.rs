@@ -1,4 +1,5 @@
-//! containerd through Docker: `ctr` and `crictl` in the node's container, which kind's node images include.
+//! Implements `Runtime` by running `ctr` and `crictl` in a node's Docker container, and parses their output. kind's node images
+//! include both programs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use futures::{Stream, TryFutureExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Labels, NAMESPACE, Record, Result, Runtime, RuntimeError};
+use super::{CriPins, Labels, NAMESPACE, Record, Result, Runtime, RuntimeError};
 use crate::facts::{ImageName, Json};
 use crate::node::docker::{Docker, DockerError, NodeContainer};
 
@@ -25,6 +26,7 @@ impl From<DockerError> for RuntimeError {
     }
 }
 
+/// The command line that runs `ctr` with these arguments.
 fn ctr<'a>(args: &[&'a str]) -> Vec<&'a str> {
     [&["ctr", "--namespace", NAMESPACE], args].concat()
 }
@@ -38,7 +40,7 @@ impl Ctr {
         Ok(self.container.run(&ctr(args)).await?.text()?)
     }
 
-    /// Loads an image from the host's Docker, as CAPD does. Returns false if the node has it already.
+    /// Loads an image from the host's Docker, as CAPD does. Returns false if the node already has the image.
     pub async fn restore(&self, image: &ImageName) -> Result<bool> {
         if self.records().await?.iter().any(|record| record.name == image.as_str()) {
             return Ok(false);
@@ -47,7 +49,7 @@ impl Ctr {
             .docker
             .save(image)
             .await
-            .map_err(|error| RuntimeError(format!("the host's Docker cannot supply it: {error}")))?;
+            .map_err(|error| RuntimeError(format!("the host's Docker cannot export the image: {error}")))?;
         self.container.run_with(&ctr(&["images", "import", "-"]), archive, IMPORT_DEADLINE).await?.text()?;
         Ok(true)
     }
@@ -57,11 +59,9 @@ impl Runtime for Ctr {
     const OWNER: &str = "docker";
 
     async fn version(&self) -> Result<String> {
-        let text = self.run(&["version"]).await?;
-        let server = text
-            .split_once("Server:")
-            .and_then(|(_, server)| server.lines().find_map(|line| line.trim().strip_prefix("Version:")));
-        server.map(|version| version.trim().into()).ok_or_else(|| RuntimeError("`ctr version` names no server".into()))
+        let output = self.run(&["version"]).await?;
+        let version = parse_server_version(&output);
+        version.map(String::from).ok_or_else(|| RuntimeError("`ctr version` printed no server version".into()))
     }
 
     fn image_events(&self) -> impl Stream<Item = Result<()>> + Send {
@@ -84,7 +84,7 @@ impl Runtime for Ctr {
         self.run(&args).await.map(drop)
     }
 
-    async fn cri_pins(&self) -> Result<Option<BTreeMap<ImageName, bool>>> {
+    async fn cri_pins(&self) -> Result<Option<CriPins>> {
         let output = self
             .container
             .run(&["crictl", "--image-endpoint=unix:///run/containerd/containerd.sock", "images", "-o=json"])
@@ -92,48 +92,61 @@ impl Runtime for Ctr {
         if NOT_RUNNABLE.contains(&output.status) {
             return Ok(None);
         }
-        let list: Value =
-            serde_json::from_str(&output.text()?).map_err(|error| RuntimeError(format!("crictl's output: {error}")))?;
-        // A crictl from before pins omits the field.
-        let pins = list.items("images").iter().map(|image| {
-            let pinned = image["pinned"].as_bool()?;
-            Some(
-                image
-                    .texts("repoTags")
-                    .chain(image.texts("repoDigests"))
-                    .filter_map(move |name| Some((ImageName::parse(name)?, pinned))),
-            )
-        });
-        Ok(pins.collect::<Option<Vec<_>>>().map(|pins| pins.into_iter().flatten().collect()))
+        let list = serde_json::from_str(&output.text()?)
+            .map_err(|error| RuntimeError(format!("cannot parse the output of `crictl images`: {error}")))?;
+        Ok(parse_cri_pins(&list))
     }
 }
 
-/// Reads the columns REF, TYPE, DIGEST, SIZE, PLATFORMS and LABELS.
+/// Reads the output of `ctr version`, which has a section for the client and then one for the server.
+fn parse_server_version(output: &str) -> Option<&str> {
+    let (_, server) = output.split_once("Server:")?;
+    let version = server.lines().find_map(|line| line.trim().strip_prefix("Version:"))?;
+    Some(version.trim())
+}
+
+/// Reads the output of `crictl images`. Returns `None` if crictl is too old to print the `pinned` field.
+fn parse_cri_pins(list: &Value) -> Option<CriPins> {
+    let mut pins = BTreeMap::new();
+    for image in list.items("images") {
+        let pinned = image["pinned"].as_bool()?;
+        for name in image.texts("repoTags").chain(image.texts("repoDigests")).filter_map(ImageName::parse) {
+            pins.insert(name, pinned);
+        }
+    }
+    Some(pins)
+}
+
+/// Reads the output of `ctr images list`, which has the columns REF, TYPE, DIGEST, SIZE, PLATFORMS and LABELS.
 fn parse_images(table: &str) -> Vec<Record> {
     let record = |row: &str| {
         let mut columns = row.split_whitespace();
         let name = columns.next()?;
+        // The digest is the second column if TYPE is empty.
         let digest = columns.take(2).find(|column| column.starts_with("sha"))?;
         Some(Record { name: name.into(), digest: digest.into(), labels: parse_labels(&row[name.len()..]) })
     };
     table.lines().skip(1).map(str::trim).filter_map(record).collect()
 }
 
-/// Reads the columns DIGEST, SIZE, AGE and LABELS.
+/// Reads the output of `ctr content list`, which has the columns DIGEST, SIZE, AGE and LABELS.
 fn parse_content(table: &str) -> BTreeMap<String, Labels> {
     let rows = table.lines().skip(1).filter_map(|row| row.split_once(char::is_whitespace));
     rows.map(|(digest, rest)| (digest.into(), parse_labels(rest))).collect()
 }
 
-/// Labels end the row, and start in the first column that has an `=`. Commas part both the labels and the items of a value.
+/// The labels start in the first column that has an `=`, and run to the end of the row. Commas separate the labels, but can also
+/// occur in a value, so a part without an `=` continues the previous value.
 fn parse_labels(row: &str) -> Labels {
-    let start = row.find('=').map_or(row.len(), |equals| row[..equals].rfind([' ', '\t']).map_or(0, |space| space + 1));
+    let Some(first_equals) = row.find('=') else { return Labels::new() };
+    let start = row[..first_equals].rfind([' ', '\t']).map_or(0, |space| space + 1);
     let mut pairs: Vec<(String, String)> = Vec::new();
     for part in row[start..].trim_end().split(',') {
-        match (part.split_once('='), pairs.last_mut()) {
-            (Some((key, value)), _) => pairs.push((key.into(), value.into())),
-            (None, Some((_, value))) => value.extend([",", part]),
-            (None, None) => {}
+        if let Some((key, value)) = part.split_once('=') {
+            pairs.push((key.into(), value.into()));
+        } else if let Some((_, value)) = pairs.last_mut() {
+            value.push(',');
+            value.push_str(part);
         }
     }
     pairs.into_iter().collect()
@@ -147,7 +160,7 @@ mod tests {
     use crate::testing::seeded;
 
     #[test]
-    fn reads_rows_with_no_labels_and_with_awkward_ones() {
+    fn reads_rows_with_no_labels_and_with_spaces_or_commas_in_label_values() {
         let images = parse_images(
             "REF TYPE DIGEST SIZE PLATFORMS LABELS\na:1 t sha256:ab 1.0 MiB linux/amd64,linux/arm64 -\nb:1 t sha256:cd 2 B - k=two words,p=q \n",
         );

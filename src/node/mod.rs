@@ -1,4 +1,6 @@
-//! A node's containerd: list its images, pin them, check that the pins took, and restore what is lost.
+//! Protects a node's images from the kubelet's image garbage collection by pinning them in containerd, and restores lost images.
+//!
+//! `Runtime` is the interface to containerd. The agent uses containerd's socket, and the controller uses `docker exec`.
 
 pub(crate) mod agent;
 mod containerd;
@@ -20,14 +22,18 @@ use crate::facts::ImageName;
 
 /// The containerd namespace that Kubernetes uses.
 const NAMESPACE: &str = "k8s.io";
+/// containerd's CRI plugin reports an image as pinned if this label has the value `PINNED`.
 const PIN_LABEL: &str = "io.cri-containerd.pinned";
 const PINNED: &str = "pinned";
-/// Marks the pins that deflake made, which are the only ones it removes.
+/// Marks the pins that deflake made, because deflake removes no other pins.
 const OWNER_LABEL: &str = "deflake.dev/pinned-by";
-/// Marks a pin that a machine's `preLoadImages` asked for. After a restart a node can be reached before its machine is read.
+/// Marks a pin that a machine's `preLoadImages` asked for. After deflake restarts, it can reach a node before it has read
+/// the node's machine, and this label keeps it from removing the pin in the meantime.
 const PRELOAD_LABEL: &str = "deflake.dev/preloaded";
 
 pub(crate) type Labels = BTreeMap<String, String>;
+/// Whether CRI reports each image as pinned.
+pub(crate) type CriPins = BTreeMap<ImageName, bool>;
 
 /// One name in containerd's image store.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,37 +50,44 @@ pub(crate) struct RuntimeError(pub String);
 
 type Result<T> = std::result::Result<T, RuntimeError>;
 
-/// A way into one node's containerd.
+/// A client for one node's containerd.
 pub(crate) trait Runtime: Send + Sync {
-    /// The value of the owner label. Each way in removes only its own pins, so that two never undo each other.
+    /// The value of the owner label. Each implementation removes only its own pins, so that the agent and the controller never undo
+    /// each other's work.
     const OWNER: &str;
 
     fn version(&self) -> impl Future<Output = Result<String>> + Send;
 
-    /// Yields whenever an image is created, changed or deleted. It gives no sign of when it has started to listen.
+    /// Yields whenever an image is created, changed or deleted. The stream does not signal when its subscription has started.
     fn image_events(&self) -> impl Stream<Item = Result<()>> + Send;
 
     fn records(&self) -> impl Future<Output = Result<Vec<Record>>> + Send;
 
-    /// The content labels of at least these digests, as far as they exist.
+    /// The labels of these digests in containerd's content store. The result omits unknown digests, and may include others.
     fn content_labels(&self, digests: &BTreeSet<&str>)
     -> impl Future<Output = Result<BTreeMap<String, Labels>>> + Send;
 
-    /// Sets these labels and leaves all others. An empty value removes a label.
+    /// Sets these labels and keeps all other labels. An empty value removes a label.
     fn set_labels(&self, name: &str, labels: &[(&str, &str)]) -> impl Future<Output = Result<()>> + Send;
 
     /// Whether CRI, and so the kubelet, sees each image as pinned. `None` if CRI cannot be asked.
-    fn cri_pins(&self) -> impl Future<Output = Result<Option<BTreeMap<ImageName, bool>>>> + Send;
+    fn cri_pins(&self) -> impl Future<Output = Result<Option<CriPins>>> + Send;
 }
 
-/// Whether this containerd passes on a pin label that was added after the import.
+/// Whether this version of containerd reports a pin through CRI if the label was added after the image was imported.
 fn honours_pins(version: &str) -> bool {
-    let mut numbers = version
-        .trim_start_matches('v')
-        .split(|c: char| !c.is_ascii_digit())
-        .map(|part| part.parse::<u32>().unwrap_or(0));
-    let version = [(); 3].map(|()| numbers.next().unwrap_or(0));
-    version >= [1, 7, 14] || ([1, 6, 30]..[1, 7, 0]).contains(&version)
+    const FIRST_IN_1_6: [u32; 3] = [1, 6, 30];
+    const FIRST_IN_1_7: [u32; 3] = [1, 7, 14];
+    match parse_version(version) {
+        version @ [1, 6, _] => version >= FIRST_IN_1_6,
+        version => version >= FIRST_IN_1_7,
+    }
+}
+
+/// The major, minor and patch numbers, with 0 for a missing number. Distributions use versions that are not semver: `1.7.24~ds1`.
+fn parse_version(version: &str) -> [u32; 3] {
+    let mut parts = version.trim_start_matches('v').split(|c: char| !c.is_ascii_digit());
+    std::array::from_fn(|_| parts.next().and_then(|part| part.parse().ok()).unwrap_or(0))
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Decides which images should be pinned.
+//! Decides which of a node's images to pin or unpin. An image needs a pin if it was side-loaded, is in its machine's
+//! `preLoadImages`, or matches a `--pin` pattern.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,14 +11,16 @@ use crate::facts::ImageName;
 use crate::rules::IMAGE_GARBAGE_COLLECTED;
 use crate::rules::policy::{CauseMode, Mode, Policy};
 
+/// When containerd pulls an image, it adds a label with this prefix and the registry's host to the manifest.
 const SOURCE_LABEL: &str = "containerd.io/distribution.source.";
 
 #[derive(Clone, Debug)]
 pub(crate) struct PinPolicy {
     wants_pins: bool,
     may_change: bool,
+    /// The `--pin` patterns.
     patterns: Vec<String>,
-    /// The `preLoadImages` of the node's machine. Empty while that is unknown.
+    /// The `preLoadImages` of the node's machine. Empty while the machine is unknown.
     preloads: watch::Receiver<BTreeSet<ImageName>>,
 }
 
@@ -26,7 +29,7 @@ impl PinPolicy {
         let mode = policy.mode_of(IMAGE_GARBAGE_COLLECTED.name);
         Self {
             wants_pins: mode != CauseMode::Off,
-            // Turning the cause off is how a user takes deflake's pins away, unless nothing may change at all.
+            // A user removes deflake's pins by turning the cause off. In observe mode deflake does not even remove pins.
             may_change: mode == CauseMode::Remediate || (mode == CauseMode::Off && policy.mode == Mode::Remediate),
             patterns: policy.pins.clone(),
             preloads: watch::Sender::default().subscribe(),
@@ -37,34 +40,53 @@ impl PinPolicy {
         Self { preloads, ..self.clone() }
     }
 
-    /// Resolves when other images are wanted than before.
+    /// Resolves when the machine's `preLoadImages` change.
     pub(super) async fn changed(&mut self) {
         if self.preloads.changed().await.is_err() {
             std::future::pending::<()>().await;
         }
     }
 
-    fn names(&self, image: &ImageName) -> bool {
-        // A digest name would keep a superseded image pinned, so a pattern must ask for one outright.
+    /// Whether a `--pin` pattern matches the image's full or short name, with or without its tag.
+    fn matches_pattern(&self, image: &ImageName) -> bool {
+        let tag_or_digest = &image.as_str()[image.repository().len()..];
+        let familiar_repository = image.familiar().strip_suffix(tag_or_digest).unwrap_or_default();
+        let spellings = [image.as_str(), image.repository(), image.familiar(), familiar_repository];
+        // A pin on a digest name would keep a superseded image, so only a pattern with an `@` matches a digest name.
         let mut patterns = self.patterns.iter().filter(|pattern| !image.is_digest() || pattern.contains('@'));
         patterns.any(|pattern| {
             let wildcard = WildMatch::new(pattern);
-            [image.as_str(), image.familiar()].into_iter().any(|name| {
-                let repository = &name[..name.len() - (image.as_str().len() - image.repository().len())];
-                wildcard.matches(name) || wildcard.matches(repository)
-            })
+            spellings.iter().any(|name| wildcard.matches(name))
         })
+    }
+
+    /// While the machine is unknown, the label of an earlier pin says whether the image is preloaded.
+    fn is_preloaded(&self, record: &Record, image: &ImageName) -> bool {
+        let preloads = self.preloads.borrow();
+        if preloads.is_empty() { record.labels.contains_key(PRELOAD_LABEL) } else { preloads.contains(image) }
+    }
+
+    fn step_for(&self, record: &Record, needs_pin: bool, owner: &str) -> Step {
+        let has_label = |key: &str, value: &str| record.labels.get(key).is_some_and(|actual| actual == value);
+        match (needs_pin, self.may_change) {
+            (true, _) if has_label(PIN_LABEL, PINNED) => Step::Verify,
+            (true, true) => Step::Pin,
+            (true, false) => Step::Withhold,
+            (false, true) if has_label(OWNER_LABEL, owner) => Step::Unpin,
+            (false, _) => Step::Ignore,
+        }
     }
 }
 
+/// What to do with one image.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Step {
-    /// It needs no pin and has none of ours.
+    /// The image needs no pin, and has no pin that deflake may remove.
     Ignore,
-    /// It needs a pin, and the policy allows no change.
+    /// The image needs a pin, but the policy allows no change.
     Withhold,
     Pin,
-    /// It has the label, from us or from anyone else.
+    /// The image already has the pin label, from deflake or from anyone else. Check that CRI reports the pin.
     Verify,
     Unpin,
 }
@@ -78,49 +100,51 @@ pub(super) struct Planned<'a> {
     pub step: Step,
 }
 
-/// One step for each name that a Pod could use. IDs and import aliases get none: a pin on those would outlive its tag.
+/// Plans a step for each name that a Pod could use. Image IDs and import aliases are skipped, because a pin on one of them would
+/// keep the image after its tag has moved.
 pub(super) fn plan<'a>(
     records: &'a [Record],
     content: &BTreeMap<String, Labels>,
     policy: &PinPolicy,
     owner: &str,
 ) -> Vec<Planned<'a>> {
-    let usable: Vec<_> = records.iter().filter_map(|record| Some((record, ImageName::parse(&record.name)?))).collect();
-    let with_form = |digest: bool| -> BTreeSet<_> {
-        let names = usable.iter().filter(|(_, image)| image.is_digest() == digest);
-        names.map(|(record, image)| (image.repository(), record.digest.as_str())).collect()
-    };
-    let (by_digest, by_tag) = (with_form(true), with_form(false));
+    let named: Vec<_> = records.iter().filter_map(|record| Some((record, ImageName::parse(&record.name)?))).collect();
+    let mut digest_names = BTreeSet::new();
+    let mut tag_names = BTreeSet::new();
+    for (record, image) in &named {
+        let names = if image.is_digest() { &mut digest_names } else { &mut tag_names };
+        names.insert((image.repository(), record.digest.as_str()));
+    }
 
-    let planned = usable.iter().filter(|(_, image)| !image.is_import_alias()).map(|(record, image)| {
-        // A pull by tag leaves a digest name beside the tag, and any pull notes its source on the manifest.
-        let twin = if image.is_digest() { &by_tag } else { &by_digest }
-            .contains(&(image.repository(), record.digest.as_str()));
-        let side_loaded = !twin && !content.get(&record.digest).is_some_and(|labels| has_source(labels, image));
-        let preloads = policy.preloads.borrow();
-        let preloaded = preloads.contains(image) || (preloads.is_empty() && record.labels.contains_key(PRELOAD_LABEL));
-        let wanted = policy.wants_pins && (side_loaded || preloaded || policy.names(image));
-        let has = |key: &str, value: &str| record.labels.get(key).is_some_and(|actual| actual == value);
-        let step = match (wanted, policy.may_change) {
-            (true, _) if has(PIN_LABEL, PINNED) => Step::Verify,
-            (true, true) => Step::Pin,
-            (true, false) => Step::Withhold,
-            (false, true) if has(OWNER_LABEL, owner) => Step::Unpin,
-            (false, _) => Step::Ignore,
-        };
-        Planned { record, image: image.clone(), side_loaded, preloaded, step }
-    });
-    planned.collect()
+    let mut planned = Vec::new();
+    for (record, image) in &named {
+        if image.is_import_alias() {
+            continue;
+        }
+        // A pull by tag creates both a tag name and a digest name, and every pull labels the manifest with its source.
+        let manifest = (image.repository(), record.digest.as_str());
+        let has_both_names = digest_names.contains(&manifest) && tag_names.contains(&manifest);
+        let pulled =
+            has_both_names || content.get(&record.digest).is_some_and(|labels| has_source_label(labels, image));
+        let side_loaded = !pulled;
+        let preloaded = policy.is_preloaded(record, image);
+        let needs_pin = policy.wants_pins && (side_loaded || preloaded || policy.matches_pattern(image));
+        let step = policy.step_for(record, needs_pin, owner);
+        planned.push(Planned { record, image: image.clone(), side_loaded, preloaded, step });
+    }
+    planned
 }
 
-/// The label's key ends with the registry's host, without a port, and its value lists repositories.
-fn has_source(labels: &Labels, image: &ImageName) -> bool {
+/// Whether a manifest's labels say that it was pulled from this image's repository. The label's key ends with the registry's host,
+/// without a port, and its value lists repository paths.
+fn has_source_label(labels: &Labels, image: &ImageName) -> bool {
     let (authority, path) = image.repository().split_once('/').unwrap_or_default();
-    let host =
-        authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(authority, |(host, _)| host);
-    labels
-        .get(&format!("{SOURCE_LABEL}{}", host.trim_matches(['[', ']'])))
-        .is_some_and(|paths| paths.split(',').any(|known| known == path))
+    let host = match authority.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() => host,
+        _ => authority,
+    };
+    let key = format!("{SOURCE_LABEL}{}", host.trim_matches(['[', ']']));
+    labels.get(&key).is_some_and(|paths| paths.split(',').any(|known| known == path))
 }
 
 #[cfg(test)]
@@ -142,7 +166,7 @@ mod tests {
     }
 
     #[test]
-    fn of_an_import_only_the_tag_is_pinned() {
+    fn only_the_tag_of_an_imported_image_is_pinned() {
         let id = format!("sha256:{}", "a".repeat(64));
         let records = [record("r.test/app:dev", &[]), record(&id, &[]), record("import-2026-01-01@sha256:ab", &[])];
         assert_eq!(steps(&records, &[], &Policy::default()), [Step::Pin]);
@@ -171,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn a_preloads_pin_stays_until_the_machine_is_known_not_to_want_it() {
+    fn a_preloaded_image_stays_pinned_until_its_machine_is_known_not_to_list_it() {
         let pin = [(PIN_LABEL, PINNED), (OWNER_LABEL, "docker"), (PRELOAD_LABEL, "true")];
         let pulled = [record("r.test/app:dev", &pin), record("r.test/app@sha256:ab", &[])];
         for (preloads, expected) in
@@ -184,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn patterns_match_as_people_write_names() {
+    fn patterns_match_short_names_and_names_without_a_tag() {
         for (pattern, name, expected) in [
             ("busybox", "docker.io/library/busybox:1.36", true),
             ("busybox:1.*", "busybox:1.36", true),
@@ -194,7 +218,7 @@ mod tests {
             ("r.test/a@*", "r.test/a@sha256:ab", true),
         ] {
             let policy = PinPolicy::new(&Policy { pins: vec![pattern.into()], ..Policy::default() });
-            assert_eq!(policy.names(&image(name)), expected, "{pattern} on {name}");
+            assert_eq!(policy.matches_pattern(&image(name)), expected, "{pattern} on {name}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The health and metrics endpoints that the controller and the agent share.
+//! Serves the health and metrics endpoints of the controller and the agent.
 
 use std::io;
 use std::sync::Arc;
@@ -22,10 +22,10 @@ pub(crate) struct ListenError {
     source: io::Error,
 }
 
-/// Listens on `HOST:PORT`, or on every interface for `:PORT`.
+/// Listens on `HOST:PORT`, or on every interface for `:PORT`. An error names `flag` as the option that sets the address.
 pub(crate) async fn listen(address: &str, flag: &'static str) -> Result<TcpListener, ListenError> {
     let listener = if address.starts_with(':') {
-        // The IPv6 socket takes IPv4 too, but a host can have IPv6 turned off.
+        // The IPv6 socket accepts IPv4 connections too, but a host can have IPv6 turned off.
         match TcpListener::bind(format!("[::]{address}")).await {
             Err(_) => TcpListener::bind(format!("0.0.0.0{address}")).await,
             bound => bound,
@@ -36,7 +36,7 @@ pub(crate) async fn listen(address: &str, flag: &'static str) -> Result<TcpListe
     listener.map_err(|source| ListenError { address: address.into(), flag, source })
 }
 
-/// `/healthz`, `/readyz` and `/metrics`.
+/// The routes `/healthz`, `/readyz` and `/metrics`.
 pub(crate) fn routes(registry: Registry, is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
     let registry = Arc::new(registry);
     let ready = async move || {

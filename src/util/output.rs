@@ -1,4 +1,4 @@
-//! A thread for the writes that can block: the log, and the reports of `deflake run`.
+//! Runs the writes that can block on a thread of their own. These are the log and the reports of `deflake run`.
 //!
 //! The controller has one thread, which also answers admission requests. A full pipe or a slow disk must not stall it.
 
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-/// How many writes may wait. Past that they are dropped, so that an output that is stuck cannot use up the memory.
+/// How many writes may wait. Further writes are dropped, so that a blocked output cannot use up the memory.
 const BACKLOG: usize = 2048;
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -20,7 +20,8 @@ static QUEUE: LazyLock<mpsc::SyncSender<Job>> = LazyLock::new(|| {
     std::thread::spawn(move || {
         for job in jobs {
             job();
-            if let dropped @ 1.. = DROPPED.swap(0, Ordering::Relaxed) {
+            let dropped = DROPPED.swap(0, Ordering::Relaxed);
+            if dropped > 0 {
                 tracing::warn!("{dropped} lines are missing from this log, because writing it was blocked");
             }
         }
@@ -28,7 +29,7 @@ static QUEUE: LazyLock<mpsc::SyncSender<Job>> = LazyLock::new(|| {
     queue
 });
 
-/// Runs `job` after those that are already waiting. It never blocks.
+/// Queues `job` for the output thread, without blocking.
 pub(crate) fn write_later(job: impl FnOnce() + Send + 'static) {
     if QUEUE.try_send(Box::new(job)).is_err() {
         DROPPED.fetch_add(1, Ordering::Relaxed);
@@ -42,7 +43,7 @@ pub(crate) fn written() -> impl Future<Output = ()> {
     async { _ = is_done.await }
 }
 
-/// Waits for what is still to be written, before the process ends. Returns whether it all was.
+/// Blocks for up to `limit` until the queued writes are done, and returns whether they are. Call this before the process exits.
 pub(crate) fn flush(limit: Duration) -> bool {
     let (done, is_done) = mpsc::channel();
     write_later(move || _ = done.send(()));
@@ -54,7 +55,8 @@ pub(crate) struct Deferred<F>(pub F);
 
 impl<F: Fn(&[u8]) + Clone + Send + 'static> Write for Deferred<F> {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let (write, copy) = (self.0.clone(), line.to_vec());
+        let write = self.0.clone();
+        let copy = line.to_vec();
         write_later(move || write(&copy));
         Ok(line.len())
     }

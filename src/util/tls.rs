@@ -1,4 +1,4 @@
-//! The one TLS provider.
+//! Chooses the cryptography provider for every TLS client and server in deflake.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Follows the containers that carry kind's cluster label.
+//! Lists and watches the Docker containers that have kind's cluster label, which CAPD sets too.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, EventMessage, PortSummary};
 use bollard::query_parameters::{EventsOptions, ListContainersOptions};
+use futures::stream::TryReadyChunksError;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
@@ -17,79 +18,93 @@ use crate::util::tasks::Backoff;
 
 const CLUSTER_LABEL: &str = "io.x-k8s.kind.cluster";
 const ROLE_LABEL: &str = "io.x-k8s.kind.role";
+const WATCHED_EVENTS: [&str; 5] = ["start", "die", "destroy", "pause", "unpause"];
+/// Events that arrive together cause only one new list.
+const MAX_EVENT_BATCH: usize = 256;
+/// How often to list the containers without an event, in case an event was missed.
+const RESYNC: Duration = Duration::from_secs(30);
+/// The event subscription starts only after the first list, so a second list follows soon.
+const FIRST_RESYNC: Duration = Duration::from_secs(1);
+const NANOS_PER_MILLISECOND: i64 = 1_000_000;
 
+/// What `follow_containers` reports.
 #[derive(Debug)]
 pub(crate) enum DockerNews {
+    /// The connected client, and the full list of containers.
     Containers(Docker, Vec<Container>),
     Ended(ContainerExit),
     Failed(DockerError),
 }
 
-/// Never returns: it reconnects for as long as it is polled.
-pub(crate) async fn follow_containers(announce: impl Fn(DockerNews)) {
+/// Reports every change to the containers. Runs until the future is dropped, and reconnects to Docker after every error.
+pub(crate) async fn follow_containers(report: impl Fn(DockerNews)) {
     let mut backoff = Backoff::default();
     loop {
-        let Err(error) = follow(&announce, &mut backoff).await;
-        announce(DockerNews::Failed(error));
+        let Err(error) = follow_until_error(&report, &mut backoff).await;
+        report(DockerNews::Failed(error));
         backoff.wait().await;
     }
 }
 
-async fn follow(announce: &impl Fn(DockerNews), backoff: &mut Backoff) -> Result<Infallible> {
+async fn follow_until_error(report: &impl Fn(DockerNews), backoff: &mut Backoff) -> Result<Infallible> {
     let docker = Docker::connect().await?;
-    let filters = filters(&[("type", &["container"]), ("event", &["start", "die", "destroy", "pause", "unpause"])]);
-    let events = docker.api.events(Some(EventsOptions { filters, ..EventsOptions::default() }));
-    let mut events = pin!(events.try_ready_chunks(256));
-    // The subscription starts only after the first list, so a second list follows soon.
-    let mut pause = Duration::from_secs(1);
+    let mut filters = cluster_label_filter();
+    filters.insert("type".into(), vec!["container".into()]);
+    filters.insert("event".into(), WATCHED_EVENTS.map(String::from).into());
+    let events = docker.api.events(Some(EventsOptions { filters: Some(filters), ..EventsOptions::default() }));
+    let mut batches = pin!(events.try_ready_chunks(MAX_EVENT_BATCH));
+    let mut resync = FIRST_RESYNC;
     loop {
-        announce(DockerNews::Containers(docker.clone(), docker.containers().await?));
+        report(DockerNews::Containers(docker.clone(), docker.containers().await?));
         backoff.reset();
-        match tokio::time::timeout(pause, events.next()).await {
-            Ok(Some(batch)) => {
-                batch.map_err(|error| error.1)?.into_iter().filter_map(exit).map(DockerNews::Ended).for_each(announce);
+        match tokio::time::timeout(resync, batches.next()).await {
+            Ok(Some(Ok(batch))) => {
+                for exit in batch.into_iter().filter_map(container_exit) {
+                    report(DockerNews::Ended(exit));
+                }
             }
+            Ok(Some(Err(TryReadyChunksError(_, error)))) => return Err(error.into()),
             Ok(None) => return Err(DockerError("Docker closed its event stream".into())),
-            Err(_) => pause = Duration::from_secs(30),
+            Err(_timed_out) => resync = RESYNC,
         }
     }
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "bollard's option fields take it so")]
-fn filters(more: &[(&str, &[&str])]) -> Option<HashMap<String, Vec<String>>> {
-    let all = more.iter().chain(&[("label", &[CLUSTER_LABEL] as &[&str])]);
-    Some(all.map(|(key, values)| ((*key).into(), values.iter().map(ToString::to_string).collect())).collect())
+fn cluster_label_filter() -> HashMap<String, Vec<String>> {
+    HashMap::from([("label".into(), vec![CLUSTER_LABEL.into()])])
 }
 
-fn exit(event: EventMessage) -> Option<ContainerExit> {
-    let mut attributes = event.actor.filter(|_| event.action.as_deref() == Some("die"))?.attributes?;
+fn container_exit(event: EventMessage) -> Option<ContainerExit> {
+    if event.action.as_deref() != Some("die") {
+        return None;
+    }
+    let mut attributes = event.actor?.attributes?;
     Some(ContainerExit {
         name: attributes.remove("name")?,
         cluster: attributes.remove(CLUSTER_LABEL)?,
-        time: Timestamp::from_millisecond(event.time_nano? / 1_000_000).ok()?,
+        time: Timestamp::from_millisecond(event.time_nano? / NANOS_PER_MILLISECOND).ok()?,
     })
 }
 
 impl Docker {
-    /// Stopped ones too.
+    /// Lists the containers that have kind's cluster label, including stopped containers.
     pub async fn containers(&self) -> Result<Vec<Container>> {
-        let options = ListContainersOptions { all: true, filters: filters(&[]), ..ListContainersOptions::default() };
-        Ok(self
-            .api
-            .list_containers(Some(options))
-            .await?
-            .into_iter()
-            .filter_map(|summary| self.view(summary))
-            .collect())
+        let filters = Some(cluster_label_filter());
+        let options = ListContainersOptions { all: true, filters, ..ListContainersOptions::default() };
+        let summaries = self.api.list_containers(Some(options)).await?;
+        Ok(summaries.into_iter().filter_map(|summary| self.to_container(summary)).collect())
     }
 
-    fn view(&self, summary: ContainerSummary) -> Option<Container> {
+    fn to_container(&self, summary: ContainerSummary) -> Option<Container> {
         let mut labels = summary.labels?;
         let networks = summary.network_settings.and_then(|settings| settings.networks).unwrap_or_default();
         let gateways = networks.values().filter_map(|network| network.gateway.as_ref()?.parse().ok()).collect();
         let addresses = networks.into_values().flat_map(|network| [network.ip_address, network.global_ipv6_address]);
         let mut addresses: Vec<IpAddr> = addresses.filter_map(|address| address?.parse().ok()).collect();
         addresses.sort();
+        let ports = summary.ports.unwrap_or_default();
+        let published =
+            ports.iter().filter_map(|port| Some((port.private_port, self.published_address(port)?))).collect();
         Some(Container {
             id: summary.id?,
             name: summary.names?.first()?.trim_start_matches('/').into(),
@@ -99,25 +114,16 @@ impl Docker {
             created: Timestamp::from_second(summary.created?).ok()?,
             addresses,
             gateways,
-            published: summary
-                .ports
-                .unwrap_or_default()
-                .iter()
-                .filter_map(|port| Some((port.private_port, self.published(port)?)))
-                .collect(),
+            published,
         })
     }
 
-    fn published(&self, port: &PortSummary) -> Option<String> {
-        let public = port.public_port?;
-        let bound = port
-            .ip
-            .as_ref()
-            .and_then(|address| address.parse::<IpAddr>().ok())
-            .filter(|address| !address.is_unspecified());
-        Some(bound.map_or_else(
-            || format!("{}:{public}", self.port_host),
-            |address| SocketAddr::new(address, public).to_string(),
-        ))
+    /// The `HOST:PORT` at which deflake reaches a container's port, if the port is published.
+    fn published_address(&self, port: &PortSummary) -> Option<String> {
+        let public_port = port.public_port?;
+        match port.ip.as_deref().unwrap_or_default().parse::<IpAddr>() {
+            Ok(address) if !address.is_unspecified() => Some(SocketAddr::new(address, public_port).to_string()),
+            _ => Some(format!("{}:{public_port}", self.port_host)),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Chooses the engine as the `docker` command does: `DOCKER_HOST`, then `DOCKER_CONTEXT`, then the current context.
+//! Chooses the Docker engine as the `docker` command does: `DOCKER_HOST`, then `DOCKER_CONTEXT`, then the current context.
 
 use std::path::{Path, PathBuf};
 
@@ -10,34 +10,46 @@ use crate::util::digest::sha256_hex;
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 
-pub(super) fn resolve(variable: impl Fn(&str) -> Option<String>) -> Result<String> {
-    let variable = |name| variable(name).filter(|value| !value.is_empty());
-    let read = |path: PathBuf| serde_json::from_slice::<Value>(&std::fs::read(path).ok()?).ok();
-    let config = variable("DOCKER_CONFIG")
-        .map_or_else(|| Path::new(&variable("HOME").unwrap_or_default()).join(".docker"), PathBuf::from);
-    let context =
-        variable("DOCKER_CONTEXT").or_else(|| Some(read(config.join("config.json"))?.text("currentContext").into()));
-
-    let host = match (variable("DOCKER_HOST"), context.as_deref()) {
-        (Some(host), _) => host,
-        (None, None | Some("" | "default")) => DEFAULT_HOST.into(),
-        (None, Some(name)) => {
-            let meta = read(config.join("contexts/meta").join(sha256_hex(name)).join("meta.json"));
-            let missing =
-                || DockerError(format!("there is no Docker context {name:?}. Choose one from `docker context ls`."));
-            meta.ok_or_else(missing)?.text("Endpoints.docker.Host").into()
-        }
+/// Returns the engine's address. `env` looks up an environment variable.
+pub(super) fn resolve(env: impl Fn(&str) -> Option<String>) -> Result<String> {
+    let variable = |name| env(name).filter(|value| !value.is_empty());
+    let config_dir = match variable("DOCKER_CONFIG") {
+        Some(path) => PathBuf::from(path),
+        None => Path::new(&variable("HOME").unwrap_or_default()).join(".docker"),
     };
-    if host.starts_with("unix://") || (host.starts_with("tcp://") && variable("DOCKER_TLS_VERIFY").is_none()) {
-        Ok(host)
-    } else {
-        Err(DockerError(
+    let host = match variable("DOCKER_HOST") {
+        Some(host) => host,
+        None => context_host(&config_dir, variable("DOCKER_CONTEXT"))?,
+    };
+    let is_plain_tcp = host.starts_with("tcp://") && variable("DOCKER_TLS_VERIFY").is_none();
+    if !host.starts_with("unix://") && !is_plain_tcp {
+        return Err(DockerError(
             "deflake reaches Docker only by unix:// or plain tcp://. Forward the socket, and set DOCKER_HOST to it."
                 .into(),
-        ))
+        ));
+    }
+    Ok(host)
+}
+
+/// The engine's address in the named Docker context, or else in the current context.
+fn context_host(config_dir: &Path, context: Option<String>) -> Result<String> {
+    let current_context =
+        || read_json(&config_dir.join("config.json")).unwrap_or_default().text("currentContext").into();
+    let name = context.unwrap_or_else(current_context);
+    if name.is_empty() || name == "default" {
+        return Ok(DEFAULT_HOST.into());
+    }
+    match read_json(&config_dir.join("contexts/meta").join(sha256_hex(&name)).join("meta.json")) {
+        Some(meta) => Ok(meta.text("Endpoints.docker.Host").into()),
+        None => Err(DockerError(format!("there is no Docker context {name:?}. Choose one from `docker context ls`."))),
     }
 }
 
+fn read_json(path: &Path) -> Option<Value> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
+/// The host on which the engine at this address publishes its containers' ports.
 pub(super) fn port_host(docker_host: &str) -> String {
     let remote = docker_host.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("tcp"));
     remote.as_ref().and_then(http::Uri::host).unwrap_or("127.0.0.1").into()
@@ -48,7 +60,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_host_beats_the_context_variable_which_beats_the_file() {
+    fn docker_host_overrides_docker_context_which_overrides_the_config_file() {
         let config = tempfile::tempdir().unwrap();
         std::fs::write(config.path().join("config.json"), r#"{"currentContext": "desktop"}"#).unwrap();
         let meta = config.path().join("contexts/meta").join(sha256_hex("desktop"));
@@ -74,6 +86,7 @@ mod tests {
 
     #[test]
     fn published_ports_are_on_the_engines_host() {
-        assert_eq!((port_host("tcp://dind:2375"), port_host(DEFAULT_HOST)), ("dind".into(), "127.0.0.1".into()));
+        assert_eq!(port_host("tcp://dind:2375"), "dind");
+        assert_eq!(port_host(DEFAULT_HOST), "127.0.0.1");
     }
 }

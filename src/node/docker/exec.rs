@@ -1,4 +1,4 @@
-//! Runs commands in a node's container, but never while it boots.
+//! Runs commands in a node's container, as `docker exec` does, after waiting for the node to finish booting.
 
 use std::pin::{Pin, pin};
 use std::sync::LazyLock;
@@ -18,21 +18,24 @@ use tokio::sync::Mutex;
 
 use super::{Docker, DockerError, Result};
 use crate::util::tasks::Backoff;
-use crate::util::text::{pattern, sanitize};
+use crate::util::text::{MAX_ERROR_LENGTH, pattern, sanitize};
 
-/// What kind and CAPD wait for too. On cgroup v2, a process that enters earlier breaks the node's cgroup set-up.
+/// The log line that shows that a node has booted. kind and CAPD wait for the same line, because on cgroup v2 a process that
+/// enters the container earlier breaks the node's cgroup set-up.
 static BOOTED: LazyLock<Regex> = LazyLock::new(|| pattern("Reached target .*Multi-User System"));
 
 const DEADLINE: Duration = Duration::from_secs(30);
-const MAX_OUTPUT: usize = 16 << 20;
+const MAX_OUTPUT_MIB: usize = 16;
+const MAX_OUTPUT_BYTES: usize = MAX_OUTPUT_MIB * 1024 * 1024;
 
-/// Docker leaves a command running when its client goes, but closes its input. This ends the command then, however deflake ended.
+/// A shell script that runs its arguments as a command, and kills the command when stdin closes. When a client disconnects,
+/// Docker closes the command's stdin but leaves it running, so without this script the command would outlive deflake.
 const UNTIL_INPUT_CLOSES: &str = r#"exec 3<&0; (read -r _ <&3; kill "$$") >/dev/null 2>&1 & exec "$@""#;
 
 pub(crate) struct NodeContainer {
     docker: Docker,
     id: String,
-    /// The start that is known to have finished booting. A restarted container boots again.
+    /// The container's start time, once that start is known to have finished booting. A restarted container boots again.
     booted: Mutex<Option<Timestamp>>,
 }
 
@@ -43,13 +46,13 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    /// stdout, if the command succeeded.
+    /// Returns stdout if the command succeeded, and otherwise an error that quotes stderr.
     pub fn text(self) -> Result<String> {
         match self.status {
             0 => Ok(String::from_utf8_lossy(&self.stdout).into_owned()),
             status => Err(DockerError(format!(
                 "exit status {status}: {}",
-                sanitize(String::from_utf8_lossy(&self.stderr).trim(), 300)
+                sanitize(String::from_utf8_lossy(&self.stderr).trim(), MAX_ERROR_LENGTH)
             ))),
         }
     }
@@ -70,7 +73,7 @@ impl NodeContainer {
         self.run_with(argv, futures::stream::empty(), DEADLINE).await
     }
 
-    /// The deadline starts once the node has booted.
+    /// Runs a command with `input` as its stdin. The deadline starts once the node has booted.
     pub async fn run_with(
         &self,
         argv: &[&str],
@@ -87,6 +90,7 @@ impl NodeContainer {
         let Exec { output, input, .. } =
             self.start(&[&["sh", "-c", UNTIL_INPUT_CLOSES, "deflake"], argv].concat()).await?;
         Ok(output.try_filter_map(move |chunk| {
+            // The stream owns stdin, because closing stdin ends the command.
             let _kept_open = &input;
             std::future::ready(Ok(matches!(chunk, LogOutput::StdOut { .. }).then_some(())))
         }))
@@ -109,50 +113,43 @@ impl NodeContainer {
     }
 
     async fn finish(&self, exec: Exec, content: impl Stream<Item = Result<Bytes>>) -> Result<Output> {
-        let Exec { id, mut output, mut input } = exec;
-        let write = async {
-            let mut content = pin!(content);
-            // A command that stops reading says why in its own output.
-            while let Some(chunk) = content.try_next().await?
-                && input.write_all(&chunk).await.is_ok()
-            {}
-            let _ = input.shutdown().await;
-            Ok(())
-        };
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let read = async {
-            while let Some(chunk) = output.try_next().await? {
-                let sink = if matches!(chunk, LogOutput::StdErr { .. }) { &mut stderr } else { &mut stdout };
-                sink.extend(chunk.into_bytes());
-                if sink.len() > MAX_OUTPUT {
-                    return Err(DockerError("the command wrote over 16 MiB".into()));
-                }
-            }
-            Ok(())
-        };
-        tokio::try_join!(write, read)?;
+        let Exec { id, output, mut input } = exec;
+        let ((), (stdout, stderr)) = tokio::try_join!(write_input(&mut input, content), read_output(output))?;
+        Ok(Output { status: self.exit_status(&id).await?, stdout, stderr })
+    }
+
+    /// Polls, because a command's output can end a moment before Docker has its exit status.
+    async fn exit_status(&self, exec_id: &str) -> Result<i64> {
         let mut backoff = Backoff::default();
         loop {
-            // The output can end a moment before Docker has the exit status.
-            let state = self.docker.api.inspect_exec(&id).await?;
-            match state.exit_code.filter(|_| state.running != Some(true)) {
-                Some(status) => return Ok(Output { status, stdout, stderr }),
-                None => backoff.wait().await,
+            let state = self.docker.api.inspect_exec(exec_id).await?;
+            if state.running != Some(true)
+                && let Some(status) = state.exit_code
+            {
+                return Ok(status);
             }
+            backoff.wait().await;
         }
     }
 
     async fn wait_until_booted(&self) -> Result<()> {
         let mut booted = self.booted.lock().await;
+        // The container may restart during the wait, so its start time is read again afterwards.
         loop {
-            let state = self.docker.api.inspect_container(&self.id, None).await?.state.unwrap_or_default();
-            let started = state.started_at.filter(|_| state.running == Some(true)).and_then(|time| time.parse().ok());
-            let started = started.ok_or_else(|| DockerError("the container is not running".into()))?;
+            let started = self.start_time().await?;
             if *booted == Some(started) {
                 return Ok(());
             }
             self.wait_for_boot_line(started).await?;
             *booted = Some(started);
+        }
+    }
+
+    async fn start_time(&self) -> Result<Timestamp> {
+        let state = self.docker.api.inspect_container(&self.id, None).await?.state.unwrap_or_default();
+        match state.started_at.and_then(|time| time.parse().ok()) {
+            Some(started) if state.running == Some(true) => Ok(started),
+            _ => Err(DockerError("the container is not running".into())),
         }
     }
 
@@ -167,6 +164,33 @@ impl NodeContainer {
                 return Ok(());
             }
         }
-        Err(DockerError("the container's log ended before it had booted".into()))
+        Err(DockerError("the container's log ended before the node had booted".into()))
     }
+}
+
+/// Writes the content to a command's stdin, and then closes stdin.
+async fn write_input(stdin: &mut (impl AsyncWrite + Unpin), content: impl Stream<Item = Result<Bytes>>) -> Result<()> {
+    let mut content = pin!(content);
+    while let Some(chunk) = content.try_next().await? {
+        // A failed write is not reported, because a command that stops reading says why in its own output.
+        if stdin.write_all(&chunk).await.is_err() {
+            break;
+        }
+    }
+    let _ = stdin.shutdown().await;
+    Ok(())
+}
+
+/// Returns a command's stdout and stderr.
+async fn read_output(mut output: BoxStream<'static, Result<LogOutput>>) -> Result<(Vec<u8>, Vec<u8>)> {
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
+    while let Some(chunk) = output.try_next().await? {
+        let buffer = if matches!(chunk, LogOutput::StdErr { .. }) { &mut stderr } else { &mut stdout };
+        buffer.extend(chunk.into_bytes());
+        if buffer.len() > MAX_OUTPUT_BYTES {
+            return Err(DockerError(format!("the command wrote over {MAX_OUTPUT_MIB} MiB")));
+        }
+    }
+    Ok((stdout, stderr))
 }

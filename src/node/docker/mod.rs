@@ -1,4 +1,4 @@
-//! The Docker engine that kind's and CAPD's containers run in.
+//! A client for the Docker engine that runs kind's and CAPD's containers.
 
 mod containers;
 mod endpoint;
@@ -12,7 +12,11 @@ use futures::{Stream, TryStreamExt};
 pub(crate) use self::containers::{DockerNews, follow_containers};
 pub(crate) use self::exec::{NodeContainer, Output};
 use crate::facts::ImageName;
-use crate::util::text::{root_error, sanitize};
+use crate::util::text::{MAX_ERROR_LENGTH, root_error, sanitize};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HOST_LENGTH: usize = 200;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -23,7 +27,7 @@ type Result<T> = std::result::Result<T, DockerError>;
 impl From<bollard::errors::Error> for DockerError {
     fn from(error: bollard::errors::Error) -> Self {
         Self(match error {
-            bollard::errors::Error::DockerResponseServerError { message, .. } => sanitize(&message, 300),
+            bollard::errors::Error::DockerResponseServerError { message, .. } => sanitize(&message, MAX_ERROR_LENGTH),
             other => root_error(&other),
         })
     }
@@ -32,7 +36,7 @@ impl From<bollard::errors::Error> for DockerError {
 #[derive(Clone, Debug)]
 pub(crate) struct Docker {
     api: bollard::Docker,
-    /// Where the engine's published ports are, as seen from here.
+    /// The host on which deflake reaches the ports that the engine publishes.
     port_host: String,
 }
 
@@ -40,23 +44,27 @@ impl Docker {
     /// Connects to the engine that the `docker` command would use.
     pub async fn connect() -> Result<Self> {
         let host = endpoint::resolve(|name| std::env::var(name).ok())?;
-        let connect = async {
-            let api = bollard::Docker::connect_with_host(&host)?.with_timeout(Duration::from_secs(30));
-            let negotiated = tokio::time::timeout(Duration::from_secs(5), api.negotiate_version()).await;
-            Ok(negotiated.map_err(|_| DockerError("no answer in 5 s".into()))??)
-        };
-        let api = connect.await.map_err(|DockerError(error)| {
+        let api = connect_to(&host).await.map_err(|DockerError(error)| {
             DockerError(format!(
-                "cannot reach Docker at {}: {error}. Start it, or set DOCKER_HOST (chart value docker.socket).",
-                sanitize(&host, 200)
+                "cannot reach Docker at {}: {error}. Start Docker, or set DOCKER_HOST (chart value docker.socket).",
+                sanitize(&host, MAX_HOST_LENGTH)
             ))
         })?;
         Ok(Self { api, port_host: endpoint::port_host(&host) })
     }
 
-    /// The image as `docker save` writes it.
+    /// Streams the image as the tar archive that `docker save` writes.
     pub async fn save(&self, image: &ImageName) -> Result<impl Stream<Item = Result<Bytes>>> {
+        // The export reports a missing image only once its stream is read, so check first.
         self.api.inspect_image(image.as_str()).await?;
         Ok(self.api.export_image(image.as_str()).err_into())
+    }
+}
+
+async fn connect_to(host: &str) -> Result<bollard::Docker> {
+    let api = bollard::Docker::connect_with_host(host)?.with_timeout(REQUEST_TIMEOUT);
+    match tokio::time::timeout(CONNECT_TIMEOUT, api.negotiate_version()).await {
+        Ok(negotiated) => Ok(negotiated?),
+        Err(_) => Err(DockerError(format!("Docker did not respond within {} s", CONNECT_TIMEOUT.as_secs()))),
     }
 }

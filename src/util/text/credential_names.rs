@@ -7,30 +7,35 @@ use regex::{Captures, Regex};
 
 use super::{REDACTED, pattern};
 
-/// The end of a name, and what separates it from its value.
+/// Matches the end of a credential's name, and the separator between the name and its value.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?i-u)(?<flag>--[a-z-]*?)?(?:",
-        // Names that no sentence has before a colon.
+        // Names that always mean a credential.
         r"(?<certain>(?:password|passwd|passphrase|_pass|_pwd|[a-z0-9]_(?:token|secret|credentials?)|client-?secret|",
         r"(?:api|access|account|secret|encryption|shared|ssh[_-]private)[_-]?key)(?:[_-]?(?:b64|base64|data))?|",
         r"_b64|_base64|key-data)|",
-        // Names that also end a clause, as in "failed to fetch token: unexpected status".
+        // Names that can also end a clause of an error message, as in "failed to fetch token: unexpected status".
         r#"(?<ambiguous>token|secret|credentials?|signature|cookie|session[_-]?(?:id|key)|"auth|(?:certificate|private)[_-]?key)|"#,
+        // Names that mean a credential only in a URL's query.
         r"(?<parameter>[?&](?:sig|key)))",
         // A container's environment has the name and the value in two fields.
         r#"(?<separator>\\*["']?(?:(?<pair>(?:[,\s]|\\+n)+\\*["']?value\\*["']?: *)|: *|=| = )| )"#,
     ))
 });
-/// Cluster API logs `Secret="namespace/name"`, and that name is evidence.
+/// Matches the name of a Kubernetes object. Cluster API logs `Secret="namespace/name"`, and a diagnosis needs that name.
 static OBJECT_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[a-z0-9./-]*(?:[/-][a-z]*[g-z][a-z]{2,}|^[a-z]*[g-z][a-z]{2,}[/-])[a-z0-9./-]*$"));
 
-/// What opens a YAML block scalar, up to its first word. A log may have escaped the line break.
+/// Matches the start of a YAML block scalar, up to its first word. A log may have escaped the line break.
 static BLOCK_HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[|>][+-]?(?:\r?\n|\\+n)? +"));
 
 /// The words of an error message are shorter than this.
 const SHORTEST_BARE_TOKEN: usize = 16;
+/// After a name that always means a credential, only a word as short as "is" or "not" is taken for part of a sentence.
+const SHORTEST_BARE_PASSWORD: usize = 4;
+/// The length of the longest `namespace/name`.
+const LONGEST_OBJECT_NAME: usize = 63 + 1 + 253;
 
 pub(super) fn hide_named_values(text: &str) -> String {
     let mut redacted = String::with_capacity(text.len());
@@ -48,10 +53,11 @@ pub(super) fn hide_named_values(text: &str) -> String {
     redacted + &text[copied..]
 }
 
-/// Where the value of this name is, unless it is plainly no credential.
+/// The range of the value that follows a match of `NAME`, unless the value is clearly not a credential.
 fn credential_after(text: &str, name: &Captures<'_>) -> Option<Range<usize>> {
     let has = |group: &str| name.name(group).is_some();
-    let (start, separator) = (name.get_match().end(), &name["separator"]);
+    let start = name.get_match().end();
+    let separator = &name["separator"];
     let rest = &text[start..];
     let is_hidden =
         rest.starts_with(REDACTED) || rest.strip_prefix('[').is_some_and(|inside| inside.starts_with(REDACTED));
@@ -68,15 +74,19 @@ fn credential_after(text: &str, name: &Captures<'_>) -> Option<Range<usize>> {
 
     let is_empty = matches!(value, "" | REDACTED | "true" | "false" | "nil" | "null" | "<nil>");
     let may_be_prose = is_bare && separator.contains(':') && !has("pair");
-    let is_prose = may_be_prose && value.len() < if has("certain") { 4 } else { SHORTEST_BARE_TOKEN };
-    let names_a_secret = !has("flag")
+    let shortest_credential = if has("certain") { SHORTEST_BARE_PASSWORD } else { SHORTEST_BARE_TOKEN };
+    let is_prose = may_be_prose && value.len() < shortest_credential;
+    let is_secret_object_name = !has("flag")
         && name.name("ambiguous").is_some_and(|word| word.as_str().eq_ignore_ascii_case("secret"))
-        && value.len() <= 317
+        && value.len() <= LONGEST_OBJECT_NAME
         && OBJECT_NAME.is_match(value);
-    (!is_empty && !is_prose && !names_a_secret).then_some(start + range.start..start + range.end)
+    if is_empty || is_prose || is_secret_object_name {
+        return None;
+    }
+    Some(start + range.start..start + range.end)
 }
 
-/// Whether the text's first word is too long, and too mixed, to be part of a sentence.
+/// Whether the text's first word is long and has a digit, and so is not part of a sentence.
 fn starts_with_a_token(text: &str) -> bool {
     let word = &text[..bare_length(text, false)];
     word.len() >= SHORTEST_BARE_TOKEN && word.contains(|c: char| c.is_ascii_digit())
@@ -96,7 +106,7 @@ fn block_scalar(text: &str) -> Option<Range<usize>> {
     }
 }
 
-/// Whether the name that begins at the end of this text is that of a URL's parameter.
+/// Whether the name that begins at the end of this text is a URL's query parameter.
 fn is_in_query(before: &str) -> bool {
     before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "-_".contains(c)).ends_with(['?', '&'])
 }
@@ -111,17 +121,18 @@ fn enclosed_value(text: &str) -> Option<Range<usize>> {
         _ => return None,
     };
     let start = escapes + 1;
-    let is_unescaped = |at: &usize| {
+    let is_closing = |at: &usize| {
         let inside = &text[start..start + at];
         let backslashes = inside.len() - inside.trim_end_matches('\\').len();
-        // One backslash of the value itself has become this many.
-        backslashes % (2 * start) == escapes
+        // The same layers have turned each backslash of the value itself into this many: two, four, eight.
+        let per_backslash = 2 * (escapes + 1);
+        backslashes % per_backslash == escapes
     };
-    let end = text[start..].match_indices(closer).map(|(at, _)| at).find(is_unescaped);
+    let end = text[start..].match_indices(closer).map(|(at, _)| at).find(is_closing);
     Some(start..end.map_or(text.len(), |at| start + at - escapes))
 }
 
-/// The length of the value without quotes that the text starts with.
+/// The length of the unquoted value that the text starts with.
 fn bare_length(text: &str, in_query: bool) -> usize {
     let ends = |c: char| c.is_whitespace() || c == '"' || (in_query && c == '&');
     let word = text.split(ends).next().unwrap_or_default();

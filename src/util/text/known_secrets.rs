@@ -1,4 +1,4 @@
-//! Hides the values of dumped Secrets, which a program may have logged with nothing else to mark them.
+//! Hides the values of dumped Secrets, which a program may have logged in a form that `redact` cannot recognise.
 //!
 //! Files are read in any order, so a message may have been shortened before its Secret was seen. What is left of a value on either
 //! side of a cut is hidden too.
@@ -8,13 +8,17 @@ use std::ops::Range;
 
 use super::{REDACTED, printable};
 
-/// A Secret's shorter values are ordinary words.
+/// Values shorter than this are not hidden, because they are likely to be ordinary words.
 pub(crate) const SHORTEST_SECRET: usize = 8;
+/// The fewest bytes next to a cut that are taken for part of a value.
 const SHORTEST_FRAGMENT: usize = 3;
 
 pub(crate) struct KnownSecrets {
+    /// The values, indexed by their first bytes, to find whole values.
     by_start: HashMap<[u8; SHORTEST_SECRET], Vec<Vec<u8>>>,
+    /// The values in order, to find the start of a value before a cut.
     forwards: BTreeSet<Vec<u8>>,
+    /// The reversed values in order, to find the end of a value after a cut.
     backwards: BTreeSet<Vec<u8>>,
 }
 
@@ -34,8 +38,10 @@ impl KnownSecrets {
         let mut hidden: Vec<_> = self.whole_values(text.as_bytes()).collect();
         for (at, cut) in text.match_indices('…').chain(text.match_indices(REDACTED)) {
             let end = at + cut.len();
-            hidden.push(at - overlap(&text.as_bytes()[..at], &self.forwards)..at);
-            hidden.push(end..end + overlap(&reversed(&text.as_bytes()[end..]), &self.backwards));
+            let length_before = overlap(&text.as_bytes()[..at], &self.forwards);
+            let length_after = overlap(&reversed(&text.as_bytes()[end..]), &self.backwards);
+            hidden.push(at - length_before..at);
+            hidden.push(end..end + length_after);
         }
         hidden.retain(|range| !range.is_empty());
         hidden.sort_by_key(|range| range.start);
@@ -61,7 +67,7 @@ impl KnownSecrets {
     }
 }
 
-/// A value as it is shown on one line, with its spaces collapsed, and inside a quoted string.
+/// The three forms in which a value can appear in a message: as it is, with its whitespace collapsed, and escaped for a quoted string.
 fn spellings(value: &str) -> [String; 3] {
     let collapsed = value.split_whitespace().collect::<Vec<_>>().join(" ");
     let escaped = value.replace('\\', r"\\").replace('"', r#"\""#);
@@ -72,12 +78,12 @@ fn reversed(bytes: &[u8]) -> Vec<u8> {
     bytes.iter().rev().copied().collect()
 }
 
-/// The length of the longest end of `text` that one of the values starts with.
+/// The length of the longest suffix of `text` that one of the values starts with.
 fn overlap(text: &[u8], values: &BTreeSet<Vec<u8>>) -> usize {
     let starts_a_value = |length: &usize| {
-        let end = &text[text.len() - length..];
-        let from_there = (std::ops::Bound::Included(end), std::ops::Bound::Unbounded);
-        values.range::<[u8], _>(from_there).next().is_some_and(|value| value.starts_with(end))
+        let suffix = &text[text.len() - length..];
+        let from_suffix = (std::ops::Bound::Included(suffix), std::ops::Bound::Unbounded);
+        values.range::<[u8], _>(from_suffix).next().is_some_and(|value| value.starts_with(suffix))
     };
     (SHORTEST_FRAGMENT..=text.len()).rev().find(starts_a_value).unwrap_or(0)
 }
@@ -94,7 +100,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn no_part_of_a_value_outlives_a_cut(
+        fn a_value_is_hidden_even_after_the_text_was_shortened(
             before in "[a-zé ]{0,40}", value in "[A-ZÄ]{8,60}", after in "[a-zé ]{0,40}", limit in 10usize..120,
         ) {
             let mut text = shorten(&format!("{before}{value}{after}"), limit);

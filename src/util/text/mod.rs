@@ -6,7 +6,6 @@ mod prose;
 mod redact;
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use regex::Regex;
 
@@ -14,68 +13,91 @@ pub(crate) use self::known_secrets::{KnownSecrets, SHORTEST_SECRET};
 pub(crate) use self::prose::{count, list, list_all};
 pub(crate) use self::redact::{REDACTED, redact};
 
+/// The most characters that deflake keeps of an error message from another program.
+pub(crate) const MAX_ERROR_LENGTH: usize = 300;
+
 /// Compiles a pattern that is written in the source, and so is known to be valid.
 pub(crate) fn pattern(source: &str) -> Regex {
     #[expect(clippy::expect_used, reason = "only ever given literals, which the tests compile")]
     Regex::new(source).expect("a built-in pattern is valid")
 }
 
-/// Starts a command to a GitHub Actions runner, anywhere on a line.
+/// A GitHub Actions runner takes this text for the start of a command, anywhere on a line.
 const RUNNER_COMMAND: &str = "##[";
 
-/// Gives one line that cannot move a terminal's cursor, reorder what it shows, or command a CI runner.
+/// Turns text into one line that cannot move a terminal's cursor, reorder what the terminal shows, or command a CI runner.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let unsafe_char = |c: char| {
-        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    if !text.contains(unsafe_char) && !text.contains(RUNNER_COMMAND) {
+    if !text.contains(needs_escaping) && !text.contains(RUNNER_COMMAND) {
         return Cow::Borrowed(text);
     }
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
             '\n' | '\r' | '\t' => line.push(' '),
-            c if unsafe_char(c) => drop(write!(line, "{}", c.escape_unicode())),
+            c if needs_escaping(c) => line.extend(c.escape_unicode()),
             c => line.push(c),
         }
     }
     Cow::Owned(line.replace(RUNNER_COMMAND, "## ["))
 }
 
-/// Cuts text to `limit` characters. The middle goes, because a Go error ends with its cause.
+/// Control characters, Unicode's line separators and bidirectional controls, and the two noncharacters that XML forbids.
+fn needs_escaping(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Cuts text to `limit` characters. It removes the middle, because a Go error ends with its cause.
 pub(crate) fn shorten(text: &str, limit: usize) -> String {
     let length = text.chars().count();
     if length <= limit {
         return text.to_owned();
     }
-    let head = limit / 2;
-    let tail = limit.saturating_sub(head + 1);
-    let (head, tail): (String, String) =
-        (text.chars().take(head).collect(), text.chars().skip(length - tail).collect());
-    // Half of a secret would not be recognised later, so words stay whole where there is room to choose.
-    let is_small = |part: &str| part.len() * 4 < limit;
-    let head = head.rsplit_once(' ').filter(|(_, part)| is_small(part)).map_or(&*head, |(whole, _)| whole);
-    let tail = tail.split_once(' ').filter(|(part, _)| is_small(part)).map_or(&*tail, |(_, whole)| whole);
-    format!("{head}{}{tail}", if limit > 0 { "…" } else { "" })
+    if limit == 0 {
+        return String::new();
+    }
+    let head_length = limit / 2;
+    let tail_length = limit - head_length - 1;
+    let head: String = text.chars().take(head_length).collect();
+    let tail: String = text.chars().skip(length - tail_length).collect();
+    // Half of a secret would not be recognised later, so a word that the cut splits is dropped, unless the word is long.
+    let is_short = |partial_word: &str| partial_word.len() < limit.div_ceil(4);
+    let head = match head.rsplit_once(' ') {
+        Some((whole_words, partial_word)) if is_short(partial_word) => whole_words,
+        _ => &head,
+    };
+    let tail = match tail.split_once(' ') {
+        Some((partial_word, whole_words)) if is_short(partial_word) => whole_words,
+        _ => &tail,
+    };
+    format!("{head}…{tail}")
 }
 
-/// Redacts, escapes and bounds foreign text. Redaction is first, so that a cut cannot disguise a secret.
+/// Redacts, escapes and shortens untrusted text. Redaction comes first, because a secret that was cut would not be recognised.
 pub(crate) fn sanitize(text: &str, limit: usize) -> String {
     shorten(&printable(&redact(text)), limit)
 }
 
-/// Quotes the part of a long line around the byte at `at`, and its end, where a Go error has its cause.
+/// Sanitizes a log line. Of a long line it keeps the part around the byte offset `at`, and the end, where a Go error has its cause.
 pub(crate) fn excerpt(line: &str, at: usize) -> String {
     const LENGTH: usize = 480;
-    let whole = printable(&redact(line)).into_owned();
+    const CONTEXT_BEFORE: usize = LENGTH / 4;
+    const ANCHOR_LENGTH: usize = 12;
+
+    let safe_line = printable(&redact(line)).into_owned();
+    if safe_line.len() <= LENGTH {
+        return safe_line;
+    }
+    // Redaction and escaping shift the offsets, so search for the text that was at the offset.
     let at = line.floor_char_boundary(at);
-    let words = &line[at..line.floor_char_boundary(at + 12)];
-    let start = whole.find(words).filter(|_| whole.len() > LENGTH).map_or(0, |at| at.saturating_sub(LENGTH / 4));
-    let start = whole[..whole.floor_char_boundary(start)].rfind(' ').map_or(0, |space| space + 1);
-    format!("{}{}", if start > 0 { "…" } else { "" }, shorten(&whole[start..], LENGTH))
+    let anchor = &line[at..line.floor_char_boundary(at + ANCHOR_LENGTH)];
+    let context_start = safe_line.find(anchor).unwrap_or(0).saturating_sub(CONTEXT_BEFORE);
+    match safe_line[..safe_line.floor_char_boundary(context_start)].rfind(' ') {
+        Some(space) => format!("…{}", shorten(&safe_line[space + 1..], LENGTH)),
+        None => shorten(&safe_line, LENGTH),
+    }
 }
 
-/// Whether it is safe to link to.
+/// Whether the text is an HTTP or HTTPS URL that is safe to use as a link.
 pub(crate) fn is_web_address(text: &str) -> bool {
     (text.starts_with("https://") || text.starts_with("http://"))
         && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>\"`\\".contains(&byte))
@@ -84,7 +106,7 @@ pub(crate) fn is_web_address(text: &str) -> bool {
 /// The innermost error of a chain, which for network errors is the one that says what happened.
 pub(crate) fn root_error(error: &(dyn std::error::Error + 'static)) -> String {
     let innermost = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    sanitize(&innermost.to_string(), 300)
+    sanitize(&innermost.to_string(), MAX_ERROR_LENGTH)
 }
 
 #[cfg(test)]
@@ -104,10 +126,10 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn quoted_text_is_one_bounded_line(text in "(?s).{0,200}", limit in 0usize..80) {
-            let quoted = sanitize(&text, limit);
-            prop_assert!(quoted.chars().count() <= limit);
-            prop_assert!(!quoted.contains(char::is_control));
+        fn sanitized_text_is_one_bounded_line(text in "(?s).{0,200}", limit in 0usize..80) {
+            let sanitized = sanitize(&text, limit);
+            prop_assert!(sanitized.chars().count() <= limit);
+            prop_assert!(!sanitized.contains(char::is_control));
         }
     }
 }

@@ -1,6 +1,9 @@
-//! Counts and lists for sentences.
+//! Formats counts and lists for use in English sentences.
 
-/// "1 Pod", "2 Pods".
+const SHORT_LIST_ITEMS: usize = 3;
+const LONG_LIST_ITEMS: usize = 20;
+
+/// A number with its noun: "1 Pod", "2 Pods".
 pub(crate) fn count(number: usize, noun: &str) -> String {
     match (number, noun) {
         (1, _) => format!("1 {noun}"),
@@ -9,14 +12,14 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
     }
 }
 
-/// "a", "a and b", "a, b, c and 4 more".
+/// Joins the first few items: "a", "a and b", "a, b, c and 4 more".
 pub(crate) fn list<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
-    list_up_to(3, items)
+    list_up_to(SHORT_LIST_ITEMS, items)
 }
 
-/// As `list`, where each name matters. Only a list too long for a message is cut.
+/// Like `list`, for when every item matters. It cuts only a list that is too long for a message.
 pub(crate) fn list_all<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
-    list_up_to(20, items)
+    list_up_to(LONG_LIST_ITEMS, items)
 }
 
 fn list_up_to<S: AsRef<str>>(shown: usize, items: impl IntoIterator<Item = S>) -> String {

@@ -1,4 +1,4 @@
-//! Recognises credentials in any text: by their shape, by the name that they are given, and inside base64.
+//! Redacts credentials in any text. It recognises them by their format, by the name of their field, and inside base64.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -12,8 +12,8 @@ use super::pattern;
 
 pub(crate) const REDACTED: &str = "[redacted]";
 
-/// Of each match, the first group and the group `tail` are kept, and the rest is hidden.
-static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+/// The formats of credentials. Each match is redacted, except for its first group and its group `tail`.
+static CREDENTIAL_FORMATS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     [
         // A private key in PEM, and the body of one whose first line was cut away.
         r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|\z)",
@@ -26,10 +26,10 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         // A URL's password, which may itself have an @, and a token in the place of its user.
         r#"(://[^/\s:@"]*:)[^/\s"]+(?<tail>@)"#,
         r"(://)[A-Za-z0-9_.~-]{16,}(?<tail>@)",
-        // Options whose names say nothing without the command.
+        // Short options, such as `login -p` and `curl -u`, that take a password only in certain commands.
         r#"((?-u:\b)(?:login|sshpass)(?: [^\s|;&]+){0,12}? -p[ =]?)(?:'[^']*'|"[^"]*"|[^\s"'\\-][^\s"'\\]*)"#,
         r#"( (?:-u ?|--(?:user|creds|src-creds|dest-creds|proxy-user)[ =])["']?[A-Za-z][^\s:"']*:)[^\s"'\\]{4,}"#,
-        // An XML element, as in the answers of AWS and vSphere.
+        // An XML element, as in the responses of AWS and vSphere.
         r"(<[A-Za-z0-9:_-]*(?i-u:password|secret|token|(?:access|api|private)key)>)[^<]+(?<tail></|\z)",
         // kubeadm prints the key that decrypts the cluster's CA keys on a line of its own.
         r"((?i-u:certificate key):(?:\s|\\+n)*)[0-9a-f]{32,}",
@@ -42,7 +42,7 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"()[A-Za-z0-9_~.]{3}[0-9]Q~[A-Za-z0-9_~.-]{31,}",
         r"(hooks\.slack\.com/(?:services|workflows)/)[A-Za-z0-9/_-]+",
         r#"((?-u:\b)K10[0-9a-f]{16,}::)[^\s"'\\]+"#,
-        // PEM and kubeconfigs in base64, however little is left of them, and keys in DER.
+        // PEM and kubeconfigs in base64, even if they were truncated, and keys in DER.
         r"()(?-u:\b)(?:LS0tLS1CRUdJT|YXBpVmVyc2lvbj|MII[A-Za-z0-9+/]{40})[A-Za-z0-9+/=]*",
         // A Secret's data is bytes, which Go prints as numbers and Gomega as a string.
         r"(\[)(?:[0-9]{2,3},? ){15,}[0-9, ]*",
@@ -57,17 +57,21 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 });
 
 static BASE64: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+/]{20,}={0,2}"));
-/// One line of wrapped base64. An encoded text of this length is a file, of which any part may be secret.
-const ENCODED_FILE: usize = 60;
+/// The length of one line of wrapped base64. Encoded text this long is taken for part of a file, which may be secret.
+const ENCODED_FILE_LENGTH: usize = 60;
 /// No name or path goes on for this long without a dot, a hyphen or a space.
 const LONGER_THAN_ANY_NAME: usize = 200;
+/// How gzip data starts in base64.
+const GZIP_PREFIX: &str = "H4sI";
+/// Base64 encodes three bytes as a group of this many characters.
+const BASE64_GROUP: usize = 4;
 
 /// Hides keys, tokens and passwords.
 pub(crate) fn redact(text: &str) -> String {
     let replacement = format!("${{1}}{REDACTED}${{tail}}");
     let mut text = hide_named_values(text);
-    for shape in SHAPES.iter() {
-        if let Cow::Owned(changed) = shape.replace_all(&text, &replacement) {
+    for format in CREDENTIAL_FORMATS.iter() {
+        if let Cow::Owned(changed) = format.replace_all(&text, &replacement) {
             text = changed;
         }
     }
@@ -75,22 +79,24 @@ pub(crate) fn redact(text: &str) -> String {
     BASE64.replace_all(&text, hide_if_secret).into_owned()
 }
 
+/// Whether a run of base64 characters may encode a secret.
 fn may_encode_a_secret(run: &str) -> bool {
     let run = run.trim_end_matches('=');
-    // Digests and IDs are hexadecimal, in one case.
+    // Base64 mixes upper and lower case. Hexadecimal digests and IDs do not.
     if !(run.contains(|c: char| c.is_ascii_uppercase()) && run.contains(|c: char| c.is_ascii_lowercase())) {
         return false;
     }
-    if run.len() >= LONGER_THAN_ANY_NAME || run.starts_with("H4sI") {
+    if run.len() >= LONGER_THAN_ANY_NAME || run.starts_with(GZIP_PREFIX) {
         return true;
     }
-    // The run may have lost its start, or gained the letter of an escape such as \n.
-    let mut readings = (0..4).filter_map(|skipped| decoded_text(&run[skipped..]));
-    readings.any(|text| run.len() >= ENCODED_FILE || text.contains("PRIVATE KEY") || redact(&text) != text)
+    // The run may have lost its start, or gained the letter of an escape such as \n, so try every alignment.
+    let mut decodings = (0..BASE64_GROUP).filter_map(|skipped| decoded_text(&run[skipped..]));
+    decodings.any(|text| run.len() >= ENCODED_FILE_LENGTH || text.contains("PRIVATE KEY") || redact(&text) != text)
 }
 
+/// Decodes base64, and returns the result if it is printable text.
 fn decoded_text(base64: &str) -> Option<String> {
-    let whole_groups = &base64[..base64.len() / 4 * 4];
+    let whole_groups = &base64[..base64.len() / BASE64_GROUP * BASE64_GROUP];
     let text = String::from_utf8(BASE64_STANDARD_NO_PAD.decode(whole_groups).ok()?).ok()?;
     text.chars().all(|c| !c.is_control() || c.is_ascii_whitespace()).then_some(text)
 }
@@ -105,7 +111,7 @@ mod tests {
 
     #[test]
     fn hides_a_credential_and_keeps_the_text_around_it() {
-        // What stands between « and » must be hidden, and nothing else.
+        // The text between « and » must be hidden, and nothing else.
         for marked in [
             "GET https://user:«hunter2»@host/v2",
             "GET https://bob:«p@ss»@host/v2 as bob@example.com",
