@@ -27,6 +27,7 @@ mod store;
 mod webhook;
 mod webhook_probe;
 mod world;
+mod raw;
 
 pub(crate) use self::apiserver::{APISERVER_LITERALS, ApiserverLog, Blocker, LogLine, Readiness, failing_checks};
 pub(crate) use self::artifacts::{ArtifactFacts, MoveLogEntry, MoveStep};
