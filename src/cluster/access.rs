@@ -1,12 +1,15 @@
-//! Checks permissions at the start, so that all that is missing comes in one message.
+//! Checks RBAC permissions at startup, so that all missing permissions are reported in one message.
 
 use futures::future::try_join_all;
-use kube::Client;
-use serde_json::json;
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::ApiResource;
+use kube::{Api, Client};
 
-use super::request::create;
-use super::{ApiError, Kind};
-use crate::facts::Json;
+use super::{ApiError, crd_resource, create, resource_of};
+use crate::api::FlakeDiagnosis;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum AccessError {
@@ -16,47 +19,67 @@ pub(crate) enum AccessError {
     Review(#[from] ApiError),
 }
 
-const WATCH: &[&str] = &["list", "watch"];
+/// The verbs that deflake needs on one resource, in all namespaces.
+struct Permission {
+    resource: ApiResource,
+    verbs: &'static [&'static str],
+}
 
-const READS: [(Kind, &[&str]); 7] = [
-    (Kind::NODES, WATCH),
-    (Kind::PODS, WATCH),
-    (Kind::EVENTS, WATCH),
-    (Kind::ENDPOINT_SLICES, WATCH),
-    (Kind::MUTATING_WEBHOOKS, WATCH),
-    (Kind::VALIDATING_WEBHOOKS, WATCH),
-    (Kind::CRDS, &["get", "list", "watch"]),
-];
+fn read_permissions() -> Vec<Permission> {
+    let watch = |resource| Permission { resource, verbs: &["list", "watch"] };
+    vec![
+        watch(resource_of::<Node>()),
+        watch(resource_of::<Pod>()),
+        watch(resource_of::<Event>()),
+        watch(resource_of::<EndpointSlice>()),
+        watch(resource_of::<MutatingWebhookConfiguration>()),
+        watch(resource_of::<ValidatingWebhookConfiguration>()),
+        Permission { resource: crd_resource(), verbs: &["get", "list", "watch"] },
+    ]
+}
 
 pub(crate) async fn check_read_access(client: &Client) -> Result<(), AccessError> {
-    check(client, &READS).await
+    check(client, &read_permissions()).await
 }
 
 pub(crate) async fn check_controller_access(client: &Client) -> Result<(), AccessError> {
-    check(client, &[&READS[..], &[(Kind::DIAGNOSES, &["list", "create", "patch", "delete"])]].concat()).await
+    let mut permissions = read_permissions();
+    permissions
+        .push(Permission { resource: resource_of::<FlakeDiagnosis>(), verbs: &["list", "create", "patch", "delete"] });
+    check(client, &permissions).await
 }
 
-async fn check(client: &Client, needs: &[(Kind, &[&str])]) -> Result<(), AccessError> {
-    let missing: Vec<_> = try_join_all(needs.iter().map(|(kind, verbs)| lacking(client, kind, verbs)))
-        .await?
-        .into_iter()
-        .flatten()
-        .collect();
+async fn check(client: &Client, permissions: &[Permission]) -> Result<(), AccessError> {
+    let checks = permissions.iter().map(|permission| describe_missing(client, permission));
+    let missing: Vec<_> = try_join_all(checks).await?.into_iter().flatten().collect();
     if missing.is_empty() { Ok(()) } else { Err(AccessError::Missing(missing)) }
 }
 
-/// Such as "list, watch on nodes".
-async fn lacking(client: &Client, kind: &Kind, verbs: &[&str]) -> Result<Option<String>, ApiError> {
+/// Returns a text such as "list, watch on nodes", or `None` if every verb is allowed.
+async fn describe_missing(client: &Client, permission: &Permission) -> Result<Option<String>, ApiError> {
     let mut denied = Vec::new();
-    for &verb in verbs {
-        let review =
-            json!({"spec": {"resourceAttributes": {"group": kind.group, "resource": kind.plural, "verb": verb}}});
-        if !create(client, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review)
-            .await?
-            .flag("status.allowed")
-        {
+    for &verb in permission.verbs {
+        if !is_allowed(client, &permission.resource, verb).await? {
             denied.push(verb);
         }
     }
-    Ok((!denied.is_empty()).then(|| format!("{} on {}", denied.join(", "), kind.plural)))
+    if denied.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(format!("{} on {}", denied.join(", "), permission.resource.plural)))
+}
+
+async fn is_allowed(client: &Client, resource: &ApiResource, verb: &str) -> Result<bool, ApiError> {
+    let attributes = ResourceAttributes {
+        group: Some(resource.group.clone()),
+        resource: Some(resource.plural.clone()),
+        verb: Some(verb.into()),
+        ..ResourceAttributes::default()
+    };
+    let review = SelfSubjectAccessReview {
+        spec: SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None },
+        ..SelfSubjectAccessReview::default()
+    };
+    let review = create(&Api::all(client.clone()), &review).await?;
+    Ok(review.status.is_some_and(|status| status.allowed))
 }

@@ -1,22 +1,23 @@
-//! Reads an agent's state through the API server's Pod proxy, which works from inside and outside the cluster.
+//! Reads a node agent's state through the API server's Pod proxy, which works from inside and outside the cluster.
 
-use std::time::Duration;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Client, Resource};
 
-use http::Method;
-
-use super::request::call;
-use super::{ApiError, ClusterClient, Kind, ObservationSender};
-use crate::facts::{AGENT_LONG_POLL, AgentState};
-use crate::facts::{ClusterUpdate, NamespacedName};
+use super::raw::get_text;
+use super::request::{DEFAULT_DEADLINE, call_once};
+use super::{ApiError, ClusterClient, ObservationSender};
+use crate::facts::{AGENT_LONG_POLL, AgentState, ClusterUpdate, NamespacedName};
 use crate::util::tasks::Backoff;
 
 /// An agent that has just started, or is being replaced, fails a few calls.
 const TOLERATED_FAILURES: u32 = 6;
 
+/// The name of the coverage gap that an unreadable agent causes.
 pub(crate) fn agent_gap(node: &str) -> String {
     format!("the agent on node {node} cannot be read")
 }
 
+/// Long-polls an agent until the task is dropped, and passes on each report.
 pub(crate) async fn follow_agent(
     connection: ClusterClient,
     observations: ObservationSender,
@@ -25,30 +26,35 @@ pub(crate) async fn follow_agent(
     node: String,
 ) {
     let gap = agent_gap(&node);
-    let proxy = format!("{}:{port}/proxy", Kind::PODS.path(&pod));
-    let (mut revision, mut failures, mut backoff) = (String::new(), 0, Backoff::default());
+    let mut revision = String::new();
+    let mut failures = 0;
+    let mut backoff = Backoff::default();
     loop {
-        let path = format!("{proxy}/state?after={revision}");
-        let answer =
-            call(&connection.client().await, Method::GET, &path, None, AGENT_LONG_POLL + Duration::from_secs(10)).await;
-        match answer
-            .and_then(|body| serde_json::from_str(&body).map_err(|error| ApiError::unanswered(error.to_string())))
-        {
-            Ok(AgentState { revision: latest, report }) => {
-                (revision, failures) = (latest, 0);
+        match poll_state(&connection.client().await, &pod, port, &revision).await {
+            Ok(state) => {
+                revision = state.revision;
+                failures = 0;
                 backoff.reset();
-                observations.gap(&gap, None).await;
-                observations.send(ClusterUpdate::Runtime(node.clone(), report)).await;
+                observations.close_gap(&gap).await;
+                observations.send(ClusterUpdate::Runtime(node.clone(), state.report)).await;
             }
             Err(error) => {
                 revision.clear();
                 failures += 1;
                 if failures == TOLERATED_FAILURES {
                     observations.send(ClusterUpdate::RuntimeLost(node.clone())).await;
-                    observations.gap(&gap, Some(error.message)).await;
+                    observations.open_gap(&gap, error.message).await;
                 }
                 backoff.wait().await;
             }
         }
     }
+}
+
+/// The agent responds when its state differs from `revision`, or when the long poll ends.
+async fn poll_state(client: &Client, pod: &NamespacedName, port: u16, revision: &str) -> Result<AgentState, ApiError> {
+    let pods = Pod::url_path(&(), Some(&pod.namespace));
+    let path = format!("{pods}/{}:{port}/proxy/state?after={revision}", pod.name);
+    let body = call_once(AGENT_LONG_POLL + DEFAULT_DEADLINE, get_text(client, &path)).await?;
+    Ok(serde_json::from_str(&body)?)
 }

@@ -1,4 +1,5 @@
-//! Reads a kubeconfig that came from a Secret or a container, and so cannot be trusted.
+//! Extracts the inline credentials from an untrusted kubeconfig, which came from a Secret or a container, and builds a client
+//! from them.
 
 use std::fmt;
 
@@ -9,13 +10,15 @@ use kube::{Client, Config};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::connect::client;
-use crate::facts::Json;
 
-/// Whoever can write such a Secret could otherwise run a command as deflake, or have it send its own files away.
-const REFUSED: [(&str, &str); 7] = [
+const HTTPS_PORT: u16 = 443;
+
+/// The kubeconfig fields that are refused, and what each one names. With them, anyone who can write a kubeconfig Secret
+/// could run a command as deflake, or make deflake send its own files to another server.
+const REFUSED_FIELDS: [(&str, &str); 7] = [
     ("exec", "a command"),
     ("auth-provider", "an authentication plugin"),
     ("tokenFile", "a file"),
@@ -25,7 +28,7 @@ const REFUSED: [(&str, &str); 7] = [
     ("proxy-url", "a proxy"),
 ];
 
-/// No message quotes the kubeconfig.
+/// No message quotes the kubeconfig, because it holds keys.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum CredentialsError {
     #[error(
@@ -36,7 +39,67 @@ pub(crate) enum CredentialsError {
     Unusable(&'static str),
 }
 
+/// The outline of a kubeconfig. Its sections stay untyped, so that a refused field is noticed whatever its value.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct KubeconfigFile {
+    current_context: Option<String>,
+    contexts: Option<Vec<NamedEntry>>,
+    clusters: Option<Vec<NamedEntry>>,
+    users: Option<Vec<NamedEntry>>,
+}
+
+/// An entry of `contexts`, `clusters` or `users`. Only the field that belongs to its list is set.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NamedEntry {
+    name: Option<String>,
+    context: Option<Context>,
+    cluster: Option<Section>,
+    user: Option<Section>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Context {
+    cluster: Option<String>,
+    user: Option<String>,
+}
+
+/// The settings of a cluster or of a user.
+#[derive(Default, Deserialize)]
+struct Section(Map<String, Value>);
+
+impl Section {
+    fn is_set(&self, field: &str) -> bool {
+        self.0.get(field).is_some_and(|value| !value.is_null() && value != "")
+    }
+
+    fn string(&self, field: &str) -> Option<String> {
+        self.0.get(field)?.as_str().filter(|text| !text.is_empty()).map(String::from)
+    }
+}
+
+impl KubeconfigFile {
+    /// Returns the cluster and the user of the current context, or of the only context.
+    fn into_current(self) -> Result<(Section, Section), CredentialsError> {
+        let find = |entries: Option<Vec<NamedEntry>>, name| entries?.into_iter().find(|entry| entry.name == name);
+        let context = match self.contexts {
+            Some(mut contexts) if contexts.len() == 1 => contexts.pop(),
+            contexts => find(contexts, self.current_context),
+        };
+        let context = context.ok_or(CredentialsError::Unusable("it has no current context"))?;
+        let context = context.context.unwrap_or_default();
+        let cluster =
+            find(self.clusters, context.cluster).ok_or(CredentialsError::Unusable("its context names no cluster"))?;
+        let user = find(self.users, context.user).unwrap_or_default();
+        Ok((cluster.cluster.unwrap_or_default(), user.user.unwrap_or_default()))
+    }
+}
+
 /// The inline parts of a kubeconfig. Certificates and the key are base64, as in the file.
+///
+/// The field names are the stored form in the Secret `deflake-clusters`.
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub(crate) struct Credentials {
@@ -58,30 +121,22 @@ impl Credentials {
     pub fn parse(kubeconfig: &[u8]) -> Result<Self, CredentialsError> {
         use CredentialsError::{Refused, Unusable};
 
-        let file: Value = serde_saphyr::from_slice(kubeconfig).map_err(|_| Unusable("it is not YAML"))?;
-        let named = |list: &str, name: &Value| file.items(list).iter().find(|entry| entry["name"] == *name);
-        let context = match file.items("contexts") {
-            [only] => only,
-            _ => named("contexts", &file["current-context"]).ok_or(Unusable("it has no current context"))?,
-        };
-        let cluster = &named("clusters", context.at("context.cluster"))
-            .ok_or(Unusable("its context names no cluster"))?["cluster"];
-        let user = &named("users", context.at("context.user")).unwrap_or_default()["user"];
-        let is_set = |value: &Value| !value.is_null() && value != "";
-        if let Some(&(field, what)) = REFUSED.iter().find(|(field, _)| is_set(&cluster[field]) || is_set(&user[field]))
-        {
-            return Err(Refused { field, what });
+        let yaml: Value = serde_saphyr::from_slice(kubeconfig).map_err(|_| Unusable("it is not YAML"))?;
+        let file = KubeconfigFile::deserialize(yaml).map_err(|_| Unusable("it lacks the structure of a kubeconfig"))?;
+        let (cluster, user) = file.into_current()?;
+        for (field, what) in REFUSED_FIELDS {
+            if cluster.is_set(field) || user.is_set(field) {
+                return Err(Refused { field, what });
+            }
         }
 
-        let inline =
-            |section: &Value, field: &str| section[field].as_str().filter(|text| !text.is_empty()).map(String::from);
         let credentials = Self {
-            server: cluster.text("server").into(),
-            server_name: inline(cluster, "tls-server-name"),
-            authority: inline(cluster, "certificate-authority-data"),
-            certificate: inline(user, "client-certificate-data"),
-            key: inline(user, "client-key-data"),
-            token: inline(user, "token"),
+            server: cluster.string("server").unwrap_or_default(),
+            server_name: cluster.string("tls-server-name"),
+            authority: cluster.string("certificate-authority-data"),
+            certificate: user.string("client-certificate-data"),
+            key: user.string("client-key-data"),
+            token: user.string("token"),
         };
         let (host, port) = credentials.address().ok_or(Unusable("its server is not an https URL"))?;
         credentials
@@ -93,7 +148,7 @@ impl Credentials {
     /// The server's host and port.
     pub fn address(&self) -> Option<(String, u16)> {
         let url = self.server.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("https"))?;
-        Some((url.host()?.into(), url.port_u16().unwrap_or(443)))
+        Some((url.host()?.into(), url.port_u16().unwrap_or(HTTPS_PORT)))
     }
 
     /// Docker reuses addresses, so the CA is part of what tells clusters apart.
@@ -101,26 +156,34 @@ impl Credentials {
         (&self.server, &self.authority) == (&other.server, &other.authority)
     }
 
-    /// A client that dials `HOST:PORT`, and still expects the certificate of the kubeconfig's server.
+    /// Builds a client that dials `route` (`HOST:PORT`), and still expects the certificate of the kubeconfig's server.
     pub fn client(&self, route: &str) -> Option<Client> {
         let (host, _) = self.address()?;
         let path = self.server.parse::<Uri>().ok()?.path().to_owned();
         let mut config = Config::new(format!("https://{route}{path}").parse().ok()?);
         config.tls_server_name = Some(self.server_name.clone().unwrap_or_else(|| host.trim_matches(['[', ']']).into()));
         if let Some(authority) = &self.authority {
-            let pem = BASE64_STANDARD.decode(authority).ok()?;
-            let certificates = CertificateDer::pem_slice_iter(&pem).map(|certificate| Some(certificate.ok()?.to_vec()));
-            config.root_cert = Some(certificates.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())?);
+            config.root_cert = Some(decode_certificates(authority)?);
         }
         config.auth_info.client_certificate_data.clone_from(&self.certificate);
         config.auth_info.client_key_data = self.key.clone().map(Into::into);
         config.auth_info.token = self.token.clone().map(Into::into);
-        // kube panics on a token that is no valid header.
+        // kube panics on a token that is not a valid header value.
         if self.token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return None;
         }
         client(config).ok()
     }
+}
+
+/// Decodes PEM in base64 to DER. Returns `None` if there is no certificate, or if any certificate is malformed.
+fn decode_certificates(base64: &str) -> Option<Vec<Vec<u8>>> {
+    let pem = BASE64_STANDARD.decode(base64).ok()?;
+    let mut certificates = Vec::new();
+    for certificate in CertificateDer::pem_slice_iter(&pem) {
+        certificates.push(certificate.ok()?.to_vec());
+    }
+    if certificates.is_empty() { None } else { Some(certificates) }
 }
 
 #[cfg(test)]
@@ -155,7 +218,7 @@ mod tests {
 
     #[test]
     fn commands_files_and_proxies_are_refused_by_name() {
-        for (field, what) in REFUSED {
+        for (field, what) in REFUSED_FIELDS {
             let mut file = kubeconfig();
             let section = if matches!(field, "certificate-authority" | "proxy-url") {
                 "/clusters/0/cluster"
@@ -179,8 +242,10 @@ mod tests {
 
         #[test]
         fn a_damaged_kubeconfig_gives_credentials_or_an_error_without_its_token(file in mutated(kubeconfig())) {
-            let outcome = parse(&file);
-            prop_assert!(outcome.map_or_else(|error| !error.to_string().contains("s3cret"), |credentials| credentials.address().is_some()));
+            match parse(&file) {
+                Ok(credentials) => prop_assert!(credentials.address().is_some()),
+                Err(error) => prop_assert!(!error.to_string().contains("s3cret")),
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Follows the CRDs as they come, change and go: for their conversion webhooks, and to watch the objects of Cluster API's.
+//! Watches the CRDs. It reports each CRD's conversion webhook, and starts a watch on the objects of each Cluster API CRD.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -6,177 +6,168 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::Client;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::request::{find, list};
-use super::watch::{changes, watch};
-use super::{ApiError, Kind, ObservationSender};
-use crate::facts::{
-    CLUSTERS, CapiFacts, CapiView, ClusterUpdate, Json, NamespacedName, Store, View, WatchEvent, WebhookConfigView,
-};
-use crate::util::tasks::{Backoff, Task, now, spawn};
+use super::crd::{CrdSummary, crd_resource, read_crd};
+use super::retry::TimedBackoff;
+use super::watch::{watch, watch_events};
+use super::{ApiError, ObservationSender};
+use crate::facts::{ClusterUpdate, NamespacedName, Store, View, WatchEvent};
+use crate::util::tasks::{Task, spawn};
 
-const UNREADABLE_RETRY: Duration = Duration::from_secs(15);
+/// How long the other CRDs wait while a failing read of one CRD is retried.
+const FOREGROUND_RETRY_LIMIT: Duration = Duration::from_secs(3);
+const BACKGROUND_RETRY_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Changes when a CRD is replaced or edited.
 #[derive(Clone, Debug, PartialEq)]
-struct Revision {
-    uid: String,
-    generation: u64,
-    /// Whether rules read its objects.
-    watched: bool,
+struct CrdRevision {
+    uid: Option<String>,
+    generation: Option<i64>,
+    /// Whether rules read the CRD's objects.
+    watch_objects: bool,
 }
 
-impl View for Revision {
-    // A CRD can be hundreds of kilobytes, and most are not Cluster API's.
+impl View for CrdRevision {
+    // A CRD can be hundreds of kilobytes, and most CRDs do not belong to Cluster API.
     const METADATA_ONLY: bool = true;
 
     fn decode(crd: &Value) -> Option<Self> {
-        let (plural, group) = crd.text("metadata.name").split_once('.')?;
+        let metadata = ObjectMeta::deserialize(&crd["metadata"]).ok()?;
+        let (plural, group) = metadata.name.as_ref()?.split_once('.')?;
+        let provider = metadata.labels.as_ref().and_then(|labels| labels.get("cluster.x-k8s.io/provider"));
         let is_capi = group == "cluster.x-k8s.io"
             || group.ends_with(".cluster.x-k8s.io")
-            || !crd.label("cluster.x-k8s.io/provider").is_empty();
-        // No rule reads templates, classes or clusterctl's inventory.
-        let is_read =
-            !plural.ends_with("templates") && plural != "clusterclasses" && group != "clusterctl.cluster.x-k8s.io";
-        let generation = crd.at("metadata.generation").as_u64().unwrap_or_default();
-        Some(Self { uid: crd.text("metadata.uid").into(), generation, watched: is_capi && is_read })
+            || provider.is_some_and(|provider| !provider.is_empty());
+        // No rule reads templates, ClusterClasses or clusterctl's inventory.
+        let is_unused =
+            plural.ends_with("templates") || plural == "clusterclasses" || group == "clusterctl.cluster.x-k8s.io";
+        Some(Self { uid: metadata.uid, generation: metadata.generation, watch_objects: is_capi && !is_unused })
     }
 }
 
-/// One revision of a CRD, and the watch on its objects.
-struct Followed {
-    revision: Revision,
-    _watch: Option<Task>,
+/// The revision of a CRD that was last handled, and the task that watches its objects.
+struct TrackedCrd {
+    revision: CrdRevision,
+    _task: Option<Task>,
 }
 
 pub(super) async fn watch_crds(client: &Client, observations: &ObservationSender) {
-    let mut crds = Store::<Revision>::default();
-    let mut followed: BTreeMap<NamespacedName, Followed> = BTreeMap::new();
-    let mut crd_changes = pin!(changes(client, &Kind::CRDS, "", observations));
+    let mut crds = Store::<CrdRevision>::default();
+    let mut tracked: BTreeMap<NamespacedName, TrackedCrd> = BTreeMap::new();
+    let mut events = pin!(watch_events(client, &crd_resource(), "", observations));
     observations.send(ClusterUpdate::ConversionWebhooks(WatchEvent::Relist)).await;
-    while let Some(change) = crd_changes.next().await {
-        crds.apply(change);
+    while let Some(event) = events.next().await {
+        crds.apply(event);
         if !crds.is_synced() {
             continue;
         }
-        for (key, _) in followed.extract_if(.., |key, _| crds.get(key).is_none()).collect::<Vec<_>>() {
-            observations.gap(&gap_of(&key), None).await;
+
+        let deleted: Vec<_> = tracked.extract_if(.., |key, _| crds.get(key).is_none()).map(|(key, _)| key).collect();
+        for key in deleted {
+            observations.close_gap(&unreadable_crd_gap(&key)).await;
             observations.send(ClusterUpdate::ConversionWebhooks(WatchEvent::Delete(key))).await;
         }
-        let watched = crds.iter().filter(|(_, revision)| revision.watched);
-        observations.send(ClusterUpdate::CapiCrds(watched.map(|(key, _)| key.name.clone()).collect())).await;
-        // One at a time, because a whole CRD takes megabytes to read.
+        let capi_crds = crds.iter().filter(|(_, revision)| revision.watch_objects);
+        observations.send(ClusterUpdate::CapiCrds(capi_crds.map(|(key, _)| key.name.clone()).collect())).await;
+
+        // CRDs are read one at a time, because decoding a whole CRD takes megabytes of memory.
         for (key, revision) in crds.iter() {
-            if followed.get(key).is_none_or(|known| known.revision != *revision) {
-                followed.insert(key.clone(), follow(client, key, revision, observations).await);
+            if tracked.get(key).is_some_and(|crd| crd.revision == *revision) {
+                continue;
             }
+            let loader = CrdLoader {
+                client: client.clone(),
+                observations: observations.clone(),
+                key: key.clone(),
+                watch_objects: revision.watch_objects,
+            };
+            let task = loader.start().await;
+            tracked.insert(key.clone(), TrackedCrd { revision: revision.clone(), _task: task });
         }
         observations.send(ClusterUpdate::ConversionWebhooks(WatchEvent::Synced)).await;
     }
 }
 
-async fn follow(
-    client: &Client,
-    key: &NamespacedName,
-    revision: &Revision,
-    observations: &ObservationSender,
-) -> Followed {
-    let mut backoff = Backoff::default();
-    let error = loop {
-        match find(client, &Kind::CRDS.path(key)).await {
-            Ok(crd) => {
-                let watch = take_in(client, key, revision, crd, observations).await;
-                return Followed { revision: revision.clone(), _watch: watch };
-            }
-            Err(error) if error.is_forbidden() || backoff.is_at_its_longest() => break error,
-            Err(_) => backoff.wait().await,
-        }
-    };
-
-    // The other CRDs must not wait for this one, so it is tried again in the background.
-    let gap = gap_of(key);
-    observations.gap(&gap, Some(error.message)).await;
-    observations.send(ClusterUpdate::Capi(key.name.clone(), WatchEvent::Unreadable.into())).await;
-    let (client, key, known, observations) = (client.clone(), key.clone(), revision.clone(), observations.clone());
-    let retry = spawn(async move {
-        let crd = loop {
-            tokio::time::sleep(UNREADABLE_RETRY).await;
-            if let Ok(crd) = find(&client, &Kind::CRDS.path(&key)).await {
-                break crd;
-            }
-        };
-        if let Some(watch) = take_in(&client, &key, &known, crd, &observations).await {
-            let _ = watch.await;
-        }
-    });
-    Followed { revision: revision.clone(), _watch: Some(retry) }
-}
-
-fn gap_of(crd: &NamespacedName) -> String {
+fn unreadable_crd_gap(crd: &NamespacedName) -> String {
     format!("CRD {} cannot be read, so its objects and its conversion webhook are not watched", crd.name)
 }
 
-/// Passes on a CRD's conversion webhook, and starts the watch on its objects if rules read them.
-async fn take_in(
-    client: &Client,
-    key: &NamespacedName,
-    revision: &Revision,
-    crd: Option<Value>,
-    observations: &ObservationSender,
-) -> Option<Task> {
-    observations.gap(&gap_of(key), None).await;
-    let crd = crd.unwrap_or_default();
-    let conversion = WebhookConfigView::decode(&crd)
-        .map_or_else(|| WatchEvent::Delete(key.clone()), |view| WatchEvent::Apply(key.clone(), view));
-    observations.send(ClusterUpdate::ConversionWebhooks(conversion)).await;
-    if !revision.watched {
-        return None;
-    }
-    let (client, name, observations) = (client.clone(), key.name.clone(), observations.clone());
-    let Some(kind) = stored_kind(&crd) else {
-        // A CRD that serves no version has nothing to list.
-        observations.send(ClusterUpdate::Capi(name, WatchEvent::Unreadable.into())).await;
-        return None;
-    };
-    Some(spawn(async move {
-        observations.send(ClusterUpdate::CapiVersion(name.clone(), kind.version.to_string())).await;
-        watch(&client, kind, "", &observations, |change| ClusterUpdate::Capi(name.clone(), change.into())).await;
-    }))
+/// Reads one new or changed CRD, and acts on its content.
+struct CrdLoader {
+    client: Client,
+    observations: ObservationSender,
+    key: NamespacedName,
+    watch_objects: bool,
 }
 
-/// The storage version needs no conversion webhook, which is down whenever its provider is.
-fn stored_kind(crd: &Value) -> Option<Kind> {
-    let served = crd.items("spec.versions").iter().filter(|version| version.flag("served"));
-    let version = served.max_by_key(|version| version.flag("storage"))?;
-    Some(Kind::named(crd.text("metadata.name"), version.text("name")))
-}
-
-/// The objects of these CRDs in one namespace, read live. A CRD that does not exist has none.
-pub(crate) async fn read_capi(client: &Client, crds: &[&str], namespace: &str) -> Result<CapiFacts, ApiError> {
-    let mut capi = CapiFacts::default();
-    capi.set_crds(crds.iter().map(ToString::to_string).collect());
-    // The definitions come first, so that the objects are read as close together as can be.
-    let mut kinds = Vec::new();
-    for &crd in crds {
-        let definition = find(client, &Kind::CRDS.path(&NamespacedName::new("", crd))).await?;
-        kinds.extend(definition.as_ref().and_then(stored_kind).map(|kind| (crd, kind)));
-    }
-    for (crd, kind) in kinds {
-        capi.set_version(crd.into(), kind.version.to_string());
-        for view in list(client, &kind.collection(namespace), "").await?.iter().filter_map(CapiView::decode) {
-            capi.apply(crd, WatchEvent::Apply(view.key(), view), now());
+impl CrdLoader {
+    /// Returns the task that watches the CRD's objects, or that keeps retrying the read.
+    async fn start(self) -> Option<Task> {
+        match self.read_with_retries().await {
+            Ok(crd) => self.report_and_watch(crd).await,
+            Err(error) => {
+                self.observations.open_gap(&unreadable_crd_gap(&self.key), error.message).await;
+                self.report_objects_unreadable().await;
+                // The other CRDs must not wait for this CRD.
+                Some(spawn(self.retry_in_background()))
+            }
         }
     }
-    Ok(capi)
-}
 
-pub(crate) async fn read_cluster(
-    client: &Client,
-    version: &str,
-    cluster: &NamespacedName,
-) -> Result<Option<Value>, ApiError> {
-    find(client, &Kind::named(CLUSTERS, version).path(cluster)).await
+    async fn read_with_retries(&self) -> Result<CrdSummary, ApiError> {
+        let mut backoff = TimedBackoff::default();
+        loop {
+            match read_crd(&self.client, &self.key.name).await {
+                Err(error) if !error.is_forbidden() && backoff.waited() < FOREGROUND_RETRY_LIMIT => {
+                    backoff.wait().await
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn retry_in_background(self) {
+        let crd = loop {
+            tokio::time::sleep(BACKGROUND_RETRY_INTERVAL).await;
+            if let Ok(crd) = read_crd(&self.client, &self.key.name).await {
+                break crd;
+            }
+        };
+        if let Some(watch_task) = self.report_and_watch(crd).await {
+            let _ = watch_task.await;
+        }
+    }
+
+    /// Reports the CRD's conversion webhook, and starts the watch on its objects if rules read them.
+    async fn report_and_watch(self, crd: CrdSummary) -> Option<Task> {
+        self.observations.close_gap(&unreadable_crd_gap(&self.key)).await;
+        let conversion = match crd.conversion_webhook {
+            Some(view) => WatchEvent::Apply(self.key.clone(), view),
+            None => WatchEvent::Delete(self.key.clone()),
+        };
+        self.observations.send(ClusterUpdate::ConversionWebhooks(conversion)).await;
+        if !self.watch_objects {
+            return None;
+        }
+        let Some(resource) = crd.resource else {
+            // A CRD that serves no version has nothing to list.
+            self.report_objects_unreadable().await;
+            return None;
+        };
+        Some(spawn(async move {
+            let name = &self.key.name;
+            self.observations.send(ClusterUpdate::CapiVersion(name.clone(), resource.version.clone())).await;
+            let to_update = |event: WatchEvent<_>| ClusterUpdate::Capi(name.clone(), event.into());
+            watch(&self.client, resource, "", &self.observations, to_update).await;
+        }))
+    }
+
+    async fn report_objects_unreadable(&self) {
+        self.observations.send(ClusterUpdate::Capi(self.key.name.clone(), WatchEvent::Unreadable.into())).await;
+    }
 }
 
 #[cfg(test)]
@@ -188,7 +179,7 @@ mod tests {
     use crate::testing::mock_api;
 
     #[tokio::test(start_paused = true)]
-    async fn a_crd_that_cannot_be_read_is_a_gap_and_holds_up_no_other() {
+    async fn a_crd_that_cannot_be_read_is_a_gap_and_does_not_block_other_crds() {
         let names = ["as.cluster.x-k8s.io", "bs.cluster.x-k8s.io"];
         let (client, _) = mock_api(move |_, path, _| match path.rsplit('/').next().unwrap() {
             "customresourcedefinitions" => {
@@ -196,7 +187,9 @@ mod tests {
                 Some(json!({"metadata": {"resourceVersion": "1"}, "items": items}))
             }
             "bs.cluster.x-k8s.io" => {
-                Some(json!({"metadata": {"name": names[1]}, "spec": {"versions": [{"name": "v1", "served": true}]}}))
+                let versions = json!([{"name": "v1", "served": true}]);
+                let spec = json!({"group": "cluster.x-k8s.io", "names": {"plural": "bs"}, "versions": versions});
+                Some(json!({"metadata": {"name": names[1]}, "spec": spec}))
             }
             _ => Some(json!({"code": 500, "message": "broken"})),
         });
@@ -206,8 +199,8 @@ mod tests {
 
         let mut gaps = Vec::new();
         loop {
-            match tokio::time::timeout(std::time::Duration::from_mins(1), observations.recv()).await.unwrap().unwrap().1
-            {
+            let (_, update) = tokio::time::timeout(Duration::from_mins(1), observations.recv()).await.unwrap().unwrap();
+            match update {
                 ClusterUpdate::Gap(what, Some(why)) => gaps.push(format!("{what}: {why}")),
                 ClusterUpdate::CapiVersion(crd, _) if crd == names[1] => break,
                 _ => {}

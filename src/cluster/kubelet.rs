@@ -1,23 +1,36 @@
-//! Asks a kubelet whether it collects images.
+//! Reads a kubelet's configuration through the Node proxy, to learn whether image garbage collection is on.
 
-use super::request::get;
-use super::{ClusterClient, Kind, ObservationSender};
-use crate::facts::{ClusterUpdate, NamespacedName, kubelet_collects_images};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Client, Resource};
+use serde_json::Value;
+
+use super::raw::get_text;
+use super::request::call;
+use super::{ApiError, ClusterClient, ObservationSender};
+use crate::facts::{ClusterUpdate, kubelet_collects_images};
 use crate::util::tasks::Backoff;
+
+const MAX_ATTEMPTS: u32 = 30;
 
 /// The chart does not grant `nodes/proxy`, which would allow running commands in any Pod. A test cluster's kubeconfig has it.
 pub(crate) async fn ask_kubelet(connection: ClusterClient, observations: ObservationSender, node: String) {
-    let path = format!("{}/proxy/configz", Kind::NODES.path(&NamespacedName::new("", &node)));
     let mut backoff = Backoff::default();
-    for attempt in 0..30 {
-        let answer = get(&connection.client().await, &path).await;
-        let collects = answer.as_ref().ok().and_then(kubelet_collects_images);
-        if attempt == 0 || collects.is_some() {
-            observations.send(ClusterUpdate::Kubelet(node.clone(), collects)).await;
+    for attempt in 0..MAX_ATTEMPTS {
+        let configz = read_configz(&connection.client().await, &node).await;
+        let image_gc_enabled = configz.as_ref().ok().and_then(kubelet_collects_images);
+        // The first result is sent even if it is "unknown", so that nothing waits for the retries.
+        if attempt == 0 || image_gc_enabled.is_some() {
+            observations.send(ClusterUpdate::Kubelet(node.clone(), image_gc_enabled)).await;
         }
-        if answer.err().is_none_or(|error| error.is_forbidden()) {
-            return;
+        match configz {
+            Err(error) if !error.is_forbidden() => backoff.wait().await,
+            _ => return,
         }
-        backoff.wait().await;
     }
+}
+
+async fn read_configz(client: &Client, node: &str) -> Result<Value, ApiError> {
+    let path = format!("{}/{node}/proxy/configz", Node::url_path(&(), None));
+    let body = call(|| get_text(client, &path)).await?;
+    Ok(serde_json::from_str(&body)?)
 }

@@ -1,10 +1,19 @@
-//! Reads the end of a crashed container's log.
+//! Reads the end of a crashed container's log, to learn whether the container exited because it lost its leader election lease.
 
-use std::time::Duration;
+use std::pin::pin;
 
-use super::{ClusterClient, Kind, ObservationSender, get_raw};
+use futures::AsyncReadExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::LogParams;
+
+use super::request::{DEFAULT_DEADLINE, call_once};
+use super::{ClusterClient, ObservationSender};
 use crate::facts::{ClusterUpdate, Crash, NamespacedName, lost_lease};
 use crate::util::tasks::Backoff;
+
+const TAIL_LINES: i64 = 100;
+const MAX_LOG_BYTES: u32 = 256 * 1024;
 
 pub(crate) async fn fetch_crash_log(
     connection: ClusterClient,
@@ -13,19 +22,30 @@ pub(crate) async fn fetch_crash_log(
     crash: Crash,
 ) {
     let mut backoff = Backoff::default();
-    // Whether it is the current log or the previous one changes as the kubelet restarts the container, so both are tried.
+    // The crash moves from the current log to the previous log when the kubelet restarts the container, so both are tried.
     for previous in [crash.replaced, !crash.replaced, true] {
-        let path = format!(
-            "{}/log?container={}&previous={previous}&tailLines=100&limitBytes=262144",
-            Kind::PODS.path(&pod),
-            crash.container
-        );
-        if let Ok(log) = get_raw(&connection.client().await, &path, Duration::from_secs(10)).await
-            && log.status().is_success()
-            && let Some(words) = lost_lease(log.body())
+        let pods = Api::namespaced(connection.client().await, &pod.namespace);
+        let params = LogParams {
+            container: Some(crash.container.clone()),
+            previous,
+            tail_lines: Some(TAIL_LINES),
+            limit_bytes: Some(MAX_LOG_BYTES.into()),
+            ..LogParams::default()
+        };
+        if let Ok(log) = call_once(DEFAULT_DEADLINE, read_log(&pods, &pod.name, &params)).await
+            && let Some(line) = lost_lease(&log)
         {
-            return observations.send(ClusterUpdate::LostLease(pod, crash.time, words)).await;
+            observations.send(ClusterUpdate::LostLease(pod, crash.time, line)).await;
+            return;
         }
         backoff.wait().await;
     }
+}
+
+/// `Api::logs` is not used because it fails on invalid UTF-8, which a log can hold and the byte limit can produce.
+async fn read_log(pods: &Api<Pod>, name: &str, params: &LogParams) -> kube::Result<String> {
+    let stream = pin!(pods.log_stream(name, params).await?);
+    let mut bytes = Vec::new();
+    stream.take(MAX_LOG_BYTES.into()).read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -1,38 +1,50 @@
-//! Connections to API servers, and the watches that turn them into observations.
+//! Connects to API servers, and turns watches and probes into updates of each cluster's facts.
 
 mod access;
 mod agents;
 mod clock;
 mod connect;
+mod crd;
 mod credentials;
+mod decoded;
 mod discovery;
+mod error;
 mod kubelet;
+mod live_capi;
 mod logs;
 mod outbox;
 pub(crate) mod probe;
+mod raw;
 mod request;
+mod retry;
+mod saved_clusters;
 mod secrets;
 mod session;
 mod watch;
 
+use kube::Resource;
+use kube::api::{ApiResource, ObjectMeta};
 use tokio::sync::mpsc;
 
 pub(crate) use self::access::{AccessError, check_controller_access, check_read_access};
 pub(crate) use self::agents::{agent_gap, follow_agent};
 pub(crate) use self::connect::{ConnectError, Target, client, is_loopback};
+pub(crate) use self::crd::crd_resource;
 pub(crate) use self::credentials::Credentials;
-pub(crate) use self::discovery::{read_capi, read_cluster};
+pub(crate) use self::error::ApiError;
 pub(crate) use self::kubelet::ask_kubelet;
+pub(crate) use self::live_capi::{read_capi, read_cluster};
 pub(crate) use self::logs::fetch_crash_log;
-pub(crate) use self::outbox::Outbox;
+pub(crate) use self::outbox::{ObjectPath, Outbox};
 pub(crate) use self::request::{
-    ApiError, Kind, apply, call, create, delete, delete_unchanged, find, first_of, get, get_raw, list, patch, try_apply,
+    apply, apply_params, create, delete, dynamic_api, get, get_opt, list, list_by_label, merge_patch,
 };
-pub(crate) use self::secrets::{Lookup, follow_kubeconfig, recall_clusters, remember_clusters};
+pub(crate) use self::saved_clusters::{recall_clusters, remember_clusters};
+pub(crate) use self::secrets::{Lookup, follow_kubeconfig, get_secret};
 pub(crate) use self::session::{ClusterClient, User, open};
 use crate::facts::{ClusterId, ClusterUpdate};
 
-/// Carries one cluster's observations to the task that owns the facts.
+/// Sends one cluster's updates to the engine, which is the task that owns the facts.
 #[derive(Clone, Debug)]
 pub(crate) struct ObservationSender {
     pub id: ClusterId,
@@ -40,13 +52,28 @@ pub(crate) struct ObservationSender {
 }
 
 impl ObservationSender {
-    pub async fn send(&self, observation: ClusterUpdate) {
-        // The receiver goes only at shutdown.
-        let _ = self.sender.send((self.id.clone(), observation)).await;
+    pub async fn send(&self, update: ClusterUpdate) {
+        // The receiver is dropped only at shutdown.
+        let _ = self.sender.send((self.id.clone(), update)).await;
     }
 
-    /// Reports something that deflake cannot see or, with `None`, that it can again.
-    pub async fn gap(&self, what: &str, why: Option<String>) {
-        self.send(ClusterUpdate::Gap(what.into(), why)).await;
+    /// Reports a coverage gap: something that deflake cannot see or do in this cluster.
+    pub async fn open_gap(&self, gap: &str, reason: String) {
+        self.send(ClusterUpdate::Gap(gap.into(), Some(reason))).await;
     }
+
+    /// Reports that a coverage gap has ended. It does nothing if the gap was not open.
+    pub async fn close_gap(&self, gap: &str) {
+        self.send(ClusterUpdate::Gap(gap.into(), None)).await;
+    }
+}
+
+/// The group, version, kind and plural of a type that is known at compile time.
+pub(crate) fn resource_of<K: Resource<DynamicType = ()>>() -> ApiResource {
+    ApiResource::erase::<K>(&())
+}
+
+/// The metadata of a new object. A cluster-scoped object has no namespace.
+pub(crate) fn object_meta(namespace: Option<&str>, name: &str) -> ObjectMeta {
+    ObjectMeta { namespace: namespace.map(String::from), name: Some(name.into()), ..ObjectMeta::default() }
 }

@@ -1,49 +1,77 @@
-//! Writes deflake's own objects, and holds the latest version of each until the API server has taken or refused it.
+//! A write queue for deflake's own objects. It keeps the latest version of each until the API server stores or rejects it.
 //!
-//! Each object is written and retried on its own, so one that fails or hangs holds up no other.
+//! Each object is written and retried on its own, so a write that fails or hangs does not block the others.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
+use kube::api::{DeleteParams, Patch};
+use kube::core::Request;
+use kube::{Client, Resource};
 use prometheus_client::metrics::counter::Counter;
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::request::{apply, delete};
+use super::request::{apply_params, call};
+use super::retry::TimedBackoff;
 use super::{ApiError, ClusterClient};
-use crate::util::tasks::{Backoff, Task, spawn};
+use crate::util::tasks::{Task, spawn};
 use crate::util::text::count;
 
-/// How many first attempts, and how many retries, may be under way at once.
-const FIRST_ATTEMPTS: usize = 8;
-const RETRIES: usize = 2;
-/// A CRD, a namespace or a role that is just being installed is missing for less than this.
-const REFUSED_FOR_GOOD: Duration = Duration::from_mins(1);
-const MAX_REFUSALS: usize = 1000;
+const MAX_CONCURRENT_FIRST_ATTEMPTS: usize = 8;
+const MAX_CONCURRENT_RETRIES: usize = 2;
+/// The first writes of a run fail until their namespace and the CRD exist, so brief failures are not logged.
+const WARN_AFTER: Duration = Duration::from_secs(3);
+/// How long a rejected write is retried. A CRD, a namespace or a role that is being installed appears sooner than this.
+const GIVE_UP_AFTER: Duration = Duration::from_mins(1);
+const MAX_RECORDED_REJECTIONS: usize = 1000;
+
+/// Identifies an object in the API.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct ObjectPath {
+    /// The URL path of the object's resource, within its namespace.
+    collection: String,
+    name: String,
+}
+
+impl ObjectPath {
+    pub fn new<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str) -> Self {
+        Self { collection: K::url_path(&(), namespace), name: name.into() }
+    }
+}
+
+impl fmt::Display for ObjectPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.collection, self.name)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 struct Write {
     /// `None` for a deletion.
     object: Option<Arc<Value>>,
-    /// It was refused before, and is tried once more because its collection takes writes again.
+    /// The write was rejected before, and gets one more attempt because another write to its collection has succeeded.
     is_last_attempt: bool,
 }
 
+/// A write that has been given up.
 #[derive(Debug)]
-struct Refusal {
+struct Rejection {
     message: String,
-    /// The write, if the refusal may have been of its whole collection.
-    held: Option<Write>,
+    /// The write is kept if the cause may affect its whole collection, as a missing CRD or permission does.
+    retry_later: Option<Write>,
 }
 
-/// Both by path.
 #[derive(Debug, Default)]
 struct State {
-    pending: BTreeMap<String, Write>,
-    refused: BTreeMap<String, Refusal>,
+    pending: BTreeMap<ObjectPath, Write>,
+    rejected: BTreeMap<ObjectPath, Rejection>,
 }
 
 pub(crate) struct Outbox {
@@ -52,54 +80,59 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    /// `failures` counts every attempt that fails.
     pub fn new(connection: ClusterClient, failures: Counter) -> Self {
         let state = watch::Sender::default();
         let writer = Writer {
             connection,
             state: state.clone(),
             failures,
-            first_attempts: Semaphore::new(FIRST_ATTEMPTS),
-            retries: Semaphore::new(RETRIES),
+            first_attempts: Semaphore::new(MAX_CONCURRENT_FIRST_ATTEMPTS),
+            retries: Semaphore::new(MAX_CONCURRENT_RETRIES),
         };
         Self { state, _writer: spawn(Arc::new(writer).run()) }
     }
 
-    pub fn put(&self, path: String, object: Value) {
-        self.queue(path, Some(Arc::new(object)));
+    /// Queues a server-side apply, which replaces any pending write of the same object.
+    pub fn apply<K: Resource<DynamicType = ()> + Serialize>(&self, object: &K) {
+        let metadata = object.meta();
+        let path = ObjectPath::new::<K>(metadata.namespace.as_deref(), metadata.name.as_deref().unwrap_or_default());
+        self.queue(path, Some(Arc::new(json!(object))));
     }
 
-    pub fn remove(&self, path: String) {
+    /// Queues a deletion, which replaces any pending write of the same object.
+    pub fn delete(&self, path: ObjectPath) {
         self.queue(path, None);
     }
 
-    fn queue(&self, path: String, object: Option<Arc<Value>>) {
+    fn queue(&self, path: ObjectPath, object: Option<Arc<Value>>) {
         self.state.send_modify(|state| {
-            if let Some(refusal) = state.refused.get_mut(&path) {
-                refusal.held = None;
+            if let Some(rejection) = state.rejected.get_mut(&path) {
+                rejection.retry_later = None;
             }
             state.pending.insert(path, Write { object, is_last_attempt: false });
         });
     }
 
-    /// Resolves once nothing waits to be written at this path.
-    pub fn taken(&self, path: String) -> impl Future<Output = ()> + use<> {
+    /// Resolves once no write of this object is pending.
+    pub fn settled(&self, path: ObjectPath) -> impl Future<Output = ()> + use<> {
         let mut state = self.state.subscribe();
-        async move { drop(state.wait_for(|state| !state.pending.contains_key(&path)).await) }
+        async move {
+            let _ = state.wait_for(|state| !state.pending.contains_key(&path)).await;
+        }
     }
 
+    /// Resolves once no write at all is pending.
     pub async fn drained(&self) {
         let _ = self.state.subscribe().wait_for(|state| state.pending.is_empty()).await;
     }
 
-    /// A sentence on the writes that have been given up, if there are any.
+    /// Describes the writes that have been given up, if there are any.
     pub fn refusals(&self) -> Option<String> {
         let state = self.state.borrow();
-        let first = state.refused.values().next()?;
-        Some(format!(
-            "The API server refuses to store {} of deflake's: {}",
-            count(state.refused.len(), "object"),
-            first.message
-        ))
+        let first = state.rejected.values().next()?;
+        let objects = count(state.rejected.len(), "object");
+        Some(format!("The API server rejects {objects} that deflake needs to store: {}", first.message))
     }
 }
 
@@ -112,102 +145,138 @@ struct Writer {
 }
 
 impl Writer {
-    /// Keeps one delivery running for each pending path.
+    /// Keeps one task running for each object that has a pending write.
     async fn run(self: Arc<Self>) {
-        let mut changes = self.state.subscribe();
-        let mut deliveries = JoinSet::new();
-        let mut under_way = BTreeSet::new();
+        let mut state = self.state.subscribe();
+        let mut tasks = JoinSet::new();
+        let mut in_flight = BTreeSet::new();
         loop {
-            let paths: Vec<_> =
-                changes.borrow_and_update().pending.keys().filter(|path| !under_way.contains(*path)).cloned().collect();
-            for path in paths {
-                under_way.insert(path.clone());
+            let new_paths: Vec<_> =
+                state.borrow_and_update().pending.keys().filter(|path| !in_flight.contains(*path)).cloned().collect();
+            for path in new_paths {
+                in_flight.insert(path.clone());
                 let writer = self.clone();
-                deliveries.spawn(async move {
-                    writer.deliver(&path).await;
+                tasks.spawn(async move {
+                    writer.write_with_retries(&path).await;
                     path
                 });
             }
             tokio::select! {
-                _ = changes.changed() => {}
-                Some(Ok(path)) = deliveries.join_next() => drop(under_way.remove(&path)),
+                _ = state.changed() => {}
+                Some(Ok(path)) = tasks.join_next() => {
+                    in_flight.remove(&path);
+                }
             }
         }
     }
 
-    /// Returns once one version has been taken or given up.
-    async fn deliver(&self, path: &str) {
-        let mut backoff = Backoff::default();
-        let mut slots = &self.first_attempts;
-        let mut refused_since = None;
+    /// Returns once a version of the object has been stored or given up.
+    async fn write_with_retries(&self, path: &ObjectPath) {
+        let mut backoff = TimedBackoff::default();
+        let mut permits = &self.first_attempts;
+        let mut first_rejected_at = None;
         let mut has_warned = false;
         loop {
-            let Some((write, outcome)) = self.attempt(path, slots).await else { return };
-            let Err(error) = outcome else { return self.state.send_modify(|state| state.note_taken(path, &write)) };
+            let Some((write, result)) = self.attempt(path, permits).await else { return };
+            let Err(error) = result else {
+                self.state.send_modify(|state| state.record_success(path, &write));
+                return;
+            };
             self.failures.inc();
 
-            let may_pass = error.is_transient() || matches!(error.code, 401 | 408 | 409);
-            if !may_pass {
-                let has_lasted = refused_since.get_or_insert_with(Instant::now).elapsed() >= REFUSED_FOR_GOOD;
-                if has_lasted || is_about_the_object(&error) || self.state.borrow().refused.contains_key(path) {
-                    return self.state.send_modify(|state| state.note_refused(path, &write, &error));
+            if !is_retryable(&error) {
+                let rejected_for = first_rejected_at.get_or_insert_with(Instant::now).elapsed();
+                let was_given_up_before = self.state.borrow().rejected.contains_key(path);
+                if rejected_for >= GIVE_UP_AFTER || is_invalid_object(&error) || was_given_up_before {
+                    self.state.send_modify(|state| state.record_rejection(path, &write, &error));
+                    return;
                 }
             }
-            // The first writes of a run fail until their namespace and the CRD are there.
-            if backoff.is_at_its_longest() && !has_warned {
-                tracing::warn!(%path, %error, "cannot write; will retry");
+            if backoff.waited() >= WARN_AFTER && !has_warned {
+                tracing::warn!(%path, %error, "cannot write an object; will retry");
                 has_warned = true;
             }
-            slots = &self.retries;
+            permits = &self.retries;
             backoff.wait().await;
         }
     }
 
-    async fn attempt(&self, path: &str, slots: &Semaphore) -> Option<(Write, Result<(), ApiError>)> {
-        let _slot = slots.acquire().await;
+    /// Sends the latest version of the object. Returns `None` if no write is pending.
+    async fn attempt(&self, path: &ObjectPath, permits: &Semaphore) -> Option<(Write, Result<(), ApiError>)> {
+        let _permit = permits.acquire().await;
         let client = self.connection.client().await;
         let write = self.state.borrow().pending.get(path)?.clone();
-        let outcome = match &write.object {
-            Some(object) => apply(&client, path, object).await.map(drop),
-            None => delete(&client, path).await,
+        let result = match call(|| send(&client, path, &write)).await {
+            Err(error) if write.object.is_none() && error.is_not_found() => Ok(()),
+            result => result,
         };
-        Some((write, outcome))
+        Some((write, result))
     }
+}
+
+/// `Api` is not used, because the response is not needed and may be a Secret, which `Api` would log if it failed to decode it.
+async fn send(client: &Client, path: &ObjectPath, write: &Write) -> kube::Result<()> {
+    let collection = Request::new(&path.collection);
+    let request = match write.object.as_deref() {
+        Some(object) => collection.patch(&path.name, &apply_params(), &Patch::Apply(object)),
+        None => collection.delete(&path.name, &DeleteParams::default()),
+    };
+    client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
+    Ok(())
+}
+
+/// Whether the write is retried for as long as it takes.
+fn is_retryable(error: &ApiError) -> bool {
+    error.is_transient()
+        || matches!(error.status(), Some(StatusCode::UNAUTHORIZED | StatusCode::REQUEST_TIMEOUT | StatusCode::CONFLICT))
 }
 
 /// Whether the object itself is invalid or too large, so that no later attempt can succeed.
-fn is_about_the_object(error: &ApiError) -> bool {
-    matches!(error.code, 400 | 413 | 415 | 422)
+fn is_invalid_object(error: &ApiError) -> bool {
+    matches!(
+        error.status(),
+        Some(
+            StatusCode::BAD_REQUEST
+                | StatusCode::PAYLOAD_TOO_LARGE
+                | StatusCode::UNSUPPORTED_MEDIA_TYPE
+                | StatusCode::UNPROCESSABLE_ENTITY
+        )
+    )
 }
 
 impl State {
-    /// Returns false if a newer version has come meanwhile.
-    fn finish(&mut self, path: &str, write: &Write) -> bool {
-        self.pending.get(path) == Some(write) && self.pending.remove(path).is_some()
+    /// Removes the write from the queue, unless a newer version has replaced it. Returns whether it was the latest version.
+    fn dequeue(&mut self, path: &ObjectPath, write: &Write) -> bool {
+        let is_latest = self.pending.get(path) == Some(write);
+        if is_latest {
+            self.pending.remove(path);
+        }
+        is_latest
     }
 
-    fn note_taken(&mut self, path: &str, write: &Write) {
-        self.finish(path, write);
-        self.refused.remove(path);
-        let collection = path.trim_end_matches(|c| c != '/');
-        for (other, refusal) in self.refused.iter_mut().filter(|(other, _)| other.starts_with(collection)) {
-            if let Some(held) = refusal.held.take() {
-                self.pending.insert(other.clone(), Write { is_last_attempt: true, ..held });
+    fn record_success(&mut self, path: &ObjectPath, write: &Write) {
+        self.dequeue(path, write);
+        self.rejected.remove(path);
+        for (other, rejection) in &mut self.rejected {
+            if other.collection == path.collection
+                && let Some(write) = rejection.retry_later.take()
+            {
+                self.pending.insert(other.clone(), Write { is_last_attempt: true, ..write });
             }
         }
     }
 
-    fn note_refused(&mut self, path: &str, write: &Write, error: &ApiError) {
-        let is_latest = self.finish(path, write);
-        if !self.refused.contains_key(path) {
-            tracing::warn!(%path, %error, "cannot write; giving up until the object changes");
-            if self.refused.len() >= MAX_REFUSALS {
+    fn record_rejection(&mut self, path: &ObjectPath, write: &Write, error: &ApiError) {
+        let is_latest = self.dequeue(path, write);
+        if !self.rejected.contains_key(path) {
+            tracing::warn!(%path, %error, "cannot write an object; giving up until the object changes");
+            if self.rejected.len() >= MAX_RECORDED_REJECTIONS {
                 return;
             }
         }
-        let may_succeed_later = is_latest && !write.is_last_attempt && !is_about_the_object(error);
-        let held = may_succeed_later.then(|| write.clone());
-        self.refused.insert(path.into(), Refusal { message: error.message.clone(), held });
+        let may_succeed_later = is_latest && !write.is_last_attempt && !is_invalid_object(error);
+        let retry_later = may_succeed_later.then(|| write.clone());
+        self.rejected.insert(path.clone(), Rejection { message: error.message.clone(), retry_later });
     }
 }
 
@@ -215,31 +284,51 @@ impl State {
 mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use serde_json::json;
+    use k8s_openapi::api::core::v1::ConfigMap;
 
     use super::*;
+    use crate::cluster::object_meta;
     use crate::testing::{NO_ANSWER, mock_api};
 
     fn outbox(client: kube::Client) -> Outbox {
         Outbox::new(ClusterClient::to(client), Counter::default())
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_write_that_hangs_holds_up_no_other() {
-        let (client, _) = mock_api(|_, path, _| Some(if path == "/c/a" { json!(NO_ANSWER) } else { json!({}) }));
-        let outbox = outbox(client);
-        outbox.put("/c/a".into(), json!({}));
-        outbox.put("/c/b".into(), json!({}));
-
-        assert!(tokio::time::timeout(Duration::from_secs(1), outbox.taken("/c/b".into())).await.is_ok());
+    fn config_map(name: &str) -> ConfigMap {
+        ConfigMap { metadata: object_meta(Some("ns"), name), ..ConfigMap::default() }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_refused_write_is_given_up_and_one_that_meets_a_server_error_is_not() {
+    async fn an_object_is_force_applied_and_deleting_a_missing_object_succeeds() {
+        let (client, calls) = mock_api(|method, _, body| (method == "PATCH").then_some(body));
+        let outbox = outbox(client);
+        outbox.apply(&config_map("a"));
+        outbox.delete(ObjectPath::new::<ConfigMap>(Some("ns"), "b"));
+        outbox.drained().await;
+
+        assert_eq!(outbox.refusals(), None);
+        let calls = calls.lock().unwrap();
+        assert_eq!(calls.len(), 2);
+        assert_eq!(calls[0], "/api/v1/namespaces/ns/configmaps/a?&force=true&fieldManager=deflake");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_hangs_does_not_block_other_writes() {
+        let (client, _) = mock_api(|_, path, _| Some(if path.ends_with("/a") { json!(NO_ANSWER) } else { json!({}) }));
+        let outbox = outbox(client);
+        outbox.apply(&config_map("a"));
+        outbox.apply(&config_map("b"));
+
+        let settled = outbox.settled(ObjectPath::new::<ConfigMap>(Some("ns"), "b"));
+        assert!(tokio::time::timeout(Duration::from_secs(1), settled).await.is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rejected_write_is_given_up_and_a_server_error_is_retried() {
         for (code, is_given_up) in [(422, true), (403, true), (404, true), (500, false), (409, false)] {
             let (client, _) = mock_api(move |_, _, _| Some(json!({"code": code, "message": "no"})));
             let outbox = outbox(client);
-            outbox.put("/c/a".into(), json!({}));
+            outbox.apply(&config_map("a"));
 
             let drained = tokio::time::timeout(Duration::from_mins(5), outbox.drained()).await;
             assert_eq!((drained.is_ok(), outbox.refusals().is_some()), (is_given_up, is_given_up), "{code}");
@@ -247,29 +336,30 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_refused_write_is_sent_once_more_when_its_collection_takes_another() {
+    async fn a_rejected_write_is_sent_once_more_after_another_write_to_its_collection_succeeds() {
         static IS_ALLOWED: AtomicBool = AtomicBool::new(false);
         let (client, calls) = mock_api(|_, path, _| {
-            Some(if IS_ALLOWED.load(Ordering::Relaxed) && path != "/c/banned" {
+            Some(if IS_ALLOWED.load(Ordering::Relaxed) && !path.ends_with("/banned") {
                 json!({})
             } else {
                 json!({"code": 403})
             })
         });
         let outbox = outbox(client);
-        outbox.put("/c/a".into(), json!({}));
-        outbox.put("/c/banned".into(), json!({}));
+        outbox.apply(&config_map("a"));
+        outbox.apply(&config_map("banned"));
         outbox.drained().await;
         calls.lock().unwrap().clear();
 
         IS_ALLOWED.store(true, Ordering::Relaxed);
-        for path in ["/c/b", "/c/c"] {
-            outbox.put(path.into(), json!({}));
+        for name in ["b", "c"] {
+            outbox.apply(&config_map(name));
             outbox.drained().await;
         }
 
-        let paths: Vec<_> = calls.lock().unwrap().iter().map(|uri| uri.split('?').next().unwrap().to_owned()).collect();
-        assert_eq!(paths, ["/c/b", "/c/a", "/c/banned", "/c/c"]);
+        let calls = calls.lock().unwrap();
+        let names: Vec<_> = calls.iter().map(|uri| uri.rsplit(['/', '?']).nth(1).unwrap()).collect();
+        assert_eq!(names, ["b", "a", "banned", "c"]);
         assert!(outbox.refusals().unwrap().contains("1 object"));
     }
 }

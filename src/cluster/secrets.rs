@@ -1,102 +1,107 @@
-//! The kubeconfig Secrets of test clusters, and deflake's own copy of them, which outlives a move.
+//! Reads Secrets, and polls the kubeconfig Secret that Cluster API writes for each Cluster.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use kube::Client;
-use serde_json::json;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::GetParams;
+use kube::core::Request;
+use kube::{Client, Resource};
 use tokio::time::Instant;
 
-use super::request::find;
-use super::{ApiError, ClusterClient, Credentials, Kind, Outbox};
-use crate::facts::{ClusterId, NamespacedName};
+use super::request::call;
+use super::{ApiError, ClusterClient, Credentials};
+use crate::facts::NamespacedName;
 
-const MEMORY_NAME: &str = "deflake-clusters";
-const MEMORY_KEY: &str = "clusters.json";
-/// A Secret holds 1 MiB, and a kubeconfig is about 6 KiB.
-const MAX_REMEMBERED: usize = 100;
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const ROTATION_CHECK: Duration = Duration::from_secs(20);
+const MIN_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// While there is no usable kubeconfig, the poll interval is the time since the last change divided by this.
+const POLL_SLOWDOWN_DIVISOR: u32 = 10;
+/// How often a usable kubeconfig is checked for rotation.
+const ROTATION_POLL_INTERVAL: Duration = Duration::from_secs(20);
 
-/// `None` means that there is no Secret yet. An error says why the cluster cannot be followed.
+/// The result of looking up a kubeconfig. `None` means that there is no Secret yet. An error says why the cluster cannot be watched.
 pub(crate) type Lookup = Result<Option<Credentials>, String>;
 
-async fn read(client: &Client, secret: &NamespacedName, field: &str) -> Result<Option<Vec<u8>>, ApiError> {
-    let secret = find(client, &Kind::SECRETS.path(secret)).await?;
-    Ok(secret.and_then(|secret| BASE64_STANDARD.decode(secret["data"][field].as_str()?).ok()))
-}
-
-/// Looks up a Cluster's kubeconfig, and again whenever it may have changed. It polls, so that Secrets need `get` alone.
-pub(crate) async fn follow_kubeconfig(connection: ClusterClient, cluster: NamespacedName, announce: impl Fn(Lookup)) {
-    let secret = NamespacedName::new(&cluster.namespace, &format!("{}-kubeconfig", cluster.name));
-    let mut last = None;
-    let mut changed = Instant::now();
-    loop {
-        let lookup = match read(&connection.client().await, &secret, "value").await {
-            Ok(text) => Some(text.map(|text| Credentials::parse(&text)).transpose().map_err(|error| error.to_string())),
-            Err(error) => error.is_forbidden().then_some(Err(error.message)),
-        };
-        if let Some(lookup) = lookup.filter(|lookup| last.as_ref() != Some(lookup)) {
-            announce(last.insert(lookup).clone());
-            changed = Instant::now();
-        }
-        // Some Clusters never get one. The follower starts afresh when a control plane comes up, so a long pause delays nothing.
-        let pause =
-            if matches!(last, Some(Ok(Some(_)))) { ROTATION_CHECK } else { FIRST_PAUSE.max(changed.elapsed() / 10) };
-        tokio::time::sleep(pause).await;
+/// Returns `None` if there is no such Secret. `Api::get` is not used, because it logs a response that it cannot decode.
+pub(crate) async fn get_secret(client: &Client, key: &NamespacedName) -> Result<Option<Secret>, ApiError> {
+    let secrets = Request::new(Secret::url_path(&(), Some(&key.namespace)));
+    let response = call(|| async {
+        let request = secrets.get(&key.name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
+        client.request_text(request).await
+    });
+    match response.await {
+        Ok(body) => Ok(Some(serde_json::from_str(&body)?)),
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) => Err(error),
     }
 }
 
-/// The clusters that an earlier controller was following. A read that may work next time is an error: going on would overwrite them.
-pub(crate) async fn recall_clusters(
+/// Returns `None` if the Secret or the field does not exist.
+pub(super) async fn get_secret_field(
     client: &Client,
-    namespace: &str,
-) -> Result<BTreeMap<ClusterId, Credentials>, ApiError> {
-    let recalled = match read(client, &NamespacedName::new(namespace, MEMORY_NAME), MEMORY_KEY).await {
-        Ok(None) => Ok(BTreeMap::new()),
-        Ok(Some(text)) => serde_json::from_slice(&text).map_err(|_| "its content is damaged".into()),
-        Err(error) if error.is_forbidden() => Err(error.message),
-        Err(error) => return Err(error),
-    };
-    Ok(recalled.unwrap_or_else(|error| {
-        tracing::warn!(
-            error,
-            "cannot read Secret {namespace}/{MEMORY_NAME}, so clusters that have moved away are not followed"
-        );
-        BTreeMap::new()
-    }))
+    key: &NamespacedName,
+    field: &str,
+) -> Result<Option<Vec<u8>>, ApiError> {
+    let secret = get_secret(client, key).await?;
+    let value = secret.and_then(|secret| secret.data?.remove(field));
+    Ok(value.map(|bytes| bytes.0))
 }
 
-pub(crate) fn remember_clusters<'a>(
-    outbox: &Outbox,
-    namespace: &str,
-    clusters: impl Iterator<Item = (&'a ClusterId, &'a Credentials)>,
-) {
-    let clusters: BTreeMap<_, _> = clusters.take(MAX_REMEMBERED).collect();
-    let data = json!({MEMORY_KEY: BASE64_STANDARD.encode(json!(clusters).to_string())});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": MEMORY_NAME}, "data": data});
-    outbox.put(Kind::SECRETS.path(&NamespacedName::new(namespace, MEMORY_NAME)), secret);
+/// Reports a Cluster's kubeconfig, and each change to it. It polls, so that the only permission needed on Secrets is `get`.
+pub(crate) async fn follow_kubeconfig(connection: ClusterClient, cluster: NamespacedName, on_change: impl Fn(Lookup)) {
+    let secret = NamespacedName::new(&cluster.namespace, &format!("{}-kubeconfig", cluster.name));
+    let mut reported: Option<Lookup> = None;
+    let mut last_change = Instant::now();
+    loop {
+        if let Some(lookup) = look_up_kubeconfig(&connection.client().await, &secret).await
+            && reported.as_ref() != Some(&lookup)
+        {
+            on_change(lookup.clone());
+            reported = Some(lookup);
+            last_change = Instant::now();
+        }
+        // Some Clusters never get a kubeconfig. Polling restarts when a control plane comes up, so a long interval delays nothing.
+        let interval = match reported {
+            Some(Ok(Some(_))) => ROTATION_POLL_INTERVAL,
+            _ => MIN_POLL_INTERVAL.max(last_change.elapsed() / POLL_SLOWDOWN_DIVISOR),
+        };
+        tokio::time::sleep(interval).await;
+    }
+}
+
+/// Returns `None` after an error that says nothing about the Secret, such as a timeout.
+async fn look_up_kubeconfig(client: &Client, secret: &NamespacedName) -> Option<Lookup> {
+    match get_secret_field(client, secret, "value").await {
+        Ok(Some(kubeconfig)) => Some(Credentials::parse(&kubeconfig).map(Some).map_err(|error| error.to_string())),
+        Ok(None) => Some(Ok(None)),
+        Err(error) if error.is_forbidden() => Some(Err(error.message)),
+        Err(_) => None,
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::testing::mock_api;
+    use crate::util::tasks::spawn;
 
     #[tokio::test(start_paused = true)]
-    async fn a_secret_that_does_not_exist_is_asked_for_ever_more_rarely() {
-        let (client, calls) = crate::testing::mock_api(|_, _, _| None);
-        let _follower = crate::util::tasks::spawn(follow_kubeconfig(
-            ClusterClient::to(client),
-            NamespacedName::new("ns", "c1"),
-            drop,
-        ));
-        let mut in_each_hour = Vec::new();
+    async fn a_missing_secret_is_polled_less_and_less_often() {
+        let (client, calls) = mock_api(|_, _, _| None);
+        let _poller = spawn(follow_kubeconfig(ClusterClient::to(client), NamespacedName::new("ns", "c1"), drop));
+        let mut calls_per_hour = Vec::new();
         for _ in 0..2 {
             tokio::time::sleep(Duration::from_hours(1)).await;
-            in_each_hour.push(calls.lock().unwrap().drain(..).count());
+            calls_per_hour.push(calls.lock().unwrap().drain(..).count());
         }
-        assert!(in_each_hour[0] < 100 && (1..10).contains(&in_each_hour[1]), "{in_each_hour:?}");
+        assert!(calls_per_hour[0] < 100 && (1..10).contains(&calls_per_hour[1]), "{calls_per_hour:?}");
+    }
+
+    #[tokio::test]
+    async fn the_error_for_a_malformed_secret_does_not_quote_it() {
+        let (client, _) = mock_api(|_, _, _| Some(json!({"data": "s3cret"})));
+        let error = get_secret(&client, &NamespacedName::new("ns", "s")).await.unwrap_err();
+        assert!(!format!("{error:?}").contains("s3cret"), "{error:?}");
     }
 }

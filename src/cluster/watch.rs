@@ -1,114 +1,74 @@
-//! One watch, as a series of changes to small views.
+//! Runs kube's watcher on one resource, and turns its events into updates of small views.
+//!
+//! Errors are retried without end. A list that is forbidden or keeps failing is reported as a coverage gap.
 
-use std::borrow::Cow;
 use std::fmt::Debug;
 use std::pin::pin;
+use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use kube::api::ObjectMeta;
-use kube::core::DynamicResourceScope;
+use kube::api::ApiResource;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource};
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use kube::{Api, Client};
 
-use super::{ApiError, Kind, ObservationSender};
-use crate::facts::{ClusterUpdate, DELETION_CRDS, Json, NamespacedName, View, WatchEvent};
-use crate::util::tasks::Backoff;
+use super::crd::crd_name;
+use super::decoded::Decoded;
+use super::request::PAGE_SIZE;
+use super::retry::TimedBackoff;
+use super::{ApiError, ObservationSender};
+use crate::facts::{ClusterUpdate, DELETION_CRDS, View, WatchEvent};
 
-/// A watch whose connection dies in silence is blind until it is renewed, which by default takes five minutes.
-const RENEWAL_SECONDS: u32 = 55;
+/// A watch whose connection dies silently sees nothing until it is renewed, which by default takes five minutes.
+const WATCH_TIMEOUT_SECONDS: u32 = 55;
+/// After retrying for this long, a failing list becomes a coverage gap, and a failing watch starts again with a list.
+const PERSISTENT_FAILURE_AFTER: Duration = Duration::from_secs(3);
 
-/// A view that is decoded as its object is read, so that a page of whole objects is never held.
-#[derive(Clone, Debug)]
-struct Decoded<V> {
-    metadata: ObjectMeta,
-    key: NamespacedName,
-    view: Option<V>,
-}
-
-impl<'de, V: View> Deserialize<'de> for Decoded<V> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = Value::deserialize(deserializer)?;
-        let metadata = ObjectMeta {
-            resource_version: Some(object.text("metadata.resourceVersion").into()),
-            ..ObjectMeta::default()
-        };
-        Ok(Self { metadata, key: object.key(), view: V::decode(&object) })
-    }
-}
-
-impl<V: View> Resource for Decoded<V> {
-    type DynamicType = Kind;
-    type Scope = DynamicResourceScope;
-
-    fn kind(kind: &Kind) -> Cow<'_, str> {
-        Self::plural(kind)
-    }
-
-    fn group(kind: &Kind) -> Cow<'_, str> {
-        Cow::Borrowed(&kind.group)
-    }
-
-    fn version(kind: &Kind) -> Cow<'_, str> {
-        Cow::Borrowed(&kind.version)
-    }
-
-    fn plural(kind: &Kind) -> Cow<'_, str> {
-        Cow::Borrowed(&kind.plural)
-    }
-
-    fn metadata_api() -> bool {
-        V::METADATA_ONLY
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
-
-/// Feeds every change to the objects of a kind that match the field selector, for ever.
+/// Sends an update for every change to the objects that match the field selector. It never returns.
 pub(super) async fn watch<V>(
     client: &Client,
-    kind: Kind,
-    fields: &str,
+    resource: ApiResource,
+    field_selector: &str,
     observations: &ObservationSender,
-    wrap: impl Fn(WatchEvent<V>) -> ClusterUpdate,
+    to_update: impl Fn(WatchEvent<V>) -> ClusterUpdate,
 ) where
     V: View + Clone + Debug + Send + 'static,
 {
-    let mut changes = pin!(changes(client, &kind, fields, observations));
-    while let Some(change) = changes.next().await {
-        observations.send(wrap(change)).await;
+    let mut events = pin!(watch_events(client, &resource, field_selector, observations));
+    while let Some(event) = events.next().await {
+        observations.send(to_update(event)).await;
     }
 }
 
-/// Never ends, and retries after each error. A missing permission, or errors that go on, become a gap in the coverage.
-pub(super) fn changes<V>(
+/// The events of a watch, as a stream that never ends. `observations` receives only the coverage gaps.
+pub(super) fn watch_events<V>(
     client: &Client,
-    kind: &Kind,
-    fields: &str,
+    resource: &ApiResource,
+    field_selector: &str,
     observations: &ObservationSender,
 ) -> impl Stream<Item = WatchEvent<V>> + use<V>
 where
     V: View + Clone + Debug + Send + 'static,
 {
-    let (api, config) = (
-        Api::all_with(client.clone(), kind),
-        watcher::Config::default().fields(fields).page_size(200).timeout(RENEWAL_SECONDS),
-    );
-    let events = watcher::watcher(api.clone(), config.clone()).boxed();
-    let mut gap = format!("{} are not watched", kind.plural);
-    if DELETION_CRDS.contains(&format!("{}.{}", kind.plural, kind.group).as_str()) {
+    let api = Api::all_with(client.clone(), resource);
+    let config = watcher::Config::default().fields(field_selector).page_size(PAGE_SIZE).timeout(WATCH_TIMEOUT_SECONDS);
+    let watch = Watch {
+        events: watcher::watcher(api.clone(), config.clone()).boxed(),
+        api,
+        config,
+        observations: observations.clone(),
+        gap: unwatched_gap(resource),
+        backoff: TimedBackoff::default(),
+    };
+    futures::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
+}
+
+fn unwatched_gap(resource: &ApiResource) -> String {
+    let mut gap = format!("{} are not watched", resource.plural);
+    if DELETION_CRDS.contains(&crd_name(resource).as_str()) {
         gap.push_str(", so stuck deletions and moves are neither diagnosed nor repaired");
     }
-    let watch = Watch { api, config, events, observations: observations.clone(), gap, backoff: Backoff::default() };
-    futures::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
+    gap
 }
 
 struct Watch<V> {
@@ -117,53 +77,54 @@ struct Watch<V> {
     events: BoxStream<'static, watcher::Result<Event<Decoded<V>>>>,
     observations: ObservationSender,
     gap: String,
-    backoff: Backoff,
+    backoff: TimedBackoff,
 }
 
 impl<V: View + Clone + Debug + Send + 'static> Watch<V> {
     async fn next(&mut self) -> Option<WatchEvent<V>> {
-        let change = loop {
+        let event = loop {
             match self.events.next().await? {
-                // Every failed list starts with one, so it is no sign of recovery.
+                // A list that is about to fail also starts with `Init`, so this event does not reset the backoff.
                 Ok(Event::Init) => return Some(WatchEvent::Relist),
-                Ok(
-                    Event::InitApply(Decoded { key, view: Some(view), .. })
-                    | Event::Apply(Decoded { key, view: Some(view), .. }),
-                ) => break WatchEvent::Apply(key, view),
-                Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object)) => {
-                    break WatchEvent::Delete(object.key);
-                }
+                Ok(Event::InitApply(object) | Event::Apply(object)) => match object.view {
+                    Some(view) => break WatchEvent::Apply(object.key, view),
+                    None => break WatchEvent::Delete(object.key),
+                },
+                Ok(Event::Delete(object)) => break WatchEvent::Delete(object.key),
                 Ok(Event::InitDone) => {
-                    self.observations.gap(&self.gap, None).await;
+                    self.observations.close_gap(&self.gap).await;
                     break WatchEvent::Synced;
                 }
                 Err(error) => {
-                    if self.recover(error).await {
+                    let is_gap = self.handle_error(error).await;
+                    if is_gap {
                         return Some(WatchEvent::Unreadable);
                     }
                 }
             }
         };
         self.backoff.reset();
-        Some(change)
+        Some(event)
     }
 
-    /// Waits until it is time to try again. Returns whether the list has failed for long enough to be a gap.
-    async fn recover(&mut self, error: watcher::Error) -> bool {
-        tracing::debug!(path = self.api.resource_url(), %error, "watch interrupted");
-        let is_of_the_list = matches!(error, watcher::Error::InitialListFailed(_));
+    /// Waits until it is time to retry. Returns whether the error was reported as a coverage gap.
+    async fn handle_error(&mut self, error: watcher::Error) -> bool {
+        let list_failed = matches!(error, watcher::Error::InitialListFailed(_));
         let error = match error {
             watcher::Error::InitialListFailed(error)
             | watcher::Error::WatchStartFailed(error)
             | watcher::Error::WatchFailed(error) => ApiError::from(error),
             watcher::Error::WatchError(status) => ApiError::from(kube::Error::Api(status)),
-            other @ watcher::Error::NoResourceVersion => ApiError::unanswered(other.to_string()),
+            other @ watcher::Error::NoResourceVersion => ApiError::without_status(other.to_string()),
         };
-        let is_gap = is_of_the_list && (error.is_forbidden() || self.backoff.is_at_its_longest());
+        tracing::debug!(path = self.api.resource_url(), list_failed, %error, "watch interrupted");
+
+        let is_persistent = self.backoff.waited() >= PERSISTENT_FAILURE_AFTER;
+        let is_gap = list_failed && (is_persistent || error.is_forbidden());
         if is_gap {
-            self.observations.gap(&self.gap, Some(error.message)).await;
-        } else if !is_of_the_list && self.backoff.is_at_its_longest() {
-            // kube would go on trying to resume, and the facts would pass for current while they aged.
+            self.observations.open_gap(&self.gap, error.message).await;
+        } else if is_persistent {
+            // kube would keep trying to resume the watch, and stale facts would look current. A new list marks them as stale.
             self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
         }
         tokio::join!(self.backoff.wait(), tokio::time::sleep(error.retry_after));
@@ -175,14 +136,16 @@ impl<V: View + Clone + Debug + Send + 'static> Watch<V> {
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
+    use k8s_openapi::api::core::v1::Node;
     use serde_json::json;
 
     use super::*;
+    use crate::cluster::resource_of;
     use crate::facts::{ClusterId, NodeView};
     use crate::testing::mock_api;
 
     #[tokio::test(start_paused = true)]
-    async fn a_watch_that_is_refused_for_long_is_distrusted_and_becomes_a_gap() {
+    async fn a_watch_that_keeps_failing_is_marked_stale_and_becomes_a_gap() {
         let calls = AtomicUsize::new(0);
         let (client, _) = mock_api(move |_, _, _| {
             let list = json!({"metadata": {"resourceVersion": "1"}, "items": []});
@@ -193,10 +156,14 @@ mod tests {
             })
         });
         let (sender, mut observations) = tokio::sync::mpsc::channel(8);
-        let changes =
-            changes::<NodeView>(&client, &Kind::NODES, "", &ObservationSender { id: ClusterId::home(), sender });
+        let events = watch_events::<NodeView>(
+            &client,
+            &resource_of::<Node>(),
+            "",
+            &ObservationSender { id: ClusterId::home(), sender },
+        );
 
-        let seen: Vec<_> = changes.take(4).collect().await;
+        let seen: Vec<_> = events.take(4).collect().await;
 
         assert!(matches!(
             seen[..],

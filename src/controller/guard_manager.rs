@@ -1,4 +1,4 @@
-//! Joins the guards to the facts and to the policy.
+//! Connects the guards to the engine: chooses each guard's mode from the policy, and runs the guards on the current facts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use super::connections::ClusterConnections;
 use super::events::{EngineEvent, EngineSender};
 use crate::controller::admission::{self, Admission, GuardDecision, GuardQuery, Installation};
 use crate::controller::publish::Metrics;
-use crate::facts::{ClusterId, World};
+use crate::facts::{CLUSTERS, ClusterId, World};
 use crate::guards::{GuardKind, Guards};
 use crate::rules::policy::{CauseMode, Policy};
 use crate::rules::{MOVE_ORDER_VIOLATED, PAUSE_VIOLATED};
@@ -17,7 +17,7 @@ pub(super) struct GuardManager {
     pub admission: Admission,
     sender: EngineSender,
     guards: BTreeMap<ClusterId, Guards>,
-    /// The webhooks that may change a write's outcome. The others only observe.
+    /// The guards that may deny or patch a write. The other guards only record what they would do.
     enforcing: BTreeSet<GuardKind>,
 }
 
@@ -30,21 +30,27 @@ impl GuardManager {
         metrics: Metrics,
     ) -> Result<Self, admission::Error> {
         let pause = policy.mode_of(PAUSE_VIOLATED.name);
-        // The shield has nothing to report, so it is either acting or absent.
+        // The shield has nothing to report, so it has no observe mode.
         let shield = if policy.shield && pause == CauseMode::Remediate { pause } else { CauseMode::Off };
         let modes = [
             (GuardKind::Pause, pause),
             (GuardKind::Ordering, policy.mode_of(MOVE_ORDER_VIOLATED.name)),
             (GuardKind::Shield, shield),
         ];
-        let with = |wanted: fn(CauseMode) -> bool| {
-            modes.iter().filter(|(_, mode)| wanted(*mode)).map(|(webhook, _)| *webhook).collect()
-        };
-        let asking = sender.clone();
-        let ask = move |question| asking.send(EngineEvent::Admit(Box::new(question)));
-        let admission =
-            Admission::start(options, installation, with(|mode| mode != CauseMode::Off), metrics, ask).await?;
-        Ok(Self { admission, sender, guards: BTreeMap::new(), enforcing: with(|mode| mode == CauseMode::Remediate) })
+        let mut enabled = BTreeSet::new();
+        let mut enforcing = BTreeSet::new();
+        for (guard, mode) in modes {
+            if mode != CauseMode::Off {
+                enabled.insert(guard);
+            }
+            if mode == CauseMode::Remediate {
+                enforcing.insert(guard);
+            }
+        }
+        let engine = sender.clone();
+        let send_query = move |query| engine.send(EngineEvent::Admit(Box::new(query)));
+        let admission = Admission::start(options, installation, enabled, metrics, send_query).await?;
+        Ok(Self { admission, sender, guards: BTreeMap::new(), enforcing })
     }
 
     pub fn reconcile(&mut self, world: &World, connections: &ClusterConnections, now: Timestamp) {
@@ -56,12 +62,12 @@ impl GuardManager {
         self.admission.reconcile(world, connections.collect(), now);
     }
 
-    /// A question that gets no reply is allowed.
-    pub fn answer(&mut self, question: GuardQuery, world: &World, now: Timestamp) {
-        let GuardQuery { cluster, webhook, request, reply } = question;
+    /// Replies to the admission handler. For an unknown cluster there is no reply, and the handler allows the request.
+    pub fn answer(&mut self, query: GuardQuery, world: &World, now: Timestamp) {
+        let GuardQuery { cluster, guard, request, reply } = query;
         let Some(facts) = world.clusters.get(&cluster) else { return };
-        let verdict = self.guards.entry(cluster).or_default().decide(webhook, &request, facts, now);
-        let cluster_version = facts.capi.version_of(crate::facts::CLUSTERS).into();
-        let _ = reply.send(GuardDecision { verdict, enforce: self.enforcing.contains(&webhook), cluster_version });
+        let verdict = self.guards.entry(cluster).or_default().decide(guard, &request, facts, now);
+        let cluster_version = facts.capi.version_of(CLUSTERS).into();
+        let _ = reply.send(GuardDecision { verdict, enforce: self.enforcing.contains(&guard), cluster_version });
     }
 }

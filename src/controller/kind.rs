@@ -1,32 +1,33 @@
-//! Finds, through Docker, the kind clusters that are created during a run.
+//! Finds the kind clusters that are created during `deflake run`, reads their kubeconfigs through Docker, and prepares each
+//! cluster to store diagnoses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use serde_json::json;
+use k8s_openapi::api::core::v1::Namespace;
 
 use super::events::{EngineEvent, EngineSender};
-use crate::cluster::{ClusterClient, Credentials, Kind, Outbox};
+use crate::cluster::{ClusterClient, Credentials, Outbox, object_meta};
 use crate::controller::publish::{DiagnosisStore, Metrics};
-use crate::facts::{ClusterId, Container, DockerFacts, NamespacedName};
-use crate::node::docker::{Docker, NodeContainer};
+use crate::facts::{ClusterId, Container, DockerFacts};
+use crate::node::docker::{Docker, NodeContainer, Output};
 use crate::util::tasks::{Backoff, Task, converge, spawn};
 
-/// Holds the coverage. It is not the chart's namespace, so that a test may still install the chart.
+/// The namespace of the coverage ConfigMap. It differs from the chart's namespace, so that a test may still install the chart.
 const NAMESPACE: &str = "deflake-run";
 
-/// What tells the run's containers from those that were there before.
+/// Distinguishes the containers of this run from the containers that existed before it.
 pub(crate) enum Baseline {
-    /// The IDs of those that existed. Docker's clock may not be ours, so this is the better test.
+    /// The IDs of the containers that existed at the start. This is preferred, because Docker's clock may differ from the local one.
     Containers(BTreeSet<String>),
-    /// Docker did not answer at the start.
+    /// The start time, for when Docker did not respond at the start.
     Time(Timestamp),
 }
 
 pub(super) struct KindFinder {
     sender: EngineSender,
     baseline: Baseline,
-    /// By container ID.
+    /// The tasks that read a kubeconfig, by container ID.
     readers: BTreeMap<String, Task>,
 }
 
@@ -41,50 +42,41 @@ impl KindFinder {
             Baseline::Time(start) => container.created.as_second() >= start.as_second(),
         };
         // CAPD's containers have the same labels, but only kind gives its first node this name.
-        let is_first = |container: &Container| {
+        let is_first_node = |container: &Container| {
             container.is_running_node() && container.name == format!("{}-control-plane", container.cluster)
         };
-        let firsts = facts.containers.values().filter(|container| is_first(container) && is_new(container));
-        converge(
-            &mut self.readers,
-            firsts.map(|container| (container.id.clone(), container)).collect(),
-            |id, container| {
-                spawn(read_kubeconfig(
-                    NodeContainer::new(docker.clone(), id.clone()),
-                    ClusterId::root_named(&container.cluster),
-                    self.sender.clone(),
-                ))
-            },
-        );
+        let first_nodes = facts.containers.values().filter(|container| is_first_node(container) && is_new(container));
+        let by_id = first_nodes.map(|container| (container.id.clone(), container)).collect();
+        converge(&mut self.readers, by_id, |id, container| {
+            let node = NodeContainer::new(docker.clone(), id.clone());
+            spawn(read_kubeconfig(node, ClusterId::root_named(&container.cluster), self.sender.clone()))
+        });
     }
 }
 
-/// kubeadm writes the file some time after the node has booted.
+/// Retries until the kubeconfig is usable, because kubeadm writes admin.conf some time after the node has booted.
 async fn read_kubeconfig(node: NodeContainer, id: ClusterId, sender: EngineSender) {
     let mut backoff = Backoff::default();
-    let mut reported = None;
+    let mut logged_error = None;
     loop {
-        if let Ok(Ok(text)) =
-            node.run(&["cat", "/etc/kubernetes/admin.conf"]).await.map(crate::node::docker::Output::text)
-        {
+        if let Ok(Ok(text)) = node.run(&["cat", "/etc/kubernetes/admin.conf"]).await.map(Output::text) {
             match Credentials::parse(text.as_bytes()) {
                 Ok(credentials) => return sender.send(EngineEvent::KindCluster(id, credentials)),
-                Err(error) if reported.as_ref() == Some(&error) => {}
-                Err(error) => tracing::warn!("{id} is not followed: {}", reported.insert(error)),
+                Err(error) if logged_error.as_ref() == Some(&error) => {}
+                Err(error) => {
+                    tracing::warn!("{id} is not watched: {error}");
+                    logged_error = Some(error);
+                }
             }
         }
         backoff.wait().await;
     }
 }
 
-/// Installs the CRD, so that `kubectl get flakediagnoses` works in a cluster that has no chart.
+/// Installs the CRD and a namespace, so that `kubectl get flakediagnoses` works in a cluster that has no chart.
 pub(super) fn open_store(connection: ClusterClient, metrics: &Metrics) -> DiagnosisStore {
     let outbox = Outbox::new(connection, metrics.write_failures.clone());
-    let crd = crate::api::crd();
-    outbox.put(Kind::CRDS.path(&NamespacedName::new("", crd.metadata.name.as_deref().unwrap_or_default())), json!(crd));
-    outbox.put(
-        Kind::NAMESPACES.path(&NamespacedName::new("", NAMESPACE)),
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}),
-    );
+    outbox.apply(&crate::api::crd());
+    outbox.apply(&Namespace { metadata: object_meta(None, NAMESPACE), ..Namespace::default() });
     DiagnosisStore { outbox, namespace: NAMESPACE.into() }
 }

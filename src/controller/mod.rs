@@ -15,14 +15,14 @@ mod webhooks;
 
 use std::sync::atomic::Ordering;
 
-use kube::Client;
-use serde_json::json;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client};
 
 use self::admission::Installation;
 use self::engine::Engine;
 pub(crate) use self::kind::Baseline;
 pub(crate) use self::one_shot::{await_webhooks, scan_once};
-use crate::cluster::{self, AccessError, ConnectError, Kind, Outbox, Target};
+use crate::cluster::{self, AccessError, ConnectError, Outbox, Target};
 use crate::controller::publish::{
     DiagnosisStore, DiagnosisTracker, Folder, LoadError, Publisher, Retention, Sink, load_diagnoses,
 };
@@ -128,7 +128,8 @@ pub(crate) async fn protect(
     engine.publisher.report()
 }
 
-/// Outside a cluster no chart has made the namespace. If this fails, the writes into it say so.
+/// Without the chart, nothing else creates deflake's namespace. A failure is ignored, because later writes to it report the error.
 async fn create_namespace(client: &Client, name: &str) {
-    let _ = cluster::create(client, &Kind::NAMESPACES.collection(""), &json!({"metadata": {"name": name}})).await;
+    let namespace = Namespace { metadata: cluster::object_meta(None, name), ..Namespace::default() };
+    let _ = cluster::create(&Api::all(client.clone()), &namespace).await;
 }

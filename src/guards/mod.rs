@@ -1,4 +1,6 @@
-//! Admission decisions. Whatever is unknown is allowed.
+//! The guards: admission decisions that keep Cluster API's controllers from racing with a pause or a `clusterctl move`.
+//!
+//! The guards fail open, so a request is allowed whenever something about it is unknown.
 
 mod match_spec;
 mod ordering;
@@ -9,81 +11,107 @@ mod shield;
 mod tests;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use kube::api::DynamicObject;
 
 pub(crate) use self::match_spec::{GuardKind, WebhookMatchSpec};
-pub(crate) use self::request::{Operation, Request};
+pub(crate) use self::request::{Request, RequestExt};
 use crate::api::ObjectRef;
-use crate::facts::{ClusterFacts, Guard, Json, NamespacedName};
+use crate::facts::{ClusterFacts, Guard, NamespacedName};
 
-const MAX_REMEMBERED: usize = 10_000;
+/// The most objects that one guard tracks in one cluster.
+const MAX_TRACKED_OBJECTS: usize = 10_000;
+const ADDONS_GROUP: &str = "addons.cluster.x-k8s.io";
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Verdict {
     Allow,
+    /// Allow the write, and patch it to remove the object's finalizers.
     DropFinalizers,
-    /// To be denied if `PendingDenial::stands`.
-    Object(PendingDenial),
+    /// Deny the write, if `PendingDenial::is_confirmed_by` the live Cluster.
+    Deny(PendingDenial),
 }
 
+/// A denial that is based on the watched facts, and must still be checked against the live Cluster.
 #[derive(Debug, PartialEq)]
 pub(crate) struct PendingDenial {
     pub guard: Guard,
     pub cluster: NamespacedName,
     pub object: ObjectRef,
+    /// The service account that sent the write.
     pub controller: String,
+    /// What the write does to the object, such as "delete".
     pub verb: &'static str,
     pub in_machine_pool: bool,
 }
 
 impl PendingDenial {
-    /// The watches lag, and a provider writes the moment its Cluster is unpaused. So the Cluster, read afresh, has the last word.
-    pub fn stands(&self, cluster: Option<&Value>) -> bool {
+    /// Watches lag, and a provider writes the moment its Cluster is unpaused. So the Cluster is read again before each denial.
+    pub fn is_confirmed_by(&self, live_cluster: Option<&DynamicObject>) -> bool {
         match self.guard {
-            Guard::Pause => cluster.is_some_and(|cluster| cluster.flag("spec.paused")),
-            Guard::Ordering => cluster.is_none_or(|cluster| cluster.time("metadata.deletionTimestamp").is_none()),
+            Guard::Pause => live_cluster.is_some_and(|cluster| cluster.data["spec"]["paused"] == true),
+            Guard::Ordering => live_cluster.is_none_or(|cluster| cluster.metadata.deletion_timestamp.is_none()),
         }
     }
 
-    /// What the controller finds in its log.
+    /// The message of the denial, which appears in the denied controller's log.
     pub fn message(&self) -> String {
         let Self { cluster, object, controller, verb, .. } = self;
-        let why = match self.guard {
+        let reason = match self.guard {
             Guard::Pause => format!("Cluster {cluster} is paused"),
-            Guard::Ordering => format!("a move created it ahead of Cluster {cluster}, which is on its way"),
+            Guard::Ordering => format!("a move created it ahead of Cluster {cluster}, which is still being moved"),
         };
-        format!("deflake did not let {controller} {verb} {object}, because {why}. See `kubectl get flakediagnoses`.")
+        format!("deflake did not let {controller} {verb} {object}, because {reason}. See `kubectl get flakediagnoses`.")
     }
 }
 
-/// One management cluster's guards, and the little that they remember.
+/// The state of the guards in one management cluster.
 #[derive(Debug, Default)]
 pub(crate) struct Guards {
     early_bindings: ordering::EarlyBindings,
-    marked: shield::Marked,
+    marked_objects: shield::MarkedObjects,
 }
 
 impl Guards {
-    pub fn decide(&mut self, webhook: GuardKind, request: &Request, facts: &ClusterFacts, now: Timestamp) -> Verdict {
-        let object = request.reference();
-        let (guard, verb) = match webhook {
-            _ if request.dry_run => return Verdict::Allow,
-            GuardKind::Shield if self.marked.drops_finalizers(request, now) => return Verdict::DropFinalizers,
-            GuardKind::Pause => (Guard::Pause, pause::forbidden_verb(request, facts, now)),
-            GuardKind::Ordering if object.kind == "ClusterResourceSetBinding" => {
-                (Guard::Ordering, self.early_bindings.is_premature_deletion(request, facts, now).then_some("delete"))
+    /// Decides a request that came to the webhook of one guard.
+    pub fn decide(&mut self, kind: GuardKind, request: &Request, facts: &ClusterFacts, now: Timestamp) -> Verdict {
+        if request.dry_run {
+            return Verdict::Allow;
+        }
+        match kind {
+            GuardKind::Pause => match pause::forbidden_verb(request, facts, now) {
+                Some(verb) => deny(Guard::Pause, verb, request),
+                None => Verdict::Allow,
+            },
+            GuardKind::Ordering => {
+                self.early_bindings.observe(request, facts, now);
+                if self.early_bindings.is_premature_deletion(request, facts, now) {
+                    deny(Guard::Ordering, "delete", request)
+                } else {
+                    Verdict::Allow
+                }
             }
-            _ => return Verdict::Allow,
-        };
-        verb.zip(request.account()).map_or(Verdict::Allow, |(verb, account)| {
-            Verdict::Object(PendingDenial {
-                guard,
-                cluster: request.cluster(),
-                object,
-                controller: account.to_string(),
-                verb,
-                in_machine_pool: request.is_in_machine_pool(),
-            })
-        })
+            GuardKind::Shield => {
+                self.marked_objects.observe(request, now);
+                if self.marked_objects.should_drop_finalizers(request) {
+                    Verdict::DropFinalizers
+                } else {
+                    Verdict::Allow
+                }
+            }
+            GuardKind::Probe => Verdict::Allow,
+        }
     }
+}
+
+/// Only a service account is ever denied.
+fn deny(guard: Guard, verb: &'static str, request: &Request) -> Verdict {
+    let Some(account) = request.service_account() else { return Verdict::Allow };
+    Verdict::Deny(PendingDenial {
+        guard,
+        cluster: request.cluster(),
+        object: request.object_ref(),
+        controller: account.to_string(),
+        verb,
+        in_machine_pool: request.is_in_machine_pool(),
+    })
 }

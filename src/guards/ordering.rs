@@ -1,49 +1,69 @@
-//! Keeps the core controller from deleting a ClusterResourceSetBinding that a move created ahead of its Cluster.
+//! The ordering guard keeps the core controller from deleting a ClusterResourceSetBinding that a move created before its Cluster.
 //!
-//! Denying the binding's creation instead would fail the move: clusterctl creates one object at a time and never comes back.
+//! Denying the binding's creation instead would fail the move, because clusterctl creates one object at a time and never returns
+//! to an object that it could not create.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use kube::core::admission::Operation;
 
-use super::{Operation, Request};
+use super::{MAX_TRACKED_OBJECTS, Request, RequestExt};
 use crate::facts::{ClusterFacts, NamespacedName};
 
-/// How long a binding may wait for its Cluster.
-const WINDOW: SignedDuration = SignedDuration::from_secs(60);
-/// How long after its arrival the controller's cache may still lack the Cluster.
+/// How long a binding is protected while it waits for its Cluster.
+const PROTECTION_PERIOD: SignedDuration = SignedDuration::from_secs(60);
+/// How long after a Cluster's creation the core controller's cache may still lack the Cluster.
 const CACHE_LAG: SignedDuration = SignedDuration::from_secs(5);
 
-/// When each binding was created, by a user, while its Cluster was absent.
+/// The bindings that a user such as clusterctl created while their Cluster did not exist.
 #[derive(Debug, Default)]
-pub(super) struct EarlyBindings(BTreeMap<NamespacedName, Timestamp>);
+pub(super) struct EarlyBindings {
+    created_at: BTreeMap<NamespacedName, Timestamp>,
+}
 
 impl EarlyBindings {
-    /// Takes in a request on a binding, and returns whether it is a deletion to stop.
-    pub fn is_premature_deletion(&mut self, request: &Request, facts: &ClusterFacts, now: Timestamp) -> bool {
-        self.0.retain(|_, created| now.duration_since(*created) < WINDOW);
-        let (binding, cluster) =
-            (NamespacedName::new(&request.namespace, &request.reference().name), request.cluster());
-        if cluster.name.is_empty() || !facts.capi.knows_clusters() {
+    /// Starts to track the binding if this request creates it early, and forgets the bindings whose protection has ended.
+    pub fn observe(&mut self, request: &Request, facts: &ClusterFacts, now: Timestamp) {
+        self.created_at.retain(|_, created_at| now.duration_since(*created_at) < PROTECTION_PERIOD);
+        if let Some(binding) = guarded_binding(request, facts)
+            && request.operation == Operation::Create
+            && request.service_account().is_none()
+            && facts.capi.cluster(&request.cluster()).is_none()
+            && self.created_at.len() < MAX_TRACKED_OBJECTS
+        {
+            self.created_at.insert(binding, now);
+        }
+    }
+
+    /// Whether the core controller is deleting an early binding only because it does not see the Cluster yet.
+    pub fn is_premature_deletion(&self, request: &Request, facts: &ClusterFacts, now: Timestamp) -> bool {
+        let is_core_controller = request.service_account().is_some_and(|account| facts.providers.is_core(&account));
+        if request.operation != Operation::Delete || !is_core_controller || request.is_marked_for_move() {
             return false;
         }
-        let present = facts.capi.cluster(&cluster);
-        match (request.operation, request.account()) {
-            (Operation::Create, None) if present.is_none() && self.0.len() < super::MAX_REMEMBERED => {
-                self.0.insert(binding, now);
-            }
-            (Operation::Delete, Some(account)) if facts.providers.is_core(&account) && !request.is_moving() => {
-                let Some(&created) = self.0.get(&binding) else { return false };
-                let history = facts.capi.history(&cluster);
-                // A move back reuses the name, so a deletion from before the binding's creation does not count.
-                let has_left = history.and_then(|history| history.left).is_some_and(|left| left >= created);
-                let is_news = history
-                    .and_then(|history| history.arrived)
-                    .is_some_and(|arrived| now.duration_since(arrived) < CACHE_LAG);
-                return !has_left && present.is_none_or(|cluster| is_news && cluster.deleted.is_none());
-            }
-            _ => {}
+        let Some(binding) = guarded_binding(request, facts) else { return false };
+        let Some(&binding_created_at) = self.created_at.get(&binding) else { return false };
+
+        let cluster = request.cluster();
+        let history = facts.capi.history(&cluster);
+        // A move back reuses the Cluster's name, so a removal from before the binding's creation does not count.
+        let removed_at = history.and_then(|history| history.left);
+        if removed_at.is_some_and(|removed_at| removed_at >= binding_created_at) {
+            return false;
         }
-        false
+        let Some(cluster) = facts.capi.cluster(&cluster) else { return true };
+        let arrived_at = history.and_then(|history| history.arrived);
+        let just_arrived = arrived_at.is_some_and(|arrived_at| now.duration_since(arrived_at) < CACHE_LAG);
+        just_arrived && cluster.deleted.is_none()
     }
+}
+
+/// Returns `None` unless the request is on a binding that names a Cluster, and the list of Clusters is known.
+fn guarded_binding(request: &Request, facts: &ClusterFacts) -> Option<NamespacedName> {
+    let object = request.object_ref();
+    if object.kind != "ClusterResourceSetBinding" || request.cluster().name.is_empty() || !facts.capi.knows_clusters() {
+        return None;
+    }
+    Some(NamespacedName::new(&object.namespace, &object.name))
 }

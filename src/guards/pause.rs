@@ -1,88 +1,105 @@
-//! Keeps providers from acting on a paused Cluster.
+//! The pause guard keeps providers from changing the objects of a paused Cluster.
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use kube::ResourceExt;
+use kube::core::admission::Operation;
+use serde_json::{Map, Value};
 
-use super::{Operation, Request};
+use super::{ADDONS_GROUP, Request, RequestExt};
 use crate::facts::{ClusterFacts, ClusterHistory, Json};
 
-/// A reconcile that began before the pause may go on writing for this long.
-const IN_FLIGHT: SignedDuration = SignedDuration::from_secs(15);
+/// A reconcile that began before the pause may keep writing for this long.
+const IN_FLIGHT_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(15);
+/// Where a status keeps its conditions, across Cluster API's versions.
+const CONDITION_LISTS: [&str; 3] = ["conditions", "v1beta2.conditions", "deprecated.v1beta1.conditions"];
 
-/// What a provider is doing that a paused Cluster forbids.
+/// Returns what the provider is doing, such as "delete", if the pause forbids it.
 pub(super) fn forbidden_verb(request: &Request, facts: &ClusterFacts, now: Timestamp) -> Option<&'static str> {
-    let subject = request.reference();
-    // A ClusterResourceSet applies to paused Clusters by design, and the Cluster itself must be free to be unpaused.
-    if !facts.providers.includes(&request.account()?)
-        || subject.api_group == "addons.cluster.x-k8s.io"
-        || subject.kind == "Cluster"
-    {
+    // A ClusterResourceSet applies to paused Clusters by design, and the Cluster itself must stay writable to be unpaused.
+    let is_exempt = request.kind.group == ADDONS_GROUP || request.kind.kind == "Cluster";
+    if is_exempt || !facts.providers.includes(&request.service_account()?) {
         return None;
     }
-    // clusterctl marks an object only after it has paused the Cluster, whether or not that news has arrived.
-    let paused_since = facts
-        .capi
-        .history(&request.cluster())
-        .and_then(ClusterHistory::paused_since)
-        .or(request.is_moving().then_some(now))?;
-    let settled = now.duration_since(paused_since) >= IN_FLIGHT;
+    let paused_since = match facts.capi.history(&request.cluster()).and_then(ClusterHistory::paused_since) {
+        Some(paused_since) => paused_since,
+        // clusterctl marks an object only after pausing its Cluster, so the Cluster is paused even if the watch lags.
+        None if request.is_marked_for_move() => now,
+        None => return None,
+    };
+    let grace_has_ended = now.duration_since(paused_since) >= IN_FLIGHT_GRACE_PERIOD;
     match request.operation {
-        Operation::Update if request.sub_resource == "status" => {
-            works_on_deletion(request, facts.on_server_clock(paused_since), settled)
-                .then_some("work on the deletion of")
+        Operation::Update if request.sub_resource.as_deref() == Some("status") => {
+            let is_forbidden = advances_deletion(request, facts.on_server_clock(paused_since), grace_has_ended);
+            is_forbidden.then_some("work on the deletion of")
         }
-        Operation::Update => (settled && changes_spec(request)).then_some("change the spec of"),
-        Operation::Create => settled.then_some("create"),
-        Operation::Delete => settled.then_some("delete"),
-        Operation::Connect => None,
+        Operation::Update if grace_has_ended && changes_spec(request) => Some("change the spec of"),
+        Operation::Create if grace_has_ended => Some("create"),
+        Operation::Delete if grace_has_ended => Some("delete"),
+        _ => None,
     }
 }
 
-/// Adding a finalizer is allowed, and a defaulting webhook may fill in the spec of that same write.
+/// A write that adds a finalizer does not count, because a defaulting webhook may fill in the spec of that same write.
 fn changes_spec(request: &Request) -> bool {
-    let finalizers = |object: &Value| object.items("metadata.finalizers").len();
-    request.object["spec"] != request.old_object["spec"]
-        && finalizers(&request.object) <= finalizers(&request.old_object)
+    let Some(old) = &request.old_object else { return false };
+    let Some(new) = &request.object else { return false };
+    new.data["spec"] != old.data["spec"] && new.finalizers().len() <= old.finalizers().len()
 }
 
-/// Older CAPD writes a machine's status just before it destroys the container, and gives up if that write fails.
-fn works_on_deletion(request: &Request, paused_since: Timestamp, settled: bool) -> bool {
-    let Some(deleted) = request.old_object.time("metadata.deletionTimestamp") else { return false };
-    if reports_the_pause(&request.object) {
+/// Whether a status write is a step in deleting the object. Older CAPD (the Docker provider) writes a machine's status just
+/// before it destroys the container, and stops if that write fails.
+fn advances_deletion(request: &Request, paused_since: Timestamp, grace_has_ended: bool) -> bool {
+    let Some(deleted_at) = request.deleted_at() else { return false };
+    let Some(old) = &request.old_object else { return false };
+    let Some(new) = &request.object else { return false };
+    if reports_the_pause(&new.data["status"]) {
         return false;
     }
-    let (old, new) = (substance(&request.old_object["status"]), substance(&request.object["status"]));
-    if old == new || settled {
-        return old != new;
+    let old_status = without_pause_bookkeeping(&old.data["status"]);
+    let new_status = without_pause_bookkeeping(&new.data["status"]);
+    if old_status == new_status {
+        return false;
     }
-    // The last write of an ordinary reconcile can land on an object that a quick move has just deleted. That does no harm, except
-    // where it may destroy something or shows that the controller has set about the deletion.
-    let deleted_in_pause = request.is_moving() || deleted.as_second() >= paused_since.as_second();
-    let mentions = |status: &Value| status.to_string().matches(r#""reason":"Deleting""#).count();
-    deleted_in_pause && (request.subject().group().starts_with("infrastructure.") || mentions(&new) > mentions(&old))
+    if grace_has_ended {
+        return true;
+    }
+    // The last write of an ordinary reconcile can land on an object that a quick move has just deleted. That is harmless,
+    // unless the provider may go on to destroy infrastructure, or the write shows that the controller has begun the deletion.
+    let deleted_while_paused = request.is_marked_for_move() || deleted_at.as_second() >= paused_since.as_second();
+    let is_infrastructure = request.kind.group.starts_with("infrastructure.");
+    let begins_deletion = count_deleting_reasons(&new_status) > count_deleting_reasons(&old_status);
+    deleted_while_paused && (is_infrastructure || begins_deletion)
 }
 
-/// Whether a condition other than Paused gives the pause as its reason. Metal3 writes one, and the Ready summary changes with it.
-fn reports_the_pause(object: &Value) -> bool {
-    let lists = ["status.conditions", "status.v1beta2.conditions", "status.deprecated.v1beta1.conditions"];
-    lists.into_iter().flat_map(|path| object.items(path)).any(|condition| {
+/// Counts the conditions whose reason is Deleting, wherever in the status they are.
+fn count_deleting_reasons(status: &Value) -> usize {
+    status.to_string().matches(r#""reason":"Deleting""#).count()
+}
+
+/// Whether a condition other than Paused gives the pause as its reason. Metal3 writes such a condition, which changes Ready too.
+fn reports_the_pause(status: &Value) -> bool {
+    CONDITION_LISTS.into_iter().flat_map(|path| status.items(path)).any(|condition| {
         condition["type"] != "Paused" && condition["status"] == "False" && condition.text("reason").contains("Pause")
     })
 }
 
-/// A status without what a controller that honours the pause may write: the Paused condition, and the generation that it saw.
-fn substance(status: &Value) -> Value {
+/// Removes what a controller that honours the pause may still write: the Paused condition and `observedGeneration`.
+/// Objects and lists that end up empty become null, so that they compare equal to absent ones.
+fn without_pause_bookkeeping(status: &Value) -> Value {
     match status {
         Value::Object(fields) => {
-            let kept = fields
-                .iter()
-                .filter(|(name, _)| *name != "observedGeneration")
-                .map(|(name, field)| (name.clone(), substance(field)));
-            let kept: serde_json::Map<_, _> = kept.filter(|(_, field)| !field.is_null()).collect();
+            let mut kept = Map::new();
+            for (name, field) in fields {
+                let field = without_pause_bookkeeping(field);
+                if name != "observedGeneration" && !field.is_null() {
+                    kept.insert(name.clone(), field);
+                }
+            }
             if kept.is_empty() { Value::Null } else { kept.into() }
         }
         Value::Array(items) => {
-            let kept: Vec<_> = items.iter().filter(|item| item["type"] != "Paused").map(substance).collect();
+            let kept: Vec<_> =
+                items.iter().filter(|item| item["type"] != "Paused").map(without_pause_bookkeeping).collect();
             if kept.is_empty() { Value::Null } else { kept.into() }
         }
         other => other.clone(),

@@ -1,73 +1,76 @@
-//! An admission request.
+//! Helpers for reading an admission request: who sent it, which object it writes, and which Cluster that object belongs to.
 
-use serde::Deserialize;
-use serde_json::Value;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use kube::core::admission::AdmissionRequest;
 
 use crate::api::ObjectRef;
-use crate::facts::{DELETE_FOR_MOVE, Json, NamespacedName, cluster_name};
+use crate::facts::{CLUSTER_NAME_LABEL, DELETE_FOR_MOVE, NamespacedName, cluster_name};
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(rename_all = "UPPERCASE")]
-pub(crate) enum Operation {
-    Create,
-    Update,
-    Delete,
-    Connect,
+const MACHINE_POOL_LABEL: &str = "cluster.x-k8s.io/pool-name";
+
+/// The guards see the objects of every provider, so only the metadata is typed.
+pub(crate) type Request = AdmissionRequest<DynamicObject>;
+
+pub(crate) trait RequestExt {
+    /// The caller, if it is a service account. clusterctl and the tests are not service accounts.
+    fn service_account(&self) -> Option<NamespacedName>;
+
+    /// The object that is written.
+    fn object_ref(&self) -> ObjectRef;
+
+    /// The Cluster that the object belongs to. The name is empty if the object names no Cluster.
+    fn cluster(&self) -> NamespacedName;
+
+    /// Whether the object is a machine pool, or a machine in a pool.
+    fn is_in_machine_pool(&self) -> bool;
+
+    /// Whether the stored object already has clusterctl's delete-for-move annotation.
+    fn is_marked_for_move(&self) -> bool;
+
+    /// The stored object's deletion timestamp.
+    fn deleted_at(&self) -> Option<Timestamp>;
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Request {
-    pub uid: String,
-    pub operation: Operation,
-    pub user_info: User,
-    #[serde(default)]
-    pub namespace: String,
-    #[serde(default)]
-    pub sub_resource: String,
-    #[serde(default)]
-    pub dry_run: bool,
-    #[serde(default)]
-    pub object: Value,
-    #[serde(default)]
-    pub old_object: Value,
-}
-
-#[derive(Debug, Deserialize)]
-pub(crate) struct User {
-    username: String,
-}
-
-impl Request {
-    /// The caller as `namespace/name`, if it is a service account. clusterctl and the tests are not.
-    pub(super) fn account(&self) -> Option<NamespacedName> {
-        let (namespace, name) = self.user_info.username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+impl RequestExt for Request {
+    fn service_account(&self) -> Option<NamespacedName> {
+        let username = self.user_info.username.as_deref()?;
+        let (namespace, name) = username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
         Some(NamespacedName::new(namespace, name))
     }
 
-    /// The stored object if there is one, so that a write cannot relabel its way out.
-    pub(super) fn subject(&self) -> &Value {
-        if self.old_object.is_object() { &self.old_object } else { &self.object }
+    fn object_ref(&self) -> ObjectRef {
+        // A create may have only a `generateName`, which `name_any` falls back to.
+        let name = stored_or_new_object(self).map(ResourceExt::name_any).unwrap_or_default();
+        ObjectRef::new(&self.kind.group, &self.kind.kind, self.namespace.as_deref().unwrap_or_default(), &name)
     }
 
-    pub fn reference(&self) -> ObjectRef {
-        let subject = self.subject();
-        let name = subject.at("metadata.name").as_str().unwrap_or_else(|| subject.text("metadata.generateName"));
-        ObjectRef::new(subject.group(), subject.text("kind"), &self.namespace, name)
+    fn cluster(&self) -> NamespacedName {
+        let from_spec = || stored_or_new_object(self).map(|object| cluster_name(&object.data));
+        let name = label(self, CLUSTER_NAME_LABEL).or_else(from_spec).unwrap_or_default();
+        NamespacedName::new(self.namespace.as_deref().unwrap_or_default(), name)
     }
 
-    pub(super) fn cluster(&self) -> NamespacedName {
-        NamespacedName::new(&self.namespace, cluster_name(self.subject()))
+    fn is_in_machine_pool(&self) -> bool {
+        self.kind.kind.ends_with("MachinePool") || label(self, MACHINE_POOL_LABEL).is_some()
     }
 
-    /// Whether the object is a machine pool, or a machine of one.
-    pub(super) fn is_in_machine_pool(&self) -> bool {
-        let subject = self.subject();
-        subject.text("kind").ends_with("MachinePool") || !subject.label("cluster.x-k8s.io/pool-name").is_empty()
+    fn is_marked_for_move(&self) -> bool {
+        self.old_object.as_ref().is_some_and(|stored| stored.annotations().contains_key(DELETE_FOR_MOVE))
     }
 
-    /// Whether clusterctl has marked the stored object as moved.
-    pub(super) fn is_moving(&self) -> bool {
-        self.old_object.has_annotation(DELETE_FOR_MOVE)
+    fn deleted_at(&self) -> Option<Timestamp> {
+        Some(self.old_object.as_ref()?.metadata.deletion_timestamp.as_ref()?.0)
     }
+}
+
+/// Prefers the stored object, so that a write cannot evade a guard by changing the object's labels.
+fn stored_or_new_object(request: &Request) -> Option<&DynamicObject> {
+    request.old_object.as_ref().or(request.object.as_ref())
+}
+
+/// An empty label counts as absent.
+fn label<'a>(request: &'a Request, key: &str) -> Option<&'a str> {
+    stored_or_new_object(request)?.labels().get(key).map(String::as_str).filter(|value| !value.is_empty())
 }

@@ -1,34 +1,51 @@
-//! Drops an object's finalizers in the write that marks it as moved, so that no provider ever sees it deleting.
+//! The shield removes an object's finalizers in the write with which `clusterctl move` marks the object for deletion.
+//!
+//! The object then disappears at once, so no provider sees it being deleted and destroys its infrastructure.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use kube::core::admission::Operation;
 
-use super::{Operation, Request};
-use crate::facts::{DELETE_FOR_MOVE, Json};
+use super::{MAX_TRACKED_OBJECTS, Request, RequestExt};
+use crate::facts::DELETE_FOR_MOVE;
 
-/// After a move that broke off, the finalizers may come back.
-const WINDOW: SignedDuration = SignedDuration::from_secs(60);
+/// How long finalizers are kept off a marked object. After an aborted move, providers must be able to add them again.
+const SHIELD_PERIOD: SignedDuration = SignedDuration::from_secs(60);
 
-/// When each object, by UID, was seen being marked. The mark alone proves nothing: a repeated move copies it to the target.
+/// The objects that were seen getting the delete-for-move annotation. The annotation alone is not enough, because a repeated
+/// move copies it to the target cluster.
 #[derive(Debug, Default)]
-pub(super) struct Marked(BTreeMap<String, Timestamp>);
+pub(super) struct MarkedObjects {
+    /// By UID.
+    marked_at: BTreeMap<String, Timestamp>,
+}
 
-impl Marked {
-    pub fn drops_finalizers(&mut self, request: &Request, now: Timestamp) -> bool {
-        self.0.retain(|_, marked| now.duration_since(*marked) < WINDOW);
-        let deleting = request.old_object.time("metadata.deletionTimestamp").is_some();
-        if request.operation != Operation::Update
-            || request.dry_run
-            || deleting
-            || !request.object.has_annotation(DELETE_FOR_MOVE)
+impl MarkedObjects {
+    /// Starts to track the object if a user such as clusterctl marks it in this request, and forgets the expired objects.
+    pub fn observe(&mut self, request: &Request, now: Timestamp) {
+        self.marked_at.retain(|_, marked_at| now.duration_since(*marked_at) < SHIELD_PERIOD);
+        if let Some(uid) = uid_if_marked(request)
+            && !request.is_marked_for_move()
+            && request.service_account().is_none()
+            && self.marked_at.len() < MAX_TRACKED_OBJECTS
         {
-            return false;
+            self.marked_at.insert(uid.into(), now);
         }
-        let uid = request.old_object.text("metadata.uid");
-        if !request.is_moving() && request.account().is_none() && self.0.len() < super::MAX_REMEMBERED {
-            self.0.insert(uid.into(), now);
-        }
-        self.0.contains_key(uid) && !request.object.items("metadata.finalizers").is_empty()
     }
+
+    pub fn should_drop_finalizers(&self, request: &Request) -> bool {
+        let has_finalizers = request.object.as_ref().is_some_and(|object| !object.finalizers().is_empty());
+        has_finalizers && uid_if_marked(request).is_some_and(|uid| self.marked_at.contains_key(uid))
+    }
+}
+
+/// The object's UID, if the request is an update that leaves the annotation on an object that is not yet being deleted.
+fn uid_if_marked(request: &Request) -> Option<&str> {
+    let has_annotation = request.object.as_ref()?.annotations().contains_key(DELETE_FOR_MOVE);
+    if request.operation != Operation::Update || !has_annotation || request.deleted_at().is_some() {
+        return None;
+    }
+    request.old_object.as_ref()?.metadata.uid.as_deref()
 }

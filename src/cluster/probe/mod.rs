@@ -1,11 +1,15 @@
-//! Asks what no watch shows: whether a webhook can really be called, and what an API server is waiting for.
+//! Active checks for what no watch shows: whether a webhook can really be called, and which readiness checks of an API server fail.
 
 mod certificate;
 mod dry_run;
+mod handshake;
 mod readiness;
 mod sample;
+mod target;
 mod webhook;
 
 pub(crate) use self::certificate::{Chain, ServingSecret};
-pub(crate) use self::readiness::{Ready, ask_readiness, get_readyz, read_readiness};
-pub(crate) use self::webhook::{ProbeOptions, ProbeTarget, ReadyPod, WebhookProber};
+pub(crate) use self::readiness::{Ready, ask_readiness};
+pub(super) use self::readiness::{get_readyz, parse_readyz};
+pub(crate) use self::target::{ProbeTarget, ReadyPod};
+pub(crate) use self::webhook::{ProbeOptions, WebhookProber};

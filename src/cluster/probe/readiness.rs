@@ -1,17 +1,21 @@
-//! Asks an API server whether it is ready, and if not, why.
+//! Reads an API server's `/readyz`, and the reason for each failing check.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
+use http::StatusCode;
 use kube::Client;
 
-use crate::cluster::{ApiError, get_raw};
+use crate::cluster::ApiError;
+use crate::cluster::raw::get_response;
 use crate::facts::failing_checks;
 use crate::util::text::sanitize;
 
-/// The server gives its own etcd checks 2 s each.
+/// The API server allows each of its own etcd checks 2 s.
 const DEADLINE: Duration = Duration::from_secs(6);
+const MAX_BODY_LENGTH: usize = 200;
+const MAX_REASON_LENGTH: usize = 300;
 
 pub(crate) enum Ready {
     Yes,
@@ -20,32 +24,42 @@ pub(crate) enum Ready {
 }
 
 pub(crate) async fn ask_readiness(client: &Client) -> Result<Ready, ApiError> {
-    read_readiness(&get_readyz(client).await?)
+    parse_readyz(&get_readyz(client).await?)
 }
 
 pub(crate) async fn get_readyz(client: &Client) -> Result<http::Response<String>, ApiError> {
-    get_raw(client, "/readyz", DEADLINE).await
+    get_response(client, "/readyz", DEADLINE).await
 }
 
-pub(crate) fn read_readiness(answer: &http::Response<String>) -> Result<Ready, ApiError> {
-    let (status, body) = (answer.status().as_u16(), answer.body());
-    match failing_checks(body) {
-        _ if status == 200 => Ok(Ready::Yes),
-        failing if !failing.is_empty() => Ok(Ready::No(failing)),
-        _ => Err(ApiError::new(status, format!("/readyz answers {status}: {}", sanitize(body.trim(), 200)))),
+/// A failure that names no check, such as a 403 or a proxy's error page, is an error.
+pub(crate) fn parse_readyz(response: &http::Response<String>) -> Result<Ready, ApiError> {
+    if response.status() == StatusCode::OK {
+        return Ok(Ready::Yes);
     }
+    let failing = failing_checks(response.body());
+    if !failing.is_empty() {
+        return Ok(Ready::No(failing));
+    }
+    let code = response.status().as_u16();
+    let body = sanitize(response.body().trim(), MAX_BODY_LENGTH);
+    Err(ApiError::new(code, format!("/readyz answers {code}: {body}")))
 }
 
 impl Ready {
-    /// `/readyz` withholds reasons. Each check's own endpoint gives them, to a caller who is allowed there.
+    /// Returns the failing checks with their reasons. `/readyz` withholds the reasons, but each check's own endpoint gives its
+    /// reason to a caller who has permission.
     pub async fn explained(self, client: &Client) -> BTreeMap<String, String> {
         let Self::No(failing) = self else { return BTreeMap::new() };
-        let explain = async |(name, withheld): (String, String)| {
-            let answer = get_raw(client, &format!("/readyz/{name}"), DEADLINE).await.ok();
-            let reason =
-                answer.as_ref().and_then(|answer| answer.body().trim().strip_prefix("internal server error: "));
-            (name, reason.map_or(withheld, |reason| sanitize(reason, 300)))
+        let with_reason = async |(check, fallback): (String, String)| {
+            let reason = read_reason(client, &check).await.unwrap_or(fallback);
+            (check, reason)
         };
-        join_all(failing.into_iter().map(explain)).await.into_iter().collect()
+        join_all(failing.into_iter().map(with_reason)).await.into_iter().collect()
     }
+}
+
+async fn read_reason(client: &Client, check: &str) -> Option<String> {
+    let response = get_response(client, &format!("/readyz/{check}"), DEADLINE).await.ok()?;
+    let reason = response.body().trim().strip_prefix("internal server error: ")?;
+    Some(sanitize(reason, MAX_REASON_LENGTH))
 }

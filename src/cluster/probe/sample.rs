@@ -1,92 +1,115 @@
-//! The smallest object that a schema is sure to accept, with its `spec`. A provider's webhook may panic on anything less.
+//! Builds the smallest object that a CRD's OpenAPI schema is sure to accept, for use in a dry run.
+//!
+//! The object always has a `spec`, because a provider's webhook may panic on an invalid or emptier object.
 
 use serde_json::{Map, Value, json};
 
 use crate::facts::Json;
 
 const MAX_DEPTH: usize = 12;
-const MAX_LENGTH: usize = 64;
-/// A value cannot be checked against these without a full validator.
-const UNCHECKED: [&str; 8] =
+/// The largest `minLength`, `minItems` or `minProperties` that is worth meeting.
+const MAX_MINIMUM_SIZE: usize = 64;
+/// A value cannot be checked against these keywords without a full validator.
+const UNSUPPORTED_KEYWORDS: [&str; 8] =
     ["allOf", "anyOf", "oneOf", "not", "multipleOf", "exclusiveMinimum", "exclusiveMaximum", "$ref"];
 
+/// Returns `None` if no object can be built that is sure to be valid.
 pub(super) fn sample(schema: &Value) -> Option<Value> {
-    let mut object = build(schema, 0).filter(Value::is_object)?;
-    // The API server applies the defaults under `spec` only if there is one.
+    let mut object = sample_value(schema, 0).filter(Value::is_object)?;
+    // The API server applies the defaults under `spec` only if the object has a `spec`.
     if let Some(spec) = schema["properties"].get("spec") {
-        object["spec"] = build(spec, 1)?;
+        object["spec"] = sample_value(spec, 1)?;
     }
     Some(object)
 }
 
-fn build(schema: &Value, depth: usize) -> Option<Value> {
+fn sample_value(schema: &Value, depth: usize) -> Option<Value> {
     if let Some(default) = schema.get("default") {
         return Some(default.clone());
     }
-    // A CEL rule that compares with the old object is not run on a creation.
-    let has_rules = schema
-        .items("x-kubernetes-validations")
-        .iter()
-        .any(|rule| !rule.text("rule").contains("oldSelf") || rule.flag("optionalOldSelf"));
-    let is_number_or_text = schema.flag("x-kubernetes-int-or-string");
-    if depth > MAX_DEPTH
-        || has_rules
-        || (!is_number_or_text && UNCHECKED.iter().any(|keyword| schema.get(keyword).is_some()))
-    {
+    if depth > MAX_DEPTH || has_cel_rules_for_create(schema) || has_unsupported_keyword(schema) {
         return None;
     }
     if let Some(first) = schema.items("enum").first() {
         return Some(first.clone());
     }
     match schema.text("type") {
-        "string" => string(schema),
+        "string" => sample_string(schema),
         "boolean" => Some(json!(false)),
-        "array" => match at_least(schema, "minItems")? {
-            0 => Some(json!([])),
-            1 => Some(json!([build(&schema["items"], depth + 1)?])),
-            // They may have to differ.
-            _ => None,
-        },
-        "object" => object(schema, depth),
-        _ => {
-            let bound = |keyword: &str| schema.get(keyword).map(Value::as_i64);
-            let (least, most) = (bound("minimum").unwrap_or(Some(1))?, bound("maximum").unwrap_or(Some(i64::MAX))?);
-            Some(json!(least.max(1).min(most)))
-        }
+        "array" => sample_array(schema, depth),
+        "object" => sample_object(schema, depth),
+        _ => sample_number(schema),
     }
 }
 
-/// `None` for a minimum that is too large to be worth meeting.
-fn at_least(schema: &Value, keyword: &str) -> Option<usize> {
-    usize::try_from(schema[keyword].as_u64().unwrap_or_default()).ok().filter(|least| *least <= MAX_LENGTH)
+/// A CEL rule that refers to `oldSelf` is not run on a create, unless it sets `optionalOldSelf`.
+fn has_cel_rules_for_create(schema: &Value) -> bool {
+    let rules = schema.items("x-kubernetes-validations");
+    rules.iter().any(|rule| !rule.text("rule").contains("oldSelf") || rule.flag("optionalOldSelf"))
 }
 
-fn string(schema: &Value) -> Option<Value> {
+fn has_unsupported_keyword(schema: &Value) -> bool {
+    // An int-or-string field has an `anyOf`, which any number satisfies.
+    !schema.flag("x-kubernetes-int-or-string")
+        && UNSUPPORTED_KEYWORDS.iter().any(|keyword| schema.get(keyword).is_some())
+}
+
+/// Returns `None` for a minimum above `MAX_MINIMUM_SIZE`.
+fn minimum_size(schema: &Value, keyword: &str) -> Option<usize> {
+    let minimum = schema[keyword].as_u64().unwrap_or_default();
+    usize::try_from(minimum).ok().filter(|minimum| *minimum <= MAX_MINIMUM_SIZE)
+}
+
+/// Uses 1 if the bounds allow it. Returns `None` if a bound is not an integer.
+fn sample_number(schema: &Value) -> Option<Value> {
+    let mut number = 1;
+    if let Some(minimum) = schema.get("minimum") {
+        number = minimum.as_i64()?.max(number);
+    }
+    if let Some(maximum) = schema.get("maximum") {
+        number = maximum.as_i64()?.min(number);
+    }
+    Some(json!(number))
+}
+
+fn sample_string(schema: &Value) -> Option<Value> {
     let text = match schema.text("format") {
         "date-time" => "2000-01-01T00:00:00Z".into(),
-        "" => "a".repeat(at_least(schema, "minLength")?.max(1)),
+        "" => "a".repeat(minimum_size(schema, "minLength")?.max(1)),
         _ => return None,
     };
-    let fits = schema["maxLength"].as_u64().is_none_or(|most| text.len() as u64 <= most);
+    let fits = schema["maxLength"].as_u64().is_none_or(|max_length| text.len() as u64 <= max_length);
     let matches = regex::Regex::new(schema.text("pattern")).is_ok_and(|pattern| pattern.is_match(&text));
     (fits && matches).then(|| text.into())
 }
 
-fn object(schema: &Value, depth: usize) -> Option<Value> {
+fn sample_array(schema: &Value, depth: usize) -> Option<Value> {
+    match minimum_size(schema, "minItems")? {
+        0 => Some(json!([])),
+        1 => Some(json!([sample_value(&schema["items"], depth + 1)?])),
+        // Several items may have to differ from each other.
+        _ => None,
+    }
+}
+
+fn sample_object(schema: &Value, depth: usize) -> Option<Value> {
     let mut fields = Map::new();
     for name in schema.texts("required") {
-        fields.insert(name.into(), build(&schema["properties"][name], depth + 1)?);
+        fields.insert(name.into(), sample_value(&schema["properties"][name], depth + 1)?);
     }
-    let wanted = at_least(schema, "minProperties")?;
-    // Where any field will do, a flag is the least likely to have rules of its own.
+    // Optional fields fill the object up to `minProperties`. Booleans come first, as they are the least likely to be validated.
+    let min_properties = minimum_size(schema, "minProperties")?;
     let mut optional: Vec<_> = schema["properties"].as_object().into_iter().flatten().collect();
     optional.sort_by_key(|(_, field)| field["type"] != "boolean");
     for (name, field) in optional {
-        if fields.len() < wanted && !fields.contains_key(name) {
-            fields.extend(build(field, depth + 1).map(|value| (name.clone(), value)));
+        if fields.len() < min_properties
+            && !fields.contains_key(name)
+            && let Some(value) = sample_value(field, depth + 1)
+        {
+            fields.insert(name.clone(), value);
         }
     }
-    (fields.len() >= wanted).then(|| fields.into())
+    (fields.len() >= min_properties).then(|| fields.into())
 }
 
 #[cfg(test)]
@@ -116,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn an_optional_spec_is_there_and_a_rule_that_cannot_be_checked_gives_no_object() {
+    fn an_optional_spec_is_included_and_a_rule_that_cannot_be_checked_gives_no_object() {
         let with_spec = |spec: Value| sample(&json!({"type": "object", "properties": {"spec": spec}}));
         assert_eq!(with_spec(json!({"type": "object"})), Some(json!({"spec": {}})));
         for field in [

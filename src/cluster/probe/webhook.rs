@@ -1,266 +1,208 @@
-//! Inspects one webhook backend, over and over: its Secret, its Pods' certificates, its bundles and, for `deflake wait`, a dry run.
+//! Probes one webhook backend repeatedly. It compares the certificate in the Secret, the certificates that the Pods serve and the
+//! `caBundle`s. For `deflake wait` it also sends a dry-run request.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use kube::Client;
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
-use super::certificate::{Handshake, handshake_with, handshake_with_pod};
 use super::dry_run::DryRun;
-use super::{Chain, ServingSecret};
+use super::handshake::handshake_with;
+use super::target::Configuration;
+use super::{Chain, ProbeTarget, ServingSecret};
 use crate::api::ObjectRef;
-use crate::cluster::{ClusterClient, Kind, ObservationSender, get};
-use crate::facts::{
-    Backend, BundleTrust, ClusterFacts, ClusterUpdate, DryRunResult, Injection, Json, NamespacedName, ProbeResult,
-    Trigger, Webhook,
-};
+use crate::cluster::{ClusterClient, ObservationSender};
+use crate::facts::{Backend, BundleTrust, ClusterUpdate, DryRunResult, ProbeResult, Webhook};
 
-/// A healthy backend costs one read of its Secret this often, and a handshake far more rarely.
-const SECRET_INTERVAL: Duration = Duration::from_secs(3);
-const FULL_INTERVAL: Duration = Duration::from_mins(1);
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LAST_RETRY: Duration = Duration::from_secs(5);
-const MAX_PODS: usize = 8;
-/// The webhooks of one configuration that are tried before its dry run is given up.
-const MAX_TRIES: usize = 4;
+/// How often the Secret is read between probes, to notice a new certificate.
+const SECRET_POLL_INTERVAL: Duration = Duration::from_secs(3);
+const HEALTHY_PROBE_INTERVAL: Duration = Duration::from_mins(1);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(500);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+/// The delays between probes of an unhealthy backend.
+const RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(MIN_RETRY_DELAY)
+    .with_max_delay(MAX_RETRY_DELAY)
+    .with_factor(1.25)
+    .without_max_times();
+/// Changes come in bursts, as cainjector updates a provider's CRDs one after another.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+/// How many webhooks of one configuration are tried before its dry run is given up.
+const MAX_DRY_RUN_WEBHOOKS: usize = 4;
 
-/// Where deflake stands, which decides what it can dial.
+/// What the prober may do in one cluster.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ProbeOptions {
-    /// It runs in this cluster, and so reaches Pods by address.
+    /// deflake runs in this cluster, so it can dial Pods by IP address.
     pub on_pod_network: bool,
-    /// A person is waiting on this cluster: it retries without slowing down, makes dry runs, and may dial a webhook's URL from here.
+    /// `deflake wait` is waiting for this cluster. The prober retries without backoff, sends dry runs, and may dial a webhook's URL.
     pub eager: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ReadyPod {
-    pub key: NamespacedName,
-    pub address: Option<IpAddr>,
-    ports: Vec<(String, u16)>,
-    secrets: Vec<String>,
-}
-
-/// What the watches know of a backend. A change to any of it calls for a new inspection.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct ProbeTarget {
-    configurations: BTreeMap<ObjectRef, (Option<Injection>, Vec<Webhook>)>,
-    pub pods: Vec<ReadyPod>,
-    has_ready_endpoint: bool,
-}
-
-impl ProbeTarget {
-    pub fn all(facts: &ClusterFacts) -> BTreeMap<Backend, Self> {
-        let mut subjects: BTreeMap<Backend, Self> = BTreeMap::new();
-        for (reference, configuration) in facts.webhook_configurations() {
-            for webhook in &configuration.webhooks {
-                let entry =
-                    subjects.entry(webhook.backend.clone()).or_default().configurations.entry(reference.clone());
-                entry.or_insert_with(|| (configuration.injection.clone(), Vec::new())).1.push(webhook.clone());
-            }
-        }
-        for (backend, subject) in &mut subjects {
-            subject.has_ready_endpoint = backend.service().is_none_or(|service| facts.has_ready_endpoint(service));
-            let slices = backend.service().into_iter().flat_map(|service| facts.slices_of(service));
-            for (slice, endpoint) in
-                slices.flat_map(|slice| slice.endpoints.iter().map(move |endpoint| (slice, endpoint)))
-            {
-                let is_new = |key: &&NamespacedName| {
-                    endpoint.ready && subject.pods.len() < MAX_PODS && !subject.pods.iter().any(|pod| pod.key == **key)
-                };
-                if let Some(key) = endpoint.pod.as_ref().filter(is_new) {
-                    let secrets = facts.pods.get(key).map(|pod| pod.secrets.clone()).unwrap_or_default();
-                    subject.pods.push(ReadyPod {
-                        key: key.clone(),
-                        address: endpoint.address,
-                        ports: slice.ports.clone(),
-                        secrets,
-                    });
-                }
-            }
-        }
-        subjects
-    }
-}
-
-impl ReadyPod {
-    /// The Secret among its volumes that has the backend's certificate.
-    pub async fn secret(&self, client: &Client, backend: &Backend) -> Option<ServingSecret> {
-        for name in &self.secrets {
-            let secret = get(client, &Kind::SECRETS.path(&NamespacedName::new(&self.key.namespace, name))).await;
-            if let Some(secret) = secret.ok().and_then(|secret| ServingSecret::decode(&secret, &backend.host())) {
-                return Some(secret);
-            }
-        }
-        None
-    }
-
-    pub async fn handshake(&self, client: &Client, backend: &Backend, probe_options: ProbeOptions) -> Handshake {
-        let port = match (&self.ports[..], backend) {
-            ([(_, only)], _) => *only,
-            (ports, Backend::Service(service, number)) => {
-                let service = get(client, &Kind::SERVICES.path(service)).await.ok()?;
-                let name = service.items("spec.ports").iter().find(|port| port["port"] == *number)?.text("name");
-                ports.iter().find(|(known, _)| known == name)?.1
-            }
-            _ => return None,
-        };
-        handshake_with_pod(
-            client,
-            &self.key,
-            self.address.filter(|_| probe_options.on_pod_network),
-            port,
-            &backend.host(),
-        )
-        .await
-    }
-}
+/// A Pod or a URL, with the certificate chain that it serves or the error with which it refuses connections.
+type Served = (ObjectRef, Result<Chain, String>);
 
 pub(crate) struct WebhookProber {
     backend: Backend,
-    probe_options: ProbeOptions,
-    /// For each configuration, the request that last gave an answer.
-    proven: BTreeMap<ObjectRef, DryRun>,
+    options: ProbeOptions,
+    /// For each configuration, the last dry run that gave a conclusive result.
+    conclusive_requests: BTreeMap<ObjectRef, DryRun>,
 }
 
 impl WebhookProber {
-    pub fn new(backend: Backend, probe_options: ProbeOptions) -> Self {
-        Self { backend, probe_options, proven: BTreeMap::new() }
+    pub fn new(backend: Backend, options: ProbeOptions) -> Self {
+        Self { backend, options, conclusive_requests: BTreeMap::new() }
     }
 
     pub async fn run(
         mut self,
         connection: ClusterClient,
         observations: ObservationSender,
-        mut subjects: watch::Receiver<ProbeTarget>,
+        mut targets: watch::Receiver<ProbeTarget>,
     ) {
-        let mut retry = FIRST_RETRY;
+        let mut retry_delays = RETRY_DELAYS.build();
         loop {
-            let (client, subject) = (connection.client().await, subjects.borrow_and_update().clone());
-            let secret = self.secret(&client, &subject).await;
-            let probe = self.inspect(&client, &subject, secret.as_ref()).await;
-            // Until a Pod has taken up a new Secret, it may break the webhook at any moment by doing so.
-            let in_step = probe
-                .secret
-                .as_ref()
-                .is_none_or(|(_, stored)| probe.served.iter().all(|(_, served)| served.as_ref() == Ok(stored)));
-            let pause = if probe.is_healthy() && in_step { FULL_INTERVAL } else { retry };
-            retry = if pause == FULL_INTERVAL || self.probe_options.eager {
-                FIRST_RETRY
+            let client = connection.client().await;
+            let target = targets.borrow_and_update().clone();
+            let secret = self.read_secret(&client, &target).await;
+            let result = self.probe(&client, &target, secret.as_ref()).await;
+            let delay = if result.is_healthy() && pods_serve_the_secret(&result) {
+                retry_delays = RETRY_DELAYS.build();
+                HEALTHY_PROBE_INTERVAL
+            } else if self.options.eager {
+                MIN_RETRY_DELAY
             } else {
-                (retry * 5 / 4).min(LAST_RETRY)
+                retry_delays.next().unwrap_or(MAX_RETRY_DELAY)
             };
-            observations.send(ClusterUpdate::WebhookProbed(self.backend.clone(), probe.into())).await;
+            observations.send(ClusterUpdate::WebhookProbed(self.backend.clone(), result.into())).await;
 
-            let next = Instant::now() + pause;
+            // Wait for the delay to pass, or for the target or the Secret to change.
+            let next_probe = Instant::now() + delay;
             loop {
-                let changed =
-                    tokio::time::timeout_at(next.min(Instant::now() + SECRET_INTERVAL), subjects.changed()).await;
-                if changed.is_ok() {
-                    retry = FIRST_RETRY;
-                    // Changes come in bursts, as cainjector goes through a provider's CRDs.
-                    tokio::time::sleep(Duration::from_millis(200)).await;
+                let next_poll = next_probe.min(Instant::now() + SECRET_POLL_INTERVAL);
+                if timeout_at(next_poll, targets.changed()).await.is_ok() {
+                    retry_delays = RETRY_DELAYS.build();
+                    tokio::time::sleep(DEBOUNCE).await;
+                    break;
                 }
-                if changed.is_ok() || Instant::now() >= next || self.secret(&client, &subject).await != secret {
+                if Instant::now() >= next_probe || self.read_secret(&client, &target).await != secret {
                     break;
                 }
             }
         }
     }
 
-    async fn secret(&self, client: &Client, subject: &ProbeTarget) -> Option<ServingSecret> {
-        subject.pods.first()?.secret(client, &self.backend).await
+    async fn read_secret(&self, client: &Client, target: &ProbeTarget) -> Option<ServingSecret> {
+        target.pods.first()?.serving_secret(client, &self.backend).await
     }
 
-    async fn inspect(&mut self, client: &Client, subject: &ProbeTarget, secret: Option<&ServingSecret>) -> ProbeResult {
-        let host = self.backend.host();
-        // Even a dry run reaches the provider's code, and a panic there fails the suite. So only someone's own `wait` makes one.
-        let call = if self.probe_options.eager { self.call(client, subject).await } else { DryRunResult::Unknown };
-        let mut served = Vec::new();
-        for pod in &subject.pods {
-            served.extend(
-                pod.handshake(client, &self.backend, self.probe_options).await.map(|chain| (pod.key.pod_ref(), chain)),
-            );
+    async fn probe(&mut self, client: &Client, target: &ProbeTarget, secret: Option<&ServingSecret>) -> ProbeResult {
+        // Even a dry run reaches the provider's code, and a panic there fails the suite. So only `deflake wait` sends one.
+        let dry_run = if self.options.eager { self.dry_run_all(client, target).await } else { DryRunResult::Unknown };
+
+        let mut served: Vec<Served> = Vec::new();
+        for pod in &target.pods {
+            if let Some(chain) = pod.handshake(client, &self.backend, self.options).await {
+                served.push((pod.key.pod_ref(), chain));
+            }
         }
+        let host = self.backend.host();
         if let Backend::Url(_, port) = &self.backend
-            && self.probe_options.eager
-            && call == DryRunResult::Unknown
+            && self.options.eager
+            && dry_run == DryRunResult::Unknown
+            && let Some(chain) = handshake_with((host.as_str(), *port), &host).await
         {
-            served.extend(
-                handshake_with((host.as_str(), *port), &host).await.map(|chain| (self.backend.reference(), chain)),
-            );
+            served.push((self.backend.reference(), chain));
         }
 
-        let trust = subject.configurations.iter().map(|(configuration, (injection, webhooks))| {
-            let bundles: BTreeSet<_> = webhooks.iter().map(|webhook| &webhook.bundle).collect();
-            let bundles: Vec<_> = bundles.into_iter().map(|bundle| Chain::decode(bundle)).collect();
-            // With no bundle the API server uses the system's CAs, which can vouch for a URL and never for a Service.
-            let public = self.backend.service().is_none();
-            let accepts = |chain: &Chain| {
-                bundles.iter().all(|bundle| (public && bundle.is_none()) || chain.is_issued_by(bundle.as_ref(), &host))
-            };
-            BundleTrust {
-                configuration: configuration.clone(),
-                bundle: bundles.first().and_then(Option::as_ref).map(Chain::fingerprints),
-                accepts_secret: secret.is_some_and(|secret| accepts(&secret.certificate)),
-                rejects: served
-                    .iter()
-                    .filter(|(_, chain)| chain.as_ref().is_ok_and(|chain| !accepts(chain)))
-                    .map(|(pod, _)| pod.clone())
-                    .collect(),
-                injected_from_secret: secret.is_some_and(|secret| secret.is_source_of(injection.as_ref())),
-            }
-        });
+        let mut trust = Vec::new();
+        for (reference, configuration) in &target.configurations {
+            trust.push(self.check_bundles(reference, configuration, secret, &served));
+        }
         ProbeResult {
             secret: secret.map(|secret| (secret.key.clone(), secret.certificate.leaf_fingerprint())),
-            trust: trust.collect(),
+            trust,
             served: served.into_iter().map(|(pod, chain)| (pod, chain.map(|chain| chain.leaf_fingerprint()))).collect(),
-            call,
-            has_ready_endpoint: subject.has_ready_endpoint,
+            call: dry_run,
+            has_ready_endpoint: target.has_ready_endpoint,
         }
     }
 
-    /// The worst outcome among its admission configurations and one of its CRDs.
-    async fn call(&mut self, client: &Client, subject: &ProbeTarget) -> DryRunResult {
-        let all = subject.configurations.iter().map(|(reference, (_, webhooks))| (reference, webhooks));
-        let names: Vec<_> =
-            all.clone().flat_map(|(_, webhooks)| webhooks).map(|webhook| webhook.name.as_str()).collect();
-        let (conversions, admissions): (Vec<_>, Vec<_>) = all.partition(|(_, webhooks)| {
-            webhooks.iter().any(|webhook| matches!(webhook.trigger, Some(Trigger::Conversion { .. })))
-        });
-        self.proven.retain(|reference, _| subject.configurations.contains_key(reference));
+    /// Checks the Secret's certificate and the served certificates against the `caBundle`s of one configuration.
+    fn check_bundles(
+        &self,
+        reference: &ObjectRef,
+        configuration: &Configuration,
+        secret: Option<&ServingSecret>,
+        served: &[Served],
+    ) -> BundleTrust {
+        let host = self.backend.host();
+        let distinct_bundles: BTreeSet<_> = configuration.webhooks.iter().map(|webhook| &webhook.bundle).collect();
+        let bundles: Vec<_> = distinct_bundles.into_iter().map(|bundle| Chain::from_base64(bundle)).collect();
+        let is_trusted = |chain: &Chain| {
+            bundles.iter().all(|bundle| match bundle {
+                Some(bundle) => chain.is_issued_by(Some(bundle), &host),
+                // Without a bundle the API server uses the system's CAs, which can sign for a URL but never for a Service.
+                None => self.backend.service().is_none(),
+            })
+        };
+        let untrusted = served.iter().filter(|(_, chain)| chain.as_ref().is_ok_and(|chain| !is_trusted(chain)));
+        BundleTrust {
+            configuration: reference.clone(),
+            bundle: bundles.first().and_then(Option::as_ref).map(Chain::fingerprints),
+            accepts_secret: secret.is_some_and(|secret| is_trusted(&secret.certificate)),
+            rejects: untrusted.map(|(pod, _)| pod.clone()).collect(),
+            injected_from_secret: secret.is_some_and(|secret| secret.is_source_of(configuration.injection.as_ref())),
+        }
+    }
+
+    /// Sends a dry run for each of the backend's admission configurations and for one of its CRDs. Returns the worst result.
+    async fn dry_run_all(&mut self, client: &Client, target: &ProbeTarget) -> DryRunResult {
+        self.conclusive_requests.retain(|reference, _| target.configurations.contains_key(reference));
+        let webhooks = target.configurations.values().flat_map(|configuration| &configuration.webhooks);
+        let webhook_names: Vec<_> = webhooks.map(|webhook| webhook.name.as_str()).collect();
+        let (conversions, admissions): (Vec<_>, Vec<_>) =
+            target.configurations.iter().partition(|(_, configuration)| configuration.is_conversion());
+
         let mut worst = DryRunResult::Unknown;
-        for (reference, webhooks) in admissions.into_iter().chain(conversions.into_iter().take(1)) {
-            worst = worst.max(self.call_one(client, reference, webhooks, &names).await);
+        for (reference, configuration) in admissions.into_iter().chain(conversions.into_iter().take(1)) {
+            worst = worst.max(self.dry_run(client, reference, &configuration.webhooks, &webhook_names).await);
         }
         worst
     }
 
-    async fn call_one(
+    /// Tries requests until one gives a conclusive result, starting with the request that did so last time.
+    async fn dry_run(
         &mut self,
         client: &Client,
         configuration: &ObjectRef,
         webhooks: &[Webhook],
-        names: &[&str],
+        webhook_names: &[&str],
     ) -> DryRunResult {
-        if let Some(request) = self.proven.get(configuration)
-            && let outcome = request.send(client, names).await
-            && outcome != DryRunResult::Unknown
-        {
-            return outcome;
+        if let Some(request) = self.conclusive_requests.get(configuration) {
+            let result = request.send(client, webhook_names).await;
+            if result != DryRunResult::Unknown {
+                return result;
+            }
         }
-        for webhook in webhooks.iter().take(MAX_TRIES) {
-            for request in DryRun::prepare(client, webhook).await {
-                let outcome = request.send(client, names).await;
-                if outcome != DryRunResult::Unknown {
-                    self.proven.insert(configuration.clone(), request);
-                    return outcome;
+        for webhook in webhooks.iter().take(MAX_DRY_RUN_WEBHOOKS) {
+            for request in DryRun::candidates(client, webhook).await {
+                let result = request.send(client, webhook_names).await;
+                if result != DryRunResult::Unknown {
+                    self.conclusive_requests.insert(configuration.clone(), request);
+                    return result;
                 }
             }
         }
         DryRunResult::Unknown
     }
+}
+
+/// A Pod that has not yet loaded a new Secret may do so at any moment and break the webhook, so it is probed often.
+fn pods_serve_the_secret(result: &ProbeResult) -> bool {
+    let Some((_, fingerprint)) = &result.secret else { return true };
+    result.served.iter().all(|(_, served)| served.as_ref() == Ok(fingerprint))
 }

@@ -1,12 +1,16 @@
-//! Where an API server can find the admission server.
+//! Lists the addresses at which a cluster's API server might reach deflake's admission server.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use http::Uri;
-use serde_json::{Value, json};
+use k8s_openapi::api::admissionregistration::v1::{ServiceReference, WebhookClientConfig};
 
 use crate::facts::{ClusterId, NamespacedName, World};
+
+/// How many nodes of deflake's own cluster are tried for the Service's node port.
+const MAX_NODE_ADDRESSES: usize = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Address {
@@ -15,7 +19,7 @@ pub(super) enum Address {
 }
 
 impl Address {
-    /// The name that the certificate must have.
+    /// The host name that the serving certificate must cover.
     pub fn host(&self) -> String {
         match self {
             Self::Service(service) => format!("{}.{}.svc", service.name, service.namespace),
@@ -23,13 +27,29 @@ impl Address {
         }
     }
 
-    pub fn client_config(&self, path: &str) -> Value {
+    /// A webhook's `clientConfig` for this address, without the `caBundle`.
+    pub fn client_config(&self, path: &str) -> WebhookClientConfig {
+        let mut config = WebhookClientConfig::default();
         match self {
             Self::Service(service) => {
-                json!({"service": {"namespace": service.namespace, "name": service.name, "path": path}})
+                config.service = Some(ServiceReference {
+                    namespace: service.namespace.clone(),
+                    name: service.name.clone(),
+                    path: Some(path.into()),
+                    port: None,
+                });
             }
-            Self::Url(_) => json!({"url": format!("{self}{path}")}),
+            Self::Url(_) => config.url = Some(format!("{self}{path}")),
         }
+        config
+    }
+
+    fn from_authority(authority: &str) -> Option<Self> {
+        format!("https://{authority}").parse().ok().map(Self::Url)
+    }
+
+    fn from_ip(ip: IpAddr, port: u16) -> Option<Self> {
+        Self::from_authority(&SocketAddr::new(ip, port).to_string())
     }
 }
 
@@ -42,38 +62,48 @@ impl fmt::Display for Address {
     }
 }
 
-/// What is known of how to reach this process.
+/// The Service that the Helm chart creates for the guards.
+#[derive(Clone, Debug)]
+pub(super) struct ChartService {
+    pub key: NamespacedName,
+    pub node_port: Option<u16>,
+}
+
+/// The ways in which the admission server is exposed.
 #[derive(Debug, Default)]
 pub(super) struct Exposure {
+    /// The value of `--webhook-url`.
     pub url: Option<Uri>,
-    /// The chart's Service, and its node port.
-    pub service: Option<(NamespacedName, Option<u16>)>,
-    /// The port that it listens on, if it runs on Docker's host.
+    pub service: Option<ChartService>,
+    /// The listening port, if deflake runs on Docker's host.
     pub host_port: Option<u16>,
 }
 
 impl Exposure {
     /// The addresses to try for one cluster, best first.
     pub fn addresses(&self, id: &ClusterId, world: &World) -> Vec<Address> {
-        let url = |authority: String| format!("https://{authority}").parse().ok().map(Address::Url);
-        let socket = |address: IpAddr, port| url(SocketAddr::new(address, port).to_string());
+        let is_own_cluster = *id == ClusterId::home();
         let mut addresses = Vec::new();
-        if let Some((service, _)) = self.service.as_ref().filter(|_| *id == ClusterId::home()) {
-            addresses.push(Address::Service(service.clone()));
+        if is_own_cluster && let Some(service) = &self.service {
+            addresses.push(Address::Service(service.key.clone()));
         }
-        addresses.extend(self.url.clone().map(Address::Url));
-        if let Some((_, Some(port))) = self.service.as_ref().filter(|_| *id != ClusterId::home()) {
-            let nodes = world.clusters.get(&ClusterId::home()).into_iter().flat_map(|home| home.nodes.values());
-            addresses.extend(nodes.filter_map(|node| socket(node.address?, *port)).take(2));
+        if let Some(url) = &self.url {
+            addresses.push(Address::Url(url.clone()));
+        }
+        if !is_own_cluster
+            && let Some(ChartService { node_port: Some(port), .. }) = self.service
+            && let Some(own_cluster) = world.clusters.get(&ClusterId::home())
+        {
+            let node_ports = own_cluster.nodes.values().filter_map(|node| Address::from_ip(node.address?, port));
+            addresses.extend(node_ports.take(MAX_NODE_ADDRESSES));
         }
         if let Some(port) = self.host_port {
-            let gateways = world
-                .node_containers(id)
-                .flat_map(|container| &container.gateways)
-                .collect::<std::collections::BTreeSet<_>>();
-            addresses.extend(gateways.iter().filter_map(|gateway| socket(**gateway, port)));
-            // Under Docker Desktop the gateway is its virtual machine.
-            addresses.extend(url(format!("host.docker.internal:{port}")).filter(|_| !gateways.is_empty()));
+            let gateways: BTreeSet<_> = world.node_containers(id).flat_map(|container| &container.gateways).collect();
+            addresses.extend(gateways.iter().filter_map(|gateway| Address::from_ip(**gateway, port)));
+            // Under Docker Desktop the gateway is Docker's virtual machine, and the host has this name instead.
+            if !gateways.is_empty() {
+                addresses.extend(Address::from_authority(&format!("host.docker.internal:{port}")));
+            }
         }
         addresses
     }

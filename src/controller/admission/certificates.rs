@@ -1,7 +1,7 @@
-//! The admission server's own certificates. cert-manager is not used, because it is itself under test.
+//! Issues and rotates the admission server's certificates. cert-manager is not used, because it is itself under test.
 //!
-//! The keys never leave memory. The next CA is in the published bundle for a whole period before it signs anything, and the last
-//! stays in it for a period after, so no API server ever meets a certificate that it has not heard of.
+//! The keys never leave memory. Each CA is in the `caBundle` for one period before it signs and for one period after, so an API
+//! server whose bundle is slightly stale still trusts the serving certificate.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,12 +12,16 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
+use crate::util::digest::sha256_hex;
 use crate::util::tls::provider;
 
-const PERIOD: SignedDuration = SignedDuration::from_hours(24);
+const ROTATION_PERIOD: SignedDuration = SignedDuration::from_hours(24);
+const VALIDITY: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// How much of the key's hash goes into a CA's name, to make the name unique.
+const KEY_HASH_DIGITS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot make the admission server's certificate: {0}")]
+#[error("cannot issue the admission server's certificate: {0}")]
 pub(crate) enum CertificateError {
     Generate(#[from] rcgen::Error),
     Load(#[from] rustls::Error),
@@ -26,69 +30,70 @@ pub(crate) enum CertificateError {
 type Authority = CertifiedIssuer<'static, KeyPair>;
 
 pub(super) struct Certificates {
-    /// The last, the current and the next.
-    authorities: [Authority; 3],
-    rotated: Timestamp,
+    previous_ca: Authority,
+    current_ca: Authority,
+    next_ca: Authority,
+    rotated_at: Timestamp,
+    /// The hosts that the serving certificate covers.
     hosts: BTreeSet<String>,
 }
 
 impl Certificates {
     pub fn new(now: Timestamp) -> Result<Self, CertificateError> {
         Ok(Self {
-            authorities: [authority(now)?, authority(now)?, authority(now)?],
-            rotated: now,
+            previous_ca: new_ca(now)?,
+            current_ca: new_ca(now)?,
+            next_ca: new_ca(now)?,
+            rotated_at: now,
             hosts: BTreeSet::new(),
         })
     }
 
+    /// The `caBundle`, in PEM.
     pub fn bundle(&self) -> String {
-        self.authorities.iter().map(Authority::pem).collect()
+        [&self.previous_ca, &self.current_ca, &self.next_ca].map(Authority::pem).concat()
     }
 
-    /// Rotates if it is time, and covers these hosts. Returns the new server settings if either changed anything.
+    /// Issues a new serving certificate if a rotation is due or a host is not covered, and returns the TLS settings for it.
     pub fn renew(
         &mut self,
         hosts: BTreeSet<String>,
         now: Timestamp,
     ) -> Result<Option<Arc<ServerConfig>>, CertificateError> {
-        let rotates = now.duration_since(self.rotated) >= PERIOD;
-        if !rotates && hosts.is_subset(&self.hosts) {
+        let rotation_is_due = now.duration_since(self.rotated_at) >= ROTATION_PERIOD;
+        if !rotation_is_due && hosts.is_subset(&self.hosts) {
             return Ok(None);
         }
-        if rotates {
-            self.authorities[0] = authority(now)?;
-            self.authorities.rotate_left(1);
-            self.rotated = now;
+        if rotation_is_due {
+            let promoted = std::mem::replace(&mut self.next_ca, new_ca(now)?);
+            self.previous_ca = std::mem::replace(&mut self.current_ca, promoted);
+            self.rotated_at = now;
         }
         self.hosts = hosts;
         let key = KeyPair::generate()?;
-        let leaf = valid_around(CertificateParams::new(Vec::from_iter(self.hosts.clone()))?, now)
-            .signed_by(&key, &self.authorities[1])?;
+        let params = with_validity(CertificateParams::new(Vec::from_iter(self.hosts.clone()))?, now);
+        let certificate = params.signed_by(&key, &self.current_ca)?;
         let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
-            .with_no_client_auth();
-        Ok(Some(
-            config
-                .with_single_cert(vec![leaf.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?
-                .into(),
-        ))
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+        Ok(Some(config.into()))
     }
 }
 
-fn authority(now: Timestamp) -> Result<Authority, rcgen::Error> {
-    let mut params = valid_around(CertificateParams::default(), now);
+fn new_ca(now: Timestamp) -> Result<Authority, rcgen::Error> {
     let key = KeyPair::generate()?;
+    let key_hash = sha256_hex(key.public_key_pem());
+    let mut params = with_validity(CertificateParams::default(), now);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    params
-        .distinguished_name
-        .push(DnType::CommonName, format!("deflake {}", &crate::util::digest::sha256_hex(key.public_key_pem())[..8]));
+    params.distinguished_name.push(DnType::CommonName, format!("deflake {}", &key_hash[..KEY_HASH_DIGITS]));
     CertifiedIssuer::self_signed(params, key)
 }
 
-/// Backdated, because Docker's virtual machine can have another time.
-fn valid_around(mut params: CertificateParams, now: Timestamp) -> CertificateParams {
-    params.not_before = (SystemTime::from(now) - PERIOD.unsigned_abs()).into();
-    params.not_after = (SystemTime::from(now) + PERIOD.unsigned_abs() * 7).into();
+/// The certificate is backdated, because the clock of Docker's virtual machine can be behind.
+fn with_validity(mut params: CertificateParams, now: Timestamp) -> CertificateParams {
+    params.not_before = (SystemTime::from(now) - ROTATION_PERIOD.unsigned_abs()).into();
+    params.not_after = (SystemTime::from(now) + VALIDITY.unsigned_abs()).into();
     params
 }
 
@@ -106,24 +111,27 @@ mod tests {
         let client =
             rustls::ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
         let connector = TlsConnector::from(Arc::new(client.with_root_certificates(roots).with_no_client_auth()));
-        let (near, far) = tokio::io::duplex(1 << 16);
-        tokio::join!(connector.connect(host.try_into().unwrap(), near), TlsAcceptor::from(server.clone()).accept(far))
-            .0
-            .is_ok()
+        let (client_end, server_end) = tokio::io::duplex(1 << 16);
+        let (connected, _) = tokio::join!(
+            connector.connect(host.try_into().unwrap(), client_end),
+            TlsAcceptor::from(server.clone()).accept(server_end),
+        );
+        connected.is_ok()
     }
 
     #[tokio::test]
-    async fn each_rotation_is_trusted_by_the_bundles_on_both_sides_of_it() {
+    async fn a_certificate_is_trusted_by_the_bundles_from_before_and_after_its_rotation() {
         let hosts = || BTreeSet::from(["deflake.test".to_owned(), "10.0.0.1".to_owned()]);
-        let start = Timestamp::now() - PERIOD * 3;
+        let start = Timestamp::now() - ROTATION_PERIOD * 3;
         let mut certificates = Certificates::new(start).unwrap();
         let mut server = certificates.renew(hosts(), start).unwrap().unwrap();
         let first_bundle = certificates.bundle();
-        assert!(certificates.renew(hosts(), start + PERIOD / 2).unwrap().is_none());
+        assert!(certificates.renew(hosts(), start + ROTATION_PERIOD / 2).unwrap().is_none());
 
         for day in 1..=2 {
-            let (old_bundle, old_server) = (certificates.bundle(), server);
-            server = certificates.renew(hosts(), start + PERIOD * day).unwrap().unwrap();
+            let old_bundle = certificates.bundle();
+            let old_server = server;
+            server = certificates.renew(hosts(), start + ROTATION_PERIOD * day).unwrap().unwrap();
             assert!(trusts(&old_bundle, &server, "10.0.0.1").await);
             assert!(trusts(&certificates.bundle(), &old_server, "deflake.test").await);
         }

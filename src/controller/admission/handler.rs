@@ -1,4 +1,4 @@
-//! Takes a request to the guards, checks an objection against the live Cluster, and records it.
+//! Handles one admission request: asks the guards for a verdict, confirms a denial against the live Cluster, and records it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,40 +9,53 @@ use tokio::sync::{oneshot, watch};
 use crate::cluster::{ClusterClient, ObservationSender, read_cluster};
 use crate::controller::publish::Metrics;
 use crate::facts::{ClusterId, ClusterUpdate, GuardViolation};
-use crate::guards::{GuardKind, Request, Verdict};
+use crate::guards::{GuardKind, PendingDenial, Request, RequestExt, Verdict};
 use crate::util::tasks::now;
 
-/// Inside the webhooks' timeout, so that a slow check ends in a plain "allowed".
+/// Shorter than the webhooks' timeout, so that a slow check ends in "allowed" and not in a failed webhook call.
 const DEADLINE: Duration = Duration::from_millis(1500);
-/// The probe's denial, which only a request that reached deflake can get.
-pub(super) const PROBE_ANSWER: &str = "deflake can be reached";
+/// The message with which the probe is denied. Seeing it shows that the API server reached deflake.
+pub(super) const PROBE_DENIAL: &str = "deflake can be reached";
 
-/// A request for the task that owns the facts.
+/// Asks the engine, which owns the facts, to run one guard on a request.
 #[derive(Debug)]
 pub(crate) struct GuardQuery {
     pub cluster: ClusterId,
-    pub webhook: GuardKind,
+    pub guard: GuardKind,
     pub request: Request,
     pub reply: oneshot::Sender<GuardDecision>,
 }
 
+/// The engine's reply to a `GuardQuery`.
 #[derive(Debug)]
 pub(crate) struct GuardDecision {
     pub verdict: Verdict,
     /// False in observe mode.
     pub enforce: bool,
-    /// The API version at which the cluster stores its Clusters.
+    /// The API version at which to read Cluster objects.
     pub cluster_version: String,
 }
 
 pub(super) enum AdmissionOutcome {
     Allow,
+    /// Allowed only because of observe mode.
     WouldDeny,
     Deny(String),
     DropFinalizers,
 }
 
-/// The cluster that a registration's secret path stands for.
+impl AdmissionOutcome {
+    fn metric_label(&self) -> &'static str {
+        match self {
+            Self::Allow => "allowed",
+            Self::WouldDeny => "observed",
+            Self::Deny(_) => "denied",
+            Self::DropFinalizers => "patched",
+        }
+    }
+}
+
+/// The cluster from which an admission request came.
 #[derive(Clone)]
 pub(super) struct ClusterHandle {
     pub connection: ClusterClient,
@@ -51,86 +64,79 @@ pub(super) struct ClusterHandle {
 
 #[derive(Clone)]
 pub(super) struct AdmissionHandler {
-    pub cluster_handles: watch::Sender<BTreeMap<String, ClusterHandle>>,
-    pub ask: Arc<dyn Fn(GuardQuery) + Send + Sync>,
+    /// By the secret token in each cluster's webhook path.
+    pub clusters: watch::Sender<BTreeMap<String, ClusterHandle>>,
+    pub send_query: Arc<dyn Fn(GuardQuery) + Send + Sync>,
     pub metrics: Metrics,
 }
 
 impl AdmissionHandler {
-    pub fn cluster_handle(&self, token: &str) -> Option<ClusterHandle> {
-        self.cluster_handles.borrow().get(token).cloned()
+    pub fn cluster_for_token(&self, token: &str) -> Option<ClusterHandle> {
+        self.clusters.borrow().get(token).cloned()
     }
 
-    pub async fn judge(
-        &self,
-        cluster_handle: &ClusterHandle,
-        webhook: GuardKind,
-        request: Request,
-    ) -> AdmissionOutcome {
-        if webhook == GuardKind::Probe {
-            return if request.dry_run { AdmissionOutcome::Deny(PROBE_ANSWER.into()) } else { AdmissionOutcome::Allow };
+    pub async fn handle(&self, cluster: &ClusterHandle, guard: GuardKind, request: Request) -> AdmissionOutcome {
+        if guard == GuardKind::Probe {
+            return if request.dry_run { AdmissionOutcome::Deny(PROBE_DENIAL.into()) } else { AdmissionOutcome::Allow };
         }
-        let answer = tokio::time::timeout(DEADLINE, self.deliberate(cluster_handle, webhook, request))
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or(AdmissionOutcome::Allow);
-        let outcome = match answer {
-            AdmissionOutcome::Allow => "allowed",
-            AdmissionOutcome::WouldDeny => "observed",
-            AdmissionOutcome::Deny(_) => "denied",
-            AdmissionOutcome::DropFinalizers => "patched",
-        };
-        self.metrics.count_admission(webhook.name(), outcome);
-        answer
+        let decision = tokio::time::timeout(DEADLINE, self.decide(cluster, guard, request));
+        let outcome = decision.await.unwrap_or(AdmissionOutcome::Allow);
+        self.metrics.count_admission(guard.name(), outcome.metric_label());
+        outcome
     }
 
-    /// `None` whenever anything is unknown.
-    async fn deliberate(
-        &self,
-        cluster_handle: &ClusterHandle,
-        webhook: GuardKind,
-        request: Request,
-    ) -> Option<AdmissionOutcome> {
+    /// Allows the request whenever anything is unknown.
+    async fn decide(&self, cluster: &ClusterHandle, guard: GuardKind, request: Request) -> AdmissionOutcome {
+        let id = &cluster.observations.id;
+        let object = request.object_ref();
         let (reply, decision) = oneshot::channel();
-        let subject = request.reference();
-        (self.ask)(GuardQuery { cluster: cluster_handle.observations.id.clone(), webhook, request, reply });
-        let GuardDecision { verdict, enforce, cluster_version } = decision.await.ok()?;
-        let denial = match verdict {
-            Verdict::Allow => return None,
-            Verdict::DropFinalizers if !enforce => return None,
-            Verdict::DropFinalizers => {
-                tracing::info!(
-                    cluster = cluster_handle.observations.id.as_str(),
-                    "the shield drops the finalizers of {subject}"
-                );
-                return Some(AdmissionOutcome::DropFinalizers);
+        (self.send_query)(GuardQuery { cluster: id.clone(), guard, request, reply });
+        let Ok(GuardDecision { verdict, enforce, cluster_version }) = decision.await else {
+            return AdmissionOutcome::Allow;
+        };
+        match verdict {
+            Verdict::DropFinalizers if enforce => {
+                tracing::info!(cluster = id.as_str(), "the shield removes the finalizers of {object}");
+                AdmissionOutcome::DropFinalizers
             }
-            Verdict::Object(denial) => denial,
-        };
-        let cluster =
-            read_cluster(&cluster_handle.connection.client().await, &cluster_version, &denial.cluster).await.ok()?;
-        if !denial.stands(cluster.as_ref()) {
-            return None;
+            Verdict::Allow | Verdict::DropFinalizers => AdmissionOutcome::Allow,
+            Verdict::Deny(denial) => {
+                if !cluster.confirms(&denial, &cluster_version).await {
+                    return AdmissionOutcome::Allow;
+                }
+                let message = denial.message();
+                cluster.record_violation(denial, enforce).await;
+                if !enforce {
+                    return AdmissionOutcome::WouldDeny;
+                }
+                // A diagnosis merges a controller's retries and keeps only its latest actions, so only the log has every denial.
+                tracing::info!(cluster = id.as_str(), "{message}");
+                AdmissionOutcome::Deny(message)
+            }
         }
-        let message = denial.message();
-        let crate::guards::PendingDenial { guard, cluster, object, controller, verb, in_machine_pool } = denial;
+    }
+}
+
+impl ClusterHandle {
+    /// Checks a denial against the live Cluster. A failed read confirms nothing.
+    async fn confirms(&self, denial: &PendingDenial, cluster_version: &str) -> bool {
+        let client = self.connection.client().await;
+        let live_cluster = read_cluster(&client, cluster_version, &denial.cluster).await;
+        live_cluster.is_ok_and(|live_cluster| denial.is_confirmed_by(live_cluster.as_ref()))
+    }
+
+    async fn record_violation(&self, denial: PendingDenial, denied: bool) {
+        let time = now();
         let violation = GuardViolation {
-            guard,
-            object,
-            controller,
-            verb: verb.into(),
-            denied: enforce,
-            in_machine_pool,
-            first: now(),
-            last: now(),
+            guard: denial.guard,
+            object: denial.object,
+            controller: denial.controller,
+            verb: denial.verb.into(),
+            denied,
+            in_machine_pool: denial.in_machine_pool,
+            first: time,
+            last: time,
         };
-        cluster_handle.observations.send(ClusterUpdate::GuardViolation(cluster, violation)).await;
-        if !enforce {
-            return Some(AdmissionOutcome::WouldDeny);
-        }
-        // A diagnosis keeps a controller's retries as one action, and only its latest actions. The log has every denial.
-        tracing::info!(cluster = cluster_handle.observations.id.as_str(), "{message}");
-        Some(AdmissionOutcome::Deny(message))
+        self.observations.send(ClusterUpdate::GuardViolation(denial.cluster, violation)).await;
     }
 }

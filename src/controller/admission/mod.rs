@@ -1,9 +1,11 @@
-//! Serves the guards, and registers them in each management cluster.
+//! Serves the guards as admission webhooks, and registers the webhooks in each management cluster.
 
 mod address;
 mod certificates;
+mod configuration;
 mod handler;
 mod registration;
+mod review;
 mod server;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,24 +13,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::Client;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{Api, Client, Resource};
 use ring::rand::{SystemRandom, generate};
 use rustls::ServerConfig;
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use self::address::{Address, Exposure};
+use self::address::{Address, ChartService, Exposure};
 use self::certificates::{CertificateError, Certificates};
+use self::configuration::unregister;
 use self::handler::{AdmissionHandler, ClusterHandle};
 pub(crate) use self::handler::{GuardDecision, GuardQuery};
-use self::registration::{Registrar, Wanted, withdraw};
-use crate::cluster::{self, ApiError, ClusterClient, Kind, ObservationSender};
+use self::registration::{DesiredRegistration, Registrar};
+use crate::cluster::{self, ApiError, ClusterClient, ObservationSender};
 use crate::controller::publish::Metrics;
-use crate::facts::{ClusterId, Json, NamespacedName, World};
+use crate::facts::{ClusterId, NamespacedName, World};
 use crate::guards::{GuardKind, WebhookMatchSpec};
 use crate::util::admin::{ListenError, listen};
 use crate::util::digest::sha256_hex;
 use crate::util::tasks::{Task, converge, now, spawn};
+
+const CHART_CLUSTER_ROLE: &str = "deflake-controller";
+const HTTPS_PORT: u16 = 443;
+/// Lets the operating system choose a free port.
+const ANY_PORT: u16 = 0;
+const TOKEN_DIGITS: usize = 32;
+/// How long shutdown waits for the webhook configurations to be deleted.
+const UNREGISTER_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
@@ -46,174 +59,192 @@ pub(crate) enum Error {
     Certificate(#[from] CertificateError),
     #[error("cannot read the chart's {0}: {1}. Upgrade the chart, or leave out --webhook-service.")]
     Chart(&'static str, ApiError),
-    #[error("the system gives no random numbers, which the guards need for their secret path")]
+    #[error("the system's random number generator failed, and the guards need it for their secret URL path")]
     Random,
 }
 
-/// How deflake is installed, as far as the guards care.
+/// The facts about deflake's installation that decide how API servers can reach the guards.
 #[derive(Debug, Default)]
 pub(crate) struct Installation {
     pub namespace: String,
-    /// It runs on Docker's host, where containers reach it through their gateway.
+    /// deflake runs on Docker's host, where containers reach it through their gateway.
     on_docker_host: bool,
-    service: Option<(NamespacedName, Option<u16>)>,
-    owners: Vec<Value>,
+    service: Option<ChartService>,
+    /// The owners of the webhook configurations in deflake's own cluster.
+    owners: Vec<OwnerReference>,
 }
 
 impl Installation {
+    /// An installation without the Helm chart.
     pub fn new(namespace: &str, on_docker_host: bool) -> Self {
         Self { namespace: namespace.into(), on_docker_host, ..Self::default() }
     }
 
-    /// The chart's ClusterRole becomes the registrations' owner. A namespaced owner would never have them collected.
-    pub async fn of_chart(client: &Client, service: NamespacedName) -> Result<Self, Error> {
-        let stored = cluster::get(client, &Kind::SERVICES.path(&service))
-            .await
-            .map_err(|error| Error::Chart("Service", error))?;
-        let node_port = stored.items("spec.ports").first().and_then(|port| port["nodePort"].as_u64()?.try_into().ok());
+    /// The chart's ClusterRole becomes the owner of the webhook configurations, so that uninstalling the chart deletes them.
+    /// A namespaced object cannot own a cluster-scoped object.
+    pub async fn of_chart(client: &Client, key: NamespacedName) -> Result<Self, Error> {
+        let services = Api::<Service>::namespaced(client.clone(), &key.namespace);
+        let service = cluster::get(&services, &key.name).await.map_err(|error| Error::Chart("Service", error))?;
+        let roles = Api::<ClusterRole>::all(client.clone());
         let role =
-            cluster::get(client, &Kind::CLUSTER_ROLES.path(&NamespacedName::new("", "deflake-controller"))).await;
-        let role = role.map_err(|error| Error::Chart("ClusterRole", error))?;
-        let owner = json!({"apiVersion": role["apiVersion"], "kind": role["kind"], "name": role.key().name, "uid": role.at("metadata.uid")});
+            cluster::get(&roles, CHART_CLUSTER_ROLE).await.map_err(|error| Error::Chart("ClusterRole", error))?;
         Ok(Self {
-            namespace: service.namespace.clone(),
+            namespace: key.namespace.clone(),
             on_docker_host: false,
-            service: Some((service, node_port)),
-            owners: vec![owner],
+            service: Some(ChartService { key, node_port: node_port(service) }),
+            owners: role.owner_ref(&()).into_iter().collect(),
         })
     }
 }
 
+fn node_port(service: Service) -> Option<u16> {
+    service.spec?.ports?.first()?.node_port?.try_into().ok()
+}
+
+/// The running `Registrar` of one cluster.
 struct Registration {
     token: String,
     connection: ClusterClient,
-    wanted: watch::Sender<Option<Wanted>>,
+    desired: watch::Sender<Option<DesiredRegistration>>,
     _task: Task,
 }
 
+/// The admission server, its certificates, and its registrations.
 pub(crate) struct Admission {
-    webhooks: BTreeSet<GuardKind>,
+    guards: BTreeSet<GuardKind>,
     installation: Installation,
     exposure: Exposure,
     certificates: Certificates,
     tls: watch::Sender<Option<Arc<ServerConfig>>>,
     handler: AdmissionHandler,
-    /// Each registration's secret path is derived from this.
-    secret: [u8; 32],
-    /// By cluster and connection.
+    /// Each registration's token is derived from this.
+    token_seed: [u8; 32],
+    /// By cluster and by the serial number of its connection.
     registrations: BTreeMap<(ClusterId, u64), Registration>,
     server: Option<Task>,
 }
 
 impl Admission {
-    /// Listens only if there is a guard to serve and some way to be reached.
+    /// Listens only if a guard is enabled and API servers have some way to reach deflake.
     pub async fn start(
         options: Options,
         installation: Installation,
-        webhooks: BTreeSet<GuardKind>,
+        guards: BTreeSet<GuardKind>,
         metrics: Metrics,
-        ask: impl Fn(GuardQuery) + Send + Sync + 'static,
+        send_query: impl Fn(GuardQuery) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let handler = AdmissionHandler { cluster_handles: watch::Sender::default(), ask: Arc::new(ask), metrics };
+        let handler =
+            AdmissionHandler { clusters: watch::Sender::default(), send_query: Arc::new(send_query), metrics };
         let tls = watch::Sender::default();
         let mut exposure =
             Exposure { url: options.webhook_url, service: installation.service.clone(), host_port: None };
+        let is_reachable = exposure.url.is_some() || exposure.service.is_some() || installation.on_docker_host;
         let mut server = None;
-        if !webhooks.is_empty() && (exposure.url.is_some() || exposure.service.is_some() || installation.on_docker_host)
-        {
-            let default = format!(":{}", exposure.url.as_ref().map_or(0, |url| url.port_u16().unwrap_or(443)));
-            let listener = listen(&options.webhook_addr.unwrap_or(default), "--webhook-addr").await?;
-            exposure.host_port =
-                listener.local_addr().ok().filter(|_| installation.on_docker_host).map(|address| address.port());
+        if is_reachable && !guards.is_empty() {
+            let default_port = exposure.url.as_ref().map_or(ANY_PORT, |url| url.port_u16().unwrap_or(HTTPS_PORT));
+            let listen_address = options.webhook_addr.unwrap_or_else(|| format!(":{default_port}"));
+            let listener = listen(&listen_address, "--webhook-addr").await?;
+            if installation.on_docker_host {
+                exposure.host_port = listener.local_addr().ok().map(|address| address.port());
+            }
             server = Some(spawn(server::serve(listener, tls.subscribe(), handler.clone())));
         }
-        let certificates = Certificates::new(now())?;
-        let secret = generate(&SystemRandom::new()).map_err(|_| Error::Random)?.expose();
         Ok(Self {
-            webhooks,
+            guards,
             installation,
             exposure,
-            certificates,
+            certificates: Certificates::new(now())?,
             tls,
             handler,
-            secret,
+            token_seed: generate(&SystemRandom::new()).map_err(|_| Error::Random)?.expose(),
             registrations: BTreeMap::new(),
             server,
         })
     }
 
-    /// Brings each cluster's registration in line with its facts.
+    /// Updates each cluster's registration from its facts, and renews the serving certificate when needed.
     pub fn reconcile(&mut self, world: &World, connections: Vec<(ClusterClient, ObservationSender)>, time: Timestamp) {
-        let wanted = connections
-            .into_iter()
-            .map(|(connection, observations)| {
-                ((observations.id.clone(), connection.serial()), ClusterHandle { connection, observations })
-            })
-            .collect();
-        converge(&mut self.registrations, wanted, |(id, _), cluster_handle| {
-            start_registration(id, cluster_handle, &self.installation, &self.handler, &self.secret)
-        });
-        self.handler.cluster_handles.send_modify(|cluster_handles| {
-            cluster_handles.retain(|token, _| self.registrations.values().any(|kept| kept.token == *token));
-        });
+        self.start_and_stop_registrars(connections);
 
-        let plans = self.registrations.iter().map(|((id, _), registration)| {
-            let plan = world.clusters.get(id).and_then(|facts| WebhookMatchSpec::new(facts, &self.webhooks));
-            (registration, plan.map(|plan| (plan, self.exposure.addresses(id, world))))
-        });
-        let plans: Vec<_> = plans.collect();
-        let hosts = plans
-            .iter()
-            .filter_map(|(_, plan)| plan.as_ref())
-            .flat_map(|(_, addresses)| addresses)
-            .map(Address::host)
-            .collect();
+        let mut updates = Vec::new();
+        let mut hosts = BTreeSet::new();
+        for ((id, _), registration) in &self.registrations {
+            let match_spec = world.clusters.get(id).and_then(|facts| WebhookMatchSpec::new(facts, &self.guards));
+            let addresses = if match_spec.is_some() { self.exposure.addresses(id, world) } else { Vec::new() };
+            hosts.extend(addresses.iter().map(Address::host));
+            updates.push((registration, match_spec, addresses));
+        }
+        // The certificate must cover an address before a registrar probes that address.
         match self.certificates.renew(hosts, time) {
-            Ok(Some(config)) => drop(self.tls.send_replace(Some(config))),
+            Ok(Some(config)) => {
+                self.tls.send_replace(Some(config));
+            }
             Ok(None) => {}
             Err(error) => tracing::warn!("{error}"),
         }
-        for (registration, plan) in plans {
-            let wanted = plan.map(|(plan, addresses)| Wanted { plan, addresses, bundle: self.certificates.bundle() });
-            if *registration.wanted.borrow() != wanted {
-                registration.wanted.send_replace(wanted);
+        for (registration, match_spec, addresses) in updates {
+            let desired = match_spec.map(|match_spec| DesiredRegistration {
+                match_spec,
+                addresses,
+                ca_bundle: self.certificates.bundle(),
+            });
+            if *registration.desired.borrow() != desired {
+                registration.desired.send_replace(desired);
             }
         }
     }
 
-    /// Stops serving, so that callers are refused at once, and removes the registrations from every cluster that answers in time.
+    /// Keeps exactly one registrar running for each connection.
+    fn start_and_stop_registrars(&mut self, connections: Vec<(ClusterClient, ObservationSender)>) {
+        let mut clusters = BTreeMap::new();
+        for (connection, observations) in connections {
+            clusters.insert((observations.id.clone(), connection.serial()), ClusterHandle { connection, observations });
+        }
+        converge(&mut self.registrations, clusters, |_, cluster| {
+            start_registration(cluster, &self.installation, &self.handler, &self.token_seed)
+        });
+        self.handler.clusters.send_modify(|clusters| {
+            clusters.retain(|token, _| self.registrations.values().any(|registration| registration.token == *token));
+        });
+    }
+
+    /// Stops serving, so that API servers are refused at once, and deletes the webhook configurations in each reachable cluster.
     pub async fn withdraw(self) {
         drop(self.server);
-        let registrations = self.registrations.into_values();
-        let reachable: Vec<_> = registrations.filter_map(|it| Some((it.connection.current()?, it.token))).collect();
-        let withdrawals = reachable.iter().map(|(client, token)| withdraw(client, token));
-        let _ = tokio::time::timeout(Duration::from_secs(2), futures::future::join_all(withdrawals)).await;
+        let mut deletions = Vec::new();
+        // The loop also drops each registrar's task, which would otherwise register the guards again.
+        for registration in self.registrations.into_values() {
+            let token = registration.token;
+            if let Some(client) = registration.connection.current() {
+                deletions.push(async move { unregister(&client, &token).await });
+            }
+        }
+        let _ = tokio::time::timeout(UNREGISTER_DEADLINE, futures::future::join_all(deletions)).await;
     }
 }
 
 fn start_registration(
-    id: &ClusterId,
-    cluster_handle: ClusterHandle,
+    cluster: ClusterHandle,
     installation: &Installation,
     handler: &AdmissionHandler,
-    secret: &[u8],
+    token_seed: &[u8],
 ) -> Registration {
-    // Only those who can read the registration know its path, which keeps strangers from feeding the guards.
-    let token = sha256_hex([secret, &cluster_handle.connection.serial().to_be_bytes()].concat())[..32].to_owned();
-    let (probe_namespace, owners) = if *id == ClusterId::home() {
-        (installation.namespace.as_str(), json!(installation.owners))
-    } else {
-        ("default", json!([]))
-    };
-    let registrar = Registrar { token: token.clone(), probe_namespace: probe_namespace.into(), owners };
-    handler
-        .cluster_handles
-        .send_modify(|cluster_handles| drop(cluster_handles.insert(token.clone(), cluster_handle.clone())));
-    let wanted = watch::Sender::default();
+    // Only a user who can read the webhook configurations knows the token, which keeps others from sending forged requests.
+    let serial = cluster.connection.serial().to_be_bytes();
+    let token = sha256_hex([token_seed, &serial].concat())[..TOKEN_DIGITS].to_owned();
+    let mut registrar = Registrar { token: token.clone(), probe_namespace: "default".into(), owners: Vec::new() };
+    if cluster.observations.id == ClusterId::home() {
+        registrar.probe_namespace.clone_from(&installation.namespace);
+        registrar.owners.clone_from(&installation.owners);
+    }
+    handler.clusters.send_modify(|clusters| {
+        clusters.insert(token.clone(), cluster.clone());
+    });
+    let desired = watch::Sender::default();
     Registration {
         token,
-        connection: cluster_handle.connection.clone(),
-        _task: spawn(registrar.run(cluster_handle.connection, cluster_handle.observations, wanted.subscribe())),
-        wanted,
+        connection: cluster.connection.clone(),
+        _task: spawn(registrar.run(cluster.connection, cluster.observations, desired.subscribe())),
+        desired,
     }
 }

@@ -1,267 +1,279 @@
-//! Keeps one cluster's webhook configurations as they should be, at an address that its API server is proved to reach.
+//! Keeps the guards registered in one cluster, at an address that the cluster's API server has been shown to reach.
+//!
+//! If another deflake instance already serves the guards there, this instance stands by until the other one stops.
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use kube::Client;
-use serde_json::{Value, json};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::DeleteParams;
+use kube::{Api, Client};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Address;
-use super::handler::PROBE_ANSWER;
-use crate::cluster::{
-    ApiError, ClusterClient, Kind, ObservationSender, apply, delete, delete_unchanged, list, try_apply,
-};
-use crate::facts::{Json, NamespacedName};
+use super::configuration::{ConfigurationBuilder, MUTATING_NAME, StoredConfiguration, unregister};
+use super::handler::PROBE_DENIAL;
+use crate::cluster::{ApiError, ClusterClient, ObservationSender, apply, apply_params, delete, object_meta};
 use crate::guards::{GuardKind, WebhookMatchSpec};
 use crate::util::tasks::Backoff;
+use crate::util::text::list;
 
-/// The names are fixed, so that RBAC can name them. A registration's secret path shows which deflake it belongs to.
-const VALIDATING: (Kind, &str, &str) = (Kind::VALIDATING_WEBHOOKS, "ValidatingWebhookConfiguration", "deflake-guards");
-const MUTATING: (Kind, &str, &str) = (Kind::MUTATING_WEBHOOKS, "MutatingWebhookConfiguration", "deflake-shield");
-
-const GAP: &str = "the guards are off";
-const STANDBY_GAP: &str = "the guards are another deflake's";
-const LABEL: (&str, &str) = ("app.kubernetes.io/name", "deflake");
-const STANDBY_CHECK: Duration = Duration::from_secs(5);
-const RECHECK: Duration = Duration::from_secs(30);
-const FIRST_RETRY: Duration = Duration::from_secs(2);
+const GUARDS_OFF_GAP: &str = "the guards are off";
+const STANDBY_GAP: &str = "another deflake instance serves the guards";
+const PROBE_CONFIG_MAP: &str = "deflake-probe";
+/// A new webhook configuration takes a moment to reach the API server's cache, so the probe is repeated for this long.
+const PROBE_PERIOD: Duration = Duration::from_millis(2500);
+const STANDBY_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a working registration is written and probed again.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(30);
+const TRANSIENT_ERROR_DELAY: Duration = Duration::from_secs(2);
+/// The delays between failed attempts to register.
+const RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(3))
+    .with_max_delay(RESYNC_INTERVAL)
+    .with_factor(1.5)
+    .without_max_times();
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Wanted {
-    pub plan: WebhookMatchSpec,
-    /// The ways by which this API server might reach deflake, best first.
+pub(super) struct DesiredRegistration {
+    pub match_spec: WebhookMatchSpec,
+    /// The addresses at which the API server might reach deflake, best first.
     pub addresses: Vec<Address>,
-    pub bundle: String,
+    /// In PEM.
+    pub ca_bundle: String,
+}
+
+/// An address at which the guards are registered, and which the probe has reached.
+#[derive(Debug)]
+struct VerifiedAddress {
+    address: Address,
+    probed_at: Instant,
+}
+
+enum ProbeOutcome {
+    /// A deflake instance denied the probe.
+    Reached,
+    /// The probe's write was allowed, so the API server reached no deflake instance.
+    NotReached,
+    Failed(ApiError),
 }
 
 pub(super) struct Registrar {
+    /// The secret part of the webhooks' URL path.
     pub token: String,
-    /// Where the probe's dry run is made.
+    /// The namespace of the probe's dry run.
     pub probe_namespace: String,
     /// The owner references that let `helm uninstall` remove the configurations.
-    pub owners: Value,
+    pub owners: Vec<OwnerReference>,
 }
 
 impl Registrar {
+    /// `desired` holds `None` while the cluster should have no guards.
     pub async fn run(
         self,
         connection: ClusterClient,
         observations: ObservationSender,
-        mut wanted: watch::Receiver<Option<Wanted>>,
+        mut desired: watch::Receiver<Option<DesiredRegistration>>,
     ) {
-        let mut proven: Option<(Address, Instant)> = None;
-        let mut retry = FIRST_RETRY;
+        let mut verified: Option<VerifiedAddress> = None;
+        let mut retry_delays = RETRY_DELAYS.build();
         loop {
             let client = connection.client().await;
-            let other = self.other_owner(&client).await;
-            let Some(current) = wanted.borrow_and_update().clone() else {
-                if proven.take().is_some() {
-                    let _ = withdraw(&client, &self.token).await;
+            // This runs even if no guards are desired, because it also deletes what a stopped instance left behind.
+            let standby_reason = self.check_other_instance(&client).await;
+            let Some(registration) = desired.borrow_and_update().clone() else {
+                if verified.is_some() {
+                    verified = None;
+                    let _ = unregister(&client, &self.token).await;
                 }
-                observations.gap(GAP, None).await;
-                observations.gap(STANDBY_GAP, None).await;
-                if wanted.changed().await.is_err() {
+                observations.close_gap(GUARDS_OFF_GAP).await;
+                observations.close_gap(STANDBY_GAP).await;
+                if desired.changed().await.is_err() {
                     return;
                 }
                 continue;
             };
-            match other {
-                Ok(None) => observations.gap(STANDBY_GAP, None).await,
-                Ok(Some(why)) => {
-                    proven = None;
-                    observations.gap(GAP, None).await;
-                    observations.gap(STANDBY_GAP, Some(why)).await;
-                    let _ = tokio::time::timeout(STANDBY_CHECK, wanted.changed()).await;
+            match standby_reason {
+                Ok(None) => observations.close_gap(STANDBY_GAP).await,
+                Ok(Some(reason)) => {
+                    verified = None;
+                    observations.close_gap(GUARDS_OFF_GAP).await;
+                    observations.open_gap(STANDBY_GAP, reason).await;
+                    let _ = timeout(STANDBY_CHECK_INTERVAL, desired.changed()).await;
                     continue;
                 }
                 Err(_) => {
-                    tokio::time::sleep(FIRST_RETRY).await;
+                    sleep(TRANSIENT_ERROR_DELAY).await;
                     continue;
                 }
             }
-            proven = proven.filter(|(address, _)| current.addresses.contains(address));
-            if let Some((address, _)) = &proven {
-                match self.write(&client, &current, address).await {
+
+            verified = verified.filter(|verified| registration.addresses.contains(&verified.address));
+            if let Some(VerifiedAddress { address, .. }) = &verified {
+                match self.write_configurations(&client, &registration, address).await {
                     Ok(()) => {}
-                    // The guards that are there go on working meanwhile.
+                    // The registered guards keep working in the meantime.
                     Err(error) if error.is_transient() => {
-                        tokio::time::sleep(FIRST_RETRY).await;
+                        sleep(TRANSIENT_ERROR_DELAY).await;
                         continue;
                     }
-                    Err(_) => proven = None,
+                    Err(_) => verified = None,
                 }
             }
-            match self.register(&client, &current, proven.take()).await {
+            let delay = match self.ensure_registered(&client, &registration, verified.take()).await {
                 Ok(address) => {
-                    (proven, retry) = (Some(address), FIRST_RETRY);
-                    observations.gap(GAP, None).await;
+                    verified = Some(address);
+                    retry_delays = RETRY_DELAYS.build();
+                    observations.close_gap(GUARDS_OFF_GAP).await;
+                    RESYNC_INTERVAL
                 }
-                Err(why) => {
-                    // An API server that is starting or stopping fails every call, while any guards in it stay registered.
-                    if !withdraw(&client, &self.token).await.is_err_and(|error| error.is_transient()) {
-                        observations.gap(GAP, Some(why)).await;
+                Err(reason) => {
+                    // An API server that is starting or stopping fails every call. Its guards stay registered, so that is no gap.
+                    let is_outage = unregister(&client, &self.token).await.is_err_and(|error| error.is_transient());
+                    if !is_outage {
+                        observations.open_gap(GUARDS_OFF_GAP, reason).await;
                     }
-                    retry = (retry * 3 / 2).min(RECHECK);
+                    retry_delays.next().unwrap_or(RESYNC_INTERVAL)
                 }
-            }
-            let _ = tokio::time::timeout(if proven.is_some() { RECHECK } else { retry }, wanted.changed()).await;
+            };
+            let _ = timeout(delay, desired.changed()).await;
         }
     }
 
-    /// Why another deflake's registration must be left alone, if there is such a one. That of a deflake that is gone is removed.
+    /// Returns the reason to stand by, if another deflake instance may still serve the guards. The configurations of an instance
+    /// that has stopped are deleted.
     ///
-    /// An error is a passing one, after which it is not known whose the registration is.
-    async fn other_owner(&self, client: &Client) -> Result<Option<String>, ApiError> {
-        let registered = match registered(client).await {
-            Err(error) if !error.is_transient() => return Ok(None),
-            outcome => outcome?,
+    /// Only a transient error is returned. The owner of the configurations is then unknown.
+    async fn check_other_instance(&self, client: &Client) -> Result<Option<String>, ApiError> {
+        let mut foreign = match StoredConfiguration::find_all(client).await {
+            Ok(stored) => stored,
+            Err(error) if error.is_transient() => return Err(error),
+            Err(_) => return Ok(None),
         };
-        let others: Vec<_> = registered.into_iter().filter(|(_, object)| !belongs_to(object, &self.token)).collect();
-        if others.is_empty() {
-            return Ok(None);
-        }
-        // Our own probe's answer says nothing of a shield that another left behind.
-        if others.iter().any(|(at, _)| *at == path(&VALIDATING)) {
+        foreign.retain(|configuration| !configuration.has_token(&self.token));
+        // The probe webhook is in the validating configuration, so the probe says nothing about a foreign shield on its own.
+        if foreign.iter().any(|configuration| matches!(configuration, StoredConfiguration::Validating(_))) {
             match self.probe(client).await {
-                Ok(()) => return Ok(Some("it records their denials, and this one takes over when it stops".into())),
-                Err(Some(error)) if error.is_transient() => return Err(error),
-                Err(Some(error)) => {
-                    return Ok(Some(format!("the probe that would show whether it still runs fails: {error}")));
+                ProbeOutcome::Reached => {
+                    return Ok(Some(
+                        "that instance records the denials, and this instance takes over when it stops".into(),
+                    ));
                 }
-                Err(None) => {}
+                ProbeOutcome::Failed(error) if error.is_transient() => return Err(error),
+                ProbeOutcome::Failed(error) => {
+                    return Ok(Some(format!("the probe that checks whether that instance still runs fails: {error}")));
+                }
+                ProbeOutcome::NotReached => {}
             }
         }
-        for (path, object) in &others {
-            let _ = delete_unchanged(client, path, object).await;
+        for configuration in &foreign {
+            let _ = configuration.delete_if_unchanged(client).await;
         }
         Ok(None)
     }
 
-    /// Returns the address in use, and when it was last proved. `known` is the one that the guards are registered at.
-    async fn register(
+    /// Keeps the `current` address if it still works, and otherwise tries each address in turn. An error says why the guards are off.
+    async fn ensure_registered(
         &self,
         client: &Client,
-        wanted: &Wanted,
-        known: Option<(Address, Instant)>,
-    ) -> Result<(Address, Instant), String> {
-        if let Some((address, proved)) = known {
-            if proved.elapsed() < RECHECK {
-                return Ok((address, proved));
+        registration: &DesiredRegistration,
+        current: Option<VerifiedAddress>,
+    ) -> Result<VerifiedAddress, String> {
+        if let Some(current) = current {
+            if current.probed_at.elapsed() < RESYNC_INTERVAL {
+                return Ok(current);
             }
-            if self.probe(client).await.is_ok() {
-                return Ok((address, Instant::now()));
+            if matches!(self.probe(client).await, ProbeOutcome::Reached) {
+                return Ok(VerifiedAddress { probed_at: Instant::now(), ..current });
             }
         }
-        for address in &wanted.addresses {
-            // The probe goes in alone: guards at an address that swallows packets would slow every write that they match.
-            let probe = self.configuration(&VALIDATING, &[GuardKind::Probe], wanted, address);
-            let accepted = try_apply(client, &path(&VALIDATING), &probe).await.map_err(|error| error.message)?;
-            if accepted.items("webhooks").iter().any(|webhook| webhook.items("matchConditions").is_empty()) {
-                return Err("this API server drops matchConditions (they need Kubernetes 1.28), and without them every write would call deflake".into());
-            }
-            let _ = delete(client, &path(&MUTATING)).await;
-            apply(client, &path(&VALIDATING), &probe).await.map_err(|error| error.message)?;
+        for address in &registration.addresses {
+            self.register_probe_only(client, registration, address).await.map_err(|error| error.message)?;
             match self.probe(client).await {
-                Ok(()) => {
-                    self.write(client, wanted, address).await.map_err(|error| error.message)?;
+                ProbeOutcome::Reached => {
+                    self.write_configurations(client, registration, address).await.map_err(|error| error.message)?;
                     tracing::info!(%address, "the guards are on");
-                    return Ok((address.clone(), Instant::now()));
+                    return Ok(VerifiedAddress { address: address.clone(), probed_at: Instant::now() });
                 }
-                Err(Some(error)) => return Err(format!("the probe fails: {error}")),
-                Err(None) => {}
+                ProbeOutcome::Failed(error) => return Err(format!("the reachability probe fails: {error}")),
+                ProbeOutcome::NotReached => {}
             }
         }
-        Err(match wanted.addresses.as_slice() {
-            [] => "its API server has no address for deflake. Give one with --webhook-url".into(),
-            tried => format!(
-                "its API server cannot reach deflake at {}. Give an address that it can with --webhook-url",
-                crate::util::text::list(tried.iter().map(Address::to_string))
-            ),
-        })
+        if registration.addresses.is_empty() {
+            return Err("the API server has no address for deflake. Give an address with --webhook-url".into());
+        }
+        let tried = list(registration.addresses.iter().map(Address::to_string));
+        Err(format!("the API server cannot reach deflake at {tried}. Give a reachable address with --webhook-url"))
     }
 
-    async fn write(&self, client: &Client, wanted: &Wanted, address: &Address) -> Result<(), ApiError> {
-        let (shield, mut guards): (Vec<_>, Vec<_>) =
-            wanted.plan.webhooks.iter().partition(|webhook| **webhook == GuardKind::Shield);
-        guards.push(GuardKind::Probe);
-        apply(client, &path(&VALIDATING), &self.configuration(&VALIDATING, &guards, wanted, address)).await?;
-        if !shield.is_empty() {
-            apply(client, &path(&MUTATING), &self.configuration(&MUTATING, &shield, wanted, address)).await?;
+    /// Registers the probe webhook without the guards. Guards at an address that drops packets would slow every matching write.
+    async fn register_probe_only(
+        &self,
+        client: &Client,
+        registration: &DesiredRegistration,
+        address: &Address,
+    ) -> Result<(), ApiError> {
+        let api = Api::all(client.clone());
+        let configuration = self.builder(registration, address).validating(&[GuardKind::Probe]);
+        let accepted = apply(&api, &apply_params().dry_run(), &configuration).await?;
+        if accepted.webhooks.iter().flatten().any(|webhook| webhook.match_conditions.as_ref().is_none_or(Vec::is_empty))
+        {
+            return Err(ApiError::without_status(
+                "this API server drops matchConditions (they need Kubernetes 1.28), and without them every write would call deflake",
+            ));
+        }
+        let mutating = Api::<MutatingWebhookConfiguration>::all(client.clone());
+        let _ = delete(&mutating, MUTATING_NAME, &DeleteParams::default()).await;
+        apply(&api, &apply_params(), &configuration).await?;
+        Ok(())
+    }
+
+    async fn write_configurations(
+        &self,
+        client: &Client,
+        registration: &DesiredRegistration,
+        address: &Address,
+    ) -> Result<(), ApiError> {
+        let builder = self.builder(registration, address);
+        let guards = &registration.match_spec.guards;
+        let mut validating: Vec<_> = guards.iter().copied().filter(|guard| *guard != GuardKind::Shield).collect();
+        validating.push(GuardKind::Probe);
+        apply(&Api::all(client.clone()), &apply_params(), &builder.validating(&validating)).await?;
+        if guards.contains(&GuardKind::Shield) {
+            apply(&Api::all(client.clone()), &apply_params(), &builder.shield()).await?;
         }
         Ok(())
     }
 
-    /// A webhook that fails open fails silently, so the proof is a denial. The error is `None` if the write simply passed.
-    async fn probe(&self, client: &Client) -> Result<(), Option<ApiError>> {
-        let key = NamespacedName::new(&self.probe_namespace, "deflake-probe");
-        let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": key.name, "labels": {GuardKind::PROBE_LABEL: "true"}}});
-        // A new configuration takes a moment to reach the API server's cache.
-        let (mut backoff, start) = (Backoff::default(), Instant::now());
+    /// Sends a dry run that the probe webhook denies. An unreachable webhook fails open, so only a denial shows that it was reached.
+    async fn probe(&self, client: &Client) -> ProbeOutcome {
+        let api = Api::namespaced(client.clone(), &self.probe_namespace);
+        let mut config_map = ConfigMap { metadata: object_meta(None, PROBE_CONFIG_MAP), ..ConfigMap::default() };
+        config_map.metadata.labels = GuardKind::Probe.object_selector().match_labels;
+        let deadline = Instant::now() + PROBE_PERIOD;
+        let mut backoff = Backoff::default();
         loop {
-            match try_apply(client, &Kind::CONFIG_MAPS.path(&key), &probe).await {
-                Err(error) if error.message.contains(PROBE_ANSWER) => return Ok(()),
-                outcome if start.elapsed() > Duration::from_millis(2500) => return Err(outcome.err()),
-                _ => backoff.wait().await,
+            match apply(&api, &apply_params().dry_run(), &config_map).await {
+                Err(error) if error.message.contains(PROBE_DENIAL) => return ProbeOutcome::Reached,
+                _ if Instant::now() <= deadline => backoff.wait().await,
+                Ok(_) => return ProbeOutcome::NotReached,
+                Err(error) => return ProbeOutcome::Failed(error),
             }
         }
     }
 
-    fn configuration(
-        &self,
-        (_, kind, name): &(Kind, &str, &str),
-        webhooks: &[GuardKind],
-        wanted: &Wanted,
-        address: &Address,
-    ) -> Value {
-        let entries = webhooks.iter().map(|webhook| {
-            let mut entry = wanted.plan.matching(*webhook);
-            entry["name"] = format!("{}.deflake.dev", webhook.name()).into();
-            entry["clientConfig"] = address.client_config(&format!("/{}/{}", self.token, webhook.name()));
-            entry["clientConfig"]["caBundle"] = BASE64_STANDARD.encode(&wanted.bundle).into();
-            entry["failurePolicy"] = "Ignore".into();
-            entry["timeoutSeconds"] = 2.into();
-            entry["sideEffects"] = "NoneOnDryRun".into();
-            entry["admissionReviewVersions"] = json!(["v1"]);
-            entry
-        });
-        json!({
-            "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": kind,
-            "metadata": {"name": name, "labels": {LABEL.0: LABEL.1}, "ownerReferences": self.owners},
-            "webhooks": entries.collect::<Vec<_>>(),
-        })
+    fn builder<'a>(&'a self, registration: &'a DesiredRegistration, address: &'a Address) -> ConfigurationBuilder<'a> {
+        ConfigurationBuilder {
+            match_spec: &registration.match_spec,
+            address,
+            token: &self.token,
+            ca_bundle: &registration.ca_bundle,
+            owners: &self.owners,
+        }
     }
-}
-
-fn path((kind, _, name): &(Kind, &str, &str)) -> String {
-    kind.path(&NamespacedName::new("", name))
-}
-
-/// The configurations of any deflake in this cluster, each with its path. They are listed, because the chart need not grant `get`.
-async fn registered(client: &Client) -> Result<Vec<(String, Value)>, ApiError> {
-    let read = async |configuration: (Kind, &'static str, &'static str)| {
-        let objects = list(client, &configuration.0.collection(""), &format!("{}={}", LABEL.0, LABEL.1)).await?;
-        let object = objects.into_iter().find(|object| object.key().name == configuration.2);
-        Ok::<_, ApiError>(object.map(|object| (path(&configuration), object)))
-    };
-    let (guards, shield) = tokio::try_join!(read(VALIDATING), read(MUTATING))?;
-    Ok(guards.into_iter().chain(shield).collect())
-}
-
-fn belongs_to(configuration: &Value, token: &str) -> bool {
-    configuration.items("webhooks").iter().any(|webhook| {
-        webhook.text("clientConfig.url").contains(token) || webhook.text("clientConfig.service.path").contains(token)
-    })
-}
-
-/// Removes the configurations that have this token. What cannot be removed fails open, and the next deflake removes it.
-pub(super) async fn withdraw(client: &Client, token: &str) -> Result<(), ApiError> {
-    let registered = registered(client).await?;
-    let own = registered.iter().filter(|(_, object)| belongs_to(object, token));
-    futures::future::try_join_all(own.map(|(path, object)| delete_unchanged(client, path, object))).await.map(drop)
 }
 
 #[cfg(test)]
@@ -275,16 +287,16 @@ mod tests {
             body["webhooks"][0].as_object_mut()?.remove("matchConditions");
             Some(body)
         });
-        let registrar = Registrar { token: "t".into(), probe_namespace: "ns".into(), owners: json!([]) };
-        let wanted = Wanted {
-            plan: WebhookMatchSpec::default(),
+        let registrar = Registrar { token: "t".into(), probe_namespace: "ns".into(), owners: Vec::new() };
+        let registration = DesiredRegistration {
+            match_spec: WebhookMatchSpec::default(),
             addresses: vec![Address::Url("https://127.0.0.1:1".parse().unwrap())],
-            bundle: String::new(),
+            ca_bundle: String::new(),
         };
 
-        let why = registrar.register(&client, &wanted, None).await.unwrap_err();
+        let reason = registrar.ensure_registered(&client, &registration, None).await.unwrap_err();
 
-        assert!(why.contains("matchConditions") && why.contains("1.28"));
+        assert!(reason.contains("matchConditions") && reason.contains("1.28"));
         assert!(calls.lock().unwrap().iter().all(|call| call.contains("dryRun=All")));
     }
 }

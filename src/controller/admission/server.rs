@@ -1,119 +1,124 @@
-//! Serves the guards over HTTPS.
+//! The HTTPS server for the guards' webhooks. It limits connections, body size and read time, and routes by the URL path.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{Method, Response, StatusCode};
+use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use kube::core::admission::AdmissionResponse;
 use rustls::ServerConfig;
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use serde_json::json;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::handler::{AdmissionHandler, AdmissionOutcome};
-use crate::guards::{GuardKind, Request};
+use super::handler::{AdmissionHandler, ClusterHandle};
+use super::review::{Review, allow_unreadable, decode_request, encode_outcome};
+use crate::guards::GuardKind;
 use crate::util::tasks::Backoff;
 
-/// The API server takes objects of up to 3 MiB, and a review holds two.
-const MAX_BODY: usize = 7 << 20;
+/// The API server accepts objects of up to 3 MiB, and a review holds two objects.
+const MAX_BODY_BYTES: usize = 7 << 20;
 const MAX_CONNECTIONS: usize = 256;
 const READ_DEADLINE: Duration = Duration::from_secs(3);
-/// Longer than the API server keeps an idle connection, so that it is never we who close one under a request.
-const IDLE: Duration = Duration::from_mins(2);
+/// Longer than the API server keeps an idle connection, so that deflake never closes a connection just as a request is sent.
+const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
+/// An HTTP error. The API server then allows the write, because the webhooks' `failurePolicy` is `Ignore`.
+type HttpError = (StatusCode, &'static str);
+
+const NOT_FOUND: HttpError = (StatusCode::NOT_FOUND, "no such webhook");
+const TOO_LARGE: HttpError = (StatusCode::PAYLOAD_TOO_LARGE, "the request body is over 7 MiB, or is incomplete");
+const TOO_SLOW: HttpError = (StatusCode::REQUEST_TIMEOUT, "the request body arrived too slowly");
+const NOT_A_REVIEW: HttpError = (StatusCode::BAD_REQUEST, "the request body is not an AdmissionReview");
+
+/// `tls` is `None` until the first certificate has been issued.
 pub(super) async fn serve(
     listener: TcpListener,
     tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     handler: AdmissionHandler,
 ) {
-    let (mut connections, mut backoff) = (JoinSet::new(), Backoff::default());
+    let mut connections = JoinSet::new();
+    let mut backoff = Backoff::default();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             backoff.wait().await;
             continue;
         };
         while connections.try_join_next().is_some() {}
-        // Closing at once costs the caller nothing, where making it wait would cost its timeout.
-        let Some(config) = tls.borrow().clone().filter(|_| connections.len() < MAX_CONNECTIONS) else { continue };
-        let handler = handler.clone();
-        connections.spawn(async move {
-            let _ = stream.set_nodelay(true);
-            let Ok(Ok(stream)) = timeout(READ_DEADLINE, TlsAcceptor::from(config).accept(stream)).await else { return };
-            let service = hyper::service::service_fn(|request| respond(request, handler.clone()));
-            let _ = http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(IDLE)
-                .serve_connection(TokioIo::new(stream), service)
-                .await;
-        });
+        // A connection that cannot be served is closed at once. Making it wait would delay the write by the webhook's timeout.
+        if connections.len() < MAX_CONNECTIONS
+            && let Some(config) = tls.borrow().clone()
+        {
+            connections.spawn(serve_connection(stream, config, handler.clone()));
+        }
     }
+}
+
+async fn serve_connection(stream: TcpStream, config: Arc<ServerConfig>, handler: AdmissionHandler) {
+    let _ = stream.set_nodelay(true);
+    let Ok(Ok(stream)) = timeout(READ_DEADLINE, TlsAcceptor::from(config).accept(stream)).await else { return };
+    let service = hyper::service::service_fn(|request| respond(request, handler.clone()));
+    let _ = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_TIMEOUT)
+        .serve_connection(TokioIo::new(stream), service)
+        .await;
 }
 
 async fn respond(
     request: http::Request<Incoming>,
     handler: AdmissionHandler,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (status, content_type, body) = match review(request, &handler).await {
-        Ok(review) => (StatusCode::OK, "application/json", review.to_string()),
-        Err((status, why)) => (status, "text/plain", why.to_owned()),
-    };
+    Ok(match handle_review(request, &handler).await {
+        Ok(review) => http_response(StatusCode::OK, "application/json", json!(review).to_string()),
+        Err((status, message)) => http_response(status, "text/plain", message.to_owned()),
+    })
+}
+
+fn http_response(status: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static(content_type));
-    Ok(response)
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }
 
-#[derive(Deserialize)]
-struct Review {
-    request: Request,
+async fn handle_review(request: http::Request<Incoming>, handler: &AdmissionHandler) -> Result<Review, HttpError> {
+    let (cluster, guard) = route(&request, handler).ok_or(NOT_FOUND)?;
+    let body = read_body(request.into_body()).await?;
+    let Some(request) = decode_request(&body) else {
+        return allow_unreadable(&body).ok_or(NOT_A_REVIEW);
+    };
+    let allowed = AdmissionResponse::from(&request);
+    Ok(encode_outcome(allowed, handler.handle(&cluster, guard, request).await))
 }
 
-async fn review(
-    request: http::Request<Incoming>,
-    handler: &AdmissionHandler,
-) -> Result<Value, (StatusCode, &'static str)> {
-    const TOO_LARGE: (StatusCode, &str) = (StatusCode::PAYLOAD_TOO_LARGE, "the review is over 7 MiB, or broke off");
-    let mut path = request.uri().path().rsplit('/');
-    let (webhook, cluster_handle) =
-        (path.next().and_then(GuardKind::named), path.next().and_then(|token| handler.cluster_handle(token)));
-    let (webhook, cluster_handle) = webhook
-        .zip(cluster_handle)
-        .filter(|_| request.method() == Method::POST)
-        .ok_or((StatusCode::NOT_FOUND, "no such webhook"))?;
-    if request.body().size_hint().lower() > MAX_BODY as u64 {
+/// The path ends in `/TOKEN/GUARD`. The prefix, if any, comes from `--webhook-url`.
+fn route(request: &http::Request<Incoming>, handler: &AdmissionHandler) -> Option<(ClusterHandle, GuardKind)> {
+    if request.method() != Method::POST {
+        return None;
+    }
+    let mut segments = request.uri().path().rsplit('/');
+    let guard = GuardKind::from_name(segments.next()?)?;
+    let cluster = handler.cluster_for_token(segments.next()?)?;
+    Some((cluster, guard))
+}
+
+async fn read_body(body: Incoming) -> Result<Bytes, HttpError> {
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(TOO_LARGE);
     }
-    let body = timeout(READ_DEADLINE, Limited::new(request.into_body(), MAX_BODY).collect()).await;
-    let body = body
-        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the review came too slowly"))?
-        .map_err(|_| TOO_LARGE)?
-        .to_bytes();
-    let Review { request } =
-        serde_json::from_slice(&body).map_err(|_| (StatusCode::BAD_REQUEST, "this is no AdmissionReview"))?;
-
-    let mut response = json!({"uid": request.uid, "allowed": true});
-    match handler.judge(&cluster_handle, webhook, request).await {
-        AdmissionOutcome::Allow | AdmissionOutcome::WouldDeny => {}
-        AdmissionOutcome::Deny(message) => {
-            response["allowed"] = false.into();
-            response["status"] = json!({"code": 403, "reason": "Forbidden", "message": message});
-        }
-        AdmissionOutcome::DropFinalizers => {
-            response["patchType"] = "JSONPatch".into();
-            response["patch"] = BASE64_STANDARD.encode(r#"[{"op":"remove","path":"/metadata/finalizers"}]"#).into();
-        }
+    match timeout(READ_DEADLINE, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(_)) => Err(TOO_LARGE),
+        Err(_) => Err(TOO_SLOW),
     }
-    Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
 }

@@ -1,17 +1,20 @@
-//! The diagnoses and the coverage, as objects in a cluster.
+//! Stores and loads diagnoses as FlakeDiagnosis objects, and the coverage as a ConfigMap.
 
 use std::time::Duration;
 
-use kube::Client;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ListParams;
+use kube::{Client, ResourceExt};
 use serde_json::json;
 
 use crate::api::{Coverage, FlakeDiagnosis};
-use crate::cluster::{self, ApiError, Kind, Outbox};
-use crate::facts::{Json, NamespacedName};
+use crate::cluster::{self, ApiError, ObjectPath, Outbox, dynamic_api, object_meta, resource_of};
 
 const COVERAGE_NAME: &str = "deflake-coverage";
 const COVERAGE_LABEL: &str = "deflake.dev/coverage";
 const COVERAGE_KEY: &str = "coverage.json";
+/// Well within a Pod's termination grace period.
+const FLUSH_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LoadError {
@@ -25,67 +28,73 @@ pub(crate) enum LoadError {
     Other(ApiError),
 }
 
-/// Reads the stored diagnoses. One that cannot be read is named and skipped.
+/// Loads the stored diagnoses. A diagnosis that cannot be decoded is logged and skipped.
 pub(crate) async fn load_diagnoses(client: &Client) -> Result<Vec<FlakeDiagnosis>, LoadError> {
-    let objects = cluster::list(client, &Kind::DIAGNOSES.collection(""), "").await.map_err(|error| match error {
-        error if error.is_not_found() => LoadError::NoCrd,
-        error if error.is_forbidden() => LoadError::Forbidden(error),
-        error => LoadError::Other(error),
-    })?;
-    let readable = objects.into_iter().filter_map(|object| {
-        let name = object.key().name;
-        let diagnosis = serde_json::from_value::<FlakeDiagnosis>(object);
-        let mut diagnosis =
-            diagnosis.inspect_err(|error| tracing::warn!(name, %error, "skipping an unreadable diagnosis")).ok()?;
-        diagnosis.metadata.managed_fields = None;
-        Some(diagnosis)
-    });
-    Ok(readable.collect())
+    let api = dynamic_api(client, &resource_of::<FlakeDiagnosis>(), "");
+    let objects = match cluster::list(&api, ListParams::default()).await {
+        Ok(objects) => objects,
+        Err(error) if error.is_not_found() => return Err(LoadError::NoCrd),
+        Err(error) if error.is_forbidden() => return Err(LoadError::Forbidden(error)),
+        Err(error) => return Err(LoadError::Other(error)),
+    };
+    let mut diagnoses = Vec::new();
+    for mut object in objects {
+        let name = object.name_any();
+        // Server-side apply rejects an object that has managed fields.
+        object.metadata.managed_fields = None;
+        match object.try_parse() {
+            Ok(diagnosis) => diagnoses.push(diagnosis),
+            Err(error) => tracing::warn!(name, %error, "skipping an unreadable diagnosis"),
+        }
+    }
+    Ok(diagnoses)
 }
 
-/// The latest coverage that a controller has left, in whichever namespace, if the user may read it.
+/// Loads the newest coverage that a controller has stored in any namespace. Returns `None` if the user may not list ConfigMaps.
 pub(crate) async fn load_coverage(client: &Client) -> Option<Coverage> {
-    let maps = cluster::list(client, &Kind::CONFIG_MAPS.collection(""), COVERAGE_LABEL).await.ok()?;
-    let readable =
-        maps.iter().filter_map(|map| serde_json::from_str::<Coverage>(map["data"][COVERAGE_KEY].as_str()?).ok());
-    readable.max_by_key(|coverage| coverage.as_of)
+    let config_maps = cluster::list_by_label::<ConfigMap>(client, COVERAGE_LABEL).await.ok()?;
+    config_maps.iter().filter_map(decode_coverage).max_by_key(|coverage| coverage.as_of)
 }
 
-/// The one writer of diagnoses in a cluster.
+fn decode_coverage(config_map: &ConfigMap) -> Option<Coverage> {
+    serde_json::from_str(config_map.data.as_ref()?.get(COVERAGE_KEY)?).ok()
+}
+
+/// The only writer of diagnoses in a cluster. Its methods queue a write and return at once.
 pub(crate) struct DiagnosisStore {
     pub outbox: Outbox,
-    /// Where the coverage goes.
+    /// The namespace of the coverage ConfigMap.
     pub namespace: String,
 }
 
 impl DiagnosisStore {
     pub(super) fn put(&self, diagnosis: &FlakeDiagnosis) {
-        self.outbox.put(Kind::DIAGNOSES.path(&NamespacedName::new("", diagnosis.name())), json!(diagnosis));
+        self.outbox.apply(diagnosis);
     }
 
-    /// Resolves once the API server has the latest version of this diagnosis.
+    /// Resolves once the latest version of this diagnosis has been stored, or has been given up.
     pub fn stored(&self, name: &str) -> impl Future<Output = ()> + use<> {
-        self.outbox.taken(Kind::DIAGNOSES.path(&NamespacedName::new("", name)))
+        self.outbox.settled(ObjectPath::new::<FlakeDiagnosis>(None, name))
     }
 
     pub(super) fn remove(&self, name: &str) {
-        self.outbox.remove(Kind::DIAGNOSES.path(&NamespacedName::new("", name)));
+        self.outbox.delete(ObjectPath::new::<FlakeDiagnosis>(None, name));
     }
 
     pub(super) fn put_coverage(&self, coverage: &Coverage) {
-        let map = json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": COVERAGE_NAME, "labels": {COVERAGE_LABEL: "true"}},
-            "data": {COVERAGE_KEY: json!(coverage).to_string()},
-        });
-        self.outbox.put(Kind::CONFIG_MAPS.path(&NamespacedName::new(&self.namespace, COVERAGE_NAME)), map);
+        let mut config_map = ConfigMap {
+            metadata: object_meta(Some(&self.namespace), COVERAGE_NAME),
+            data: Some([(COVERAGE_KEY.to_owned(), json!(coverage).to_string())].into()),
+            ..ConfigMap::default()
+        };
+        config_map.labels_mut().insert(COVERAGE_LABEL.into(), "true".into());
+        self.outbox.apply(&config_map);
     }
 
-    /// Gives the last writes a moment, well within a Pod's termination grace period.
+    /// Waits briefly for the pending writes, at shutdown.
     pub(super) async fn flush(&self) {
-        if tokio::time::timeout(Duration::from_secs(3), self.outbox.drained()).await.is_err() {
-            tracing::warn!("stopping with writes that the API server has not taken; the log has every diagnosis");
+        if tokio::time::timeout(FLUSH_DEADLINE, self.outbox.drained()).await.is_err() {
+            tracing::warn!("stopping before the API server has stored every write; the log has every diagnosis");
         }
     }
 }
