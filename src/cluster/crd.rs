@@ -1,4 +1,4 @@
-//! Reads the parts of a CustomResourceDefinition that deflake needs, without keeping its large schema.
+//! Reads the parts of a `CustomResourceDefinition` that deflake needs, without keeping its large schema.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, GroupVersionKind};

@@ -1,4 +1,4 @@
-//! Builds the smallest object that a CRD's OpenAPI schema is sure to accept, for use in a dry run.
+//! Builds the smallest object that a CRD's `OpenAPI` schema is sure to accept, for use in a dry run.
 //!
 //! The object always has a `spec`, because a provider's webhook may panic on an invalid or emptier object.
 

@@ -34,7 +34,7 @@ pub(super) struct Configuration {
 pub(crate) struct ReadyPod {
     pub key: NamespacedName,
     pub address: Option<IpAddr>,
-    /// The name and number of each port in the EndpointSlice.
+    /// The name and number of each port in the `EndpointSlice`.
     ports: Vec<(String, u16)>,
     /// The names of the Secrets that the Pod mounts.
     secrets: Vec<String>,

@@ -1,4 +1,4 @@
-//! Stores and loads diagnoses as FlakeDiagnosis objects, and the coverage as a ConfigMap.
+//! Stores and loads diagnoses as `FlakeDiagnosis` objects, and the coverage as a ConfigMap.
 
 use std::time::Duration;
 

@@ -14,9 +14,9 @@ const MAX_CONFLICT_RETRIES: u32 = 3;
 /// What blocks the deletion.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Blocker {
-    /// The KubeadmControlPlane's pre-terminate hook on a Machine.
+    /// The pre-terminate hook that a `KubeadmControlPlane` sets on a Machine.
     KcpHook,
-    /// The Docker provider's finalizer on a DockerMachine or a DevMachine.
+    /// The Docker provider's finalizer on a `DockerMachine` or a `DevMachine`.
     CapdFinalizer,
 }
 
