@@ -17,8 +17,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
-use kube::Client;
-use serde_json::json;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client};
 
 use self::admission::Installation;
 use self::event_loop::{EventLoop, Settings};
@@ -26,7 +26,7 @@ pub(crate) use self::kind::Baseline;
 pub(crate) use self::one_shot::{await_webhooks, scan_once};
 use self::publish::{DiagnosisStore, Folder, LoadError, Sink, load_diagnoses};
 use crate::cluster::probe::ProbeOptions;
-use crate::cluster::{self, AccessError, ConnectError, Kind, Outbox, Target};
+use crate::cluster::{self, AccessError, ConnectError, Outbox, Target};
 use crate::facts::{ClusterId, DockerAccess, NamespacedName};
 use crate::facts::{Observation, Update};
 use crate::node::docker::{Docker, DockerError};
@@ -135,7 +135,8 @@ pub(crate) async fn protect(
     event_loop.report()
 }
 
-/// Outside a cluster no chart has made the namespace. If this fails, the writes into it say so.
+/// Without the chart, nothing else creates deflake's namespace. A failure is ignored, because later writes to it report the error.
 async fn create_namespace(client: &Client, name: &str) {
-    let _ = cluster::create(client, &Kind::NAMESPACES.collection(""), &json!({"metadata": {"name": name}})).await;
+    let namespace = Namespace { metadata: cluster::object_meta(None, name), ..Namespace::default() };
+    let _ = cluster::create(&Api::all(client.clone()), &namespace).await;
 }
