@@ -1,17 +1,18 @@
-//! What a file's path says of it, in the layouts of Cluster API's suite, `kind export logs` and `kubectl cluster-info dump`.
+//! Works out from an artifact's path which cluster, node, namespace and Pod the file is about. It knows the folder layouts of
+//! Cluster API's e2e suite, `kind export logs` and `kubectl cluster-info dump`.
 
 use crate::facts::NamespacedName;
 
 /// The management cluster that all specs share.
 const SHARED_CLUSTER: &str = "bootstrap";
 
-/// When objects were dumped.
+/// The point in a test at which Kubernetes objects were dumped to files.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum DumpPhase {
-    /// By someone who chose which kinds to keep.
+    /// The dump was not made by the suite, so it may lack some kinds of object.
     #[default]
     Partial,
-    /// By the suite, after a spec and before its clean-up.
+    /// The suite made the dump after a spec and before its clean-up.
     AfterSpec,
     BeforeDeletion,
     DeletionTimedOut,
@@ -21,11 +22,12 @@ pub(crate) enum DumpPhase {
 pub(crate) enum FileKind {
     #[default]
     Other,
-    /// It holds what was asked for or measured, or deflake's own words, and nothing of what happened.
+    /// Templates, configuration, metrics and deflake's own reports, none of which is evidence of a failure.
     Irrelevant,
-    /// What the suite printed, for all its specs at once.
+    /// The suite's console output, which covers all its specs.
     SuiteOutput,
     Kubelet,
+    /// The log of `clusterctl move`.
     Move,
     /// The log of another clusterctl command.
     Clusterctl,
@@ -50,21 +52,16 @@ impl ArtifactPath {
     pub fn of(path: &str) -> Self {
         let parts: Vec<_> = path.trim_end_matches(".gz").split('/').collect();
         let mut parsed_path = Self { file_kind: file_kind(&parts), ..Self::default() };
-        let dump = |folder: &str| match folder {
-            "clusters" => Some(DumpPhase::AfterSpec),
-            "clusters-beforeClusterDelete" => Some(DumpPhase::BeforeDeletion),
-            "clusters-afterDeletionTimedOut" => Some(DumpPhase::DeletionTimedOut),
-            _ => None,
-        };
-        let is_cluster_folder = |at: &usize| match parts[at + 1..] {
-            [_, "resources" | "logs" | "machines" | "machine-pools" | "infrastructure" | "metrics", _, ..] => true,
-            [_, file] => file.starts_with("clusterctl-") || file.ends_with("-cluster-template.yaml"),
-            _ => false,
-        };
-        let found = (0..parts.len()).filter(is_cluster_folder).find_map(|at| Some((at, dump(parts[at])?)));
-        if let Some((at, dump)) = found {
-            (parsed_path.cluster, parsed_path.dump) = (Some(parts[at + 1].into()), dump);
-            parsed_path.read_suite_layout(&parts[at + 2..]);
+        for start in 0..parts.len() {
+            if let [folder, cluster, rest @ ..] = &parts[start..]
+                && let Some(phase) = dump_phase(folder)
+                && is_cluster_folder_content(rest)
+            {
+                parsed_path.cluster = Some((*cluster).into());
+                parsed_path.dump = phase;
+                parsed_path.read_suite_layout(rest);
+                break;
+            }
         }
         parsed_path.read_node_layout(&parts);
         if let Some(pod) = &parsed_path.pod {
@@ -73,35 +70,37 @@ impl ArtifactPath {
         parsed_path
     }
 
-    /// Notes the names in a file's path below the input's folder. Each provider has a layout of its own.
+    /// Fills `path_names` from the file's path below the input folder, for providers whose layout deflake does not know.
     pub fn note_names_in(&mut self, path: &str) {
         if self.cluster.is_some() || self.file_kind == FileKind::SuiteOutput {
             return;
         }
         let parts = path.split(['/', '_', '.']).filter(|part| !part.is_empty());
         // What follows a shared namespace is the name of a shared Pod, even if only one test prints it.
-        let own = parts.take_while(|part| !is_shared_namespace(part));
-        self.path_names = own.filter(|part| part.contains('-')).map(String::from).collect();
+        let before_shared_namespace = parts.take_while(|part| !is_shared_namespace(part));
+        self.path_names = before_shared_namespace.filter(|part| part.contains('-')).map(String::from).collect();
     }
 
-    /// Whether nothing says which cluster, node or Pod it is from, as for a command's output that someone saved.
+    /// Whether the path names no cluster, node or Pod, as for a command's output that someone saved.
     pub fn is_loose(&self) -> bool {
         self.cluster.is_none() && self.node.is_none() && self.pod.is_none()
     }
 
-    /// Its cluster, unless all specs share that.
+    /// Returns the file's cluster, unless that is the management cluster which all specs share.
     pub fn own_cluster(&self) -> Option<&str> {
         self.cluster.as_deref().filter(|cluster| *cluster != SHARED_CLUSTER)
     }
 
+    /// `parts` is the path below `clusters/NAME/`.
     fn read_suite_layout(&mut self, parts: &[&str]) {
         match *parts {
             ["machines", node, _, ..] | ["machine-pools", _, node, _, ..] => self.node = Some(node.into()),
             ["logs", namespace, _, pod, _] | ["logs", namespace, pod, _] => {
-                self.pod = Some(NamespacedName::new(namespace, pod))
+                self.pod = Some(NamespacedName::new(namespace, pod));
             }
             ["resources", namespace, kind, _] => {
-                (self.namespace, self.kind) = (Some(namespace.into()), Some(kind.into()));
+                self.namespace = Some(namespace.into());
+                self.kind = Some(kind.into());
             }
             ["resources", kind, _] if kind.starts_with(char::is_uppercase) => self.kind = Some(kind.into()),
             ["logs" | "resources", namespace, _] => self.namespace = Some(namespace.into()),
@@ -110,32 +109,64 @@ impl ArtifactPath {
         }
     }
 
+    /// Reads the layouts of `kind export logs` and `kubectl cluster-info dump`. A node or Pod that is already known is kept.
     fn read_node_layout(&mut self, parts: &[&str]) {
         let (node, pod) = match *parts {
             [.., node, "kubelet.log" | "containerd.log" | "journal.log" | "serial.log"] => (Some(node), None),
-            [.., node, "pods", pod, _, _] => (
-                Some(node),
-                pod.split_once('_').and_then(|(namespace, rest)| Some((namespace, rest.split_once('_')?.0))),
-            ),
-            [.., node, "containers", file] => {
-                (Some(node), file.split_once('_').and_then(|(pod, rest)| Some((rest.split_once('_')?.0, pod))))
-            }
-            [.., namespace, pod, "logs.txt"] => (None, Some((namespace, pod))),
+            [.., node, "pods", folder, _, _] => (Some(node), pod_from_folder_name(folder)),
+            [.., node, "containers", file] => (Some(node), pod_from_container_log_name(file)),
+            [.., namespace, pod, "logs.txt"] => (None, Some(NamespacedName::new(namespace, pod))),
             _ => return,
         };
-        self.pod = self.pod.take().or(pod.map(|(namespace, name)| NamespacedName::new(namespace, name)));
-        self.node = self.node.take().or(node.map(String::from));
+        if self.pod.is_none() {
+            self.pod = pod;
+        }
+        if self.node.is_none() {
+            self.node = node.map(String::from);
+        }
     }
 }
 
+fn dump_phase(folder: &str) -> Option<DumpPhase> {
+    match folder {
+        "clusters" => Some(DumpPhase::AfterSpec),
+        "clusters-beforeClusterDelete" => Some(DumpPhase::BeforeDeletion),
+        "clusters-afterDeletionTimedOut" => Some(DumpPhase::DeletionTimedOut),
+        _ => None,
+    }
+}
+
+/// Whether the suite writes such a path below `clusters/NAME/`. An unrelated folder may be called `clusters` too.
+fn is_cluster_folder_content(parts: &[&str]) -> bool {
+    match *parts {
+        ["resources" | "logs" | "machines" | "machine-pools" | "infrastructure" | "metrics", _, ..] => true,
+        [file] => file.starts_with("clusterctl-") || file.ends_with("-cluster-template.yaml"),
+        _ => false,
+    }
+}
+
+/// The kubelet names the folders in `/var/log/pods` `NAMESPACE_POD_UID`.
+fn pod_from_folder_name(folder: &str) -> Option<NamespacedName> {
+    let (namespace, rest) = folder.split_once('_')?;
+    let (pod, _) = rest.split_once('_')?;
+    Some(NamespacedName::new(namespace, pod))
+}
+
+/// The kubelet names the files in `/var/log/containers` `POD_NAMESPACE_CONTAINER-ID.log`.
+fn pod_from_container_log_name(file: &str) -> Option<NamespacedName> {
+    let (pod, rest) = file.split_once('_')?;
+    let (namespace, _) = rest.split_once('_')?;
+    Some(NamespacedName::new(namespace, pod))
+}
+
 fn file_kind(parts: &[&str]) -> FileKind {
-    let is_ours = |folder: &str| folder == "deflake" || folder.starts_with("deflake.");
+    let is_deflake_folder = |folder: &str| folder == "deflake" || folder.starts_with("deflake.");
     match *parts {
         [.., "build-log.txt" | "ginkgo-log.txt"] => FileKind::SuiteOutput,
         [.., "kubelet.log"] => FileKind::Kubelet,
         [.., "clusterctl-move.log"] => FileKind::Move,
         [.., "clusterctl-init.log" | "clusterctl-upgrade.log"] => FileKind::Clusterctl,
-        [.., folder, file] if is_ours(folder) && file.starts_with("report.") => FileKind::Irrelevant,
+        [.., folder, file] if is_deflake_folder(folder) && file.starts_with("report.") => FileKind::Irrelevant,
         [.., file] if file.ends_with("-cluster-template.yaml") || file.ends_with("-log-metadata.json") => {
             FileKind::Irrelevant
         }
@@ -147,7 +178,7 @@ fn file_kind(parts: &[&str]) -> FileKind {
     }
 }
 
-/// Whether specs share this namespace, so that it tells none from another.
+/// Whether specs share this namespace, in which case it does not identify a spec.
 pub(crate) fn is_shared_namespace(namespace: &str) -> bool {
     namespace.ends_with("-system")
         || namespace.starts_with("kube-")
@@ -188,7 +219,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn folders_on_top_change_nothing(top in "([a-z_0-9.é]{0,8}/){1,3}", (path, _) in prop::sample::select(&PATHS[..])) {
+        fn parent_folders_do_not_change_the_result(top in "([a-z_0-9.é]{0,8}/){1,3}", (path, _) in prop::sample::select(&PATHS[..])) {
             prop_assert_eq!(ArtifactPath::of(&format!("{top}{path}")), ArtifactPath::of(path));
         }
     }

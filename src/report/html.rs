@@ -1,4 +1,4 @@
-//! The report as one page that needs no script and loads nothing.
+//! Renders the report as a single HTML page, with no scripts and no external resources.
 
 use askama::Template;
 
@@ -14,11 +14,12 @@ struct Page<'a> {
     cards: Vec<Card<'a>>,
 }
 
+/// The section of the page that shows one diagnosis.
 struct Card<'a> {
     item: &'a FlakeDiagnosis,
     heading: String,
     timeline: Option<Timeline>,
-    /// Each link's time, message and place.
+    /// The time, message and log position of each link in the chain of evidence.
     chain: Vec<(String, &'a str, String)>,
     fields: Vec<Field>,
 }
@@ -34,11 +35,12 @@ pub(super) fn render(report: &Report) -> askama::Result<String> {
             fields: report.fields(item),
         }
     });
-    Ok(finish(&Page { report, cards: cards.collect() }.render()?))
+    Ok(escape_control_characters(&Page { report, cards: cards.collect() }.render()?))
 }
 
-/// The template escapes markup. This escapes what could move a cursor or reorder text.
-pub(crate) fn finish(page: &str) -> String {
+/// Escapes the characters that could move a terminal's cursor or reorder text, since the template only escapes markup. Also
+/// removes the blank lines that template tags leave.
+pub(crate) fn escape_control_characters(page: &str) -> String {
     page.lines()
         .filter(|line| !line.trim().is_empty())
         .map(|line| crate::util::text::printable(line).into_owned() + "\n")

@@ -1,32 +1,41 @@
-//! The report as JUnit XML, which Prow and other CI systems show beside a job's own tests.
+//! Renders the report as JUnit XML, which Prow and other CI systems show beside a job's own tests.
 
 use std::fmt::Write;
 
 use super::Report;
 use super::text::Terminal;
 use super::wording::heading;
+use crate::api::FlakeDiagnosis;
 use crate::util::text::printable;
 
-/// deflake's own JUnit report has a suite of this name, whose failures are diagnoses and no tests.
+/// The name of the suite in deflake's own report. Its failures are diagnoses, so they must not be read back as failed tests.
 pub(crate) const OWN_SUITE: &str = "deflake";
 
-/// One entry in the suite. With no failure, it passes.
-pub(crate) struct Case {
+/// A `<testcase>` element. It passes if `failure` is `None`.
+pub(crate) struct TestCase {
     pub class: String,
     pub name: String,
     pub failure: Option<String>,
-    /// Lines that are printable already.
+    /// The caller must already have escaped the control characters in these lines.
     pub details: String,
 }
 
-pub(crate) fn suite(cases: &[Case]) -> String {
+impl TestCase {
+    /// Builds the case that says what deflake could and could not see. It always passes.
+    pub fn coverage(details: String) -> Self {
+        Self { class: "Coverage".into(), name: "Coverage".into(), failure: None, details }
+    }
+}
+
+pub(crate) fn suite(cases: &[TestCase]) -> String {
     let attribute = |text: &str| quick_xml::escape::escape(printable(text)).into_owned();
     let failures = cases.iter().filter(|case| case.failure.is_some()).count();
     let totals = format!(r#"tests="{}" failures="{failures}" errors="0""#, cases.len());
     let mut xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n");
     let _ = writeln!(xml, r#"  <testsuite name="{OWN_SUITE}" {totals}>"#);
-    for Case { class, name, failure, details } in cases {
-        let (class, details) = (attribute(class), quick_xml::escape::escape(details));
+    for TestCase { class, name, failure, details } in cases {
+        let class = attribute(class);
+        let details = quick_xml::escape::escape(details);
         let _ = writeln!(xml, r#"    <testcase classname="{OWN_SUITE}.{class}" name="{}">"#, attribute(name));
         let _ = match failure {
             Some(message) => {
@@ -39,24 +48,28 @@ pub(crate) fn suite(cases: &[Case]) -> String {
     xml + "  </testsuite>\n</testsuites>\n"
 }
 
-/// A case for each diagnosis, which fails unless its tests passed when run again, and one that passes for the coverage.
 pub(super) fn render(report: &Report) -> String {
-    let cases = report.items.iter().map(|item| {
-        let mut terminal = Terminal::new(false);
-        terminal.diagnosis(report, item);
-        let name = match &item.status().tests[..] {
-            [test] if item.spec.subject.kind == "Test" => format!("{}: {test}", item.spec.cause),
-            _ => format!("{}{}", item.spec.cause, heading(item)),
-        };
-        let failure = (!item.is_only_flaky()).then(|| item.status().summary.clone());
-        Case { class: item.spec.cause.clone(), name, failure, details: terminal.text }
-    });
-    let prevented = report.prevented().iter().map(|note| format!("Prevented: {note}"));
-    let lines = [report.verdict()].into_iter().chain(prevented).chain([report.coverage_line()]).chain(report.gaps());
-    let details = lines.map(|line| printable(&line).into_owned() + "\n").collect();
-    suite(
-        &cases
-            .chain([Case { class: "Coverage".into(), name: "Coverage".into(), failure: None, details }])
-            .collect::<Vec<_>>(),
-    )
+    let mut cases: Vec<_> = report.items.iter().map(|item| diagnosis_case(report, item)).collect();
+    cases.push(coverage_case(report));
+    suite(&cases)
+}
+
+/// The case fails unless the diagnosis's tests all passed on retry.
+fn diagnosis_case(report: &Report, item: &FlakeDiagnosis) -> TestCase {
+    let mut terminal = Terminal::new(false);
+    terminal.diagnosis(report, item);
+    let name = match &item.status().tests[..] {
+        [test] if item.spec.subject.kind == "Test" => format!("{}: {test}", item.spec.cause),
+        _ => format!("{}{}", item.spec.cause, heading(item)),
+    };
+    let failure = if item.is_only_flaky() { None } else { Some(item.status().summary.clone()) };
+    TestCase { class: item.spec.cause.clone(), name, failure, details: terminal.text }
+}
+
+fn coverage_case(report: &Report) -> TestCase {
+    let mut lines = vec![report.headline()];
+    lines.extend(report.prevented().iter().map(|note| format!("Prevented: {note}")));
+    lines.push(report.coverage_line());
+    lines.extend(report.gaps());
+    TestCase::coverage(lines.iter().map(|line| printable(line).into_owned() + "\n").collect())
 }

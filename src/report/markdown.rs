@@ -1,4 +1,4 @@
-//! The report for a job summary.
+//! Renders the report as Markdown, for a GitHub Actions job summary.
 
 use std::fmt::Write;
 
@@ -9,8 +9,10 @@ use crate::util::text::printable;
 
 /// GitHub drops a summary of over 1 MiB.
 const MAX_BYTES: usize = 900 << 10;
+/// An invisible character. After `@` or `#`, it keeps GitHub from notifying a user or linking to an issue.
+const WORD_JOINER: char = '\u{2060}';
 
-/// Text that stays text, anywhere on a line but its start. The joiner keeps GitHub from notifying a name or linking a number.
+/// Escapes Markdown and HTML syntax. The result is safe anywhere on a line except at its start.
 pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for c in printable(text).chars() {
@@ -18,7 +20,7 @@ pub(crate) fn escape(text: &str) -> String {
             '&' => escaped.push_str("&amp;"),
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),
-            '@' | '#' => escaped.extend([c, '\u{2060}']),
+            '@' | '#' => escaped.extend([c, WORD_JOINER]),
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' => escaped.extend(['\\', c]),
             c => escaped.push(c),
         }
@@ -26,45 +28,49 @@ pub(crate) fn escape(text: &str) -> String {
     escaped
 }
 
-pub(crate) fn chain(page: &mut String, chain: &[Link]) {
+pub(crate) fn write_chain(page: &mut String, chain: &[Link]) {
     if !chain.is_empty() {
         page.push_str("\n| | Time | What happened | Where |\n| --- | --- | --- | --- |\n");
     }
     for (number, link) in (1..).zip(chain) {
-        let place = escape(&place(link).unwrap_or_default());
-        let _ = writeln!(page, "| {number} | {} | {} | {place} |", clock(link), escape(&link.message));
+        let source = escape(&place(link).unwrap_or_default());
+        let _ = writeln!(page, "| {number} | {} | {} | {source} |", clock(link), escape(&link.message));
     }
 }
 
-pub(crate) fn fields(page: &mut String, fields: &[Field]) {
+pub(crate) fn write_fields(page: &mut String, fields: &[Field]) {
     page.push('\n');
     for Field { label, text, url } in fields {
-        let _ = match url.as_ref().and_then(|url| Some((url, text.strip_prefix(url)?))) {
-            Some((url, rest)) => writeln!(page, "- **{label}:** <{url}>{}", escape(rest)),
-            None => writeln!(page, "- **{label}:** {}", escape(text)),
-        };
+        if let Some(url) = url
+            && let Some(after_url) = text.strip_prefix(url)
+        {
+            let _ = writeln!(page, "- **{label}:** <{url}>{}", escape(after_url));
+        } else {
+            let _ = writeln!(page, "- **{label}:** {}", escape(text));
+        }
     }
 }
 
 pub(super) fn render(report: &Report) -> String {
-    let mut page = format!("## deflake: {}\n", escape(&report.verdict()));
+    let mut page = format!("## deflake: {}\n", escape(&report.headline()));
     for (shown, item) in report.items.iter().enumerate() {
         if page.len() > MAX_BYTES {
             let _ = writeln!(page, "\nThe other formats have {} more.", report.items.len() - shown);
             break;
         }
-        let (cause, summary) = (escape(&item.spec.cause), escape(&item.status().summary));
+        let cause = escape(&item.spec.cause);
+        let summary = escape(&item.status().summary);
         let _ = writeln!(page, "\n### {cause}{}\n\n**Summary:** {summary}", escape(&heading(item)));
-        chain(&mut page, &item.status().chain);
-        fields(&mut page, &report.fields(item));
+        write_chain(&mut page, &item.status().chain);
+        write_fields(&mut page, &report.fields(item));
     }
     for note in report.prevented() {
         let _ = writeln!(page, "\n**Prevented:** {}", escape(note));
     }
     let _ = writeln!(page, "\n{}", escape(&report.coverage_line()));
-    let gaps: Vec<_> = report.gaps().into_iter().map(|text| Field { label: "Gap", text, url: None }).collect();
+    let gaps: Vec<_> = report.gaps().into_iter().map(|text| Field::new("Gap", text)).collect();
     if !gaps.is_empty() {
-        fields(&mut page, &gaps);
+        write_fields(&mut page, &gaps);
     }
     page
 }

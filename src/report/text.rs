@@ -1,4 +1,4 @@
-//! The report for a terminal.
+//! Renders the report as text for a terminal, with optional colour.
 
 use std::fmt::Write;
 
@@ -13,7 +13,10 @@ pub(crate) const STRONG: Style = Style::new().bold();
 pub(crate) const FAINT: Style = Style::new().dimmed();
 pub(crate) const PLAIN: Style = Style::new();
 
-/// Lines for a terminal. Anyone with access can store a diagnosis, so every part is escaped here, whoever wrote it.
+/// The width of "Advice", so that the fields of most diagnoses line up with each other.
+const MIN_LABEL_WIDTH: usize = 6;
+
+/// Collects lines of output. Anyone with write access to the cluster can store a diagnosis, so all text is escaped here.
 pub(crate) struct Terminal {
     pub text: String,
     colour: bool,
@@ -33,17 +36,22 @@ impl Terminal {
         self.text.push('\n');
     }
 
-    pub fn field(&mut self, Field { label, text, .. }: &Field) {
-        self.line(&[(STRONG, &format!("  {:<7} ", format!("{label}:"))), (PLAIN, text)]);
+    /// Writes one line for each field, with the texts aligned after the longest label.
+    pub fn fields(&mut self, fields: &[Field]) {
+        let width = fields.iter().map(|field| field.label.len()).max().unwrap_or_default().max(MIN_LABEL_WIDTH);
+        for Field { label, text, .. } in fields {
+            let padding = " ".repeat(width - label.len());
+            self.line(&[(STRONG, &format!("  {label}:{padding} ")), (PLAIN, text)]);
+        }
     }
 
     pub fn chain(&mut self, chain: &[Link]) {
         for (number, link) in (1..).zip(chain) {
-            let place = place(link).map(|place| format!(" ({place})")).unwrap_or_default();
+            let source = place(link).map(|place| format!(" ({place})")).unwrap_or_default();
             self.line(&[
                 (FAINT, &format!("{number:>3}. {:<8} ", clock(link))),
                 (PLAIN, &link.message),
-                (FAINT, &place),
+                (FAINT, &source),
             ]);
         }
     }
@@ -52,19 +60,18 @@ impl Terminal {
         self.line(&[(cause_style(item), &item.spec.cause), (STRONG, &heading(item))]);
         self.line(&[(PLAIN, "  "), (PLAIN, &item.status().summary)]);
         self.chain(&item.status().chain);
-        for field in report.fields(item) {
-            self.field(&field);
-        }
+        self.fields(&report.fields(item));
     }
 }
 
+/// A known cause is red, and an undetermined one is yellow.
 pub(crate) fn cause_style(item: &FlakeDiagnosis) -> Style {
     if item.status().origin.is_some() { AnsiColor::Red } else { AnsiColor::Yellow }.on_default().bold()
 }
 
 pub(super) fn render(report: &Report, colour: bool) -> String {
     let mut terminal = Terminal::new(colour);
-    terminal.line(&[(STRONG, &report.verdict())]);
+    terminal.line(&[(STRONG, &report.headline())]);
     for note in report.prevented() {
         terminal.line(&[(STRONG, "Prevented: "), (PLAIN, note)]);
     }

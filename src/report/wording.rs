@@ -1,60 +1,68 @@
-//! The sentences that every format for people shares. They hold foreign text, which each format escapes in its own way.
+//! Builds the headline, headings and labelled fields that the text, Markdown, HTML and JUnit reports share. The strings contain
+//! untrusted text from logs and clusters, so each format must escape them.
 
 use super::Report;
-use crate::api::{FlakeDiagnosis, Link, REMEDIATING, Reference, TestOutcome};
+use crate::api::{FlakeDiagnosis, Link, REMEDIATING, Reference, Status, TestOutcome};
 use crate::util::text::{count, list};
 
-const SHOWN_CANDIDATES: usize = 12;
-const SHOWN_GAPS: usize = 20;
+const MAX_LISTED_CANDIDATES: usize = 12;
+const MAX_LISTED_GAPS: usize = 20;
 
 /// One labelled line under a diagnosis.
 pub(crate) struct Field {
     pub label: &'static str,
     pub text: String,
-    /// What the text refers to, if it is safe to link to.
+    /// The URL that the text refers to. It is set only if it is safe to link to.
     pub url: Option<String>,
 }
 
+impl Field {
+    pub fn new(label: &'static str, text: impl Into<String>) -> Self {
+        Self { label, text: text.into(), url: None }
+    }
+}
+
 impl Report {
-    pub(super) fn verdict(&self) -> String {
-        let active = self.items.iter().filter(|item| item.status().is_active()).count();
-        let Some(read) = self.coverage.as_ref().and_then(|coverage| coverage.artifacts.as_ref()) else {
-            let status = self.coverage.as_ref().and_then(|coverage| coverage.command_status);
-            let diagnoses = format!("{}, {active} active", count(self.items.len(), "diagnosis"));
-            return match (status.filter(|status| *status != 0), self.items.is_empty()) {
-                (None, true) => "No diagnoses".into(),
-                (None, false) => diagnoses,
-                (Some(status), true) => format!(
-                    "The command failed with status {status}, and deflake saw no cause. Run `deflake diagnose` on its artifacts."
-                ),
-                (Some(status), false) => format!("The command failed with status {status}: {diagnoses}"),
+    /// Returns the report's first line.
+    pub(super) fn headline(&self) -> String {
+        let Some(artifacts) = self.coverage.as_ref().and_then(|coverage| coverage.artifacts.as_ref()) else {
+            return self.live_cluster_headline();
+        };
+        let all_causes = cause_names(self.items.iter());
+        if artifacts.tests() == 0 {
+            return match self.items.len() {
+                0 => "No diagnoses".into(),
+                number => format!("{}: {all_causes}", count(number, "diagnosis")),
             };
-        };
-        let flaky = match read.tests_flaky {
+        }
+        let tests = count(artifacts.tests(), "test");
+        let flaky = match artifacts.tests_flaky {
             0 => String::new(),
-            number => format!("; {number} passed only when run again"),
+            number => format!("; {number} passed only on retry"),
         };
-        let tests = count(read.tests(), "test");
-        match (read.tests(), read.tests_failed, self.items.len()) {
-            (0, _, 0) => "No diagnoses".into(),
-            (0, _, number) => format!("{}: {}", count(number, "diagnosis"), self.causes(|_| true)),
-            (_, 0, _) if read.runs_failed_outside_tests > 0 => {
-                format!("The run failed outside its {tests}: {}", self.causes(|_| true))
-            }
-            (_, 0, 0) => format!("No diagnoses, and none of {tests} failed"),
-            (_, 0, _) => format!("None of {tests} failed{flaky}: {}", self.causes(|_| true)),
-            (_, failed, _) => {
-                format!("{failed} of {tests} failed: {}{flaky}", self.causes(|item| !item.status().tests.is_empty()))
-            }
+        if artifacts.tests_failed > 0 {
+            let causes = cause_names(self.items.iter().filter(|item| !item.status().tests.is_empty()));
+            format!("{} of {tests} failed: {causes}{flaky}", artifacts.tests_failed)
+        } else if artifacts.runs_failed_outside_tests > 0 {
+            format!("The run failed outside its {tests}: {all_causes}")
+        } else if self.items.is_empty() {
+            format!("No diagnoses, and none of {tests} failed")
+        } else {
+            format!("None of {tests} failed{flaky}: {all_causes}")
         }
     }
 
-    fn causes(&self, wanted: fn(&FlakeDiagnosis) -> bool) -> String {
-        let mut causes: Vec<&str> = Vec::new();
-        for item in self.items.iter().filter(|item| wanted(item)) {
-            causes.extend(Some(item.spec.cause.as_str()).filter(|cause| !causes.contains(cause)));
+    fn live_cluster_headline(&self) -> String {
+        let active = self.items.iter().filter(|item| item.status().is_active()).count();
+        let diagnoses = format!("{}, {active} active", count(self.items.len(), "diagnosis"));
+        match self.coverage.as_ref().and_then(|coverage| coverage.command_status) {
+            None | Some(0) if self.items.is_empty() => "No diagnoses".into(),
+            None | Some(0) => diagnoses,
+            Some(status) if self.items.is_empty() => format!(
+                "The command failed with status {status}, and deflake saw no cause. Run `deflake diagnose` on its artifacts."
+            ),
+            Some(status) => format!("The command failed with status {status}: {diagnoses}"),
         }
-        list(causes)
     }
 
     pub(super) fn coverage_line(&self) -> String {
@@ -70,51 +78,83 @@ impl Report {
 
     pub(super) fn gaps(&self) -> Vec<String> {
         let gaps = self.coverage.as_ref().map_or(&[][..], |coverage| &coverage.gaps);
-        let more = gaps.len().checked_sub(SHOWN_GAPS).filter(|more| *more > 0);
-        gaps.iter().take(SHOWN_GAPS).cloned().chain(more.map(|more| format!("{more} more are in -o json"))).collect()
+        truncate_list(gaps, MAX_LISTED_GAPS, "more are in -o json")
     }
 
+    /// Returns the labelled lines that follow a diagnosis's chain of evidence.
     pub(super) fn fields(&self, item: &FlakeDiagnosis) -> Vec<Field> {
-        let (status, mut fields) = (item.status(), Vec::new());
-        let mut add =
-            |label, text: String| fields.extend((!text.is_empty()).then_some(Field { label, text, url: None }));
-        let mut candidates = status.candidates.iter().take(SHOWN_CANDIDATES).cloned().collect::<Vec<_>>();
-        candidates
-            .extend(status.candidates.len().checked_sub(SHOWN_CANDIDATES + 1).map(|more| format!("{} more", more + 1)));
-        add(if status.origin.is_some() { "Or" } else { "Maybe" }, candidates.join(", "));
-
-        let results: Vec<_> = self.tests.iter().filter(|test| test.diagnosis == item.name()).collect();
-        for test in status.tests.iter().filter(|_| results.is_empty()) {
-            add("Test", test.clone());
+        let status = item.status();
+        let mut fields = vec![candidates_field(status)];
+        fields.extend(self.test_fields(item));
+        for remediation in &status.remediations {
+            let text = format!("{} {}: {}", remediation.action, remediation.outcome.as_str(), remediation.message);
+            fields.push(Field::new("Action", text.trim_end_matches([':', ' '])));
         }
-        for test in results {
-            add(if test.outcome == TestOutcome::Flaky { "Flaky" } else { "Test" }, test.name.clone());
-            test.fallout.iter().for_each(|fallout| add("Then", fallout.clone()));
+        if let Some(in_progress) = status.condition(REMEDIATING) {
+            fields.push(Field::new("Action", &in_progress.message));
         }
-        for done in &status.remediations {
-            add(
-                "Action",
-                format!("{} {}: {}", done.action, done.outcome.as_str(), done.message)
-                    .trim_end_matches([':', ' '])
-                    .into(),
-            );
-        }
-        add("Action", status.condition(REMEDIATING).map(|begun| begun.message.clone()).unwrap_or_default());
-        // Only a controller knows whether a fault is still there.
+        // Only the controller sets conditions, since only it knows whether a fault is still present.
         if !status.conditions.is_empty() {
-            let state = if status.is_active() { "active" } else { "over" };
-            let first = status.first_seen.map(|time| format!(", first at {time:.0}")).unwrap_or_default();
-            add(
-                "State",
-                format!("{state}, seen {}{first}", count(status.count.try_into().unwrap_or_default(), "time")),
-            );
+            fields.push(state_field(status));
         }
-        add("Advice", status.advice.clone());
+        fields.push(Field::new("Advice", &status.advice));
+        fields.retain(|field| !field.text.is_empty());
         fields.extend(status.references.iter().map(see));
+        fields
+    }
+
+    fn test_fields(&self, item: &FlakeDiagnosis) -> Vec<Field> {
+        let results: Vec<_> = self.tests.iter().filter(|test| test.diagnosis == item.name()).collect();
+        if results.is_empty() {
+            return item.status().tests.iter().map(|name| Field::new("Test", name)).collect();
+        }
+        let mut fields = Vec::new();
+        for test in results {
+            let label = if test.outcome == TestOutcome::Flaky { "Flaky" } else { "Test" };
+            fields.push(Field::new(label, &test.name));
+            for later_error in &test.fallout {
+                fields.push(Field::new("After the failure", later_error));
+            }
+        }
         fields
     }
 }
 
+/// Lists each cause once, in the order of the diagnoses.
+fn cause_names<'a>(items: impl Iterator<Item = &'a FlakeDiagnosis>) -> String {
+    let mut causes = Vec::new();
+    for item in items {
+        let cause = item.spec.cause.as_str();
+        if !causes.contains(&cause) {
+            causes.push(cause);
+        }
+    }
+    list(causes)
+}
+
+/// Keeps the first `limit` entries, and replaces the rest with their number followed by `suffix`.
+fn truncate_list(entries: &[String], limit: usize, suffix: &str) -> Vec<String> {
+    let mut listed: Vec<_> = entries.iter().take(limit).cloned().collect();
+    if entries.len() > limit {
+        listed.push(format!("{} {suffix}", entries.len() - limit));
+    }
+    listed
+}
+
+fn candidates_field(status: &Status) -> Field {
+    let has_known_cause = status.origin.is_some();
+    let label = if has_known_cause { "Other candidates" } else { "Candidates" };
+    Field::new(label, truncate_list(&status.candidates, MAX_LISTED_CANDIDATES, "more").join(", "))
+}
+
+fn state_field(status: &Status) -> Field {
+    let state = if status.is_active() { "active" } else { "over" };
+    let times = count(status.count.try_into().unwrap_or_default(), "time");
+    let first_seen = status.first_seen.map(|time| format!(", first at {time:.0}")).unwrap_or_default();
+    Field::new("State", format!("{state}, seen {times}{first_seen}"))
+}
+
+/// Builds the "See" field, which links to an upstream issue or fix.
 pub(crate) fn see(reference: &Reference) -> Field {
     let fixed = match &reference.fixed_in[..] {
         [] => String::new(),
@@ -124,23 +164,26 @@ pub(crate) fn see(reference: &Reference) -> Field {
     Field { label: "See", text: format!("{}{fixed}", reference.url), url }
 }
 
-/// What follows the cause's name in a heading.
+/// Returns the part of a diagnosis's heading that follows the cause's name.
 pub(super) fn heading(item: &FlakeDiagnosis) -> String {
-    let (spec, status) = (&item.spec, item.status());
-    let grade = status
+    let spec = &item.spec;
+    let status = item.status();
+    let confidence_and_origin = status
         .confidence
         .zip(status.origin)
         .map(|(confidence, origin)| format!(" ({}, {})", confidence.as_str(), origin.as_str()));
     let cluster = spec.cluster.as_ref().map(|cluster| format!(" in cluster {cluster}"));
-    // The test's long name has a line of its own.
+    // A test's name is long, so it is shown in a field instead.
     let subject = if spec.subject.kind == "Test" { "a test".into() } else { spec.subject.to_string() };
-    format!("{}: {subject}{}", grade.unwrap_or_default(), cluster.unwrap_or_default())
+    format!("{}: {subject}{}", confidence_and_origin.unwrap_or_default(), cluster.unwrap_or_default())
 }
 
+/// Returns the link's time of day in UTC, or an empty string if the link has no time.
 pub(crate) fn clock(link: &Link) -> String {
     link.time.map(|time| time.strftime("%H:%M:%S").to_string()).unwrap_or_default()
 }
 
+/// Returns the link's position in a log, as `path:line`.
 pub(crate) fn place(link: &Link) -> Option<String> {
     link.log.as_ref().map(|log| format!("{}:{}", log.path, log.line))
 }

@@ -1,37 +1,32 @@
-//! GET with deadlines and the retries that Google advises: 408, 429, 5xx, timeouts and disconnects.
+//! Sends GET requests, and retries the failures that Google advises to retry: 408, 429, 5xx, timeouts and disconnects.
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, RETRY_AFTER, USER_AGENT};
-use http::{Request, Response};
-use http_body_util::Empty;
-use hyper::body::Incoming;
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy;
-use hyper_util::rt::TokioExecutor;
+use backon::{ExponentialBuilder, Retryable};
 use jiff::Timestamp;
+use reqwest::header::{ACCEPT_ENCODING, RETRY_AFTER};
+use reqwest::{Response, Url};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
 
 use super::body::Body;
-use super::connect::{Connector, connector};
-use super::{Error, Location, Result, random};
+use super::transport::Transport;
+use super::{Error, Location, Result};
 use crate::util::text::root_error;
 
-/// Requests under way at once, over all runs.
-pub(super) const PARALLEL: usize = 16;
-const LONGEST_WAIT: Duration = Duration::from_mins(1);
+/// The limit applies across all runs that are being downloaded.
+pub(super) const MAX_CONCURRENT_REQUESTS: usize = 16;
+/// Also caps the delay that a `Retry-After` header asks for.
+const MAX_RETRY_DELAY: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    pub attempts: u32,
-    /// Doubles with each retry.
-    pub first_wait: Duration,
-    /// For an answer to begin, and for each read of its body.
-    pub stall: Duration,
+    pub attempts: usize,
+    /// The delay doubles with each further retry.
+    pub first_retry_delay: Duration,
+    /// How long to wait for the response headers, and for each read of the body.
+    pub read_timeout: Duration,
     pub object_bytes: u64,
-    /// Over all pages.
+    /// The total size of all pages of one listing.
     pub listing_bytes: u64,
     pub listing_pages: usize,
 }
@@ -40,8 +35,8 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             attempts: 7,
-            first_wait: Duration::from_millis(100),
-            stall: Duration::from_secs(30),
+            first_retry_delay: Duration::from_millis(100),
+            read_timeout: Duration::from_secs(30),
             object_bytes: 4 << 30,
             listing_bytes: 128 << 20,
             listing_pages: 10_000,
@@ -49,110 +44,125 @@ impl Default for Limits {
     }
 }
 
-/// How one attempt went wrong.
-pub(super) enum Failure {
-    Passing { cause: String, retry_after: Option<Duration> },
-    Final(Error),
+/// Why one attempt at a request failed. Only transient errors are retried.
+pub(super) enum AttemptError {
+    Transient { cause: String, retry_after: Option<Duration> },
+    Permanent(Error),
 }
 
-pub(super) type Attempt<T> = std::result::Result<T, Failure>;
+pub(super) type AttemptResult<T> = std::result::Result<T, AttemptError>;
 
-impl Failure {
-    pub fn passing(cause: impl Into<String>) -> Self {
-        Self::Passing { cause: cause.into(), retry_after: None }
+impl AttemptError {
+    pub fn transient(cause: impl Into<String>) -> Self {
+        Self::Transient { cause: cause.into(), retry_after: None }
+    }
+
+    /// Lengthens the backoff to what the server asked for. `None` means that there is no further attempt.
+    fn retry_delay(&self, backoff: Option<Duration>) -> Option<Duration> {
+        match self {
+            Self::Transient { retry_after, .. } => {
+                Some(backoff?.max(retry_after.unwrap_or_default()).min(MAX_RETRY_DELAY))
+            }
+            Self::Permanent(_) => None,
+        }
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for AttemptError {
     fn from(error: Error) -> Self {
-        Self::Final(error)
+        Self::Permanent(error)
     }
 }
 
 pub(super) struct Client {
     pub limits: Limits,
-    http: legacy::Client<HttpsConnector<Connector>, Empty<Bytes>>,
-    no_https: Option<Error>,
-    slots: Semaphore,
+    transport: Transport,
+    request_permits: Semaphore,
 }
 
 impl Client {
     pub fn new(limits: Limits) -> Result<Self> {
-        let (connector, no_https) = connector()?;
-        let http = legacy::Client::builder(TokioExecutor::new()).build(connector);
-        Ok(Self { limits, http, no_https, slots: Semaphore::new(PARALLEL) })
+        let transport = Transport::new(limits.read_timeout)?;
+        Ok(Self { limits, transport, request_permits: Semaphore::new(MAX_CONCURRENT_REQUESTS) })
     }
 
-    /// Gives a body of at most `limit` bytes to `read`, and starts over if either fails in a way that may pass.
-    pub async fn get<'a, T, F: Future<Output = Attempt<T>>>(
+    /// Passes a body of at most `max_bytes` to `read_body`. A transient error in either the request or `read_body` repeats both.
+    pub async fn get<'a, T, F: Future<Output = AttemptResult<T>>>(
         &self,
-        at: &'a Location,
+        location: &'a Location,
         url: &str,
-        limit: u64,
-        read: impl Fn(Body<'a>) -> F,
+        max_bytes: u64,
+        read_body: impl Fn(Body<'a>) -> F,
     ) -> Result<T> {
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            let attempt = async {
-                let _slot = self.slots.acquire().await;
-                read(self.open(at, url, limit).await?).await
-            };
-            let (cause, retry_after) = match attempt.await {
-                Ok(value) => return Ok(value),
-                Err(Failure::Final(error)) => return Err(error),
-                Err(Failure::Passing { cause, retry_after }) => (cause, retry_after),
-            };
-            if attempts >= self.limits.attempts {
-                return Err(Error::Unavailable { at: at.to_string(), attempts, cause });
+        let attempt = || async {
+            let _permit = self.request_permits.acquire().await;
+            let response = self.send(location, url).await?;
+            read_body(Body::new(location, response, max_bytes)?).await
+        };
+        let attempts = self.limits.attempts;
+        // Jitter keeps requests that were rejected together from being retried together.
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(self.limits.first_retry_delay)
+            .with_max_times(attempts - 1)
+            .with_jitter();
+        let result = attempt
+            .retry(backoff)
+            .adjust(AttemptError::retry_delay)
+            .notify(|error, delay| {
+                if let AttemptError::Transient { cause, .. } = error {
+                    tracing::debug!(%location, ?delay, cause, "retrying a download");
+                }
+            })
+            .await;
+        result.map_err(|error| match error {
+            AttemptError::Transient { cause, .. } => {
+                Error::Unavailable { location: location.to_string(), attempts, cause }
             }
-            tracing::debug!(%at, attempts, cause, "retrying");
-            // Jitter keeps requests that were refused together from coming back together.
-            let percent = 100 + u32::try_from(random() % 50).unwrap_or_default();
-            let back_off = self.limits.first_wait * 2u32.pow(attempts - 1) * percent / 100;
-            sleep(back_off.max(retry_after.unwrap_or_default()).min(LONGEST_WAIT)).await;
-        }
+            AttemptError::Permanent(error) => error,
+        })
     }
 
-    async fn open<'a>(&self, at: &'a Location, url: &str, limit: u64) -> Attempt<Body<'a>> {
-        if let Some(error) = self.no_https.as_ref().filter(|_| url.starts_with("https:")) {
-            return Err(error.clone().into());
-        }
-        let request = Request::get(url)
-            .header(USER_AGENT, concat!("deflake/", env!("CARGO_PKG_VERSION")))
-            // Prow may store logs with gzip. Without this the server would send them unpacked, many times larger.
-            .header(ACCEPT_ENCODING, "gzip")
-            .body(Empty::new())
-            .map_err(|error| Error::unreadable(at, error))?;
-        let response = timeout(self.limits.stall, self.http.request(request))
-            .await
-            .map_err(|_| Failure::passing("the server did not answer in time"))?
-            .map_err(|error| Failure::passing(root_error(&error)))?;
-        judge(at, &response)?;
-        Ok(Body::new(at, response, limit, self.limits.stall)?)
+    async fn send(&self, location: &Location, url: &str) -> AttemptResult<Response> {
+        let url = Url::parse(url).map_err(|error| Error::unreadable(location, error))?;
+        // Prow may store logs with gzip. Without this header the server would send them decompressed, many times larger.
+        let request = self.transport.get(url)?.header(ACCEPT_ENCODING, "gzip");
+        let response = request.send().await.map_err(|error| AttemptError::transient(describe_send_error(&error)))?;
+        check_status(location, &response)?;
+        Ok(response)
     }
 }
 
-fn judge(at: &Location, response: &Response<Incoming>) -> Attempt<()> {
+fn describe_send_error(error: &reqwest::Error) -> String {
+    match (error.is_timeout(), error.is_connect()) {
+        (true, true) => "connecting timed out".into(),
+        (true, false) => "the server did not answer in time".into(),
+        (false, _) => root_error(error),
+    }
+}
+
+fn check_status(location: &Location, response: &Response) -> AttemptResult<()> {
     let cause = || format!("the server answered {}", response.status());
-    Err(match response.status().as_u16() {
-        200 => return Ok(()),
-        401 | 403 => Error::Denied(at.to_string()).into(),
-        404 => Error::Missing(at.to_string()).into(),
+    match response.status().as_u16() {
+        200 => Ok(()),
+        401 | 403 => Err(Error::Denied(location.to_string()).into()),
+        404 => Err(Error::Missing(location.to_string()).into()),
         408 | 429 | 500..600 => {
             let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-            let retry_after = header.and_then(|value| retry_after(value, Timestamp::now()));
-            Failure::Passing { cause: cause(), retry_after }
+            let retry_after = header.and_then(|value| parse_retry_after(value, Timestamp::now()));
+            Err(AttemptError::Transient { cause: cause(), retry_after })
         }
-        // Redirects too: the API needs none, so one comes from something in between, and may lead anywhere.
-        _ => Error::unreadable(at, cause()).into(),
-    })
+        // This includes redirects, which are never followed.
+        _ => Err(Error::unreadable(location, cause()).into()),
+    }
 }
 
-/// The header holds seconds or a date.
-fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
-    let date = || jiff::fmt::rfc2822::parse(value).ok()?.timestamp().duration_since(now).try_into().ok();
-    value.parse().ok().map(Duration::from_secs).or_else(date)
+/// The header holds either a number of seconds or a date.
+fn parse_retry_after(value: &str, now: Timestamp) -> Option<Duration> {
+    if let Ok(seconds) = value.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = jiff::fmt::rfc2822::parse(value).ok()?;
+    date.timestamp().duration_since(now).try_into().ok()
 }
 
 #[cfg(test)]
@@ -161,9 +171,11 @@ mod tests {
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
-        let seconds = |value| retry_after(value, "2026-01-01T00:00:00Z".parse().unwrap()).map(|wait| wait.as_secs());
+        let now = "2026-01-01T00:00:00Z".parse().unwrap();
+        let seconds = |value| parse_retry_after(value, now).map(|delay| delay.as_secs());
         assert_eq!(seconds("7"), Some(7));
         assert_eq!(seconds("Thu, 01 Jan 2026 00:00:09 GMT"), Some(9));
-        assert_eq!((seconds("Wed, 31 Dec 2025 00:00:00 GMT"), seconds("soon")), (None, None));
+        assert_eq!(seconds("Wed, 31 Dec 2025 00:00:00 GMT"), None);
+        assert_eq!(seconds("soon"), None);
     }
 }

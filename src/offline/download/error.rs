@@ -1,4 +1,4 @@
-//! Why something could not be fetched, and what to do about it.
+//! The errors of downloading. Each message says what failed and what the user can do about it.
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Error {
@@ -24,22 +24,26 @@ pub(crate) enum Error {
     Denied(String),
     #[error("there is nothing at {0}. Check the address; buckets also delete old runs.")]
     Missing(String),
-    #[error("cannot fetch {at} in {attempts} attempts: {cause}. Check the network and HTTPS_PROXY, or try later.")]
-    Unavailable { at: String, attempts: u32, cause: String },
+    #[error(
+        "cannot fetch {location} in {attempts} attempts: {cause}. Check the network and HTTPS_PROXY, or try later."
+    )]
+    Unavailable { location: String, attempts: usize, cause: String },
     #[error("gave up on {0} after many failures in a row. Try later.")]
     GaveUp(String),
-    #[error("{at} is over the limit of {limit} bytes. Copy what you need with `gcloud storage cp`.")]
-    TooLarge { at: String, limit: u64 },
+    #[error("{location} is over the limit of {limit} bytes. Copy what you need with `gcloud storage cp`.")]
+    TooLarge { location: String, limit: u64 },
     #[error("the listing of {0} is too long. Give the address of one run or one job.")]
-    TooMany(String),
-    #[error("cannot read {at}: {cause}. Copy the run with `gcloud storage cp -r`, and give deflake the folder.")]
-    Unreadable { at: String, cause: String },
-    #[error("cannot write to the cache in {folder}: {cause}. Make room, or set DEFLAKE_CACHE to another folder.")]
+    ListingTooLong(String),
+    #[error("cannot read {location}: {cause}. Copy the run with `gcloud storage cp -r`, and give deflake the folder.")]
+    Unreadable { location: String, cause: String },
+    #[error(
+        "cannot write to the cache in {folder}: {cause}. Free some disk space, or set DEFLAKE_CACHE to another folder."
+    )]
     Cache { folder: String, cause: String },
 }
 
 impl Error {
-    pub(super) fn unreadable(at: &super::Location, cause: impl std::fmt::Display) -> Self {
-        Self::Unreadable { at: at.to_string(), cause: crate::util::text::sanitize(&cause.to_string(), 200) }
+    pub(super) fn unreadable(location: &super::Location, cause: impl std::fmt::Display) -> Self {
+        Self::Unreadable { location: location.to_string(), cause: crate::util::text::sanitize(&cause.to_string(), 200) }
     }
 }

@@ -1,53 +1,58 @@
-//! Finds a job's recent runs.
+//! Finds the recent runs of a Prow job.
 //!
-//! Build IDs are snowflakes or a counter, depending on how Prow is set up. Both grow with time, so the search goes
-//! down from the highest until the runs are old, and reads no time from an ID.
+//! Build IDs are Snowflake IDs or a counter, depending on how Prow is set up. Both grow with time, so the search starts at
+//! the highest ID and stops when it reaches old runs.
 
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::address::pointed_to;
-use super::layout::{is_directory, number, pointer};
-use super::{Error, HOPELESS, Location, Result, Storage, api};
+use super::address::parse_pointer_file;
+use super::layout::{is_pointer_directory, parse_number, pointer_build_id};
+use super::{Error, Location, MAX_CONSECUTIVE_FAILURES, Result, Storage, api};
 
-/// Runs looked at together.
-const BATCH: usize = 8;
-/// One old run is not the end: a run that waited for a node starts after some with higher IDs.
-const OLD_IN_A_ROW: usize = 5;
+/// How many builds are checked concurrently.
+const BATCH_SIZE: usize = 8;
+/// A single old run does not end the search, because a run that waited for a node starts after runs with higher IDs.
+const MAX_CONSECUTIVE_OLD: usize = 5;
 
-enum Build {
+enum BuildState {
     Recent(Location),
     Unfinished,
     Old,
 }
 
 impl Storage {
-    /// The job's finished runs that started since then, newest first. A run that cannot be read is an inner error.
+    /// Returns the job's finished runs that started at or after `since`, newest first. An unreadable run is an inner error.
     pub async fn runs(&self, job: &Location, since: Timestamp) -> Result<Vec<Result<Location>>> {
-        let builds = self.builds(job).await?;
-        // `doubts` are unreadable runs below an old one. They are old too, unless a recent one follows.
-        let (mut runs, mut doubts, mut old, mut failures) = (Vec::new(), Vec::new(), 0, 0);
-        for batch in builds.chunks(BATCH) {
-            if old >= OLD_IN_A_ROW || (old > 0 && failures >= HOPELESS) {
+        let build_ids = self.build_ids(job).await?;
+        let mut runs = Vec::new();
+        // Unreadable runs that follow an old run are taken to be old too, unless a recent run follows them.
+        let mut errors_after_old_run = Vec::new();
+        let mut consecutive_old = 0;
+        let mut consecutive_failures = 0;
+        for batch in build_ids.chunks(BATCH_SIZE) {
+            if consecutive_old >= MAX_CONSECUTIVE_OLD {
                 break;
             }
-            if failures >= HOPELESS {
-                runs.push(Err(Error::GaveUp(format!("the older runs of {job}"))));
+            if consecutive_failures >= MAX_CONSECUTIVE_FAILURES {
+                if consecutive_old == 0 {
+                    runs.push(Err(Error::GaveUp(format!("the older runs of {job}"))));
+                }
                 break;
             }
-            let looks: Vec<_> = batch.iter().map(|build| self.look(job.join(&build.to_string()), since)).collect();
-            for build in join_all(looks).await {
-                failures = if build.is_err() { failures + 1 } else { 0 };
-                match build {
-                    Ok(Build::Recent(run)) => {
-                        runs.append(&mut doubts);
+            let checks: Vec<_> = batch.iter().map(|id| self.build_state(job.join(&id.to_string()), since)).collect();
+            for state in join_all(checks).await {
+                consecutive_failures = if state.is_err() { consecutive_failures + 1 } else { 0 };
+                match state {
+                    Ok(BuildState::Recent(run)) => {
+                        runs.append(&mut errors_after_old_run);
                         runs.push(Ok(run));
-                        old = 0;
+                        consecutive_old = 0;
                     }
-                    Ok(Build::Unfinished) => {}
-                    Ok(Build::Old) => old += 1,
-                    Err(error) if old > 0 => doubts.push(Err(error)),
+                    Ok(BuildState::Unfinished) => {}
+                    Ok(BuildState::Old) => consecutive_old += 1,
+                    Err(error) if consecutive_old > 0 => errors_after_old_run.push(Err(error)),
                     Err(error) => runs.push(Err(error)),
                 }
             }
@@ -55,52 +60,61 @@ impl Storage {
         Ok(runs)
     }
 
-    /// The run itself, if `run` is a pointer in `pr-logs/directory`.
+    /// Follows the pointer file if `run` is in `pr-logs/directory`. Any other location is returned unchanged.
     pub(super) async fn resolve(&self, run: &Location) -> Result<Location> {
-        if !run.path.rsplit_once('/').is_some_and(|(job, _)| is_directory(job)) {
+        if !run.path.rsplit_once('/').is_some_and(|(job, _)| is_pointer_directory(job)) {
             return Ok(run.clone());
         }
-        let file = Location { path: format!("{}.txt", run.path), ..run.clone() };
-        let text = api::read(&self.client, &file).await?;
-        // Like Prow's job history, this stays in the bucket: one that was copied has pointers that name the original.
-        let path = pointed_to(&String::from_utf8_lossy(&text));
-        Ok(Location { path: path.ok_or_else(|| Error::unreadable(&file, "it names no run"))?, ..run.clone() })
+        let pointer_file = Location { path: format!("{}.txt", run.path), ..run.clone() };
+        let content = api::read(&self.client, &pointer_file).await?;
+        let Some(path) = parse_pointer_file(&String::from_utf8_lossy(&content)) else {
+            return Err(Error::unreadable(&pointer_file, "the file names no run"));
+        };
+        // As in Prow's job history, the pointer's bucket is ignored: in a copied bucket, the pointers still name the original.
+        Ok(Location { path, ..run.clone() })
     }
 
-    /// Highest first.
-    async fn builds(&self, job: &Location) -> Result<Vec<u64>> {
-        let build =
-            |name: &String| if is_directory(&job.path) { pointer(name) } else { number(name.strip_suffix('/')?) };
-        let mut builds: Vec<u64> = api::children(&self.client, job).await?.iter().filter_map(build).collect();
-        builds.sort_unstable_by(|a, b| b.cmp(a));
-        builds.dedup();
-        if builds.is_empty() { Err(Error::Missing(job.to_string())) } else { Ok(builds) }
+    /// Returns the highest ID first.
+    async fn build_ids(&self, job: &Location) -> Result<Vec<u64>> {
+        let names = api::list_children(&self.client, job).await?;
+        let mut ids: Vec<u64> = if is_pointer_directory(&job.path) {
+            names.iter().filter_map(|file| pointer_build_id(file)).collect()
+        } else {
+            names.iter().filter_map(|folder| parse_number(folder.strip_suffix('/')?)).collect()
+        };
+        ids.sort_unstable_by(|a, b| b.cmp(a));
+        ids.dedup();
+        if ids.is_empty() { Err(Error::Missing(job.to_string())) } else { Ok(ids) }
     }
 
-    async fn look(&self, run: Location, since: Timestamp) -> Result<Build> {
+    async fn build_state(&self, run: Location, since: Timestamp) -> Result<BuildState> {
         let run = self.resolve(&run).await?;
-        let started = self.note(&run.join("started.json")).await?.and_then(|note| timestamp(&note));
+        let started_json = self.read_if_exists(&run.join("started.json")).await?;
+        let started = started_json.and_then(|json| unix_timestamp(&json));
         if started.is_some_and(|started| started < since.as_second()) {
-            return Ok(Build::Old);
+            return Ok(BuildState::Old);
         }
-        let Some(finished) = self.note(&run.join("finished.json")).await? else { return Ok(Build::Unfinished) };
-        // A run whose Pod never came up may have only an end.
-        match started.or_else(|| timestamp(&finished)) {
-            Some(time) if time < since.as_second() => Ok(Build::Old),
-            Some(_) => Ok(Build::Recent(run)),
+        let Some(finished_json) = self.read_if_exists(&run.join("finished.json")).await? else {
+            return Ok(BuildState::Unfinished);
+        };
+        // A run whose Pod never started may have only finished.json.
+        match started.or_else(|| unix_timestamp(&finished_json)) {
+            Some(time) if time < since.as_second() => Ok(BuildState::Old),
+            Some(_) => Ok(BuildState::Recent(run)),
             None => Err(Error::unreadable(&run, "neither started.json nor finished.json has a timestamp")),
         }
     }
 
-    async fn note(&self, file: &Location) -> Result<Option<Vec<u8>>> {
+    async fn read_if_exists(&self, file: &Location) -> Result<Option<Vec<u8>>> {
         match api::read(&self.client, file).await {
+            Ok(content) => Ok(Some(content)),
             Err(Error::Missing(_)) => Ok(None),
-            other => other.map(Some),
+            Err(error) => Err(error),
         }
     }
 }
 
-/// In seconds since 1970.
-fn timestamp(note: &[u8]) -> Option<i64> {
-    serde_json::from_slice::<Value>(note).ok()?["timestamp"].as_i64()
+/// Reads the `timestamp` field of started.json or finished.json.
+fn unix_timestamp(json: &[u8]) -> Option<i64> {
+    serde_json::from_slice::<Value>(json).ok()?["timestamp"].as_i64()
 }

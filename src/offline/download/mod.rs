@@ -1,20 +1,20 @@
-//! Fetches Prow runs from public buckets in Google Cloud Storage, through its JSON API.
+//! Downloads Prow runs from public Google Cloud Storage buckets, through the JSON API.
 //!
-//! `address` and `layout` turn what people paste into a `Location`. `api` makes the calls, over `client`, which
-//! retries them. `jobs` finds a job's runs, and `cache` keeps what was fetched.
+//! `address` and `layout` turn a URL into a `Location`, `jobs` finds a job's runs, and `cache` stores the downloaded files.
+//! `api` makes the calls through `client`, which retries them.
 
 mod address;
 mod api;
 mod body;
 mod cache;
 mod client;
-mod connect;
 mod error;
 mod jobs;
 mod layout;
 mod location;
 #[cfg(test)]
 mod tests;
+mod transport;
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,25 +25,28 @@ use futures::{StreamExt, stream};
 pub(crate) use self::address::Address;
 use self::cache::Cache;
 pub(crate) use self::cache::default_cache;
-use self::client::{Client, Limits, PARALLEL};
+use self::client::{Client, Limits, MAX_CONCURRENT_REQUESTS};
 pub(crate) use self::error::Error;
 pub(crate) use self::location::Location;
 
 type Result<T> = std::result::Result<T, Error>;
 
-/// After so many failures in a row the server is down, and waiting out the retries of the rest would take hours.
-const HOPELESS: usize = 16;
+/// After this many failures in a row the server is taken to be down. Retrying every remaining file would take hours.
+const MAX_CONSECUTIVE_FAILURES: usize = 16;
 
-/// A file of a run.
+/// The generation of an object for which the server reports none.
+const UNKNOWN_GENERATION: u64 = 0;
+
+/// The metadata of one file of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Object {
-    /// Relative to the run. The job chose it, so it may hold `..` or control characters.
+    /// The path relative to the run. The job chose the path, so it may contain `..` or control characters.
     pub path: String,
-    /// As stored.
+    /// The size in the bucket, in bytes.
     pub size: u64,
-    /// Changes with the content. 0 if the server does not tell.
+    /// The version of the content, or `UNKNOWN_GENERATION`.
     pub generation: u64,
-    /// Stored with gzip and unpacked on the way, so the fetched file is not `size` bytes long.
+    /// Whether the object is stored with gzip. The download is decompressed, so its length then differs from `size`.
     pub compressed: bool,
 }
 
@@ -59,31 +62,33 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    /// Creates the cache's folder if need be.
+    /// Creates the cache's folder if it does not exist.
     pub fn new(cache: PathBuf) -> Result<Self> {
         Ok(Self { client: Client::new(Limits::default())?, cache: Cache::open(cache)? })
     }
 
-    /// Every file of the run. A run with none is an error, since storage has no empty folders.
+    /// Lists every file of the run. A run without files does not exist, since a bucket has no empty folders.
     pub async fn list(&self, run: &Location) -> Result<Vec<Object>> {
-        let objects = api::files(&self.client, &self.resolve(run).await?).await?;
+        let objects = api::list_files(&self.client, &self.resolve(run).await?).await?;
         if objects.is_empty() { Err(Error::Missing(run.to_string())) } else { Ok(objects) }
     }
 
-    /// Gives the local copy of each object, in order.
+    /// Returns the path of the local copy of each object, in the order of `objects`.
     ///
-    /// `progress` gets increments. For each object they add up to its `size`, be it fetched, cached or failed.
+    /// `progress` is called with increments in bytes. They add up to each object's `size`, even if it was cached or failed.
     pub async fn fetch(
         &self,
         run: &Location,
         objects: &[Object],
         progress: &(dyn Fn(u64) + Sync),
     ) -> Vec<Result<PathBuf>> {
-        let (run, failures) = (&self.resolve(run).await, &AtomicUsize::new(0));
+        let run = &self.resolve(run).await;
+        let consecutive_failures = &AtomicUsize::new(0);
         let fetch = |index: usize| async move {
-            let (object, reported) = (&objects[index], AtomicU64::new(0));
+            let object = &objects[index];
+            let reported = AtomicU64::new(0);
             // A retry starts again from 0, and its bytes must not count twice.
-            let reach = |bytes: u64| {
+            let on_progress = |bytes: u64| {
                 let bytes = bytes.min(object.size);
                 let before = reported.fetch_max(bytes, Relaxed);
                 if bytes > before {
@@ -91,48 +96,46 @@ impl Storage {
                 }
             };
             let file = match run {
-                Ok(run) => self.copy(&run.join(&object.path), object, failures, &reach).await,
+                Ok(run) => self.fetch_cached(&run.join(&object.path), object, consecutive_failures, &on_progress).await,
                 Err(error) => Err(error.clone()),
             };
-            reach(object.size);
+            on_progress(object.size);
             (index, file)
         };
-        // Unordered, so that one large file does not hold up those behind it.
-        let mut files: Vec<_> = stream::iter(0..objects.len()).map(fetch).buffer_unordered(PARALLEL).collect().await;
+        // The downloads finish in any order, so that one large file does not delay the others.
+        let mut files: Vec<_> =
+            stream::iter(0..objects.len()).map(fetch).buffer_unordered(MAX_CONCURRENT_REQUESTS).collect().await;
         files.sort_by_key(|(index, _)| *index);
         files.into_iter().map(|(_, file)| file).collect()
     }
 
     pub async fn fetch_one(&self, object: &Location) -> Result<PathBuf> {
-        let described = api::describe(&self.client, object).await?;
-        self.copy(object, &described, &AtomicUsize::new(0), &|_| {}).await
+        let metadata = api::get_metadata(&self.client, object).await?;
+        self.fetch_cached(object, &metadata, &AtomicUsize::new(0), &|_| {}).await
     }
 
-    /// `failures` counts the downloads in a row that used up their retries.
-    async fn copy(
+    /// Downloads the object unless it is cached. `consecutive_failures` counts the downloads in a row that used up their retries.
+    async fn fetch_cached(
         &self,
-        at: &Location,
+        location: &Location,
         object: &Object,
-        failures: &AtomicUsize,
-        reach: &(dyn Fn(u64) + Sync),
+        consecutive_failures: &AtomicUsize,
+        on_progress: &(dyn Fn(u64) + Sync),
     ) -> Result<PathBuf> {
-        if let Some(file) = self.cache.find(at, object) {
+        if let Some(file) = self.cache.find(location, object) {
             return Ok(file);
         }
-        if failures.load(Relaxed) >= HOPELESS {
-            return Err(Error::GaveUp(at.to_string()));
+        if consecutive_failures.load(Relaxed) >= MAX_CONSECUTIVE_FAILURES {
+            return Err(Error::GaveUp(location.to_string()));
         }
-        let file = api::download(&self.client, &self.cache, at, object, reach).await;
+        let file = api::download(&self.client, &self.cache, location, object, on_progress).await;
         match file {
-            Ok(_) => failures.store(0, Relaxed),
-            Err(Error::Unavailable { .. }) => _ = failures.fetch_add(1, Relaxed),
+            Ok(_) => consecutive_failures.store(0, Relaxed),
+            Err(Error::Unavailable { .. }) => {
+                consecutive_failures.fetch_add(1, Relaxed);
+            }
             Err(_) => {}
         }
         file
     }
-}
-
-/// Good enough for jitter and for temporary names.
-fn random() -> u64 {
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }

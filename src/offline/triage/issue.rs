@@ -1,33 +1,54 @@
-//! A draft for each group, with the headings of Cluster API's form for a flaking test.
+//! Drafts a GitHub issue for each group of failures, with the headings of Cluster API's "Flaking Test" issue form.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::{Group, Triage};
+use super::Triage;
+use super::group::Group;
 use crate::report::markdown::{self, escape};
 use crate::report::{Field, see};
 use crate::util::text::{count, shorten};
 
+const MAX_TITLE_LENGTH: usize = 140;
+
 pub(super) fn drafts(triage: &Triage) -> String {
     if triage.groups.is_empty() {
-        return format!("{}, so there is no issue to draft.\n", triage.verdict());
+        return format!("{}, so there is no issue to draft.\n", triage.headline());
     }
     triage.groups.iter().map(|group| draft(triage, group)).collect::<Vec<_>>().join("\n---\n\n")
 }
 
 fn draft(triage: &Triage, group: &Group) -> String {
-    let status = group.example.status();
-    let runs: Vec<_> = triage.runs.iter().filter(|run| group.runs.contains(&run.name)).collect();
-    let title = group.signature.as_ref().map_or_else(|| format!("{}: {}", group.cause, status.summary), Clone::clone);
-    let mut page = format!("# Flaking test: {}\n\n### Which jobs are flaking?\n\n", escape(&shorten(&title, 140)));
+    let title = match &group.signature {
+        Some(signature) => signature.clone(),
+        None => format!("{}: {}", group.cause, group.example.status().summary),
+    };
+    let mut page = format!("# Flaking test: {}\n", escape(&shorten(&title, MAX_TITLE_LENGTH)));
+    write_jobs(&mut page, triage, group);
+    write_tests(&mut page, group);
+    write_since_when(&mut page, triage, group);
+    page.push_str("\n### Testgrid link\n\n_No response_\n");
+    write_reason(&mut page, group);
+    write_anything_else(&mut page, group);
+    page + "\n### Label(s) to be applied\n\n/kind flake\n"
+}
 
-    for job in runs.iter().filter_map(|run| run.job.as_ref()).collect::<BTreeSet<_>>() {
+fn write_jobs(page: &mut String, triage: &Triage, group: &Group) {
+    page.push_str("\n### Which jobs are flaking?\n\n");
+    let runs: Vec<_> = triage.runs.iter().filter(|run| group.runs.contains(&run.name)).collect();
+    let jobs: BTreeSet<_> = runs.iter().filter_map(|run| run.job.as_ref()).collect();
+    for job in jobs {
         let _ = writeln!(page, "- Job {}", escape(job));
     }
-    for run in &runs {
-        let _ =
-            writeln!(page, "- Run {}", run.url.as_ref().map_or_else(|| escape(&run.name), |url| format!("<{url}>")));
+    for run in runs {
+        let _ = match &run.url {
+            Some(url) => writeln!(page, "- Run <{url}>"),
+            None => writeln!(page, "- Run {}", escape(&run.name)),
+        };
     }
+}
+
+fn write_tests(page: &mut String, group: &Group) {
     page.push_str("\n### Which tests are flaking?\n\n");
     for test in &group.tests {
         let _ = writeln!(page, "- Test {}", escape(test));
@@ -35,28 +56,44 @@ fn draft(triage: &Triage, group: &Group) -> String {
     if group.tests.is_empty() {
         page.push_str("The runs have no test results.\n");
     }
-    let span = group.first_seen.zip(group.last_seen).map(|(first, last)| {
-        format!(" The first was at {} UTC, and the last at {} UTC.", first.strftime("%F %R"), last.strftime("%F %R"))
-    });
-    let (hit, all) = (group.runs.len(), count(triage.runs.len(), "run"));
-    let _ = writeln!(
-        page,
-        "\n### Since when has it been flaking?\n\nIt is in {hit} of the {all} looked at.{}",
-        span.unwrap_or_default()
-    );
-    page.push_str("\n### Testgrid link\n\n_No response_\n\n### Reason for failure (if possible)\n\n");
+}
 
-    let grade =
-        status.confidence.filter(|_| group.origin.is_some()).map(|confidence| format!(" ({})", confidence.as_str()));
-    let _ = writeln!(page, "**{}{}:** {}", escape(&group.cause), grade.unwrap_or_default(), escape(&status.summary));
+fn write_since_when(page: &mut String, triage: &Triage, group: &Group) {
+    page.push_str("\n### Since when has it been flaking?\n\n");
+    let all_runs = count(triage.runs.len(), "run");
+    let _ = write!(page, "The failure occurred in {} of the {all_runs} examined.", group.runs.len());
+    if let (Some(first), Some(last)) = (group.first_seen, group.last_seen) {
+        let _ = write!(
+            page,
+            " The first was at {} UTC, and the last at {} UTC.",
+            first.strftime("%F %R"),
+            last.strftime("%F %R")
+        );
+    }
+    page.push('\n');
+}
+
+fn write_reason(page: &mut String, group: &Group) {
+    page.push_str("\n### Reason for failure (if possible)\n\n");
+    let status = group.example.status();
+    let confidence = match (status.confidence, group.origin) {
+        (Some(confidence), Some(_)) => format!(" ({})", confidence.as_str()),
+        _ => String::new(),
+    };
+    let _ = writeln!(page, "**{}{confidence}:** {}", escape(&group.cause), escape(&status.summary));
     let _ = writeln!(page, "\nThe evidence, from {}:", escape(&group.example_run));
-    markdown::chain(&mut page, &status.chain);
+    markdown::write_chain(page, &status.chain);
+}
 
+fn write_anything_else(page: &mut String, group: &Group) {
     page.push_str("\n### Anything else we need to know?\n");
-    let notes =
-        [("Status", group.standing()), ("Candidates", status.candidates.join(", ")), ("Advice", status.advice.clone())];
-    let notes =
-        notes.into_iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| Field { label, text, url: None });
-    markdown::fields(&mut page, &notes.chain(status.references.iter().map(see)).collect::<Vec<_>>());
-    page + "\n### Label(s) to be applied\n\n/kind flake\n"
+    let status = group.example.status();
+    let mut fields = vec![
+        Field::new("Status", group.status_text()),
+        Field::new("Candidates", status.candidates.join(", ")),
+        Field::new("Advice", &status.advice),
+    ];
+    fields.retain(|field| !field.text.is_empty());
+    fields.extend(status.references.iter().map(see));
+    markdown::write_fields(page, &fields);
 }

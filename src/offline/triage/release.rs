@@ -1,4 +1,4 @@
-//! Which release of Cluster API a run tested, and whether a fix is newer.
+//! Parses the release of Cluster API that a run tested, and checks whether that release lacks a known fix.
 
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -8,19 +8,22 @@ use regex::Regex;
 use crate::api::Reference;
 use crate::util::text::pattern;
 
-/// Fixes in other projects have versions of their own.
-const PROJECT: &str = "https://github.com/kubernetes-sigs/cluster-api/";
-/// The suite gives the code under test this patch number.
-const UNRELEASED: u32 = 99;
+/// Only fixes in this repository are compared, because other projects have their own version numbers.
+const CLUSTER_API_URL: &str = "https://github.com/kubernetes-sigs/cluster-api/";
+/// Cluster API's e2e suite gives the code under test this patch number.
+const UNRELEASED_PATCH: u32 = 99;
 
-static VERSION: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^v?([0-9]+)\.([0-9]+)(?:\.([0-9]+)(-[\w.-]+)?)?(?:\+[\w.-]+)?$"));
-static BRANCH: LazyLock<Regex> = LazyLock::new(|| pattern(r"cluster-api-(?:e2e|test)[\w-]*-release-([0-9]+)-([0-9]+)"));
+static VERSION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^v?(?<major>[0-9]+)\.(?<minor>[0-9]+)(?:\.(?<patch>[0-9]+)(?<prerelease>-[\w.-]+)?)?(?:\+[\w.-]+)?$")
+});
+static RELEASE_BRANCH_JOB: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"cluster-api-(?:e2e|test)[\w-]*-release-([0-9]+)-([0-9]+)"));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Release {
+    /// The major and minor version.
     series: (u32, u32),
-    /// `None` for some commit of the series' branch, and -1 for a release before its first.
+    /// `None` for an unknown commit on the release branch. A pre-release counts as the previous patch, so v1.10.0-rc.1 has -1.
     patch: Option<i64>,
 }
 
@@ -28,52 +31,65 @@ impl FromStr for Release {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let read = || {
-            let parts = VERSION.captures(text.trim())?;
-            let patch = parts.get(3).map(|patch| patch.as_str().parse::<u32>()).transpose().ok()?;
-            let patch = patch
-                .filter(|patch| *patch != UNRELEASED)
-                .map(|patch| i64::from(patch) - i64::from(parts.get(4).is_some()));
-            Some(Self { series: (parts[1].parse().ok()?, parts[2].parse().ok()?), patch })
-        };
-        read().ok_or("expected a release of Cluster API, such as v1.9.5 or v1.9")
+        Self::parse(text).ok_or("expected a release of Cluster API, such as v1.9.5 or v1.9")
     }
 }
 
 impl serde::Serialize for Release {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (major, minor) = self.series;
-        let patch = self.patch.filter(|patch| *patch >= 0).map(|patch| format!(".{patch}")).unwrap_or_default();
-        serializer.collect_str(&format_args!("v{major}.{minor}{patch}"))
+        match self.patch {
+            Some(patch @ 0..) => serializer.collect_str(&format_args!("v{major}.{minor}.{patch}")),
+            _ => serializer.collect_str(&format_args!("v{major}.{minor}")),
+        }
     }
 }
 
 impl Release {
-    /// From a name such as `periodic-cluster-api-e2e-release-1-9`.
-    pub(super) fn of_job(name: &str) -> Option<Self> {
-        let branch = BRANCH.captures(name)?;
+    fn parse(text: &str) -> Option<Self> {
+        let captures = VERSION.captures(text.trim())?;
+        let series = (captures["major"].parse().ok()?, captures["minor"].parse().ok()?);
+        let Some(patch) = captures.name("patch") else { return Some(Self { series, patch: None }) };
+        let patch = match patch.as_str().parse::<u32>().ok()? {
+            UNRELEASED_PATCH => None,
+            patch if captures.name("prerelease").is_some() => Some(i64::from(patch) - 1),
+            patch => Some(i64::from(patch)),
+        };
+        Some(Self { series, patch })
+    }
+
+    /// Reads the series from a job name such as `periodic-cluster-api-e2e-release-1-9`.
+    pub(super) fn from_job_name(name: &str) -> Option<Self> {
+        let branch = RELEASE_BRANCH_JOB.captures(name)?;
         Some(Self { series: (branch[1].parse().ok()?, branch[2].parse().ok()?), patch: None })
     }
 
-    /// Where a fix is, if this release is sure to lack it. A fix is in every series after the last that it names.
+    /// Returns the releases that contain a fix which this release certainly lacks.
     pub(super) fn missing_fixes(self, references: &[Reference]) -> Vec<String> {
-        let lacks = |reference: &&Reference| {
-            let fixes: Vec<Self> = reference.fixed_in.iter().filter_map(|release| release.parse().ok()).collect();
-            match fixes.iter().find(|fix| fix.series == self.series) {
-                Some(fix) => self.patch.is_some() && self.patch < fix.patch,
-                None => fixes.iter().any(|fix| fix.series > self.series),
-            }
-        };
-        let ours = references.iter().filter(|reference| reference.url.starts_with(PROJECT));
-        ours.filter(lacks).flat_map(|reference| reference.fixed_in.clone()).collect()
+        references
+            .iter()
+            .filter(|reference| reference.url.starts_with(CLUSTER_API_URL) && self.lacks_fix(reference))
+            .flat_map(|reference| reference.fixed_in.clone())
+            .collect()
+    }
+
+    /// A fix is taken to be in every series after the newest one that the reference lists.
+    fn lacks_fix(self, reference: &Reference) -> bool {
+        let fixes: Vec<Self> = reference.fixed_in.iter().filter_map(|release| Self::parse(release)).collect();
+        match fixes.iter().find(|fix| fix.series == self.series) {
+            Some(fix) => self.patch.is_some() && self.patch < fix.patch,
+            None => fixes.iter().any(|fix| fix.series > self.series),
+        }
     }
 }
 
-/// Prow keeps a run in a folder under its job's name, with its number.
-pub(super) fn job_in(path: &str) -> Option<String> {
-    let mut parts = path.rsplit('/');
-    parts.next().filter(|build| build.bytes().all(|byte| byte.is_ascii_digit()))?;
-    parts.next().filter(|job| job.contains('-')).map(String::from)
+/// Reads the job's name from a path that ends in `JOB/BUILD`, as Prow's paths do.
+pub(super) fn job_name_in_path(path: &str) -> Option<String> {
+    let mut segments = path.rsplit('/');
+    let build = segments.next()?;
+    let job = segments.next()?;
+    let is_prow_path = build.bytes().all(|byte| byte.is_ascii_digit()) && job.contains('-');
+    is_prow_path.then(|| job.into())
 }
 
 #[cfg(test)]
@@ -96,10 +112,10 @@ mod tests {
             ("v1.9", false),
             ("v1.11.0", false),
         ] {
-            assert_eq!(lacks(tested.parse().unwrap(), PROJECT), expected, "{tested}");
+            assert_eq!(lacks(tested.parse().unwrap(), CLUSTER_API_URL), expected, "{tested}");
         }
         assert!(!lacks("v1.7.9".parse().unwrap(), "https://github.com/kubernetes-sigs/kind/"));
-        assert!(lacks(Release::of_job("periodic-cluster-api-e2e-mink8s-release-1-7").unwrap(), PROJECT));
-        assert_eq!(Release::of_job("periodic-cluster-api-provider-aws-e2e-release-1-7"), None);
+        assert!(lacks(Release::from_job_name("periodic-cluster-api-e2e-mink8s-release-1-7").unwrap(), CLUSTER_API_URL));
+        assert_eq!(Release::from_job_name("periodic-cluster-api-provider-aws-e2e-release-1-7"), None);
     }
 }

@@ -1,16 +1,19 @@
-//! A triage in each format.
+//! Renders the result of `deflake triage` in each output format.
 
 use std::error::Error;
 use std::fmt::Write;
 
 use askama::Template;
 
-use super::{Group, Outcome, RunRow, Standing, Triage};
+use super::Triage;
+use super::group::{Group, UpstreamStatus};
+use super::run::{RunOutcome, RunSummary};
 use crate::report::{Field, html, junit, markdown, see, text};
 use crate::util::text::{count, list};
 
-/// A long list of runs or tests is cut to this many for people. JSON has them all.
-const SHOWN: usize = 20;
+/// Longer lists of runs or tests are truncated, except in JSON and YAML.
+const MAX_LISTED_NAMES: usize = 20;
+const MAX_LISTED_CANDIDATES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Format {
@@ -30,10 +33,6 @@ struct Page<'a> {
     triage: &'a Triage,
 }
 
-fn field(label: &'static str, text: String) -> Field {
-    Field { label, text, url: None }
-}
-
 impl Triage {
     pub fn render(&self, format: Format, colour: bool) -> Result<String, Box<dyn Error>> {
         Ok(match format {
@@ -42,52 +41,63 @@ impl Triage {
             Format::Yaml => serde_saphyr::to_string(self)?,
             Format::Junit => self.junit(),
             Format::Markdown => self.markdown(),
-            Format::Html => html::finish(&Page { triage: self }.render()?),
+            Format::Html => html::escape_control_characters(&Page { triage: self }.render()?),
             Format::Issue => super::issue::drafts(self),
         })
     }
 
-    pub(super) fn verdict(&self) -> String {
-        let with = |outcome| self.runs.iter().filter(|run| run.outcome == outcome).count();
-        let mut verdict = format!("{} of {} failed", with(Outcome::Failed), count(self.runs.len(), "run"));
-        let standings = [
-            (Standing::Known, "known"),
-            (Standing::FixedInNewerRelease, "fixed in a newer release"),
-            (Standing::New, "new"),
-        ];
-        let coverage_tracker = standings.into_iter().filter_map(|(standing, words)| {
-            let groups = self.groups.iter().filter(|group| group.status == standing).count();
-            (groups > 0).then(|| format!("{groups} {words}"))
-        });
+    pub(super) fn headline(&self) -> String {
+        let runs_with = |outcome| self.runs.iter().filter(|run| run.outcome == outcome).count();
+        let mut headline = format!("{} of {} failed", runs_with(RunOutcome::Failed), count(self.runs.len(), "run"));
         if !self.groups.is_empty() {
-            let _ = write!(verdict, ", in {}: {}", count(self.groups.len(), "group"), list(coverage_tracker));
+            let _ = write!(headline, ", in {}: {}", count(self.groups.len(), "group"), self.group_counts_by_status());
         }
-        if let unreadable @ 1.. = with(Outcome::Unreadable) {
-            let _ = write!(verdict, "; {unreadable} could not be read");
+        let unreadable = runs_with(RunOutcome::Unreadable);
+        if unreadable > 0 {
+            let _ = write!(headline, "; {unreadable} could not be read");
         }
-        verdict
+        headline
     }
 
-    /// What the groups leave out.
-    fn notes(&self) -> Vec<Field> {
-        let of_runs = self.runs.iter().filter_map(|run| match (run.outcome, &run.errors[..]) {
-            (Outcome::Unreadable, errors) => Some(field("Unread", format!("{}: {}", run.name, errors.join(" ")))),
-            (Outcome::Unknown, _) => {
-                Some(field("Unknown", format!("{} has no test results, and shows no fault", run.name)))
+    fn group_counts_by_status(&self) -> String {
+        let mut counts = Vec::new();
+        for (status, label) in [
+            (UpstreamStatus::Known, "known"),
+            (UpstreamStatus::FixedInNewerRelease, "fixed in a newer release"),
+            (UpstreamStatus::New, "new"),
+        ] {
+            let groups = self.groups.iter().filter(|group| group.status == status).count();
+            if groups > 0 {
+                counts.push(format!("{groups} {label}"));
             }
-            (_, []) => None,
-            (_, errors) => Some(field("Gap", format!("{}: {}", run.name, list(errors)))),
-        });
-        let flaky = self.flaky.iter().map(|group| {
-            field("Flaky", format!("{} in {}: {}", group.cause, count(group.runs.len(), "run"), list(&group.tests)))
-        });
-        of_runs.chain(flaky).collect()
+        }
+        list(counts)
+    }
+
+    /// Lists what the groups do not show: runs that could not be read completely, and tests that passed on retry.
+    fn notes(&self) -> Vec<Field> {
+        let mut notes = Vec::new();
+        for RunSummary { name, outcome, errors, .. } in &self.runs {
+            match outcome {
+                RunOutcome::Unreadable => notes.push(Field::new("Unreadable", format!("{name}: {}", errors.join(" ")))),
+                RunOutcome::Unknown => {
+                    notes.push(Field::new("Unknown", format!("{name} has no test results, and shows no fault")))
+                }
+                _ if !errors.is_empty() => notes.push(Field::new("Gap", format!("{name}: {}", list(errors)))),
+                _ => {}
+            }
+        }
+        for group in &self.flaky {
+            let runs = count(group.runs.len(), "run");
+            notes.push(Field::new("Flaky", format!("{} in {runs}: {}", group.cause, list(&group.tests))));
+        }
+        notes
     }
 
     fn text(&self, colour: bool) -> String {
         let mut terminal = text::Terminal::new(colour);
-        terminal.line(&[(text::STRONG, &self.verdict())]);
-        self.notes().iter().for_each(|note| terminal.field(note));
+        terminal.line(&[(text::STRONG, &self.headline())]);
+        terminal.fields(&self.notes());
         for group in &self.groups {
             terminal.line(&[]);
             group.print(&mut terminal);
@@ -96,93 +106,100 @@ impl Triage {
     }
 
     fn junit(&self) -> String {
-        let of_groups = self.groups.iter().map(|group| {
-            let mut terminal = text::Terminal::new(false);
-            group.print(&mut terminal);
-            let name = group
-                .signature
-                .as_ref()
-                .map_or(group.cause.clone(), |signature| format!("{}: {signature}", group.cause));
-            junit::Case {
-                class: group.cause.clone(),
-                name,
-                failure: Some(group.cause.clone() + &group.heading()),
-                details: terminal.text,
-            }
-        });
+        let mut cases: Vec<_> = self.groups.iter().map(Group::junit_case).collect();
         let mut terminal = text::Terminal::new(false);
-        terminal.line(&[(text::PLAIN, &self.verdict())]);
-        self.notes().iter().for_each(|note| terminal.field(note));
-        let runs =
-            junit::Case { class: "Coverage".into(), name: "Coverage".into(), failure: None, details: terminal.text };
-        junit::suite(&of_groups.chain([runs]).collect::<Vec<_>>())
+        terminal.line(&[(text::PLAIN, &self.headline())]);
+        terminal.fields(&self.notes());
+        cases.push(junit::TestCase::coverage(terminal.text));
+        junit::suite(&cases)
     }
 
     fn markdown(&self) -> String {
-        let mut page = format!("## deflake: {}\n", self.verdict());
-        markdown::fields(&mut page, &self.notes());
+        let mut page = format!("## deflake: {}\n", self.headline());
+        markdown::write_fields(&mut page, &self.notes());
         for group in &self.groups {
-            let (heading, summary) = (group.cause.clone() + &group.heading(), &group.example.status().summary);
+            let heading = group.cause.clone() + &group.heading();
+            let summary = &group.example.status().summary;
             let _ =
                 writeln!(page, "\n### {}\n\n**Summary:** {}", markdown::escape(&heading), markdown::escape(summary));
-            markdown::chain(&mut page, &group.example.status().chain);
-            markdown::fields(&mut page, &group.fields());
+            markdown::write_chain(&mut page, &group.example.status().chain);
+            markdown::write_fields(&mut page, &group.fields());
         }
         page
     }
 }
 
 impl Group {
-    pub(super) fn standing(&self) -> String {
+    pub(super) fn status_text(&self) -> String {
         match self.status {
-            Standing::Known => "known upstream".into(),
-            Standing::FixedInNewerRelease => {
+            UpstreamStatus::Known => "known upstream".into(),
+            UpstreamStatus::FixedInNewerRelease => {
                 format!("fixed in {}, newer than the release tested", list(&self.fixed_in))
             }
-            Standing::New => "new".into(),
+            UpstreamStatus::New => "new".into(),
         }
     }
 
-    /// What follows the cause's name.
+    /// Returns the part of the group's heading that follows the cause's name.
     fn heading(&self) -> String {
         let origin = self.origin.map(|origin| format!(" ({})", origin.as_str())).unwrap_or_default();
         format!(
             "{origin}: {} in {}, {}",
             count(self.failures.len(), "failure"),
             count(self.runs.len(), "run"),
-            self.standing()
+            self.status_text()
         )
     }
 
-    fn failures_in(&self, run: &RunRow) -> usize {
+    fn failures_in(&self, run: &RunSummary) -> usize {
         self.failures.iter().filter(|failure| failure.run == run.name).count()
     }
 
     fn fields(&self) -> Vec<Field> {
         let status = self.example.status();
-        let mut fields: Vec<_> = self.signature.iter().map(|signature| field("Error", signature.clone())).collect();
-        let candidates = status.candidates.iter().take(8).cloned().collect::<Vec<_>>().join(", ");
-        fields.extend(self.signature.as_ref().filter(|_| !candidates.is_empty()).map(|_| field("Maybe", candidates)));
-        let span = self
-            .first_seen
-            .zip(self.last_seen)
-            .map(|(first, last)| [first, last].map(|time| time.strftime("%F %R").to_string()));
-        fields.extend(span.map(|[first, last]| field("Seen", format!("first {first}, last {last} UTC"))));
-        for (label, names) in [("Run", &self.runs), ("Test", &self.tests)] {
-            let mark =
-                |name: &String| if *name == self.example_run && self.runs.len() > 1 { " (shown above)" } else { "" };
-            fields.extend(names.iter().take(SHOWN).map(|name| field(label, format!("{name}{}", mark(name)))));
-            fields.extend((names.len() > SHOWN).then(|| field(label, format!("{} more", names.len() - SHOWN))));
+        let mut fields = Vec::new();
+        if let Some(signature) = &self.signature {
+            fields.push(Field::new("Error", signature));
+            if !status.candidates.is_empty() {
+                let listed = status.candidates.len().min(MAX_LISTED_CANDIDATES);
+                fields.push(Field::new("Candidates", status.candidates[..listed].join(", ")));
+            }
         }
-        fields.extend((!status.advice.is_empty()).then(|| field("Advice", status.advice.clone())));
+        if let (Some(first), Some(last)) = (self.first_seen, self.last_seen) {
+            let period = format!("first {}, last {} UTC", first.strftime("%F %R"), last.strftime("%F %R"));
+            fields.push(Field::new("Seen", period));
+        }
+        for (label, names) in [("Run", &self.runs), ("Test", &self.tests)] {
+            for name in names.iter().take(MAX_LISTED_NAMES) {
+                let suffix = if *name == self.example_run && self.runs.len() > 1 { " (shown above)" } else { "" };
+                fields.push(Field::new(label, format!("{name}{suffix}")));
+            }
+            if names.len() > MAX_LISTED_NAMES {
+                fields.push(Field::new(label, format!("{} more", names.len() - MAX_LISTED_NAMES)));
+            }
+        }
+        if !status.advice.is_empty() {
+            fields.push(Field::new("Advice", &status.advice));
+        }
         fields.extend(status.references.iter().map(see));
         fields
+    }
+
+    fn junit_case(&self) -> junit::TestCase {
+        let mut terminal = text::Terminal::new(false);
+        self.print(&mut terminal);
+        let name = match &self.signature {
+            Some(signature) => format!("{}: {signature}", self.cause),
+            None => self.cause.clone(),
+        };
+        let failure = Some(self.cause.clone() + &self.heading());
+        junit::TestCase { class: self.cause.clone(), name, failure, details: terminal.text }
     }
 
     fn print(&self, terminal: &mut text::Terminal) {
         terminal.line(&[(text::cause_style(&self.example), &self.cause), (text::STRONG, &self.heading())]);
         terminal.line(&[(text::PLAIN, "  "), (text::PLAIN, &self.example.status().summary)]);
         terminal.chain(&self.example.status().chain);
-        self.fields().iter().for_each(|field| terminal.field(field));
+        terminal.fields(&self.fields());
     }
 }

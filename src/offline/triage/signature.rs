@@ -1,4 +1,4 @@
-//! An error without what differs from one run to the next.
+//! Normalizes an error message by replacing names, numbers and addresses, so that the same error matches across runs.
 
 use std::sync::LazyLock;
 
@@ -6,20 +6,28 @@ use regex::Regex;
 
 use crate::util::text::{pattern, shorten};
 
-const BLANK: &str = "_";
+const PLACEHOLDER: &str = "_";
+const MAX_LENGTH: usize = 300;
 
-/// An address, a quoted word, or a run of characters that names, paths and numbers are made of.
-static WORD: LazyLock<Regex> =
+/// Matches a URL, an IPv6 address, a quoted word, or a sequence of the characters that names, paths and numbers are made of.
+static TOKEN: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"\w+://\S+|\[[0-9a-f:]+\](?::\d+)?|"[^"\s]*"|[\w/@-]+(?:[.:][\w/@-]+)*"#));
-static BLANKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"_(?:[ ,]+_)+"));
+static ADJACENT_PLACEHOLDERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"_(?:[ ,]+_)+"));
 
 pub(super) fn of(error: &str) -> String {
-    let blanked = WORD.replace_all(error, |word: &regex::Captures<'_>| {
-        let word = &word[0];
-        let varies = word.contains(|c: char| c.is_ascii_digit() || "-/.:@\"".contains(c));
-        if varies && !matches!(word, "x509" | "i/o") { BLANK } else { word }.to_owned()
+    let normalized = TOKEN.replace_all(error, |captures: &regex::Captures<'_>| {
+        let token = &captures[0];
+        if varies_between_runs(token) { PLACEHOLDER.to_owned() } else { token.to_owned() }
     });
-    shorten(&BLANKS.replace_all(&blanked, BLANK), 300)
+    shorten(&ADJACENT_PLACEHOLDERS.replace_all(&normalized, PLACEHOLDER), MAX_LENGTH)
+}
+
+fn varies_between_runs(token: &str) -> bool {
+    // These two look like a name and a path, but they say what kind of error occurred.
+    if matches!(token, "x509" | "i/o") {
+        return false;
+    }
+    token.contains(|c: char| c.is_ascii_digit() || "-/.:@\"".contains(c))
 }
 
 #[cfg(test)]
@@ -30,7 +38,7 @@ mod tests {
     use crate::testing::seeded;
 
     #[test]
-    fn what_went_wrong_stays() {
+    fn the_description_of_the_error_is_kept() {
         assert_eq!(of("dial tcp 10.0.0.1:443: i/o timeout after 3.5s"), "dial tcp _: i/o timeout after _");
         assert_ne!(of("Timed out waiting for nodes"), of("Timed out waiting for Pods"));
     }
@@ -39,7 +47,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn names_numbers_and_addresses_do_not(
+        fn names_numbers_and_addresses_are_replaced(
             name in "[a-z]{3,8}-[a-z0-9]{6}", word in "[a-z]{1,8}", number in 0.0f32..1e6, address: std::net::SocketAddrV4,
         ) {
             let error = format!("After {number}s, Get https://{address}/{name} for {word}/{word} \"{word}\" from {name}: EOF");

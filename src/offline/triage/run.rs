@@ -1,0 +1,158 @@
+//! Reduces one run's report to its outcome and the list of its failures.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::release::{Release, job_name_in_path};
+use crate::api::{FlakeDiagnosis, TestOutcome};
+use crate::offline::select::{Gathered, Run};
+use crate::report::Report;
+use crate::util::text::{is_web_address, sanitize};
+
+const MAX_ERROR_LENGTH: usize = 1024;
+/// The longest name that Kubernetes allows.
+const MAX_JOB_NAME_LENGTH: usize = 253;
+
+#[derive(Debug, Serialize)]
+pub(super) struct RunSummary {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<Timestamp>,
+    /// The release of Cluster API that the run tested.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
+    pub outcome: RunOutcome,
+    /// Why the run, or a part of it, could not be read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(super) enum RunOutcome {
+    Passed,
+    /// Every test that failed passed on retry.
+    Flaky,
+    Failed,
+    /// The run has no test results and no diagnoses.
+    Unknown,
+    Unreadable,
+}
+
+impl RunOutcome {
+    /// The spelling is the same as in JSON. The HTML page also uses it as a CSS class.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Passed => "Passed",
+            Self::Flaky => "Flaky",
+            Self::Failed => "Failed",
+            Self::Unknown => "Unknown",
+            Self::Unreadable => "Unreadable",
+        }
+    }
+}
+
+/// A failed test, or a diagnosis of a run that failed outside its tests.
+pub(super) struct Failure<'a> {
+    pub diagnosis: &'a FlakeDiagnosis,
+    pub passed_on_retry: bool,
+    pub test: Option<String>,
+    pub time: Option<Timestamp>,
+    pub error: String,
+}
+
+pub(super) fn summarize(gathered: &Gathered, default_release: Option<Release>) -> (RunSummary, Vec<Failure<'_>>) {
+    let mut summary = RunSummary {
+        name: gathered.name.clone(),
+        url: gathered.url.clone().filter(|url| is_web_address(url)),
+        job: None,
+        started: None,
+        release: None,
+        outcome: RunOutcome::Unreadable,
+        errors: Vec::new(),
+    };
+    let run = match &gathered.run {
+        Ok(run) => run,
+        Err(error) => {
+            summary.errors.push(sanitize(&error.to_string(), MAX_ERROR_LENGTH));
+            return (summary, Vec::new());
+        }
+    };
+    summary.job = match &run.job {
+        Some(job) => Some(sanitize(job, MAX_JOB_NAME_LENGTH)),
+        None => job_name_in_path(&summary.name),
+    };
+    let recorded_release = run.release.as_deref().and_then(|release| release.parse().ok());
+    let job_name = summary.job.as_deref().unwrap_or(&summary.name);
+    summary.release = recorded_release.or(default_release).or_else(|| Release::from_job_name(job_name));
+    summary.started = run.started;
+    if let Some(coverage) = &run.report.coverage {
+        summary.errors.clone_from(&coverage.gaps);
+    }
+
+    let reported_as_passed = run.passed.unwrap_or_else(|| has_test_results(run));
+    let mut failures = failed_tests(&run.report);
+    if !reported_as_passed && failures.iter().all(|failure| failure.passed_on_retry) {
+        failures.extend(failures_outside_tests(&run.report));
+    }
+    summary.outcome = outcome(&failures, reported_as_passed);
+    (summary, failures)
+}
+
+fn has_test_results(run: &Run) -> bool {
+    let artifacts = run.report.coverage.as_ref().and_then(|coverage| coverage.artifacts.as_ref());
+    artifacts.is_some_and(|artifacts| artifacts.tests() > 0)
+}
+
+fn failed_tests(report: &Report) -> Vec<Failure<'_>> {
+    let diagnoses: BTreeMap<_, _> = report.items.iter().map(|diagnosis| (diagnosis.name(), diagnosis)).collect();
+    let mut failures = Vec::new();
+    for test in &report.tests {
+        if let Some(diagnosis) = diagnoses.get(test.diagnosis.as_str()) {
+            failures.push(Failure {
+                diagnosis,
+                passed_on_retry: test.outcome == TestOutcome::Flaky,
+                test: Some(test.name.clone()),
+                time: test.time,
+                error: test.failure.clone(),
+            });
+        }
+    }
+    failures
+}
+
+/// Counts the report's first diagnosis, which is the likeliest root cause, and every other diagnosis with a known cause.
+fn failures_outside_tests(report: &Report) -> Vec<Failure<'_>> {
+    let mut failures = Vec::new();
+    for (index, diagnosis) in report.items.iter().enumerate() {
+        let status = diagnosis.status();
+        if index == 0 || status.origin.is_some() {
+            let last_link = status.chain.last();
+            failures.push(Failure {
+                diagnosis,
+                passed_on_retry: false,
+                test: None,
+                time: last_link.and_then(|link| link.time),
+                error: last_link.map_or(&status.summary, |link| &link.message).clone(),
+            });
+        }
+    }
+    failures
+}
+
+fn outcome(failures: &[Failure<'_>], reported_as_passed: bool) -> RunOutcome {
+    if failures.iter().any(|failure| !failure.passed_on_retry) {
+        RunOutcome::Failed
+    } else if !failures.is_empty() {
+        RunOutcome::Flaky
+    } else if reported_as_passed {
+        RunOutcome::Passed
+    } else {
+        RunOutcome::Unknown
+    }
+}
