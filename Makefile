@@ -16,7 +16,10 @@ WITH_KUBECTL = cache=$$(tests/lab/install.sh kubectl) && PATH="$$cache/bin:$$PAT
 # With the lab's compiler flags, so that the two share a build cache.
 GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 
-.PHONY: help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-install test-dockerfile bench trials capi-trials other-trials fuzz demo lint generate
+# rustfmt does not follow the macro that declares the files in src/rules/causes.
+FORMAT = cargo fmt -- src/rules/causes/*.rs
+
+.PHONY: format help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-install test-dockerfile bench trials capi-trials other-trials fuzz demo lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -87,8 +90,11 @@ fuzz: ## Fuzz the parsers for SECONDS
 demo: lab-programs image ## Show the image flake, diagnosed and then prevented, on a real kubelet (Linux, root)
 	@$(LAB) --quiet -- --nocapture demo::
 
+format: ## Format the Rust code
+	$(FORMAT)
+
 lint: ## Check format, lints, workflows, dependencies, the chart and the generated files
-	cargo fmt --check
+	$(FORMAT) --check
 	cargo check --locked
 	cargo clippy --locked --all-targets -- --deny warnings
 	@# --all-targets leaves these two out, even if they are named beside it.

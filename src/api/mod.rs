@@ -323,21 +323,6 @@ impl Status {
     pub(crate) fn is_active(&self) -> bool {
         self.condition(ACTIVE).is_some_and(|condition| condition.status == "True")
     }
-
-    pub(crate) fn set_condition(&mut self, type_: &str, is_true: bool, reason: &str, message: &str, now: Timestamp) {
-        let status = if is_true { "True" } else { "False" };
-        let unchanged = self.condition(type_).filter(|old| old.status == status);
-        let condition = Condition {
-            type_: type_.into(),
-            status: status.into(),
-            reason: reason.into(),
-            message: message.into(),
-            last_transition_time: unchanged.map_or(now, |old| old.last_transition_time),
-        };
-        self.conditions.retain(|old| old.type_ != type_);
-        self.conditions.push(condition);
-        self.conditions.sort_by(|a, b| a.type_.cmp(&b.type_));
-    }
 }
 
 impl ObjectRef {

@@ -134,7 +134,7 @@ pub(super) async fn triage(TriageOptions { inputs, format, tested, fail_on, inpu
     let gathered = gather(&inputs, input.since, Grouping::Apart, &rules, &Progress::default()).await;
     let doubt = fail_on.doubt(&inputs, &gathered);
     let triage = Triage::new(gathered, tested);
-    if let Some(reasons) = triage.total_failure() {
+    if let Some(reasons) = triage.error_if_all_unreadable() {
         return Err(reasons.into());
     }
     print(&triage.render(format, wants_colour(&std::io::stdout()))?)?;

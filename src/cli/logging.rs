@@ -7,9 +7,12 @@ use tracing_subscriber::EnvFilter;
 use crate::controller::publish::Folder;
 use crate::util::output::Deferred;
 
-/// `DEFLAKE_LOG` overrides the level. Libraries stay silent by default: kube logs response bodies that it cannot parse.
+/// `DEFLAKE_LOG` overrides the level. Libraries stay silent by default.
 fn filter(level: &str) -> EnvFilter {
-    EnvFilter::try_from_env("DEFLAKE_LOG").unwrap_or_else(|_| EnvFilter::new(format!("off,deflake={level}")))
+    let chosen = std::env::var("DEFLAKE_LOG").ok().filter(|directives| EnvFilter::try_new(directives).is_ok());
+    let directives = chosen.unwrap_or_else(|| format!("off,deflake={level}"));
+    // At any level, kube must not log a response body that it cannot parse, which could be a Secret.
+    EnvFilter::new(format!("{directives},kube_client::client=off"))
 }
 
 /// For commands that keep running: JSON, unless a person is watching.

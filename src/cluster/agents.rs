@@ -18,7 +18,7 @@ pub(crate) fn agent_gap(node: &str) -> String {
 }
 
 /// Long-polls an agent until the task is dropped, and passes on each report.
-pub(crate) async fn follow_agent(
+pub(crate) async fn poll_agent(
     connection: ClusterClient,
     observations: ObservationSender,
     pod: NamespacedName,

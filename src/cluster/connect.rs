@@ -1,6 +1,5 @@
 //! Builds a client for the cluster that the user names, reading the kubeconfig as kubectl would.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use tower::util::MapResultLayer;
 use super::ApiError;
 use super::raw::get_text;
 use super::request::call_once;
+use crate::util::net::is_loopback;
 use crate::util::text::{root_error, sanitize};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -80,10 +80,6 @@ impl Target {
         }
         Ok(config)
     }
-}
-
-pub(crate) fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 impl From<KubeconfigError> for ConnectError {

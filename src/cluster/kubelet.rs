@@ -7,17 +7,17 @@ use serde_json::Value;
 use super::raw::get_text;
 use super::request::call;
 use super::{ApiError, ClusterClient, ObservationSender};
-use crate::facts::{ClusterUpdate, kubelet_collects_images};
+use crate::facts::{ClusterUpdate, is_image_gc_enabled};
 use crate::util::tasks::Backoff;
 
 const MAX_ATTEMPTS: u32 = 30;
 
 /// The chart does not grant `nodes/proxy`, which would allow running commands in any Pod. A test cluster's kubeconfig has it.
-pub(crate) async fn ask_kubelet(connection: ClusterClient, observations: ObservationSender, node: String) {
+pub(crate) async fn read_kubelet_config(connection: ClusterClient, observations: ObservationSender, node: String) {
     let mut backoff = Backoff::default();
     for attempt in 0..MAX_ATTEMPTS {
         let configz = read_configz(&connection.client().await, &node).await;
-        let image_gc_enabled = configz.as_ref().ok().and_then(kubelet_collects_images);
+        let image_gc_enabled = configz.as_ref().ok().and_then(is_image_gc_enabled);
         // The first result is sent even if it is "unknown", so that nothing waits for the retries.
         if attempt == 0 || image_gc_enabled.is_some() {
             observations.send(ClusterUpdate::Kubelet(node.clone(), image_gc_enabled)).await;

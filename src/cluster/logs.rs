@@ -23,7 +23,7 @@ pub(crate) async fn fetch_crash_log(
 ) {
     let mut backoff = Backoff::default();
     // The crash moves from the current log to the previous log when the kubelet restarts the container, so both are tried.
-    for previous in [crash.replaced, !crash.replaced, true] {
+    for previous in [crash.restarted, !crash.restarted, true] {
         let pods = Api::namespaced(connection.client().await, &pod.namespace);
         let params = LogParams {
             container: Some(crash.container.clone()),

@@ -27,20 +27,20 @@ use kube::api::{ApiResource, ObjectMeta};
 use tokio::sync::mpsc;
 
 pub(crate) use self::access::{AccessError, check_controller_access, check_read_access};
-pub(crate) use self::agents::{agent_gap, follow_agent};
-pub(crate) use self::connect::{ConnectError, Target, client, is_loopback};
+pub(crate) use self::agents::{agent_gap, poll_agent};
+pub(crate) use self::connect::{ConnectError, Target, client};
 pub(crate) use self::crd::crd_resource;
 pub(crate) use self::credentials::Credentials;
 pub(crate) use self::error::ApiError;
-pub(crate) use self::kubelet::ask_kubelet;
+pub(crate) use self::kubelet::read_kubelet_config;
 pub(crate) use self::live_capi::{read_capi, read_cluster};
 pub(crate) use self::logs::fetch_crash_log;
 pub(crate) use self::outbox::{ObjectPath, Outbox};
 pub(crate) use self::request::{
     apply, apply_params, create, delete, dynamic_api, get, get_opt, list, list_by_label, merge_patch,
 };
-pub(crate) use self::saved_clusters::{recall_clusters, remember_clusters};
-pub(crate) use self::secrets::{Lookup, follow_kubeconfig, get_secret};
+pub(crate) use self::saved_clusters::{load_saved_clusters, save_clusters};
+pub(crate) use self::secrets::{KubeconfigLookup, get_secret, poll_kubeconfig};
 pub(crate) use self::session::{ClusterClient, User, open};
 use crate::facts::{ClusterId, ClusterUpdate};
 

@@ -20,7 +20,7 @@ const MAX_SAVED_CLUSTERS: usize = 100;
 
 /// Loads the clusters that an earlier controller saved. A read that may succeed later is an error, because starting without
 /// the saved clusters would overwrite them.
-pub(crate) async fn recall_clusters(
+pub(crate) async fn load_saved_clusters(
     client: &Client,
     namespace: &str,
 ) -> Result<BTreeMap<ClusterId, Credentials>, ApiError> {
@@ -39,7 +39,7 @@ pub(crate) async fn recall_clusters(
 }
 
 /// Queues a write of the Secret.
-pub(crate) fn remember_clusters<'a>(
+pub(crate) fn save_clusters<'a>(
     outbox: &Outbox,
     namespace: &str,
     clusters: impl Iterator<Item = (&'a ClusterId, &'a Credentials)>,

@@ -19,7 +19,7 @@ const POLL_SLOWDOWN_DIVISOR: u32 = 10;
 const ROTATION_POLL_INTERVAL: Duration = Duration::from_secs(20);
 
 /// The result of looking up a kubeconfig. `None` means that there is no Secret yet. An error says why the cluster cannot be watched.
-pub(crate) type Lookup = Result<Option<Credentials>, String>;
+pub(crate) type KubeconfigLookup = Result<Option<Credentials>, String>;
 
 /// Returns `None` if there is no such Secret. `Api::get` is not used, because it logs a response that it cannot decode.
 pub(crate) async fn get_secret(client: &Client, key: &NamespacedName) -> Result<Option<Secret>, ApiError> {
@@ -47,9 +47,13 @@ pub(super) async fn get_secret_field(
 }
 
 /// Reports a Cluster's kubeconfig, and each change to it. It polls, so that the only permission needed on Secrets is `get`.
-pub(crate) async fn follow_kubeconfig(connection: ClusterClient, cluster: NamespacedName, on_change: impl Fn(Lookup)) {
+pub(crate) async fn poll_kubeconfig(
+    connection: ClusterClient,
+    cluster: NamespacedName,
+    on_change: impl Fn(KubeconfigLookup),
+) {
     let secret = NamespacedName::new(&cluster.namespace, &format!("{}-kubeconfig", cluster.name));
-    let mut reported: Option<Lookup> = None;
+    let mut reported: Option<KubeconfigLookup> = None;
     let mut last_change = Instant::now();
     loop {
         if let Some(lookup) = look_up_kubeconfig(&connection.client().await, &secret).await
@@ -69,7 +73,7 @@ pub(crate) async fn follow_kubeconfig(connection: ClusterClient, cluster: Namesp
 }
 
 /// Returns `None` after an error that says nothing about the Secret, such as a timeout.
-async fn look_up_kubeconfig(client: &Client, secret: &NamespacedName) -> Option<Lookup> {
+async fn look_up_kubeconfig(client: &Client, secret: &NamespacedName) -> Option<KubeconfigLookup> {
     match get_secret_field(client, secret, "value").await {
         Ok(Some(kubeconfig)) => Some(Credentials::parse(&kubeconfig).map(Some).map_err(|error| error.to_string())),
         Ok(None) => Some(Ok(None)),
@@ -89,7 +93,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_missing_secret_is_polled_less_and_less_often() {
         let (client, calls) = mock_api(|_, _, _| None);
-        let _poller = spawn(follow_kubeconfig(ClusterClient::to(client), NamespacedName::new("ns", "c1"), drop));
+        let _poller = spawn(poll_kubeconfig(ClusterClient::to(client), NamespacedName::new("ns", "c1"), drop));
         let mut calls_per_hour = Vec::new();
         for _ in 0..2 {
             tokio::time::sleep(Duration::from_hours(1)).await;

@@ -7,7 +7,7 @@ use kube::Client;
 use tokio::sync::watch;
 
 use super::events::{EngineEvent, EngineSender};
-use crate::cluster::{self, ClusterClient, Credentials, Lookup, User};
+use crate::cluster::{self, ClusterClient, Credentials, KubeconfigLookup, User};
 use crate::facts::{
     ClusterId, ClusterUpdate, ConnectionState, DockerFacts, NamespacedName, Observation, Update, World,
 };
@@ -124,7 +124,7 @@ impl ClusterConnections {
         engine: &mut Engine,
         manager: &ClusterId,
         cluster: &NamespacedName,
-        lookup: Lookup,
+        lookup: KubeconfigLookup,
         now: Timestamp,
     ) {
         let mut pollers = self.pollers.iter_mut();
@@ -174,7 +174,7 @@ impl ClusterConnections {
             };
             KubeconfigPoller {
                 has_answered: false,
-                _task: spawn(cluster::follow_kubeconfig(client, polled.cluster.clone(), report)),
+                _task: spawn(cluster::poll_kubeconfig(client, polled.cluster.clone(), report)),
             }
         });
     }

@@ -103,7 +103,7 @@ impl CoverageTracker {
             if let ConnectionState::Unreachable { reason, .. } = &facts.connection
                 && facts.should_answer
                 && !facts.deleting
-                && !world.docker.has_seen_the_end_of(id.name())
+                && !world.docker.is_cluster_deleted(id.name())
             {
                 coverage.clusters_unreachable += 1;
                 coverage.gaps.push(format!("Cannot reach {id}: {reason}"));

@@ -3,9 +3,9 @@
 use tokio::sync::mpsc;
 
 use super::admission::GuardQuery;
-use crate::cluster::{Credentials, Lookup, ObservationSender};
+use crate::cluster::{Credentials, KubeconfigLookup, ObservationSender};
 use crate::facts::{ClusterId, ClusterUpdate, NamespacedName};
-use crate::node::docker::DockerNews;
+use crate::node::docker::DockerEvent;
 use crate::rules::Attempt;
 
 /// How many updates may be queued. A watch that finds the queue full waits, and so never outruns the engine.
@@ -18,11 +18,11 @@ pub(super) enum EngineEvent {
     Kubeconfig {
         manager: ClusterId,
         cluster: NamespacedName,
-        lookup: Lookup,
+        lookup: KubeconfigLookup,
     },
     /// `deflake run` has found a new kind cluster.
     KindCluster(ClusterId, Credentials),
-    Docker(DockerNews),
+    Docker(DockerEvent),
     /// An admission request is waiting for a decision.
     Admit(Box<GuardQuery>),
     /// With no attempt, the repair turned out to be needless.

@@ -88,7 +88,7 @@ pub(crate) async fn run(options: Options, rules: Arc<RuleSet>, stop: impl Future
         Some(name) => Installation::of_chart(&client, NamespacedName::new(&namespace, &name)).await?,
         None => Installation::new(&namespace, policy.docker),
     };
-    let recalled = cluster::recall_clusters(&client, &namespace).await.map_err(Error::Recall)?;
+    let recalled = cluster::load_saved_clusters(&client, &namespace).await.map_err(Error::Recall)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), mode = policy.mode.as_str(), stored = stored.len(), "starting");
 
     let docker_access = if policy.docker { DockerAccess::Unknown } else { DockerAccess::Off };

@@ -88,7 +88,7 @@ impl NodeReaders {
             let preloads = watch::Sender::default();
             let task = match access {
                 NodeAccess::Agent { pod, port } => {
-                    spawn(cluster::follow_agent(client.clone(), observations, pod.clone(), *port, node.clone()))
+                    spawn(cluster::poll_agent(client.clone(), observations, pod.clone(), *port, node.clone()))
                 }
                 NodeAccess::Docker { container_id } => {
                     let ctr = docker.map(|docker| Ctr::new(docker, container_id));
@@ -121,7 +121,7 @@ impl NodeReaders {
             }
         }
         converge(&mut self.kubelets, wanted, |(id, node, _), client| {
-            spawn(cluster::ask_kubelet(client.clone(), self.sender.observations(id), node.clone()))
+            spawn(cluster::read_kubelet_config(client.clone(), self.sender.observations(id), node.clone()))
         });
     }
 

@@ -52,7 +52,7 @@ pub(crate) async fn await_webhooks(
     let settings = Settings {
         follows_clusters: false,
         awaits_webhooks: true,
-        home_probes: ProbeOptions { eager: true, ..ProbeOptions::default() },
+        home_probes: ProbeOptions { for_wait_command: true, ..ProbeOptions::default() },
         ..observe_only(Arc::default())
     };
     let mut event_loop = start(client, settings).await?;

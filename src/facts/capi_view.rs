@@ -248,7 +248,7 @@ impl CapiView {
     }
 
     /// Whether the object is paused, by `spec.paused` or by the annotation.
-    pub fn is_held_by_a_pause(&self) -> bool {
+    pub fn is_paused_in_any_way(&self) -> bool {
         self.paused || self.has_paused_annotation
     }
 

@@ -158,7 +158,7 @@ impl ClusterFacts {
     }
 
     /// Whether the node's kubelet deletes unused images when its disk fills. That is the default, which kind turns off.
-    pub fn collects_images(&self, node: &str) -> bool {
+    pub fn has_image_gc(&self, node: &str) -> bool {
         let reported = self.kubelets.get(node).copied().flatten();
         reported.unwrap_or_else(|| !self.node(node).is_some_and(|node| node.provider_id.starts_with("kind://")))
     }
@@ -246,7 +246,9 @@ impl ClusterFacts {
             if let Some(earlier) = self.pods.get(key) {
                 pod.keep_details_of(earlier, now);
             } else {
-                pod.pull_failures.iter_mut().for_each(|failure| failure.noticed = self.on_our_clock(failure.since));
+                pod.pull_failures
+                    .iter_mut()
+                    .for_each(|failure| failure.first_observed = self.on_our_clock(failure.since));
             }
             if let Some((account, provider)) = pod.provider.clone() {
                 self.providers.learn(NamespacedName::new(&key.namespace, &account), provider);

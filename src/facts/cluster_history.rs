@@ -48,9 +48,9 @@ pub(crate) struct Pause {
     /// When deflake first saw the pause.
     pub since: Timestamp,
     /// The Cluster was created paused, as it is on the target of a move.
-    pub from_birth: bool,
+    pub created_paused: bool,
     /// When the Cluster was unpaused.
-    pub lifted: Option<Timestamp>,
+    pub unpaused: Option<Timestamp>,
     /// When the move's source Cluster was paused. This time identifies the move in both clusters. `World::join` sets it.
     pub move_began: Option<Timestamp>,
 }
@@ -70,7 +70,7 @@ pub(crate) struct DeletedMachine {
 pub(crate) struct ClusterHistory {
     /// Fixed when there is first something to report, so that a diagnosis keeps its name while the Cluster moves.
     pub id: Option<ClusterId>,
-    /// The latest pause. Its `lifted` stays `None` if the Cluster is deleted while paused.
+    /// The latest pause. Its `unpaused` stays `None` if the Cluster is deleted while paused.
     pub pause: Option<Pause>,
     /// When the Cluster was seen to be created.
     pub arrived: Option<Timestamp>,
@@ -98,7 +98,7 @@ fn is_infrastructure_pool(kind: &str) -> bool {
 
 impl ClusterHistory {
     pub fn paused_since(&self) -> Option<Timestamp> {
-        self.pause.as_ref().filter(|pause| pause.lifted.is_none()).map(|pause| pause.since)
+        self.pause.as_ref().filter(|pause| pause.unpaused.is_none()).map(|pause| pause.since)
     }
 
     pub(super) fn is_notable(&self) -> bool {
@@ -160,7 +160,7 @@ impl ClusterHistory {
         }
         let was_paused = self.paused_since().is_some();
         if cluster.paused && !was_paused {
-            self.pause = Some(Pause { since: now, from_birth: appeared, lifted: None, move_began: None });
+            self.pause = Some(Pause { since: now, created_paused: appeared, unpaused: None, move_began: None });
             // What happened in an earlier pause belongs to that pause's diagnosis.
             self.deleted_while_paused.clear();
             self.violations.retain(|violation| {
@@ -170,7 +170,7 @@ impl ClusterHistory {
             && was_paused
             && let Some(pause) = &mut self.pause
         {
-            pause.lifted = Some(now);
+            pause.unpaused = Some(now);
         }
     }
 

@@ -68,7 +68,7 @@ impl DockerFacts {
         self.containers = containers.into_iter().map(|container| (container.name.clone(), container)).collect();
     }
 
-    pub fn note_exit(&mut self, exit: ContainerExit) {
+    pub fn record_exit(&mut self, exit: ContainerExit) {
         self.exits.insert(exit.name.clone(), exit);
         if self.exits.len() > MAX_EXITS {
             let oldest = self.exits.values().min_by_key(|exit| exit.time).map(|exit| exit.name.clone());
@@ -80,7 +80,7 @@ impl DockerFacts {
 
     /// Whether a container of this cluster has exited, and no node container is left. A stopped container counts as left, because
     /// it may be started again.
-    pub fn has_seen_the_end_of(&self, cluster: &str) -> bool {
+    pub fn is_cluster_deleted(&self, cluster: &str) -> bool {
         self.access == DockerAccess::Connected
             && self.exits.values().any(|exit| exit.cluster == cluster)
             && !self.containers.values().any(|container| container.cluster == cluster && container.is_node())

@@ -20,7 +20,7 @@ pub(crate) struct Crash {
     pub container: String,
     pub time: Timestamp,
     /// Whether the container has restarted, or is about to. The crash is then in the log that `kubectl logs --previous` shows.
-    pub replaced: bool,
+    pub restarted: bool,
     pub out_of_memory: bool,
     pub memory_limit: Option<String>,
     /// The log line that shows that the container lost its leader election lease.
@@ -29,16 +29,16 @@ pub(crate) struct Crash {
 
 impl Crash {
     /// The container's latest termination, unless it exited successfully.
-    pub(super) fn of(spec: &Container, status: &ContainerStatus) -> Option<Self> {
+    pub(super) fn of(spec: Option<&Container>, status: &ContainerStatus) -> Option<Self> {
         let terminated = status.state.terminated.as_ref().or(status.last_state.terminated.as_ref())?;
         if terminated.exit_code == Some(0) {
             return None;
         }
-        let memory_limit = spec.resources.limits.memory;
+        let memory_limit = spec.map_or("", |spec| spec.resources.limits.memory);
         Some(Self {
             container: status.name.into(),
             time: terminated.finished_at?,
-            replaced: status.state.terminated.is_none(),
+            restarted: status.state.terminated.is_none(),
             out_of_memory: terminated.reason == "OOMKilled",
             memory_limit: (!memory_limit.is_empty()).then(|| memory_limit.into()),
             lost_lease: lost_lease(terminated.message),

@@ -22,7 +22,7 @@ struct KubeletConfiguration<'a> {
 }
 
 /// Whether the kubelet ever deletes unused images. Returns `None` if `configz` is not a kubelet's configuration.
-pub(crate) fn kubelet_collects_images(configz: &Value) -> Option<bool> {
+pub(crate) fn is_image_gc_enabled(configz: &Value) -> Option<bool> {
     let config: KubeletConfiguration = raw::decode(&configz["kubeletconfig"]);
     let by_usage = config.image_gc_high_threshold_percent? < FULL_DISK_PERCENT;
     let by_age = !matches!(config.image_maximum_gc_age, "" | "0s");
@@ -46,8 +46,8 @@ mod tests {
         {
             let eviction = json!({"imagefs.available": disk, "memory.available": "100Mi"});
             let configz = json!({"kubeletconfig": {"imageGCHighThresholdPercent": threshold, "imageMaximumGCAge": age, "evictionHard": eviction}});
-            assert_eq!(kubelet_collects_images(&configz), Some(expected));
+            assert_eq!(is_image_gc_enabled(&configz), Some(expected));
         }
-        assert_eq!(kubelet_collects_images(&json!({})), None);
+        assert_eq!(is_image_gc_enabled(&json!({})), None);
     }
 }

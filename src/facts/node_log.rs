@@ -176,7 +176,7 @@ impl ClusterFacts {
                 image.removal_log = line.cloned();
             }
             NodeLogEvent::PullFailed { pod, image, message } => {
-                let failure = PullFailure { image, always_pulls: false, since: time, noticed: time, message };
+                let failure = PullFailure { image, always_pulls: false, since: time, first_observed: time, message };
                 self.note_pull_failure(node, pod, failure, line);
             }
         }

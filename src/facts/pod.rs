@@ -43,7 +43,7 @@ pub(crate) struct PullFailure {
     /// The earliest moment at which the kubelet can have tried to pull.
     pub since: Timestamp,
     /// When deflake saw the failure begin, or else `since`. A pull can queue for minutes before it fails.
-    pub noticed: Timestamp,
+    pub first_observed: Timestamp,
     pub message: String,
 }
 
@@ -88,12 +88,14 @@ impl PodView {
     /// Records the containers' latest crash, the images that they ran and their pull failures.
     fn add_containers(&mut self, pod: &Pod, specs: &[Container], statuses: &[ContainerStatus]) {
         for status in statuses {
-            let Some(spec) = specs.iter().find(|spec| spec.name == status.name) else { continue };
+            // A pasted Pod may have only its status.
+            let spec = specs.iter().find(|spec| spec.name == status.name);
             if let Some(crash) = Crash::of(spec, status)
                 && self.crash.as_ref().is_none_or(|latest| crash.time >= latest.time)
             {
                 self.crash = Some(crash);
             }
+            let Some(spec) = spec else { continue };
             let Some(image) = ImageName::parse(spec.image) else { continue };
             if let Some(run) = image_run(status) {
                 self.images_run.push(run);
@@ -120,10 +122,10 @@ impl PodView {
         }
         for failure in &mut self.pull_failures {
             let Some(known) = earlier.pull_failures.iter().find(|known| known.image == failure.image) else {
-                failure.noticed = now;
+                failure.first_observed = now;
                 continue;
             };
-            failure.noticed = known.noticed;
+            failure.first_observed = known.first_observed;
             // The kubelet alternates between the pull error and a back-off message that may omit the error.
             if failure.message.starts_with("Back-off") && !failure.message.contains("ErrImagePull") {
                 failure.message.clone_from(&known.message);
@@ -159,7 +161,7 @@ fn pull_failure(pod: &Pod, spec: &Container, status: &ContainerStatus, image: Im
         image,
         always_pulls: spec.image_pull_policy == "Always",
         since,
-        noticed: since,
+        first_observed: since,
         message: sanitize(message, MAX_MESSAGE_LENGTH),
     })
 }

@@ -69,7 +69,7 @@ impl ProbeResult {
     }
 
     /// Why the webhook is unreachable, if it is. A dry run through the API server takes precedence over deflake's own connections.
-    pub fn refusal(&self) -> Option<&str> {
+    pub fn unreachable_reason(&self) -> Option<&str> {
         match &self.call {
             DryRunResult::Unreachable(error) => Some(error),
             DryRunResult::Unknown if !self.has_ready_endpoint => Some("it has no ready endpoint"),
@@ -81,7 +81,7 @@ impl ProbeResult {
     }
 
     pub fn is_healthy(&self) -> bool {
-        !self.is_untrusted() && self.refusal().is_none()
+        !self.is_untrusted() && self.unreachable_reason().is_none()
     }
 }
 

@@ -41,7 +41,7 @@ impl World {
             }
             Update::DockerAccess(access) => self.docker.access = access,
             Update::Containers(containers) => self.docker.set_containers(containers),
-            Update::ContainerExited(exit) => self.docker.note_exit(exit),
+            Update::ContainerExited(exit) => self.docker.record_exit(exit),
         }
     }
 
@@ -118,16 +118,16 @@ impl World {
         for (manager, facts) in &self.clusters {
             for (cluster, history) in facts.capi.histories() {
                 if let Some(pause) = history.pause.as_ref().filter(|pause| pause.move_began.is_none()) {
-                    new_pauses.push((pause.since, pause.from_birth, manager.clone(), cluster.clone()));
+                    new_pauses.push((pause.since, pause.created_paused, manager.clone(), cluster.clone()));
                 }
             }
         }
         new_pauses.sort();
-        for (since, from_birth, manager, cluster) in new_pauses {
+        for (since, created_paused, manager, cluster) in new_pauses {
             let sources = self.clusters.values().filter_map(|facts| {
-                let pause = facts.capi.history(&cluster)?.pause.as_ref().filter(|pause| pause.lifted.is_none())?;
+                let pause = facts.capi.history(&cluster)?.pause.as_ref().filter(|pause| pause.unpaused.is_none())?;
                 // A source that the Cluster has left belongs to an earlier move, unless this is the late news of its arrival.
-                let is_source = from_birth || facts.capi.cluster(&cluster).is_some();
+                let is_source = created_paused || facts.capi.cluster(&cluster).is_some();
                 pause.move_began.filter(|_| is_source)
             });
             let began = sources.max().unwrap_or(since);
@@ -149,7 +149,7 @@ impl World {
             return false;
         }
         // Docker's word comes seconds before the connection is seen to fail, and a run can end within those seconds.
-        if self.docker.has_seen_the_end_of(id.name()) {
+        if self.docker.is_cluster_deleted(id.name()) {
             return true;
         }
         let ConnectionState::Unreachable { since, .. } = facts.connection else { return false };
@@ -243,7 +243,7 @@ mod tests {
     fn a_cluster_outlives_a_restart_of_its_nodes_but_not_their_removal() {
         let mut scene = Scene::new();
         scene.inside(workload()).observe(ClusterUpdate::Unreachable("refused".into()));
-        scene.world.docker.note_exit(ContainerExit { name: "n".into(), cluster: "c1".into(), time: time(0) });
+        scene.world.docker.record_exit(ContainerExit { name: "n".into(), cluster: "c1".into(), time: time(0) });
         let stopped = Container { cluster: "c1".into(), role: "control-plane".into(), ..Container::default() };
         for (containers, ended) in [(vec![stopped], false), (vec![], true)] {
             scene.world.docker.set_containers(containers);
@@ -268,7 +268,7 @@ mod tests {
         scene.inside(id.clone()).observe(ClusterUpdate::Reachable { uid: None }).world.docker.set_containers(vec![]);
         assert!(!scene.world.has_ended(&id, time(1)));
 
-        scene.world.docker.note_exit(ContainerExit {
+        scene.world.docker.record_exit(ContainerExit {
             name: "k-control-plane".into(),
             cluster: "k".into(),
             time: time(0),

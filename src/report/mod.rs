@@ -190,11 +190,11 @@ ImageGarbageCollected (Likely, Environment): Node n1 in cluster ns/c1
   Gone\u{1b}[2J.
   1. 03:04:05 Removed
   2.          no: 0644 (kubelet.log:7)
-  Or:     ImageRemoved
-  Action: PinImage Skipped: Would have
-  State:  active, seen 2 times
-  Advice: Load it.
-  See:    https://example.test/1 (fixed in v1.2.3)
+  Other candidates: ImageRemoved
+  Action:           PinImage Skipped: Would have
+  State:            active, seen 2 times
+  Advice:           Load it.
+  See:              https://example.test/1 (fixed in v1.2.3)
 ";
         assert!(text.starts_with(expected), "{text}");
     }

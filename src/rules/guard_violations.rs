@@ -7,7 +7,7 @@ use crate::api::{Link, LogRef, Outcome};
 use crate::facts::{ClusterHistory, ClusterId, Guard, GuardViolation, MoveLogEntry};
 
 /// These faults are moments, not states. Each stays active for this long.
-pub(super) const AFTERMATH: SignedDuration = SignedDuration::from_secs(30);
+pub(super) const ACTIVE_FOR: SignedDuration = SignedDuration::from_secs(30);
 
 pub(super) fn recent_violations(
     history: &ClusterHistory,
@@ -17,7 +17,7 @@ pub(super) fn recent_violations(
     history
         .violations
         .iter()
-        .filter(move |violation| violation.guard == guard && now.duration_since(violation.last) < AFTERMATH)
+        .filter(move |violation| violation.guard == guard && now.duration_since(violation.last) < ACTIVE_FOR)
 }
 
 /// The link and the record of a write that a guard objected to. `place` says in which management cluster.

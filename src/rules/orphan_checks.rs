@@ -48,7 +48,7 @@ impl<'a> OrphanChecks<'a> {
         require(!object.moving, "it is being moved")?;
         require(!object.has_test_finalizer(), "a test holds it")?;
         let cluster = self.capi.cluster(&object.cluster_key()).ok_or("its Cluster is gone")?;
-        require(!object.is_held_by_a_pause() && !cluster.is_held_by_a_pause(), "it is paused")?;
+        require(!object.is_paused_in_any_way() && !cluster.is_paused_in_any_way(), "it is paused")?;
         Ok(cluster)
     }
 

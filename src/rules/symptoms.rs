@@ -108,7 +108,7 @@ impl<'a> Symptoms<'a> {
             if let Some(first) =
                 pods.iter().filter(|waiting| !self.is_explained(waiting)).min_by_key(|waiting| waiting.failure.since)
             {
-                let publish_after = publish_after(effect, first.failure.noticed, PULL_GRACE);
+                let publish_after = publish_after(effect, first.failure.first_observed, PULL_GRACE);
                 let finding = by_subject
                     .entry(first.pod.workload.clone())
                     .or_insert_with(|| unexplained_pull(self.facts, first, publish_after));

@@ -2,6 +2,7 @@
 
 pub(crate) mod admin;
 pub(crate) mod digest;
+pub(crate) mod net;
 pub(crate) mod output;
 pub(crate) mod tasks;
 pub(crate) mod text;

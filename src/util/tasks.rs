@@ -53,11 +53,6 @@ impl Backoff {
         self.advance();
     }
 
-    /// Whether the delays so far add up to three seconds.
-    pub fn is_at_its_longest(&self) -> bool {
-        self.next_delay == Self::MAX_DELAY
-    }
-
     pub fn reset(&mut self) {
         *self = Self::default();
     }

@@ -193,7 +193,10 @@ fn bindings_are_kept_and_bad_requests_are_refused() {
         let stored = cluster.get(&CURRENT.path("DevMachine", "healthy")).unwrap();
         healthy["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z".into();
         healthy["metadata"]["annotations"] = json!({"clusterctl.cluster.x-k8s.io/delete-for-move": ""});
-        let forged = json!({"request": {
+        let group = "infrastructure.cluster.x-k8s.io";
+        let forged = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+            "kind": {"group": group, "version": "v1beta2", "kind": "DevMachine"},
+            "resource": {"group": group, "version": "v1beta2", "resource": "devmachines"},
             "uid": "1", "operation": "UPDATE", "subResource": "status", "namespace": "e2e",
             "userInfo": {"username": format!("system:serviceaccount:{CAPD}")}, "oldObject": healthy, "object": {"status": {"ready": false}},
         }})

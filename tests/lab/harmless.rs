@@ -69,7 +69,7 @@ fn a_second_controller_leaves_the_first_ones_guards_and_takes_over_when_that_sto
         }
 
         let second = start_second(own_guards);
-        wait_until("it to stand by", || second.log().contains("the guards are another deflake's"));
+        wait_until("it to stand by", || second.log().contains("another deflake instance serves the guards"));
         first.stop(Signal::SIGKILL);
         wait_until("it to take over", || {
             cluster.get(REGISTRATION).is_some_and(|now| now.to_string().contains(":9822/"))

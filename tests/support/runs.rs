@@ -47,6 +47,23 @@ pub fn causes(report: &Value) -> Vec<&str> {
     report["items"].as_array().unwrap().iter().map(|item| item["spec"]["cause"].as_str().unwrap()).collect()
 }
 
+/// What a replay must give as it was live: each diagnosis's name, cause, cluster, subject, summary, chain and number of occurrences.
+pub fn replayable_parts(report: &Value) -> Vec<Value> {
+    let mut parts = Vec::new();
+    for item in report["items"].as_array().unwrap() {
+        let status = &item["status"];
+        parts.push(serde_json::json!([
+            item["metadata"]["name"],
+            item["spec"],
+            status["summary"],
+            status["chain"],
+            status["count"]
+        ]));
+    }
+    parts.sort_by_key(|part| part[0].to_string());
+    parts
+}
+
 /// Every file under a folder, with its path from there.
 pub fn files(folder: impl AsRef<Path>) -> Vec<(String, Vec<u8>)> {
     let entries = walkdir::WalkDir::new(&folder).sort_by_file_name().into_iter().map(Result::unwrap);

@@ -11,11 +11,12 @@ use kube::{Client, Config};
 
 use super::{Outcome, Progress};
 use crate::api::{Coverage, Link};
-use crate::cluster::probe::{Ready, ask_readiness};
-use crate::cluster::{Target, client, is_loopback};
+use crate::cluster::probe::{Ready, check_readyz};
+use crate::cluster::{Target, client};
 use crate::facts::{ApiserverLog, ClusterId, ClusterUpdate, Observation, Update};
 use crate::report::Report;
 use crate::rules::{Diagnosis, DiagnosisTracker, EffectKind, Engine, EngineOptions, Finding, apiserver_ref};
+use crate::util::net::is_loopback;
 use crate::util::tasks::now;
 use crate::util::text::list;
 
@@ -115,7 +116,7 @@ async fn poll(client: &Client, engine: &mut Engine, silence: &mut String, progre
     let mut reasons = std::collections::BTreeMap::new();
     let mut explaining = Box::pin(Fuse::terminated());
     loop {
-        let mut answer = std::pin::pin!(ask_readiness(client));
+        let mut answer = std::pin::pin!(check_readyz(client));
         let answer = loop {
             tokio::select! {
                 answer = &mut answer => break answer,

@@ -9,7 +9,7 @@ mod target;
 mod webhook;
 
 pub(crate) use self::certificate::{Chain, ServingSecret};
-pub(crate) use self::readiness::{Ready, ask_readiness};
+pub(crate) use self::readiness::{Ready, check_readyz};
 pub(super) use self::readiness::{get_readyz, parse_readyz};
 pub(crate) use self::target::{ProbeTarget, ReadyPod};
 pub(crate) use self::webhook::{ProbeOptions, WebhookProber};

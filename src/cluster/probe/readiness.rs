@@ -23,7 +23,7 @@ pub(crate) enum Ready {
     No(BTreeMap<String, String>),
 }
 
-pub(crate) async fn ask_readiness(client: &Client) -> Result<Ready, ApiError> {
+pub(crate) async fn check_readyz(client: &Client) -> Result<Ready, ApiError> {
     parse_readyz(&get_readyz(client).await?)
 }
 

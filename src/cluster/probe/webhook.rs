@@ -39,7 +39,7 @@ pub(crate) struct ProbeOptions {
     /// deflake runs in this cluster, so it can dial Pods by IP address.
     pub on_pod_network: bool,
     /// `deflake wait` is waiting for this cluster. The prober retries without backoff, sends dry runs, and may dial a webhook's URL.
-    pub eager: bool,
+    pub for_wait_command: bool,
 }
 
 /// A Pod or a URL, with the certificate chain that it serves or the error with which it refuses connections.
@@ -72,7 +72,7 @@ impl WebhookProber {
             let delay = if result.is_healthy() && pods_serve_the_secret(&result) {
                 retry_delays = RETRY_DELAYS.build();
                 HEALTHY_PROBE_INTERVAL
-            } else if self.options.eager {
+            } else if self.options.for_wait_command {
                 MIN_RETRY_DELAY
             } else {
                 retry_delays.next().unwrap_or(MAX_RETRY_DELAY)
@@ -101,7 +101,8 @@ impl WebhookProber {
 
     async fn probe(&mut self, client: &Client, target: &ProbeTarget, secret: Option<&ServingSecret>) -> ProbeResult {
         // Even a dry run reaches the provider's code, and a panic there fails the suite. So only `deflake wait` sends one.
-        let dry_run = if self.options.eager { self.dry_run_all(client, target).await } else { DryRunResult::Unknown };
+        let dry_run =
+            if self.options.for_wait_command { self.dry_run_all(client, target).await } else { DryRunResult::Unknown };
 
         let mut served: Vec<Served> = Vec::new();
         for pod in &target.pods {
@@ -111,7 +112,7 @@ impl WebhookProber {
         }
         let host = self.backend.host();
         if let Backend::Url(_, port) = &self.backend
-            && self.options.eager
+            && self.options.for_wait_command
             && dry_run == DryRunResult::Unknown
             && let Some(chain) = handshake_with((host.as_str(), *port), &host).await
         {

@@ -25,10 +25,10 @@ use super::publish::{Publisher, Sink};
 use super::remediate::{Executor, RepairContext};
 use super::webhooks::WebhookProbes;
 use crate::cluster::probe::ProbeOptions;
-use crate::cluster::{ClusterClient, remember_clusters};
+use crate::cluster::{ClusterClient, save_clusters};
 use crate::facts::{ClusterId, ClusterUpdate, ConnectionState, DockerAccess, Observation, Update};
 use crate::node::PinPolicy;
-use crate::node::docker::{Docker, DockerNews, follow_containers};
+use crate::node::docker::{Docker, DockerEvent, follow_containers};
 use crate::report::Report;
 use crate::rules::policy::Policy;
 use crate::rules::recording::{self, Recorder};
@@ -259,9 +259,9 @@ impl EventLoop {
         }
     }
 
-    fn handle_docker_event(&mut self, event: DockerNews, now: Timestamp) {
+    fn handle_docker_event(&mut self, event: DockerEvent, now: Timestamp) {
         match event {
-            DockerNews::Containers(docker, containers) => {
+            DockerEvent::Containers(docker, containers) => {
                 self.engine.observe(Observation::new(now, Update::Containers(containers)));
                 let facts = &self.engine.world().docker;
                 self.connections.set_containers(facts);
@@ -270,8 +270,8 @@ impl EventLoop {
                 }
                 self.docker = Some(docker);
             }
-            DockerNews::Ended(exit) => self.engine.observe(Observation::new(now, Update::ContainerExited(exit))),
-            DockerNews::Failed(error) => {
+            DockerEvent::Exited(exit) => self.engine.observe(Observation::new(now, Update::ContainerExited(exit))),
+            DockerEvent::Failed(error) => {
                 if !matches!(self.engine.world().docker.access, DockerAccess::Failed(_)) {
                     tracing::warn!("{error}");
                 }
@@ -284,7 +284,7 @@ impl EventLoop {
         self.reconcile_tasks(now);
         self.evaluate(self.engine.world().clusters.keys().cloned().collect(), now);
         self.engine.expire(now);
-        self.executor.tidy(now);
+        self.executor.prune(now);
         self.publish_coverage(now);
         if let Some(recorder) = &mut self.engine.recorder {
             self.publisher.save_recording(recorder, self.settings.policy.causes_off());
@@ -312,7 +312,7 @@ impl EventLoop {
         if let Some(store) = self.publisher.stores.get(&ClusterId::home())
             && self.connections.take_credentials_changed()
         {
-            remember_clusters(&store.outbox, &store.namespace, self.connections.credentials());
+            save_clusters(&store.outbox, &store.namespace, self.connections.credentials());
         }
     }
 

@@ -141,7 +141,7 @@ impl Executor {
     }
 
     /// Forgets the repairs that have not been proposed for a long time.
-    pub fn tidy(&mut self, time: Timestamp) {
+    pub fn prune(&mut self, time: Timestamp) {
         self.states.retain(|_, state| time.duration_since(state.last_proposed) < limit::WINDOW);
     }
 

@@ -29,24 +29,24 @@ const NANOS_PER_MILLISECOND: i64 = 1_000_000;
 
 /// What `follow_containers` reports.
 #[derive(Debug)]
-pub(crate) enum DockerNews {
+pub(crate) enum DockerEvent {
     /// The connected client, and the full list of containers.
     Containers(Docker, Vec<Container>),
-    Ended(ContainerExit),
+    Exited(ContainerExit),
     Failed(DockerError),
 }
 
 /// Reports every change to the containers. Runs until the future is dropped, and reconnects to Docker after every error.
-pub(crate) async fn follow_containers(report: impl Fn(DockerNews)) {
+pub(crate) async fn follow_containers(report: impl Fn(DockerEvent)) {
     let mut backoff = Backoff::default();
     loop {
         let Err(error) = follow_until_error(&report, &mut backoff).await;
-        report(DockerNews::Failed(error));
+        report(DockerEvent::Failed(error));
         backoff.wait().await;
     }
 }
 
-async fn follow_until_error(report: &impl Fn(DockerNews), backoff: &mut Backoff) -> Result<Infallible> {
+async fn follow_until_error(report: &impl Fn(DockerEvent), backoff: &mut Backoff) -> Result<Infallible> {
     let docker = Docker::connect().await?;
     let mut filters = cluster_label_filter();
     filters.insert("type".into(), vec!["container".into()]);
@@ -55,12 +55,12 @@ async fn follow_until_error(report: &impl Fn(DockerNews), backoff: &mut Backoff)
     let mut batches = pin!(events.try_ready_chunks(MAX_EVENT_BATCH));
     let mut resync = FIRST_RESYNC;
     loop {
-        report(DockerNews::Containers(docker.clone(), docker.containers().await?));
+        report(DockerEvent::Containers(docker.clone(), docker.containers().await?));
         backoff.reset();
         match tokio::time::timeout(resync, batches.next()).await {
             Ok(Some(Ok(batch))) => {
                 for exit in batch.into_iter().filter_map(container_exit) {
-                    report(DockerNews::Ended(exit));
+                    report(DockerEvent::Exited(exit));
                 }
             }
             Ok(Some(Err(TryReadyChunksError(_, error)))) => return Err(error.into()),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 
-pub(crate) use self::containers::{DockerNews, follow_containers};
+pub(crate) use self::containers::{DockerEvent, follow_containers};
 pub(crate) use self::exec::{NodeContainer, Output};
 use crate::facts::ImageName;
 use crate::util::text::{MAX_ERROR_LENGTH, root_error, sanitize};

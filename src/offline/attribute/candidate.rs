@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::run::Run;
 use crate::api::Confidence;
-use crate::offline::parse::{About, DumpPhase};
+use crate::offline::parse::{DumpPhase, Mentions};
 use crate::offline::replay::Replayed;
 use crate::rules::precedence::Rank;
 use crate::rules::{Diagnosis, EffectKind, EvidenceSource, Finding};
@@ -73,7 +73,7 @@ impl Candidate {
     pub fn from_replay(Replayed { diagnosis, found_in }: Replayed, run: &Run<'_>) -> Self {
         let Diagnosis { finding, cluster, .. } = &diagnosis;
         let is_about_another_cluster = *cluster != run.clusters.id(found_in.cluster.as_deref()).reference();
-        let about = About {
+        let mentions = Mentions {
             cluster: if is_about_another_cluster { cluster.as_ref().map(|cluster| cluster.name.clone()) } else { None },
             namespace: Some(finding.logged_namespace.clone().unwrap_or_else(|| finding.subject.namespace.clone())),
             object: None,
@@ -83,7 +83,7 @@ impl Candidate {
         let is_repairable = !finding.remedies.is_empty();
         let grace_ends = finding.publish_after;
 
-        let mut candidate = Self::new(diagnosis, run.owner_names(&about, &found_in));
+        let mut candidate = Self::new(diagnosis, run.owner_names(&mentions, &found_in));
         candidate.from_clean_up = found_in.dump == DumpPhase::DeletionTimedOut;
         if is_failed_pull
             || candidate.from_clean_up

@@ -17,7 +17,7 @@ const MAX_NAME: usize = 253;
 /// Whether the error lasted for at least `normal`, as far as can be told.
 pub(super) fn lasted_longer_than(span: &MatchSpan, normal: SignedDuration, run: &Run<'_>) -> bool {
     // An object's condition lasts until the dump, which is when the evidence ends.
-    let until = if span.about.object.is_some() { span.last.or(Some(run.end)) } else { span.last };
+    let until = if span.mentions.object.is_some() { span.last.or(Some(run.end)) } else { span.last };
     let duration = span.first.zip(until).map(|(first, until)| until.duration_since(first));
     // A file that someone picked out, or one without times, that ends with the error shows no recovery.
     let ends_the_file = span.ongoing && (span.source.explicit_input || duration.is_none());
@@ -27,7 +27,7 @@ pub(super) fn lasted_longer_than(span: &MatchSpan, normal: SignedDuration, run: 
 /// The object that a span is about: the one whose status has the message, or the Pod or Node that logged it, or else its file.
 pub(super) fn subject(span: &MatchSpan) -> ObjectRef {
     let path = &span.source.parsed_path;
-    if let Some(object) = &span.about.object {
+    if let Some(object) = &span.mentions.object {
         object.clone()
     } else if let Some(pod) = &path.pod {
         pod.pod_ref()
@@ -81,14 +81,14 @@ pub(super) fn candidate_about(
             (apiserver_finding(log, span, run)?, if log.fatal.is_some() { SignedDuration::ZERO } else { STARTING })
         }
     };
-    let cluster = run.clusters.id(span.about.cluster.as_deref().or(cluster));
+    let cluster = run.clusters.id(span.mentions.cluster.as_deref().or(cluster));
     let mut candidate = Candidate::new(Diagnosis::new(&cluster, finding), run.owner_names_of(span));
     if candidate.severity == Severity::Fault && !lasted_longer_than(span, normal_for, run) {
         candidate.severity = Severity::WithinGrace;
     }
     candidate.began = span.first;
     candidate.ended = if span.ongoing { None } else { span.last };
-    if span.about.object.is_some() && span.ongoing {
+    if span.mentions.object.is_some() && span.ongoing {
         candidate.grace_ends = span.first.and_then(|first| first.checked_add(normal_for).ok());
     }
     // A fault of the API server or of etcd affects the Pods of every namespace.

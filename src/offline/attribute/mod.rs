@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use self::candidate::Candidate;
 use self::failed_test::TEST_KIND;
-pub(crate) use self::ownership::mentions;
+pub(crate) use self::ownership::prints_name;
 use self::run::Run;
 use crate::api::{Artifacts, Coverage, ObjectRef, TestResult};
 use crate::offline::parse::{Evidence, TestStatus};

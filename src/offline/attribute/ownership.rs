@@ -18,7 +18,7 @@ pub(super) enum Ownership {
 }
 
 /// Whether the test prints the name, alone or as the start of one of its objects' names.
-pub(crate) fn mentions(test: &Test, name: &str) -> bool {
+pub(crate) fn prints_name(test: &Test, name: &str) -> bool {
     let first_word_from = |start: &str| test.words.get(test.words.partition_point(|word| **word < *start));
     let prefix = format!("{name}-");
     first_word_from(name).is_some_and(|word| **word == *name)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::offline::parse::{About, ArtifactPath, Dumped, Evidence, MatchSpan, is_shared_namespace};
+use crate::offline::parse::{ArtifactPath, DumpedObject, Evidence, MatchSpan, Mentions, is_shared_namespace};
 use crate::offline::replay::ClusterIndex;
 
 pub(super) struct Run<'a> {
@@ -21,7 +21,7 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(evidence: &'a Evidence, objects: &[Dumped]) -> Self {
+    pub fn new(evidence: &'a Evidence, objects: &[DumpedObject]) -> Self {
         let sources =
             objects.iter().map(|dumped| &dumped.source).chain(evidence.match_spans.iter().map(|span| &span.source));
         let paths = sources.map(|source| &source.parsed_path).chain(&evidence.kubelet_logs);
@@ -35,7 +35,9 @@ impl<'a> Run<'a> {
         };
 
         let mut names = run.cluster_folders.clone();
-        names.extend(objects.iter().flat_map(|dumped| run.owner_names(&About::default(), &dumped.source.parsed_path)));
+        names.extend(
+            objects.iter().flat_map(|dumped| run.owner_names(&Mentions::default(), &dumped.source.parsed_path)),
+        );
         names.extend(evidence.match_spans.iter().flat_map(|span| run.owner_names_of(span)));
         names.extend(run.clusters.all().flat_map(|cluster| [cluster.name.clone(), cluster.namespace.clone()]));
         names.retain(|name| !is_shared_namespace(name));
@@ -48,11 +50,11 @@ impl<'a> Run<'a> {
     }
 
     /// The names that can show which test some evidence belongs to, from what it mentions and from its file's path. Clusters come first.
-    pub fn owner_names(&self, about: &About, path: &ArtifactPath) -> Vec<String> {
-        let clusters: Vec<_> = about.cluster.as_deref().into_iter().chain(path.own_cluster()).collect();
+    pub fn owner_names(&self, mentions: &Mentions, path: &ArtifactPath) -> Vec<String> {
+        let clusters: Vec<_> = mentions.cluster.as_deref().into_iter().chain(path.own_cluster()).collect();
         let namespaces_of_clusters =
             clusters.iter().filter_map(|name| self.clusters.get(name)).map(|cluster| &cluster.namespace);
-        let namespaces = about.namespace.iter().chain(&path.namespace).chain(namespaces_of_clusters);
+        let namespaces = mentions.namespace.iter().chain(&path.namespace).chain(namespaces_of_clusters);
 
         let mut names: Vec<String> = clusters.iter().map(ToString::to_string).collect();
         names.extend(namespaces.filter(|name| !is_shared_namespace(name)).cloned());
@@ -62,7 +64,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn owner_names_of(&self, span: &MatchSpan) -> Vec<String> {
-        self.owner_names(&span.about, &span.source.parsed_path)
+        self.owner_names(&span.mentions, &span.source.parsed_path)
     }
 
     /// In a provider's own layout, the first name in the path that is one test's. A machine's name starts with its cluster's.
@@ -74,7 +76,7 @@ impl<'a> Run<'a> {
     }
 }
 
-fn last_time(evidence: &Evidence, objects: &[Dumped]) -> Timestamp {
+fn last_time(evidence: &Evidence, objects: &[DumpedObject]) -> Timestamp {
     let of_objects = objects.iter().filter_map(|dumped| dumped.latest);
     let of_logs = evidence.log_time_ranges.iter().map(|range| range.last);
     let comparable_tests = if evidence.clocks_differ { &[][..] } else { &evidence.tests };

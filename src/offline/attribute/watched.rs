@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::candidate::Candidate;
 use super::run::Run;
 use crate::api::{FlakeDiagnosis, REMEDIATED};
-use crate::offline::parse::{About, ArtifactPath};
+use crate::offline::parse::{ArtifactPath, Mentions};
 use crate::rules::precedence::{has_as_much_evidence, supersedes};
 use crate::rules::{Diagnosis, RuleSet};
 
@@ -58,15 +58,15 @@ fn merge(mut diagnoses: Vec<Diagnosis>, replayed: Vec<Diagnosis>) -> Vec<Diagnos
 
 fn candidate(diagnosis: Diagnosis, run: &Run<'_>) -> Candidate {
     // A kind cluster has no namespace, and is shared by all specs.
-    let about = match &diagnosis.cluster {
+    let mentions = match &diagnosis.cluster {
         Some(cluster) if !cluster.namespace.is_empty() => {
-            About { cluster: Some(cluster.name.clone()), namespace: Some(cluster.namespace.clone()), object: None }
+            Mentions { cluster: Some(cluster.name.clone()), namespace: Some(cluster.namespace.clone()), object: None }
         }
-        _ => About::default(),
+        _ => Mentions::default(),
     };
     let was_prevented =
         diagnosis.history.condition(REMEDIATED).is_some_and(|condition| condition.reason == "Prevented");
-    let mut candidate = Candidate::new(diagnosis, run.owner_names(&about, &ArtifactPath::default()));
+    let mut candidate = Candidate::new(diagnosis, run.owner_names(&mentions, &ArtifactPath::default()));
     if was_prevented {
         candidate.effects.clear();
     }

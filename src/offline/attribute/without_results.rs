@@ -81,7 +81,7 @@ fn unexplained_errors(run: &Run<'_>, candidates: &[Candidate], faults: &[&Candid
     let quoted = hints.iter().take(MAX_QUOTED_HINTS).chain(&symptoms);
     finding.chain = quoted.filter_map(|span| log_matches::link(span)).take(MAX_QUOTED).collect();
     finding.chain.dedup_by(|a, b| a.log == b.log);
-    let cluster = first.about.cluster.as_deref().or(first.source.parsed_path.cluster.as_deref());
+    let cluster = first.mentions.cluster.as_deref().or(first.source.parsed_path.cluster.as_deref());
     Some(Diagnosis::new(&run.clusters.id(cluster), finding))
 }
 
@@ -92,7 +92,8 @@ fn is_lasting_symptom(run: &Run<'_>, span: &MatchSpan, effects: &[EffectKind]) -
     }
     // A command's output ends when the command fails, so its error need not persist.
     let path = &span.source.parsed_path;
-    let is_command_output = path.file_kind == FileKind::SuiteOutput || (path.is_loose() && span.about.object.is_none());
+    let is_command_output =
+        path.file_kind == FileKind::SuiteOutput || (path.has_no_source() && span.mentions.object.is_none());
     if span.source.explicit_input || is_command_output {
         return lasted_longer_than(span, found.normal_for(), run);
     }
@@ -114,7 +115,8 @@ fn hints<'a>(run: &Run<'a>, symptoms: &[&MatchSpan], faults: &[&Candidate]) -> V
         let counts = if symptoms.is_empty() {
             // With no symptom beside it, a hint must itself look like a failure.
             let may_be_on_purpose = || run.owner_names_of(span).iter().any(|name| causes_faults_on_purpose(name));
-            !span.informs && (was_singled_out || (persists(run, span, found.normal_for()) && !may_be_on_purpose()))
+            !span.is_info_level
+                && (was_singled_out || (persists(run, span, found.normal_for()) && !may_be_on_purpose()))
         } else {
             was_singled_out
                 || (possible.iter().any(|name| name == cause) && lasted_longer_than(span, found.normal_for(), run))

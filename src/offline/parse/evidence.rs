@@ -30,7 +30,7 @@ impl Source {
 
 /// The names that a line or an object gives for what it is about.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
-pub(crate) struct About {
+pub(crate) struct Mentions {
     pub cluster: Option<String>,
     pub namespace: Option<String>,
     pub object: Option<ObjectRef>,
@@ -41,7 +41,7 @@ pub(crate) struct About {
 pub(crate) struct MatchSpan {
     pub kind: MatchKind,
     pub source: Arc<Source>,
-    pub about: About,
+    pub mentions: Mentions,
     /// Where and when it was first said.
     pub line: usize,
     pub first: Option<Timestamp>,
@@ -52,7 +52,7 @@ pub(crate) struct MatchSpan {
     /// It is in a quotation, where times say nothing of how long it lasted.
     pub quoted: bool,
     /// Its program logged it as mere information.
-    pub informs: bool,
+    pub is_info_level: bool,
 }
 
 #[derive(Debug)]
@@ -78,7 +78,7 @@ impl MatchSpan {
 pub(crate) struct LogEvent {
     pub kind: LogEventKind,
     pub source: Arc<Source>,
-    pub about: About,
+    pub mentions: Mentions,
     pub node: Option<String>,
     pub line: usize,
     pub time: Option<Timestamp>,
@@ -86,7 +86,7 @@ pub(crate) struct LogEvent {
 
 /// An object in a dump.
 #[derive(Debug)]
-pub(crate) struct Dumped {
+pub(crate) struct DumpedObject {
     pub object: ObjectRef,
     pub source: Arc<Source>,
     pub line: usize,
@@ -94,7 +94,7 @@ pub(crate) struct Dumped {
     pub latest: Option<Timestamp>,
     /// When it was created, if it is a Cluster.
     pub cluster_created: Option<Timestamp>,
-    pub observation: Option<ClusterUpdate>,
+    pub update: Option<ClusterUpdate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -179,7 +179,7 @@ pub(crate) struct Evidence {
     pub clocks_differ: bool,
     pub match_spans: Vec<MatchSpan>,
     pub log_events: Vec<LogEvent>,
-    pub objects: Vec<Dumped>,
+    pub objects: Vec<DumpedObject>,
     pub saved: Vec<FlakeDiagnosis>,
     /// The diagnoses that replaying a recording gave.
     pub replayed: Vec<Diagnosis>,
@@ -252,7 +252,8 @@ impl Evidence {
         let mut kept: Vec<MatchSpan> = Vec::new();
         let mut indexes = HashMap::new();
         for span in std::mem::take(&mut self.match_spans) {
-            let (MatchKind::LogPattern(found, text), Some(time), None) = (&span.kind, span.first, &span.about.object)
+            let (MatchKind::LogPattern(found, text), Some(time), None) =
+                (&span.kind, span.first, &span.mentions.object)
             else {
                 kept.push(span);
                 continue;

@@ -180,7 +180,7 @@ impl<'a> Unpacker<'a> {
     /// Goes by the content, because names lie.
     fn open(&mut self, input: &Input, reader: &mut dyn Read, depth: usize) {
         let mut parsed_path = ArtifactPath::of(&input.whole_path);
-        parsed_path.note_names_in(&input.name);
+        parsed_path.set_path_names(&input.name);
         if parsed_path.file_kind == FileKind::Irrelevant && input.explicit_input {
             parsed_path.file_kind = FileKind::Other;
         }

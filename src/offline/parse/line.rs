@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use regex::Regex;
 
 use super::clock::{dated, dateless, yearless};
-use super::evidence::About;
+use super::evidence::Mentions;
 use crate::util::text::pattern;
 
 const ISO: &str = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";
@@ -79,16 +79,16 @@ impl<'a> Line<'a> {
         line
     }
 
-    pub fn informs(&self) -> bool {
+    pub fn is_info_level(&self) -> bool {
         let is_klog = self.message.starts_with('I') && KLOG.is_match(self.message);
         is_klog || ["level=info", r#""level":"info""#, r#""v":"#].iter().any(|level| self.message.contains(level))
     }
 
-    pub fn about(&self) -> About {
+    pub fn mentions(&self) -> Mentions {
         let cluster = CLUSTER.captures(self.text);
         let of_cluster = cluster.as_ref().and_then(|found| found.get(1).or(found.get(3)));
         let namespace = of_cluster.or_else(|| NAMESPACE.captures(self.text)?.get(1));
-        About {
+        Mentions {
             cluster: cluster.as_ref().map(|found| found[2].into()),
             namespace: namespace.map(|name| name.as_str().into()),
             object: None,
@@ -136,7 +136,7 @@ mod tests {
         for entry in ENTRIES {
             let line = Line::parse(entry);
             assert_eq!(line.time.unwrap().strftime("%m-%d %T").to_string(), "03-04 05:06:07", "{entry}");
-            let About { cluster, namespace, .. } = line.about();
+            let Mentions { cluster, namespace, .. } = line.mentions();
             assert_eq!((cluster.as_deref(), namespace.as_deref()), (Some("c1"), Some("e2e")), "{entry}");
         }
         assert_eq!(Line::parse(ENTRIES[1]).host, Some("n1"));

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::clock::after;
 use super::decode::{MAX_LINE, in_blocks};
-use super::evidence::{About, Evidence, LogEvent, LogTimeRange, MatchKind, MatchSpan, Source};
+use super::evidence::{Evidence, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, Source};
 use super::line::Line;
 use super::stall::Stall;
 use super::time_zone::is_the_suites;
@@ -61,7 +61,7 @@ struct Log {
     clock: Option<Timestamp>,
     /// Each with the line on which it was last said.
     match_spans: Vec<(MatchSpan, usize)>,
-    current: HashMap<(usize, About), usize>,
+    current: HashMap<(usize, Mentions), usize>,
     episodes_of_sign: HashMap<usize, usize>,
     failed_pulls: BTreeSet<LogEventKind>,
     stall: Stall,
@@ -103,8 +103,8 @@ fn statement(block: &[u8], start: usize, line: &Line<'_>) -> String {
 /// The names in a line or, if it is part of a klog value of several lines, in the rest of its entry.
 ///
 /// klog indents such a value with a tab, and goes on with the entry's other keys on a line that starts with ` >`.
-fn entry_about(block: &[u8], start: usize, line: &Line<'_>) -> About {
-    let own = line.about();
+fn entry_about(block: &[u8], start: usize, line: &Line<'_>) -> Mentions {
+    let own = line.mentions();
     if own.cluster.is_some() || !line.text.starts_with('\t') {
         return own;
     }
@@ -113,8 +113,8 @@ fn entry_about(block: &[u8], start: usize, line: &Line<'_>) -> About {
     let later_keys = following.take_while(|raw| is_value(raw) || raw.starts_with(b" >")).filter(|raw| !is_value(raw));
     let earlier_keys =
         block[..start].rsplit(|byte| *byte == b'\n').skip(1).take(LONGEST_ENTRY).find(|raw| !is_value(raw));
-    let mut abouts = text_lines(later_keys.chain(earlier_keys)).map(|raw| Line::parse(&raw).about());
-    abouts.find(|about| about.cluster.is_some()).unwrap_or(own)
+    let mut abouts = text_lines(later_keys.chain(earlier_keys)).map(|raw| Line::parse(&raw).mentions());
+    abouts.find(|mentions| mentions.cluster.is_some()).unwrap_or(own)
 }
 
 impl Log {
@@ -178,9 +178,9 @@ impl Log {
                 self.note(kind, &line, number, time);
             }
         }
-        let about = if scan.matches.is_empty() { About::default() } else { entry_about(block, start, &line) };
+        let mentions = if scan.matches.is_empty() { Mentions::default() } else { entry_about(block, start, &line) };
         for reading in scan.matches {
-            self.hear(reading, &line, about.clone(), number, time);
+            self.hear(reading, &line, mentions.clone(), number, time);
         }
     }
 
@@ -195,7 +195,7 @@ impl Log {
             self.found.log_events.push(LogEvent {
                 kind,
                 source: self.source.clone(),
-                about: line.about(),
+                mentions: line.mentions(),
                 node,
                 line: number,
                 time,
@@ -203,8 +203,15 @@ impl Log {
         }
     }
 
-    fn hear(&mut self, reading: PatternMatch, line: &Line<'_>, about: About, number: usize, time: Option<Timestamp>) {
-        let key = (reading.pattern_id, about);
+    fn hear(
+        &mut self,
+        reading: PatternMatch,
+        line: &Line<'_>,
+        mentions: Mentions,
+        number: usize,
+        time: Option<Timestamp>,
+    ) {
+        let key = (reading.pattern_id, mentions);
         let known = self.episodes_of_sign.entry(reading.pattern_id).or_default();
         if let Some((span, last_line)) = self.current.get(&key).map(|index| &mut self.match_spans[*index]) {
             let silence = time.zip(span.last).map(|(time, last)| time.duration_since(last));
@@ -223,14 +230,14 @@ impl Log {
         let span = MatchSpan {
             kind: MatchKind::LogPattern(reading, text),
             source: self.source.clone(),
-            about: key.1.clone(),
+            mentions: key.1.clone(),
             line: number,
             first: time,
             last: time,
             count: 1,
             ongoing: false,
             quoted: false,
-            informs: line.informs(),
+            is_info_level: line.is_info_level(),
         };
         self.current.insert(key, self.match_spans.len());
         self.match_spans.push((span, number));

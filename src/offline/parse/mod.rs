@@ -28,7 +28,7 @@ use crate::rules::RuleSet;
 
 use self::decode::{HEAD, Peeked, head, is_binary, peek, uncoloured};
 pub(crate) use self::evidence::{
-    About, Dumped, Evidence, Failure, LogEvent, MatchKind, MatchSpan, Source, Test, TestStatus,
+    DumpedObject, Evidence, Failure, LogEvent, MatchKind, MatchSpan, Mentions, Source, Test, TestStatus,
 };
 pub(crate) use self::input::Input;
 pub(crate) use self::log_event::LogEventKind;

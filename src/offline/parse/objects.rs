@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::evidence::{About, Dumped, Evidence, MatchKind, MatchSpan, Source};
+use super::evidence::{DumpedObject, Evidence, MatchKind, MatchSpan, Mentions, Source};
 use crate::api::ObjectRef;
 use crate::facts::{
     CLUSTER_NAME_LABEL, CapiView, ClusterUpdate, EventView, Json, StatusMessage, View, WatchEvent, status_messages,
@@ -49,33 +49,34 @@ pub(super) fn read(
     };
     let cluster = if subject.kind == "Cluster" { subject.name.as_str() } else { object.label(CLUSTER_NAME_LABEL) };
     let some = |name: &str| (!name.is_empty()).then(|| sanitize(name, 253));
-    let about = About { cluster: some(cluster), namespace: some(&subject.namespace), object: Some(subject.clone()) };
+    let mentions =
+        Mentions { cluster: some(cluster), namespace: some(&subject.namespace), object: Some(subject.clone()) };
     for StatusMessage { first, last, message } in messages {
         evidence.match_spans.extend(rules.scanner().scan_message(&message).into_iter().map(|reading| MatchSpan {
             kind: MatchKind::LogPattern(reading, format!("{subject}: {message}")),
             source: source.clone(),
-            about: about.clone(),
+            mentions: mentions.clone(),
             line,
             first: Some(first).filter(|first| *first != Timestamp::UNIX_EPOCH),
             last,
             count: 1,
             ongoing: last.is_none(),
             quoted: false,
-            informs: false,
+            is_info_level: false,
         }));
     }
-    let observation = observation(&object, event);
-    evidence.objects.push(Dumped {
+    let update = update(&object, event);
+    evidence.objects.push(DumpedObject {
         object: reference,
         source: source.clone(),
         line,
         latest: latest(&object),
         cluster_created: object.time("metadata.creationTimestamp").filter(|_| kind == "Cluster"),
-        observation,
+        update,
     });
 }
 
-fn observation(object: &Value, event: Option<EventView>) -> Option<ClusterUpdate> {
+fn update(object: &Value, event: Option<EventView>) -> Option<ClusterUpdate> {
     fn change<V: View>(object: &Value) -> Option<WatchEvent<V>> {
         Some(WatchEvent::Apply(object.key(), V::decode(object)?))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::evidence::{About, MatchKind, MatchSpan, Source};
+use super::evidence::{MatchKind, MatchSpan, Mentions, Source};
 use crate::facts::ApiserverLog;
 
 /// The kubelet probes every second, and a script every few.
@@ -38,18 +38,18 @@ impl Stall {
         let mut log =
             self.log.take().filter(|log| log.fatal.is_some() || (!log.failing.is_empty() && self.reports > 1))?;
         log.lines = source.at(lines).line;
-        let (kind, about) = (MatchKind::Unready(log.into()), About::default());
+        let (kind, mentions) = (MatchKind::Unready(log.into()), Mentions::default());
         let span = MatchSpan {
             kind,
             source: source.clone(),
-            about,
+            mentions,
             line,
             first,
             last,
             count: 1,
             ongoing: false,
             quoted: false,
-            informs: false,
+            is_info_level: false,
         };
         Some((span, last_line))
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::facts::{ClusterId, ClusterUpdate, NamespacedName, WatchEvent};
-use crate::offline::parse::Dumped;
+use crate::offline::parse::DumpedObject;
 
 #[derive(Debug, Default)]
 pub(crate) struct ClusterIndex {
@@ -14,10 +14,10 @@ pub(crate) struct ClusterIndex {
 }
 
 impl ClusterIndex {
-    pub fn new(objects: &[Dumped]) -> Self {
+    pub fn new(objects: &[DumpedObject]) -> Self {
         let mut index = Self::default();
         for dumped in objects {
-            if let Some(ClusterUpdate::Capi(_, event)) = &dumped.observation
+            if let Some(ClusterUpdate::Capi(_, event)) = &dumped.update
                 && let WatchEvent::Apply(_, view) = &**event
                 && !view.cluster.is_empty()
             {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 pub(super) use self::clusters::ClusterIndex;
 use self::observations::{ClusterFiles, Converter, Schedule};
 use crate::facts::{ClusterId, ClusterUpdate, ImageName, ImageRef, NodeLogEvent, Observation, Update};
-use crate::offline::parse::{ArtifactPath, DumpPhase, Dumped, Evidence};
+use crate::offline::parse::{ArtifactPath, DumpPhase, DumpedObject, Evidence};
 use crate::rules::{Diagnosis, DiagnosisTracker, Engine, EngineOptions, History, RuleSet};
 
 /// A diagnosis, and the files that show it.
@@ -24,7 +24,7 @@ pub(super) struct Replayed {
 /// Every diagnosis that the rules give, including those still within their grace period. `end` is the last time in the evidence.
 pub(super) fn replay(
     evidence: &Evidence,
-    objects: Vec<Dumped>,
+    objects: Vec<DumpedObject>,
     clusters: &ClusterIndex,
     end: Timestamp,
     rules: &Arc<RuleSet>,
@@ -53,7 +53,7 @@ pub(super) fn replay(
 /// By dump phase and by the name of the cluster's folder.
 type FilesByCluster<'a> = BTreeMap<DumpPhase, BTreeMap<Option<String>, ClusterFiles<'a>>>;
 
-fn group_files(evidence: &Evidence, objects: Vec<Dumped>) -> FilesByCluster<'_> {
+fn group_files(evidence: &Evidence, objects: Vec<DumpedObject>) -> FilesByCluster<'_> {
     fn files_of<'a, 'b>(groups: &'b mut FilesByCluster<'a>, path: &ArtifactPath) -> &'b mut ClusterFiles<'a> {
         groups.entry(path.dump).or_default().entry(path.cluster.clone()).or_default()
     }

@@ -8,12 +8,12 @@ use super::ClusterIndex;
 use crate::facts::{
     ClusterId, ClusterUpdate, MoveLogEntry, NamespacedName, NodeLogEvent, Observation, PodView, Update, WatchEvent,
 };
-use crate::offline::parse::{Dumped, LogEvent, LogEventKind};
+use crate::offline::parse::{DumpedObject, LogEvent, LogEventKind};
 
 /// The files of one cluster.
 #[derive(Default)]
 pub(super) struct ClusterFiles<'a> {
-    pub objects: Vec<Dumped>,
+    pub objects: Vec<DumpedObject>,
     pub log_events: Vec<&'a LogEvent>,
     /// The nodes whose kubelet's log is there. A loose log names no node.
     pub kubelet_logs: Vec<Option<&'a str>>,
@@ -72,8 +72,8 @@ impl Converter<'_> {
             LogEventKind::Move(step) => ClusterUpdate::MoveLog(MoveLogEntry {
                 step: step.clone(),
                 time: event.time,
-                cluster: event.about.cluster.as_deref().map(|name| self.clusters.id(Some(name))),
-                namespace: event.about.namespace.clone(),
+                cluster: event.mentions.cluster.as_deref().map(|name| self.clusters.id(Some(name))),
+                namespace: event.mentions.namespace.clone(),
             }),
             LogEventKind::Node(_) | LogEventKind::ReleaseInstalled(_) => return,
         };
@@ -81,15 +81,15 @@ impl Converter<'_> {
         self.schedule.in_time_order.push(Observation { source: Some(event.source.at(event.line)), ..observation });
     }
 
-    fn add_objects(&mut self, id: &ClusterId, objects: Vec<Dumped>) {
+    fn add_objects(&mut self, id: &ClusterId, objects: Vec<DumpedObject>) {
         let mut crds = BTreeSet::new();
         for dumped in &objects {
-            if let Some(ClusterUpdate::Capi(crd, _)) = &dumped.observation {
+            if let Some(ClusterUpdate::Capi(crd, _)) = &dumped.update {
                 crds.insert(crd.clone());
             }
         }
         self.add_at_start(id, ClusterUpdate::CapiCrds(crds.clone()));
-        for Dumped { object, source, line, observation: update, .. } in objects {
+        for DumpedObject { object, source, line, update, .. } in objects {
             let (observations, time) = match &update {
                 Some(ClusterUpdate::Capi(..)) => (&mut self.schedule.at_start, self.start),
                 // A container's status keeps its last exit, so an OOM kill is known even if the Pod has long recovered.
@@ -126,10 +126,10 @@ struct DumpedPods {
 }
 
 impl DumpedPods {
-    fn new(objects: &[Dumped]) -> Self {
+    fn new(objects: &[DumpedObject]) -> Self {
         let mut pods = Self::default();
         for dumped in objects {
-            let Some(ClusterUpdate::Pods(WatchEvent::Apply(key, pod))) = &dumped.observation else { continue };
+            let Some(ClusterUpdate::Pods(WatchEvent::Apply(key, pod))) = &dumped.update else { continue };
             if !pod.node.is_empty() {
                 pods.nodes.insert(pod.node.clone());
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::offline::attribute::mentions;
+use crate::offline::attribute::prints_name;
 use crate::offline::parse::{ArtifactPath, FileKind, is_shared_namespace};
 use crate::offline::parse::{Evidence, Test};
 
@@ -55,7 +55,7 @@ impl Selection {
         let named_by = |tests: &[&Test]| -> BTreeSet<String> {
             names
                 .iter()
-                .filter(|name| tests.iter().any(|test| mentions(test, name)))
+                .filter(|name| tests.iter().any(|test| prints_name(test, name)))
                 .map(|name| (*name).clone())
                 .collect()
         };

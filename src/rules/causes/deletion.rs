@@ -138,7 +138,7 @@ impl Family<'_> {
     /// A pause counts even if the Cluster was deleted during it, as moves and adoption tests do.
     fn is_held_on_purpose(&self) -> bool {
         self.history.is_some_and(|history| history.paused_since().is_some())
-            || self.cluster.is_some_and(CapiView::is_held_by_a_pause)
+            || self.cluster.is_some_and(CapiView::is_paused_in_any_way)
             || self.members.iter().any(|view| view.has_test_finalizer() || view.waits_in(Stage::LifecycleHook))
     }
 

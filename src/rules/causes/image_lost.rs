@@ -88,7 +88,7 @@ fn is_by_kubelet(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> bool {
         loss.state.filter(|state| state.pin == Pin::Pinned).map(|state| loss.after.duration_since(state.since));
     match pinned_for {
         Some(time) if time >= PIN_RACE => false,
-        None if scope.facts.collects_images(node) => true,
+        None if scope.facts.has_image_gc(node) => true,
         _ => reclaiming(scope, node, loss).is_some(),
     }
 }

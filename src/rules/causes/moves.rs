@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::api::{Confidence, Link, LogRef, ObjectRef, Origin};
 use crate::facts::{ArtifactFacts, ClusterHistory, Guard, MoveLogEntry, MoveStep, NamespacedName, cluster_ref};
-use crate::rules::guard_violations::{AFTERMATH, describe, log_link, management_cluster, recent_violations};
+use crate::rules::guard_violations::{ACTIVE_FOR, describe, log_link, management_cluster, recent_violations};
 use crate::rules::{Cause, EffectKind, Finding, Rule, Scope};
 
 pub(super) static RULE: Rule =
@@ -53,7 +53,7 @@ fn move_order_violated(scope: &Scope<'_>) -> Vec<Finding> {
     let finding = |(key, history): (&NamespacedName, &ClusterHistory)| {
         let violation = recent_violations(history, Guard::Ordering, scope.now).next();
         let vanished = vanished_binding(history)
-            .filter(|(_, time)| scope.now.duration_since(*time.max(&history.arrived.unwrap_or(*time))) < AFTERMATH);
+            .filter(|(_, time)| scope.now.duration_since(*time.max(&history.arrived.unwrap_or(*time))) < ACTIVE_FOR);
         let (binding, time) = violation.map(|violation| (&violation.object, violation.first)).or(vanished)?;
         let culprit =
             violation.map_or("the core controller".into(), |violation| format!("controller {}", violation.controller));
@@ -138,9 +138,9 @@ fn early_creation<'a>(source: &'a ArtifactFacts, name: &str) -> Option<&'a (Move
 /// A new binding that went before the move that brought it had ended.
 fn vanished_binding(history: &ClusterHistory) -> Option<(&ObjectRef, Timestamp)> {
     let (binding, appeared, vanished) = history.binding_vanished.as_ref()?;
-    let pause = history.pause.as_ref().filter(|pause| pause.from_birth)?;
+    let pause = history.pause.as_ref().filter(|pause| pause.created_paused)?;
     let within = |a: Timestamp, b: Timestamp| a.duration_since(b).abs() <= SAME_MOVE;
-    let in_move = within(*appeared, pause.since) && pause.lifted.is_none_or(|lifted| lifted > *vanished);
+    let in_move = within(*appeared, pause.since) && pause.unpaused.is_none_or(|unpaused| unpaused > *vanished);
     (within(*appeared, *vanished) && in_move).then_some((binding, *vanished))
 }
 

@@ -9,7 +9,7 @@ use crate::facts::{
     ClusterHistory, ClusterId, DeletedMachine, Guard, GuardViolation, MoveStep, NamespacedName, cluster_ref,
 };
 use crate::rules::cause::{References, owned_references};
-use crate::rules::guard_violations::{AFTERMATH, describe, log_link, management_cluster, recent_violations};
+use crate::rules::guard_violations::{ACTIVE_FOR, describe, log_link, management_cluster, recent_violations};
 use crate::rules::{Cause, Effect, EffectKind, Finding, Rule, Scope};
 
 pub(super) static RULE: Rule =
@@ -67,7 +67,7 @@ impl Side<'_> {
     /// A destroyed node is news in two clusters: in the one that manages it, and in its own, whose webhooks it takes down.
     fn is_news_in(&self, scope: &Scope<'_>) -> bool {
         let is_recent = recent_violations(self.history, Guard::Pause, scope.now).next().is_some()
-            || self.destroyed.iter().any(|machine| scope.now.duration_since(machine.ended) < AFTERMATH);
+            || self.destroyed.iter().any(|machine| scope.now.duration_since(machine.ended) < ACTIVE_FOR);
         let lost_a_node = self.destroyed.iter().any(|machine| scope.facts.node(machine.node).is_some());
         if self.manager == scope.id {
             is_recent || lost_a_node
@@ -174,7 +174,7 @@ fn add_links(finding: &mut Finding, cluster: &NamespacedName, side: &Side<'_>) {
     // The pause is timed when its news arrives, which can be just after the guard has seen a write.
     let paused =
         pause.map(|pause| side.violations().map(|violation| violation.first).fold(pause.since, Timestamp::min));
-    let verb = if pause.is_some_and(|pause| pause.from_birth) { "arrives paused" } else { "is paused" };
+    let verb = if pause.is_some_and(|pause| pause.created_paused) { "arrives paused" } else { "is paused" };
     finding.chain.push(Link::new(paused, cluster_ref(cluster), format!("The Cluster {verb} in {place}")));
     for violation in side.violations() {
         let (link, attempt) = describe(violation, &place);
@@ -198,8 +198,9 @@ fn destroyed_machines<'a>(
         let DeletedMachine { object, time, pool, pool_deleted } = machine;
         let ended = world.docker.exits.get(node).filter(|exit| exit.cluster == cluster.name)?.time;
         // Once the pause is lifted, on either side of the move, deleting a machine is its provider's job again.
-        let mut lifts = world.clusters.values().filter_map(|facts| facts.capi.history(cluster)?.pause.as_ref()?.lifted);
-        if lifts.any(|lifted| (*time..=ended).contains(&lifted)) {
+        let mut lifts =
+            world.clusters.values().filter_map(|facts| facts.capi.history(cluster)?.pause.as_ref()?.unpaused);
+        if lifts.any(|unpaused| (*time..=ended).contains(&unpaused)) {
             return None;
         }
         // A deletion is timed when its news arrives, which can be just after the container's end.
@@ -228,7 +229,7 @@ mod tests {
         let machine = capi("DockerMachine", "m1", json!({}));
         let mut scene = Scene::new();
         steps(scene.capi(&cluster(false)).capi(&machine), &machine);
-        scene.at(20).world.docker.note_exit(ContainerExit {
+        scene.at(20).world.docker.record_exit(ContainerExit {
             name: "c1-m1".into(),
             cluster: "c1".into(),
             time: time(20),
@@ -266,7 +267,7 @@ mod tests {
         let machine = owned_by(capi("DockerMachine", "m1", json!({})), "DockerMachinePool", "pool");
         let mut scene = Scene::new();
         scene.all(&[cluster(true), pool.clone(), machine.clone()]).remove_capi(&machine).at(30).remove_capi(&pool);
-        scene.world.docker.note_exit(ContainerExit { name: "c1-m1".into(), cluster: "c1".into(), time: time(31) });
+        scene.world.docker.record_exit(ContainerExit { name: "c1-m1".into(), cluster: "c1".into(), time: time(31) });
 
         let [finding] = &pause_violated(&scene.scope())[..] else { panic!() };
         assert!(finding.chain[1].message.starts_with("DockerMachinePool ns/pool was deleted"));

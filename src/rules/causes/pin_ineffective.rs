@@ -30,7 +30,7 @@ const RETRYING: SignedDuration = SignedDuration::from_secs(10);
 const ATTACHING: SignedDuration = SignedDuration::from_secs(60);
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
-    let exposed = |node: &str| scope.facts.node(node).is_some() && scope.facts.collects_images(node);
+    let exposed = |node: &str| scope.facts.node(node).is_some() && scope.facts.has_image_gc(node);
     let runtimes = scope.facts.runtimes.iter().filter(|(node, _)| exposed(node));
     runtimes
         .filter_map(|(node, runtime)| label_has_no_effect(scope, node, runtime))

@@ -99,7 +99,7 @@ fn other_name(
     let summary = format!("{} asks for {wanted}, but the node was given {similar}.", pod.workload);
     let mut finding = Finding::new(&IMAGE_PRELOAD_INEFFECTIVE, pod.workload.clone(), summary);
     finding.confidence = Confidence::Likely;
-    finding.publish_after = failure.noticed.saturating_add(LOADING).ok()?;
+    finding.publish_after = failure.first_observed.saturating_add(LOADING).ok()?;
     finding.candidates = super::causes_with_effects(&[EffectKind::PullRefused]);
     finding.chain = vec![Link::new(
         None,

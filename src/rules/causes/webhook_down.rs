@@ -54,7 +54,7 @@ fn not_serving(scope: &Scope<'_>) -> Vec<Finding> {
     let failing_calls = facts.failing_calls(scope.now);
     let findings = facts.backends.iter().filter_map(|(backend, history)| {
         let reported = failing_calls.get(backend).filter(|event| !event.is_about_a_certificate());
-        let refusal = history.latest.refusal().or(reported.map(|event| event.message.as_str()))?;
+        let refusal = history.latest.unreachable_reason().or(reported.map(|event| event.message.as_str()))?;
         let mut pods: Vec<_> = backend.service().into_iter().flat_map(|service| facts.pods_behind(service)).collect();
         if let Some(service) = backend.service().filter(|_| pods.is_empty()) {
             // A Pod that waits for its volumes or for a node has no address, and so is no endpoint yet.

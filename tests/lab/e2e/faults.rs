@@ -35,6 +35,7 @@ fn inject_and_score(faults: &[Fault], processes: &str) {
         }
     }
     println!("\n{}", score_table(&scores));
+    run.expect_replay_to_match();
     assert!(
         not_provoked.is_empty(),
         "these faults were not injected, did not fail their specs, or left none of their words in the artifacts: {not_provoked:?}"

@@ -49,6 +49,9 @@ fn run_specs(suite: Suite) {
     let log = run.live_file("deflake.log");
     let forbidden: Vec<_> = log.lines().filter(|line| line.contains("forbidden")).collect();
     assert!(forbidden.is_empty(), "{forbidden:#?}");
+    if matches!(protection, Protection::Run(_)) {
+        run.expect_replay_to_match();
+    }
     audit::expect_writes_to_its_own_objects_alone();
     audit::expect_no_panics(&run);
 }

@@ -8,6 +8,7 @@ use std::{env, fs};
 use serde_json::Value;
 
 use super::{DEFLAKE, Docker, Process, Run, cache, deflake_image, logs, repository, say};
+use crate::runs::replayable_parts;
 
 /// The groups of programs that a run in the lab needs.
 pub const SUITE_PROGRAMS: [&str; 3] = ["e2e/suite", "e2e/docker", "e2e/providers"];
@@ -169,6 +170,17 @@ impl SuiteRun {
     pub fn diagnose(&self) -> Value {
         let report = Command::new(&*DEFLAKE).args(["diagnose", "--output", "json"]).arg(&self.artifacts).succeed();
         serde_json::from_str(&report).unwrap()
+    }
+
+    /// Checks that the recording of `deflake run`, by itself, gives the diagnoses that were published live.
+    pub fn expect_replay_to_match(&self) {
+        let timeline = self.artifacts.join("deflake/timeline.jsonl");
+        let report = Command::new(&*DEFLAKE).args(["diagnose", "--output", "json"]).arg(&timeline).succeed();
+        let replayed: Value = serde_json::from_str(&report).unwrap();
+        assert_eq!(replayed["coverage"]["gaps"], serde_json::json!([]));
+        assert_eq!(replayable_parts(&replayed), replayable_parts(&self.live_report()));
+        let kibibytes = timeline.metadata().unwrap().len() >> 10;
+        say(&format!("Replaying {kibibytes} KiB gives the same {} diagnoses", items(&replayed).len()));
     }
 
     /// What it says of the artifacts that the suite would have left without deflake.
