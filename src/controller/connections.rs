@@ -88,6 +88,12 @@ impl ClusterConnections {
         client
     }
 
+    /// Adds a client without starting any watch.
+    #[cfg(test)]
+    pub fn add_stand_in(&mut self, id: ClusterId, client: ClusterClient) {
+        self.connections.insert(id, Connection { client, credentials: None, _watches: spawn(async {}) });
+    }
+
     /// Starts to watch a cluster, or gives a watched one new credentials.
     pub fn add(
         &mut self,

@@ -1,111 +1,181 @@
-//! Finds many literals at once, in any case.
+//! Finds the literals of all log patterns in a text at once, ignoring ASCII case.
 //!
-//! With hundreds of literals, Aho-Corasick has no vectorised search and walks every byte through a large table. This looks up
-//! eight bytes, a gram, at every fourth position, and no lookup waits for the one before.
+//! With hundreds of literals, Aho-Corasick has no vectorised search and walks every byte through a table of megabytes.
+//! `SampledSearch` instead hashes eight bytes at every fourth position, which is about three times as fast on logs
+//! (docs/performance.md). It cannot find very short literals, so those are left to Aho-Corasick.
 
 use std::ops::ControlFlow;
 
-const GRAM: usize = 8;
+use aho_corasick::AhoCorasick;
+
+/// How many bytes are hashed at a time.
+const CHUNK: usize = 8;
+/// The distance between the positions at which a chunk of the text is hashed.
 const STRIDE: usize = 4;
-/// Wherever a stretch this long lies, one of the grams that are looked up is inside it.
-const STRETCH: usize = GRAM + STRIDE - 1;
-/// A needle that is shorter than a stretch borrows a byte from either side.
-const SHORTEST_NEEDLE: usize = STRETCH - 2;
-/// So many bytes share one bounds check.
-const RUN: usize = 64;
+/// Wherever this many bytes lie in a text, one of the hashed chunks is wholly inside them.
+const WINDOW: usize = CHUNK + STRIDE - 1;
+/// A literal that is shorter than a window is padded with any byte on either side.
+const SHORTEST_SAMPLED: usize = WINDOW - 2;
+/// The text is read in blocks of this size, with one bounds check for each.
+const BLOCK: usize = 64;
 const HASH_BITS: u32 = 19;
-const SLOTS: usize = 1 << HASH_BITS;
-/// About one for each gram.
-const LISTS: usize = 4096;
+const HASHES: usize = 1 << HASH_BITS;
+/// About one for each indexed chunk.
+const BUCKETS: usize = 4096;
+/// Setting this bit makes an ASCII letter lower case. It merges some other bytes too, which the final comparison tells apart.
+const LOWER_CASE_BIT: u8 = 0x20;
 
+/// Literals are identified by their position in the list given to `new`.
 pub(super) struct LiteralPrefilter {
-    needles: Vec<&'static [u8]>,
-    /// For each hash, whether a needle has a gram with it.
-    slots: Vec<bool>,
-    owners: Vec<Vec<Owner>>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-struct Owner {
-    gram: u64,
-    needle: usize,
-    /// From the gram's start to the needle's end.
-    reach: usize,
-}
-
-/// Setting this bit makes letters lower case. It merges some other bytes too, which the final comparison tells apart.
-fn folded(gram: [u8; GRAM]) -> u64 {
-    u64::from_le_bytes(gram) | 0x2020_2020_2020_2020
-}
-
-fn slot(gram: u64) -> usize {
-    (gram.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS)) as usize
-}
-
-fn grams(text: &[u8]) -> impl Iterator<Item = u64> {
-    text.array_windows().map(|gram| folded(*gram))
-}
-
-/// The stretches to look for in a needle's stead, each with its reach.
-fn stretches(needle: &[u8], uses: &[u8]) -> Vec<(Vec<u8>, usize)> {
-    // The needles are a sample of what logs say. Logs are mostly keys and names, so a gram that spans words is rarer.
-    let commonness = |(_, stretch): &(usize, &[u8])| {
-        let of_gram = |gram: &[u8; GRAM]| {
-            u32::from(uses[slot(folded(*gram))]) * if gram[1..GRAM - 1].contains(&b' ') { 1 } else { 4 }
-        };
-        stretch.array_windows().map(of_gram).sum::<u32>()
-    };
-    if let Some((start, stretch)) = needle.windows(STRETCH).enumerate().min_by_key(commonness) {
-        return vec![(stretch.to_vec(), needle.len() - start)];
-    }
-    let padded = |byte| [&[byte], needle, &[byte]].concat().into_iter().take(STRETCH).collect();
-    (0..=u8::MAX).filter(|byte| byte & 0x20 != 0).map(|byte| (padded(byte), needle.len() + 1)).collect()
+    long: SampledSearch,
+    /// `None` if no literal is too short for `long`.
+    short: Option<AhoCorasick>,
+    short_ids: Vec<usize>,
 }
 
 impl LiteralPrefilter {
-    pub fn new(needles: impl IntoIterator<Item = &'static str>) -> Self {
-        let needles: Vec<_> = needles.into_iter().map(str::as_bytes).collect();
-        debug_assert_eq!(needles.iter().find(|needle| needle.len() < SHORTEST_NEEDLE), None, "too short to be found");
-        let mut uses = vec![0_u8; SLOTS];
-        for slot in needles.iter().flat_map(|needle| grams(needle)).map(slot) {
-            uses[slot] = uses[slot].saturating_add(1);
+    pub fn new(literals: Vec<&'static str>) -> Self {
+        let short_ids: Vec<_> = (0..literals.len()).filter(|id| literals[*id].len() < SHORTEST_SAMPLED).collect();
+        let mut short = None;
+        if !short_ids.is_empty() {
+            short = AhoCorasick::builder()
+                .ascii_case_insensitive(true)
+                .build(short_ids.iter().map(|id| literals[*id]))
+                .ok();
         }
-        let mut sieve = Self { needles: Vec::new(), slots: vec![false; SLOTS], owners: vec![Vec::new(); LISTS] };
-        for (needle, text) in needles.iter().enumerate() {
-            for (stretch, reach) in stretches(text, &uses) {
-                for (offset, gram) in grams(&stretch).enumerate() {
-                    sieve.add(Owner { gram, needle, reach: reach - offset });
+        Self { long: SampledSearch::new(literals), short, short_ids }
+    }
+
+    /// The offset of each line that has a literal, in no particular order.
+    pub fn lines_with_a_literal(&self, text: &[u8]) -> Vec<usize> {
+        let mut starts = lines_with_a_match(text, |from| {
+            self.long.search(&text[from..], |_, offset| ControlFlow::Break(from + offset))
+        });
+        if let Some(short) = &self.short {
+            starts.extend(lines_with_a_match(text, |from| Some(from + short.find(&text[from..])?.start())));
+        }
+        starts
+    }
+
+    /// Calls `found` with each literal in the text and its offset.
+    pub fn for_each_literal(&self, text: &[u8], mut found: impl FnMut(usize, usize)) {
+        self.long.search::<()>(text, |id, offset| {
+            found(id, offset);
+            ControlFlow::Continue(())
+        });
+        for literal in self.short.iter().flat_map(|short| short.find_overlapping_iter(text)) {
+            found(self.short_ids[literal.pattern().as_usize()], literal.start());
+        }
+    }
+}
+
+/// The offset of each line with a match. `find` gives the first match from an offset on.
+pub(super) fn lines_with_a_match(text: &[u8], find: impl Fn(usize) -> Option<usize>) -> Vec<usize> {
+    let mut starts = Vec::new();
+    let mut from = 0;
+    while from < text.len()
+        && let Some(offset) = find(from)
+    {
+        starts.push(memchr::memrchr(b'\n', &text[..offset]).map_or(0, |end| end + 1));
+        from = memchr::memchr(b'\n', &text[offset..]).map_or(text.len(), |end| offset + end + 1);
+    }
+    starts
+}
+
+/// Indexes the chunks of one window of each literal. A text that has the literal then has one of those chunks at a hashed position.
+struct SampledSearch {
+    literals: Vec<&'static [u8]>,
+    /// For each hash, whether an indexed chunk has it.
+    is_indexed: Vec<bool>,
+    buckets: Vec<Vec<IndexedChunk>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct IndexedChunk {
+    chunk: u64,
+    literal: usize,
+    /// The distance from the start of the chunk to the end of the literal.
+    to_end: usize,
+}
+
+fn lower_case(chunk: [u8; CHUNK]) -> u64 {
+    u64::from_le_bytes(chunk) | u64::from_le_bytes([LOWER_CASE_BIT; CHUNK])
+}
+
+/// Fibonacci hashing.
+fn hash(chunk: u64) -> usize {
+    (chunk.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - HASH_BITS)) as usize
+}
+
+fn chunks(text: &[u8]) -> impl Iterator<Item = u64> {
+    text.array_windows().map(|chunk| lower_case(*chunk))
+}
+
+/// The windows to index for a literal, each with the distance from its start to the literal's end.
+///
+/// `frequency` counts each hash among all the literals, which are the only sample of log text at hand.
+fn windows_to_index(literal: &[u8], frequency: &[u8]) -> Vec<(Vec<u8>, usize)> {
+    // Logs are mostly keys and names, so a chunk within one word is taken to be this much commoner than one across words.
+    const ONE_WORD_WEIGHT: u32 = 4;
+    let chunk_frequency = |chunk: &[u8; CHUNK]| {
+        let weight = if chunk[1..CHUNK - 1].contains(&b' ') { 1 } else { ONE_WORD_WEIGHT };
+        u32::from(frequency[hash(lower_case(*chunk))]) * weight
+    };
+    let rarest = literal
+        .windows(WINDOW)
+        .enumerate()
+        .min_by_key(|(_, window)| window.array_windows().map(chunk_frequency).sum::<u32>());
+    if let Some((start, window)) = rarest {
+        return vec![(window.to_vec(), literal.len() - start)];
+    }
+    let padded = |byte| [&[byte], literal, &[byte]].concat().into_iter().take(WINDOW).collect();
+    (0..=u8::MAX).filter(|byte| byte & LOWER_CASE_BIT != 0).map(|byte| (padded(byte), literal.len() + 1)).collect()
+}
+
+impl SampledSearch {
+    fn new(literals: Vec<&'static str>) -> Self {
+        let literals: Vec<_> = literals.into_iter().map(str::as_bytes).collect();
+        let mut frequency = vec![0_u8; HASHES];
+        for hash in literals.iter().flat_map(|literal| chunks(literal)).map(hash) {
+            frequency[hash] = frequency[hash].saturating_add(1);
+        }
+        let mut search =
+            Self { literals: Vec::new(), is_indexed: vec![false; HASHES], buckets: vec![Vec::new(); BUCKETS] };
+        for (literal, text) in literals.iter().enumerate().filter(|(_, text)| text.len() >= SHORTEST_SAMPLED) {
+            for (window, to_end) in windows_to_index(text, &frequency) {
+                for (offset, chunk) in chunks(&window).enumerate() {
+                    search.index(IndexedChunk { chunk, literal, to_end: to_end - offset });
                 }
             }
         }
-        Self { needles, ..sieve }
+        Self { literals, ..search }
     }
 
-    fn add(&mut self, owner: Owner) {
-        self.slots[slot(owner.gram)] = true;
-        let owners = &mut self.owners[slot(owner.gram) % LISTS];
-        if !owners.contains(&owner) {
-            owners.push(owner);
+    fn index(&mut self, entry: IndexedChunk) {
+        self.is_indexed[hash(entry.chunk)] = true;
+        let bucket = &mut self.buckets[hash(entry.chunk) % BUCKETS];
+        if !bucket.contains(&entry) {
+            bucket.push(entry);
         }
     }
 
-    /// Calls `found` with each needle in the text and its start, nearly in order, until that breaks.
-    pub fn search<T>(&self, text: &[u8], mut found: impl FnMut(usize, usize) -> ControlFlow<T>) -> Option<T> {
-        // Known lengths spare the inner loop its bounds checks.
-        let slots = self.slots.first_chunk::<SLOTS>()?;
-        let mut tail = [0; RUN + GRAM];
-        for from in (0..text.len()).step_by(RUN) {
+    /// Calls `found` with each literal in the text and its offset, nearly in order, until `found` breaks.
+    fn search<T>(&self, text: &[u8], mut found: impl FnMut(usize, usize) -> ControlFlow<T>) -> Option<T> {
+        // Arrays of known length spare the inner loop its bounds checks.
+        let is_indexed = self.is_indexed.first_chunk::<HASHES>()?;
+        let mut last_block = [0; BLOCK + CHUNK];
+        for from in (0..text.len()).step_by(BLOCK) {
             let rest = &text[from..];
-            let run = if let Some(run) = rest.first_chunk() {
-                run
+            let block = if let Some(block) = rest.first_chunk() {
+                block
             } else {
-                tail[..rest.len()].copy_from_slice(rest);
-                &tail
+                last_block[..rest.len()].copy_from_slice(rest);
+                &last_block
             };
-            for offset in (0..RUN / STRIDE).map(|step| step * STRIDE) {
-                let gram = folded(*run[offset..].first_chunk()?);
-                if slots[slot(gram)]
-                    && let ControlFlow::Break(outcome) = self.confirm(text, from + offset, gram, &mut found)
+            for offset in (0..BLOCK / STRIDE).map(|step| step * STRIDE) {
+                let chunk = lower_case(*block[offset..].first_chunk()?);
+                if is_indexed[hash(chunk)]
+                    && let ControlFlow::Break(outcome) = self.confirm(text, from + offset, chunk, &mut found)
                 {
                     return Some(outcome);
                 }
@@ -114,19 +184,22 @@ impl LiteralPrefilter {
         None
     }
 
+    /// Compares the text around a chunk with each literal that has that chunk.
     #[cold]
     fn confirm<T>(
         &self,
         text: &[u8],
-        at: usize,
-        gram: u64,
+        offset: usize,
+        chunk: u64,
         found: &mut impl FnMut(usize, usize) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
-        for owner in self.owners[slot(gram) % LISTS].iter().filter(|owner| owner.gram == gram) {
-            let (needle, end) = (self.needles[owner.needle], at + owner.reach);
-            let is_there = |start: &usize| text.get(*start..end).is_some_and(|it| it.eq_ignore_ascii_case(needle));
-            if let Some(start) = end.checked_sub(needle.len()).filter(is_there) {
-                found(owner.needle, start)?;
+        for entry in self.buckets[hash(chunk) % BUCKETS].iter().filter(|entry| entry.chunk == chunk) {
+            let literal = self.literals[entry.literal];
+            let end = offset + entry.to_end;
+            if let Some(start) = end.checked_sub(literal.len())
+                && text.get(start..end).is_some_and(|candidate| candidate.eq_ignore_ascii_case(literal))
+            {
+                found(entry.literal, start)?;
             }
         }
         ControlFlow::Continue(())
@@ -135,29 +208,31 @@ impl LiteralPrefilter {
 
 #[cfg(test)]
 mod tests {
-    use aho_corasick::AhoCorasick;
+    use std::collections::BTreeSet;
+
     use proptest::prelude::*;
 
     use super::*;
     use crate::testing::seeded;
 
-    const NEEDLES: [&str; 4] = ["aaaaaaaaa", "[a] b c d", "b c d e f g h", "aaaa b c d"];
+    const LITERALS: [&str; 6] = ["aaaaaaaaa", "e f", "[a] b c d", "b c d e f g h", "{a}", "aaaa b c d"];
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn it_finds_what_aho_corasick_finds(text in r"(aaaa|A|\[a\]|\{a\}| b c d| B C D| e f g h|é|\n){0,40}") {
-            let oracle = AhoCorasick::builder().ascii_case_insensitive(true).build(NEEDLES).unwrap();
+        fn literals_of_any_length_are_found_as_aho_corasick_finds_them(text in r"(aaaa|A|\[a\]|\{a\}| b c d| B C D| e f g h|é|\n){0,40}") {
+            let oracle = AhoCorasick::builder().ascii_case_insensitive(true).build(LITERALS).unwrap();
             let mut expected: Vec<_> = oracle.find_overlapping_iter(&text).map(|it| (it.pattern().as_usize(), it.start())).collect();
+            let prefilter = LiteralPrefilter::new(LITERALS.into());
             let mut found = Vec::new();
-            LiteralPrefilter::new(NEEDLES).search::<()>(text.as_bytes(), |needle, start| {
-                found.push((needle, start));
-                ControlFlow::Continue(())
-            });
+            prefilter.for_each_literal(text.as_bytes(), |literal, offset| found.push((literal, offset)));
             expected.sort_unstable();
             found.sort_unstable();
-            prop_assert_eq!(found, expected);
+            prop_assert_eq!(&found, &expected);
+
+            let lines: BTreeSet<_> = expected.iter().map(|(_, offset)| text[..*offset].rfind('\n').map_or(0, |end| end + 1)).collect();
+            prop_assert_eq!(BTreeSet::from_iter(prefilter.lines_with_a_literal(text.as_bytes())), lines);
         }
     }
 }

@@ -4,7 +4,6 @@
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
 use regex::Regex;
@@ -13,7 +12,7 @@ use super::causes::RULES;
 use super::custom_rules::CustomRule;
 use super::log_literals::{GINKGO_FAILED, GINKGO_TOTALS, LOG_EVENT_LITERALS, SAVED_DIAGNOSIS};
 use super::pattern_match::Matched;
-use super::prefilter::LiteralPrefilter;
+use super::prefilter::{LiteralPrefilter, lines_with_a_match};
 use super::{LogPattern, PatternMatch};
 use crate::facts::APISERVER_LITERALS;
 use crate::util::text::pattern;
@@ -107,9 +106,7 @@ impl Scanner {
 
     /// The offsets of the lines that are worth a `scan_line`, in order. `path` is that of the file.
     pub fn lines_of_interest(&self, text: &[u8], path: &str) -> Vec<usize> {
-        let mut starts = lines_with_a_match(text, |from| {
-            self.prefilter.search(&text[from..], |_, start| ControlFlow::Break(from + start))
-        });
+        let mut starts = self.prefilter.lines_with_a_literal(text);
         for rule in self.custom_rules.iter().filter(|rule| rule.applies_to(path)) {
             starts.extend(lines_with_a_match(text, |from| rule.find_in_block(text, from)));
         }
@@ -123,16 +120,11 @@ impl Scanner {
         let mut scan = LineScan::default();
         // Each pattern that has a literal on the line, with the offset of the first.
         let mut hits: Vec<(usize, usize)> = Vec::new();
-        self.prefilter.search::<()>(line.as_bytes(), |literal, offset| {
-            match self.literal_uses[literal] {
-                LiteralUse::Pattern(index) if hits.iter().all(|(known, _)| *known != index) => {
-                    hits.push((index, offset))
-                }
-                LiteralUse::Pattern(_) => {}
-                LiteralUse::Facts => scan.has_facts = true,
-                LiteralUse::SavedDiagnosis => scan.has_saved_diagnosis = true,
-            }
-            ControlFlow::Continue(())
+        self.prefilter.for_each_literal(line.as_bytes(), |literal, offset| match self.literal_uses[literal] {
+            LiteralUse::Pattern(index) if hits.iter().all(|(known, _)| *known != index) => hits.push((index, offset)),
+            LiteralUse::Pattern(_) => {}
+            LiteralUse::Facts => scan.has_facts = true,
+            LiteralUse::SavedDiagnosis => scan.has_saved_diagnosis = true,
         });
         for (index, rule) in self.custom_rules.iter().enumerate().filter(|(_, rule)| rule.applies_to(path)) {
             if let Some(offset) = rule.find_in_line(line) {
@@ -172,19 +164,6 @@ impl Scanner {
 fn counts_only_in_test_output(found: &PatternMatch) -> bool {
     let mut causes = RULES.iter().flat_map(|rule| rule.only_in_test_output);
     !found.is_custom() && found.names_its_cause() && causes.any(|cause| found.cause() == Some(cause.name))
-}
-
-/// The offset of each line with a match. `find` gives the first match from an offset on.
-fn lines_with_a_match(text: &[u8], find: impl Fn(usize) -> Option<usize>) -> Vec<usize> {
-    let mut starts = Vec::new();
-    let mut from = 0;
-    while from < text.len()
-        && let Some(offset) = find(from)
-    {
-        starts.push(memchr::memrchr(b'\n', &text[..offset]).map_or(0, |end| end + 1));
-        from = memchr::memchr(b'\n', &text[offset..]).map_or(text.len(), |end| offset + end + 1);
-    }
-    starts
 }
 
 /// With single spaces, and without the backslash that each layer of logging puts before a quote.

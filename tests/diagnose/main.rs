@@ -7,6 +7,7 @@ mod causes;
 mod faults;
 mod files;
 mod formats;
+mod history;
 mod layouts;
 mod real_runs;
 #[path = "../support/runs.rs"]
