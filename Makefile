@@ -1,6 +1,7 @@
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= localhost/deflake:$(VERSION)
 SECONDS ?= 600
+PREVIOUS ?= 7e428fb
 ARCHIVE := target/deflake-image.tar
 TRIPLE = $(shell rustc --print host-tuple)
 # The lab's tests run against the image that users get.
@@ -19,7 +20,7 @@ GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
 FORMAT = cargo fmt -- src/rules/causes/*.rs
 
-.PHONY: format help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-install test-dockerfile bench trials capi-trials other-trials fuzz demo lint generate
+.PHONY: format help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-install test-dockerfile test-upgrade bench trials capi-trials other-trials fuzz demo lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -46,7 +47,7 @@ lab-programs:
 
 test: lab-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
 	@tests/e2e/install.sh suite docker providers >/dev/null
-	$(LAB) -- --test-threads 2 --skip demo:: --skip dockerfile:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
+	$(LAB) -- --test-threads 2 --skip demo:: --skip dockerfile:: --skip upgrade:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
 
 e2e-programs:
 	@tests/e2e/install.sh suite $(if $(filter published,$(IMAGES)),,docker providers) >/dev/null
@@ -69,6 +70,11 @@ test-install: ## Install from the path, a git URL and the packaged crate, and us
 
 test-dockerfile: ## Build the Dockerfile in the lab, from a stand-in base image (slow)
 	cargo test --locked --test lab -- --nocapture dockerfile::
+
+test-upgrade: lab-programs ## Install the chart of the commit PREVIOUS in the lab, and upgrade it to this one (slow)
+	mkdir -p target/previous/$(PREVIOUS) && git archive $(PREVIOUS) | tar -x -C target/previous/$(PREVIOUS)
+	cargo build --locked --manifest-path target/previous/$(PREVIOUS)/Cargo.toml --target-dir target/previous/$(PREVIOUS)/target
+	DEFLAKE_LAB_PREVIOUS=$(abspath target/previous/$(PREVIOUS)) cargo test --locked --test lab -- --nocapture upgrade::
 
 bench: lab-programs static ## Measure deflake's cost beside its floors (slow; keep the machine quiet)
 	cache=$$(tests/lab/install.sh capi_programs bench) && PATH="$$PATH:$$cache/bin" $(ON_RELEASE) --test-threads 1 bench::$(ONLY)

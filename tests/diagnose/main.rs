@@ -10,6 +10,7 @@ mod formats;
 mod history;
 mod layouts;
 mod real_runs;
+mod recordings;
 #[path = "../support/runs.rs"]
 mod runs;
 mod secrets;
@@ -17,6 +18,7 @@ mod snapshots;
 mod specs;
 #[path = "../support/storage.rs"]
 mod storage;
+mod stored;
 mod time_zones;
 mod triage;
 mod verdicts;

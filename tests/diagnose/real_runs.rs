@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 use serde_json::Value;
@@ -9,6 +10,11 @@ use tempfile::TempDir;
 
 use crate::faults::{read_table, score_table};
 use crate::runs::*;
+
+/// "PRIVATE KEY" as it is and at each alignment of base64, a service account's token, and a home directory.
+pub static FORBIDDEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"PRIVATE KEY|UFJJVkFURSBLRV|BSSVZBVEUgS0V|QUklWQVRFIEtFW|eyJhbGciOi|/root/|/home/\w").unwrap()
+});
 
 fn checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -82,13 +88,10 @@ fn a_late_ca_injection_in_a_move_is_named() {
 
 #[test]
 fn no_fixture_holds_a_key_a_token_or_a_local_path() {
-    // "PRIVATE KEY" as it is and at each alignment of base64, a service account's token, and a home directory.
-    let forbidden =
-        Regex::new(r"PRIVATE KEY|UFJJVkFURSBLRV|BSSVZBVEUgS0V|QUklWQVRFIEtFW|eyJhbGciOi|/root/|/home/\w").unwrap();
     let runs: Vec<_> = names("").iter().map(|name| Run::unpack(name)).collect();
     for folder in runs.iter().map(|run| run.folder.path()).chain([Path::new(EXAMPLE)]) {
         for (path, content) in files(folder) {
-            assert!(!forbidden.is_match(&content), "{path}");
+            assert!(!FORBIDDEN.is_match(&content), "{path}");
         }
     }
 }

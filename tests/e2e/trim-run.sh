@@ -2,7 +2,8 @@
 # Packs the output of a run as a fixture in tests/runs, without keys, tokens, local paths or the files that hold no evidence.
 #
 # Usage: trim-run.sh RUN_FOLDER NAME
-# RUN_FOLDER is the one above `artifacts`.
+# RUN_FOLDER is the one above `artifacts`. The recording of `deflake run`, and the diagnoses that it must give, go to tests/recordings.
+# With --recording-only as a third argument, only they are packed.
 set -euo pipefail
 
 run=$(realpath "$1")
@@ -29,6 +30,16 @@ find "$work" -type f -print0 | RUN=$run CHECKOUT=$checkout CACHE=$cache MODULES=
   s{eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+}{REMOVED}g;
   s{(?<![\w.-])[a-z0-9]{6}\.[a-z0-9]{16}(?![\w.-])}{REMOVED}g;
 '
-mkdir -p "$checkout/tests/runs"
-tar --create --sort=name --owner=0 --group=0 --numeric-owner --mtime=@0 --directory "$work" . | xz -6 >"$checkout/tests/runs/$2.tar.xz"
-ls -l "$checkout/tests/runs/$2.tar.xz"
+
+# pack FOLDER_UNDER_TESTS NAME TAR_ARGUMENTS...
+pack() {
+  mkdir -p "$checkout/tests/$1"
+  tar --create --sort=name --owner=0 --group=0 --numeric-owner --mtime=@0 "${@:3}" | xz -6 >"$checkout/tests/$1/$2.tar.xz"
+  ls -l "$checkout/tests/$1/$2.tar.xz"
+}
+
+if [[ -f $work/artifacts/deflake/timeline.jsonl ]]; then
+  pack recordings "$2" --directory "$work/artifacts/deflake" timeline.jsonl diagnoses.json
+  rm "$work/artifacts/deflake/timeline.jsonl"
+fi
+[[ ${3:-} == --recording-only ]] || pack runs "$2" --directory "$work" .

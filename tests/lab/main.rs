@@ -27,4 +27,5 @@ mod runs;
 mod storage;
 mod test_clusters;
 mod trials;
+mod upgrade;
 mod webhooks;

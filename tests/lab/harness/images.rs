@@ -47,9 +47,14 @@ pub fn deflake_image() -> PathBuf {
     if let Some(archive) = env::var_os("DEFLAKE_LAB_IMAGE") {
         return archive.into();
     }
-    pack(DEFLAKE_IMAGE, &json!({"Entrypoint": ["/deflake"]}), |root| {
-        Command::new("strip").args([&**super::DEFLAKE, "-o"]).arg(root.join("deflake")).succeed();
-        let libraries = Command::new("ldd").arg(&**super::DEFLAKE).succeed();
+    image_of_binary(DEFLAKE_IMAGE, &super::DEFLAKE)
+}
+
+/// Packs a dynamically linked build of deflake with its libraries.
+pub fn image_of_binary(name: &str, binary: &str) -> PathBuf {
+    pack(name, &json!({"Entrypoint": ["/deflake"]}), |root| {
+        Command::new("strip").args([binary, "-o"]).arg(root.join("deflake")).succeed();
+        let libraries = Command::new("ldd").arg(binary).succeed();
         for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
             Command::new("install").args(["-D", library]).arg(root.join(&library[1..])).succeed();
         }
