@@ -1,4 +1,4 @@
-//! One entry to every parser of foreign input, for the fuzzer and for a quick seeded test.
+//! Feeds arbitrary bytes to the parsers of untrusted input. The fuzzer and a quick seeded test both use this entry point.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,22 +7,25 @@ use jiff::Timestamp;
 use crate::report::Format;
 use crate::rules::RuleSet;
 
-/// Shared between inputs, so that its patterns are compiled once.
+/// The rule set is shared between inputs so that its patterns are compiled only once.
 static RULES: LazyLock<Arc<RuleSet>> = LazyLock::new(Arc::default);
 
-/// Reads the bytes as artifacts, as a rule file and as an address, and renders the diagnosis in every format.
+/// The current time for the parsers, in Unix seconds. It is fixed so that an input always gives the same result.
+const FIXED_NOW: i64 = 1_800_000_000;
+
+/// Parses the bytes as artifacts, as a rule file and as a URL, and renders the diagnosis in every format.
 ///
 /// # Panics
 ///
-/// If a report cannot be rendered, or lets a control character through.
+/// If a report cannot be rendered, or contains a control character.
 pub fn exercise(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     drop(crate::offline::download::Address::parse(&text));
     if text.starts_with("rules") {
         drop(crate::rules::parse_rules(&text));
     }
-    let today = Timestamp::from_second(1_800_000_000).unwrap_or_default();
-    for (_, evidence) in crate::offline::parse::read_bytes(bytes, &RULES, today) {
+    let now = Timestamp::from_second(FIXED_NOW).unwrap_or_default();
+    for (_, evidence) in crate::offline::parse::read_bytes(bytes, &RULES, now) {
         let report = crate::offline::attribute::diagnose(evidence, &RULES);
         for format in [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html] {
             let output = report.render(format);
@@ -46,12 +49,12 @@ mod tests {
         #![proptest_config(proptest::test_runner::Config { cases: 128, ..crate::testing::seeded() })]
 
         #[test]
-        fn a_damaged_file_of_the_example_run_gives_safe_reports(
+        fn a_corrupted_example_file_renders_without_control_characters(
             mut file in prop::sample::select(example_files()),
             edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..8),
         ) {
-            for (at, byte) in edits {
-                *at.get_mut(&mut file) = byte;
+            for (index, byte) in edits {
+                *index.get_mut(&mut file) = byte;
             }
             exercise(&file);
         }

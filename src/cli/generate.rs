@@ -1,4 +1,4 @@
-//! The files that `make generate` writes from the source.
+//! Renders the files that `make generate` writes: the CRD and the reference pages in docs/.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use super::{Cli, explain};
 use crate::facts::Json;
+
+/// The column at which help text is wrapped in docs/commands.md.
+const HELP_WIDTH: usize = 120;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(super) enum Generated {
@@ -24,25 +27,29 @@ pub(super) fn generate(what: Generated) -> Result<String, Box<dyn Error>> {
         Generated::Crd => return Ok(format!("# {NOTICE}\n{}", serde_saphyr::to_string(&crate::api::crd())?)),
         Generated::Literals => return Ok(crate::rules::literals().collect::<Vec<_>>().join("\n")),
         Generated::CausesDoc => explain::markdown(),
-        Generated::CliDoc => commands(),
-        Generated::ApiDoc => fields()?,
+        Generated::CliDoc => commands_page(),
+        Generated::ApiDoc => fields_page()?,
     };
     Ok(format!("<!-- {NOTICE} -->\n{page}"))
 }
 
-fn commands() -> String {
-    let mut cli = Cli::command().term_width(120);
+/// Renders docs/commands.md.
+fn commands_page() -> String {
+    let mut cli = Cli::command().term_width(HELP_WIDTH);
     cli.build();
-    let mut page = format!("# Commands\n\n{}\n", super::EXIT_STATUS);
-    describe(&mut page, &mut cli);
+    let mut page = format!("# Commands\n\n{}\n", super::EXIT_STATUS_HELP);
+    append_help(&mut page, &mut cli);
     page
 }
 
-fn describe(page: &mut String, parent: &mut clap::Command) {
-    for command in parent.get_subcommands_mut().filter(|command| !command.is_hide_set() && command.get_name() != "help")
-    {
+/// Appends the help of every visible subcommand, recursively.
+fn append_help(page: &mut String, parent: &mut clap::Command) {
+    for command in parent.get_subcommands_mut() {
+        if command.is_hide_set() || command.get_name() == "help" {
+            continue;
+        }
         if command.has_subcommands() {
-            describe(page, command);
+            append_help(page, command);
             continue;
         }
         let help = command.render_help().to_string();
@@ -52,30 +59,36 @@ fn describe(page: &mut String, parent: &mut clap::Command) {
     }
 }
 
-fn fields() -> Result<String, serde_json::Error> {
-    fn rows(page: &mut String, prefix: &str, schema: &Value) {
-        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-            let values: Vec<_> = field.texts("enum").collect();
-            let kind = if values.is_empty() {
-                field.get("format").unwrap_or(&field["type"]).as_str().unwrap_or_default().into()
-            } else {
-                values.join(", ")
-            };
-            let limit = field.get("maxLength").or(field.get("maxItems")).map(Value::to_string).unwrap_or_default();
-            let _ = writeln!(
-                page,
-                "| `{prefix}{name}` | {kind} | {limit} | {} |",
-                field.text("description").replace('\n', " ")
-            );
-            rows(page, &format!("{prefix}{name}."), field);
-            rows(page, &format!("{prefix}{name}[]."), &field["items"]);
-        }
-    }
+/// Renders docs/fields.md.
+fn fields_page() -> Result<String, serde_json::Error> {
     let crd = serde_json::to_value(crate::api::crd())?;
     let mut page = String::from(
         "# FlakeDiagnosis fields\n\n`deflake.dev/v1alpha1`, cluster-scoped, short name `flake`. [Diagnoses](diagnoses.md) describes \
-         their life.\n\n| Field | Type | Most characters or items | Meaning |\n| --- | --- | --- | --- |\n",
+         their life.\n\n| Field | Type | Maximum length | Meaning |\n| --- | --- | --- | --- |\n",
     );
-    rows(&mut page, "", crd.items("spec.versions").first().unwrap_or_default().at("schema.openAPIV3Schema"));
+    let schema = crd.items("spec.versions").first().unwrap_or_default().at("schema.openAPIV3Schema");
+    append_field_rows(&mut page, "", schema);
     Ok(page)
+}
+
+/// Appends a table row for every field of an `OpenAPI` schema, recursively. `prefix` is the path to the schema.
+fn append_field_rows(page: &mut String, prefix: &str, schema: &Value) {
+    let Some(properties) = schema["properties"].as_object() else { return };
+    for (name, field) in properties {
+        let max_length = field.get("maxLength").or(field.get("maxItems")).map(Value::to_string).unwrap_or_default();
+        let description = field.text("description").replace('\n', " ");
+        let _ = writeln!(page, "| `{prefix}{name}` | {} | {max_length} | {description} |", type_name(field));
+        append_field_rows(page, &format!("{prefix}{name}."), field);
+        append_field_rows(page, &format!("{prefix}{name}[]."), &field["items"]);
+    }
+}
+
+/// The values of an enum field, or else the field's format or type.
+fn type_name(field: &Value) -> String {
+    let enum_values: Vec<_> = field.texts("enum").collect();
+    if enum_values.is_empty() {
+        field.get("format").unwrap_or(&field["type"]).as_str().unwrap_or_default().into()
+    } else {
+        enum_values.join(", ")
+    }
 }

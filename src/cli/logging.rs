@@ -1,4 +1,4 @@
-//! Sets up the log.
+//! Sets up logging for each kind of command.
 
 use std::io::{IsTerminal, Write, stderr};
 
@@ -7,22 +7,28 @@ use tracing_subscriber::EnvFilter;
 use crate::controller::publish::Folder;
 use crate::util::output::Deferred;
 
-/// `DEFLAKE_LOG` overrides the level. Libraries stay silent by default.
+/// Logs deflake at `level` and silences libraries, unless `DEFLAKE_LOG` holds a valid filter.
 fn filter(level: &str) -> EnvFilter {
-    let chosen = std::env::var("DEFLAKE_LOG").ok().filter(|directives| EnvFilter::try_new(directives).is_ok());
-    let directives = chosen.unwrap_or_else(|| format!("off,deflake={level}"));
+    let directives = match std::env::var("DEFLAKE_LOG") {
+        Ok(directives) if EnvFilter::try_new(&directives).is_ok() => directives,
+        _ => format!("off,deflake={level}"),
+    };
     // At any level, kube must not log a response body that it cannot parse, which could be a Secret.
     EnvFilter::new(format!("{directives},kube_client::client=off"))
 }
 
-/// For commands that keep running: JSON, unless a person is watching.
+/// Sets up logging for the controller and the agent: text if stderr is a terminal, and JSON otherwise.
 pub(super) fn for_service() {
     let writer = || Deferred(|line: &[u8]| drop(stderr().write_all(line)));
-    let log = tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).with_writer(writer);
-    if stderr().is_terminal() { log.init() } else { log.json().flatten_event(true).with_span_list(false).init() }
+    let subscriber = tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).with_writer(writer);
+    if stderr().is_terminal() {
+        subscriber.init()
+    } else {
+        subscriber.json().flatten_event(true).with_span_list(false).init()
+    }
 }
 
-/// For commands that print a result: warnings only.
+/// Sets up logging for commands that print a result. Only warnings and errors are logged.
 pub(super) fn for_command() {
     tracing_subscriber::fmt()
         .with_env_filter(filter("warn"))
@@ -33,10 +39,15 @@ pub(super) fn for_command() {
         .init();
 }
 
-/// For `run`, whose terminal belongs to the command.
+/// Sets up logging for `deflake run`. The log goes to the results folder, because the terminal belongs to the user's command.
 pub(crate) fn to_folder(folder: Option<Folder>) {
-    let append = move |line: &[u8]| folder.iter().for_each(|folder| folder.append_to_log(line));
+    let append = move |line: &[u8]| {
+        if let Some(folder) = &folder {
+            folder.append_to_log(line);
+        }
+    };
     let writer = move || Deferred(append.clone());
-    let log = tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).log_internal_errors(false);
-    log.with_writer(writer).json().flatten_event(true).with_span_list(false).init();
+    let subscriber =
+        tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).log_internal_errors(false);
+    subscriber.with_writer(writer).json().flatten_event(true).with_span_list(false).init();
 }

@@ -1,10 +1,10 @@
-//! The command line.
+//! Defines the command line, and dispatches each subcommand to the module that implements it.
 
-mod examine;
 mod explain;
 mod generate;
 pub(crate) mod logging;
 mod options;
+mod reports;
 mod run;
 mod values;
 mod wait;
@@ -13,6 +13,7 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -22,10 +23,18 @@ use crate::node::agent;
 use crate::util::tasks::{block_on, termination};
 use crate::util::text::printable;
 
-const EXIT_STATUS: &str = "Exit status: 0 done, 1 `--fail-on` matched or a wait timed out, 2 bad usage, bad input or no cluster. `run` gives its command's status.";
+const EXIT_STATUS_HELP: &str = "Exit status: 0 done, 1 `--fail-on` matched or a wait timed out, 2 bad usage, bad input or no cluster. `run` gives its command's status.";
+/// `--fail-on` matched, or a wait timed out.
+const EXIT_CHECK_FAILED: u8 = 1;
+/// The usage or the input was wrong, or the cluster could not be reached.
+const EXIT_ERROR: u8 = 2;
+/// How long the controller and the agent wait at exit for their queued log lines to be written.
+const LOG_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+type CommandResult = Result<ExitCode, Box<dyn Error>>;
 
 #[derive(Debug, Parser)]
-#[command(name = "deflake", version, about, after_help = EXIT_STATUS)]
+#[command(name = "deflake", version, about, after_help = EXIT_STATUS_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -38,7 +47,7 @@ enum Command {
 
     /// Pin this node's preloaded images through containerd
     #[command(
-        after_help = "The agent takes the controller's policy. --docker, --shield and --rules do not concern it."
+        after_help = "The agent accepts the same policy options as the controller, but ignores --docker, --shield and --rules."
     )]
     Agent {
         /// The socket of the containerd that the kubelet uses
@@ -56,11 +65,11 @@ enum Command {
     /// Run an e2e command, and protect the kind clusters that it creates
     Run(run::Options),
 
-    /// Explain a finished run from its artifacts or, with no input, take one look at the current cluster
-    Diagnose(examine::Diagnose),
+    /// Explain a finished run from its artifacts or, with no input, scan the current cluster once
+    Diagnose(reports::DiagnoseOptions),
 
     /// Group the failed tests of many runs by cause
-    Triage(examine::TriageOptions),
+    Triage(reports::TriageOptions),
 
     /// Print the diagnoses that are stored in the cluster
     Report {
@@ -68,7 +77,7 @@ enum Command {
         target: TargetOptions,
 
         #[command(flatten)]
-        output: examine::Output,
+        output: reports::OutputOptions,
     },
 
     /// Wait until the API server or the webhooks work, and explain a timeout
@@ -77,7 +86,7 @@ enum Command {
 
     /// Describe a cause, or list them all
     Explain {
-        /// A name from the CAUSE column
+        /// The name of a cause, such as ImageGarbageCollected
         cause: Option<String>,
 
         #[command(flatten)]
@@ -98,17 +107,17 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let is_service = matches!(command, Command::Controller(_) | Command::Agent { .. });
-    let outcome = block_on(execute(command)).map_err(Into::into).flatten();
+    let result = block_on(execute(command)).unwrap_or_else(|runtime_error| Err(runtime_error.into()));
     if is_service {
-        crate::util::output::flush(std::time::Duration::from_secs(2));
+        crate::util::output::flush(LOG_FLUSH_TIMEOUT);
     }
-    outcome.unwrap_or_else(|error| {
+    result.unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "deflake: {}", printable(&error.to_string()));
-        ExitCode::from(2)
+        ExitCode::from(EXIT_ERROR)
     })
 }
 
-async fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
+async fn execute(command: Command) -> CommandResult {
     match command {
         Command::Controller(options) => {
             let rules = options.policy.rules.load()?;
@@ -117,33 +126,36 @@ async fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
             controller::run(options.into(), rules, termination()?).await?;
         }
         Command::Agent { containerd_socket, admin_addr, policy } => {
-            // It has no rule file, so it lets a `--cause` that it does not know pass.
+            // The agent does not load the rule file, so it cannot check `--cause`, which may name a custom cause.
             logging::for_service();
             let policy = policy.policy();
             tokio::select! {
                 () = termination()? => tracing::info!("stopped; pins stay in place"),
-                failed = agent::run(&containerd_socket, &admin_addr, &policy) => failed?,
+                result = agent::run(&containerd_socket, &admin_addr, &policy) => result?,
             }
         }
-        // This blocks, and nothing else runs on this thread.
+        // `run` blocks the async runtime, which is safe because no other task runs on this thread.
         Command::Run(options) => return Ok(run::run(options).into()),
         Command::Diagnose(options) => {
             logging::for_command();
-            return examine::diagnose(options).await;
+            return reports::diagnose(options).await;
         }
-        Command::Triage(options) => return examine::triage(options).await,
+        Command::Triage(options) => return reports::triage(options).await,
         Command::Report { target, output } => {
             logging::for_command();
-            return examine::report(target.target(), output).await;
+            return reports::report(target.target(), output).await;
         }
         Command::Wait(command) => {
             logging::for_command();
             let (text, ready) = wait::run(command).await?;
             print(&text)?;
-            return Ok(ExitCode::from(u8::from(!ready)));
+            if !ready {
+                return Ok(ExitCode::from(EXIT_CHECK_FAILED));
+            }
         }
         Command::Explain { cause, rules } => {
-            print(&explain::explain(cause.as_deref(), &*rules.load()?)?)?;
+            let rules = rules.load()?;
+            print(&explain::explain(cause.as_deref(), &rules)?)?;
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -156,11 +168,11 @@ async fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A reader that stops early, as `head` does, is no error.
+/// Writes to stdout. A broken pipe is not an error, because a reader such as `head` may stop early.
 fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
+        result => result,
     }
 }

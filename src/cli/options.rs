@@ -1,4 +1,4 @@
-//! The options that several commands share, and their conversion to what the other modules take.
+//! Defines the options that several commands share, and converts them to the types that the other modules take.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,6 +21,7 @@ pub(crate) struct RulesFile {
 }
 
 impl RulesFile {
+    /// Returns the built-in rules, plus the custom rules if a file was given.
     pub fn load(&self) -> Result<Arc<RuleSet>, String> {
         let Some(path) = &self.rules else { return Ok(Arc::default()) };
         let text =
@@ -33,7 +34,7 @@ impl RulesFile {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyOptions {
-    /// Whether to act, or only to report what would have been done
+    /// Whether to prevent and repair faults, or only to report what would have been done
     #[arg(long, value_enum, default_value_t)]
     pub mode: Mode,
 
@@ -49,7 +50,7 @@ pub(crate) struct PolicyOptions {
     #[arg(long)]
     pub docker: bool,
 
-    /// Drop finalizers as a move marks its objects, so that no provider sees them deleting; this also hides a provider's pause bug
+    /// Remove finalizers from objects that clusterctl move is about to delete, so that no provider reconciles the deletion; this also hides a provider's pause bug
     #[arg(long)]
     pub shield: bool,
 
@@ -68,7 +69,7 @@ impl PolicyOptions {
         }
     }
 
-    /// Checks that each `--cause` names a cause of these rules.
+    /// Checks that each `--cause` names a built-in or custom cause.
     pub fn check_causes(&self, rules: &RuleSet) -> Result<(), String> {
         match self.overrides.iter().find(|(name, _)| rules.cause_named(name).is_none()) {
             Some((name, _)) => Err(format!("--cause: there is no cause {name:?}; `deflake explain` lists them")),
@@ -98,7 +99,7 @@ impl TargetOptions {
 #[command(next_help_heading = "Guards")]
 #[group(id = "guards")]
 pub(crate) struct GuardOptions {
-    /// Where to serve the guards [default: a free port on every interface, or the port of --webhook-url]
+    /// Where to serve the guards' admission webhooks [default: a free port on every interface, or the port of --webhook-url]
     #[arg(long, value_name = "ADDR")]
     webhook_addr: Option<String>,
 
@@ -118,7 +119,7 @@ pub(crate) struct RetentionOptions {
     /// Delete a diagnosis this long after its fault was last seen
     #[arg(long = "retention", value_name = "DURATION", default_value = "168h", value_parser = parse_duration)]
     pub age: SignedDuration,
-    /// Keep at most this many diagnoses; those of the commonest cause are folded into one, and repairs and denials go last
+    /// Keep at most this many diagnoses; those of the most frequent cause are merged into one, and records of repairs and denials are kept longest
     #[arg(long = "max-diagnoses", value_name = "N", default_value_t = 500, value_parser = clap::value_parser!(u16).range(1..))]
     pub limit: u16,
 }
@@ -140,7 +141,7 @@ pub(crate) struct ControllerOptions {
     #[command(flatten)]
     retention: RetentionOptions,
 
-    /// The chart's Service for the guards, in --namespace
+    /// The Helm chart's Service for the guards' admission webhooks, in --namespace
     #[arg(long, value_name = "NAME", help_heading = "Guards")]
     webhook_service: Option<String>,
 

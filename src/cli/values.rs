@@ -1,4 +1,6 @@
-//! How the values of options are spelled and parsed.
+//! Parses the values of command-line options.
+//!
+//! `ValueEnum` is implemented here by hand so that the modules that define these enums do not depend on clap.
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
@@ -89,23 +91,23 @@ impl ValueEnum for FailOn {
 
 /// Reads durations such as `90s`, `1h30m` and `7d`.
 pub(super) fn parse_duration(text: &str) -> Result<SignedDuration, String> {
-    let duration = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    duration
-        .ok()
-        .filter(SignedDuration::is_positive)
-        .ok_or_else(|| "expected a positive duration such as 90s, 5m or 7d".into())
+    match text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours())) {
+        Ok(duration) if duration.is_positive() => Ok(duration),
+        _ => Err("expected a positive duration such as 90s, 5m or 7d".into()),
+    }
 }
 
+/// Parses the `NAME=MODE` of `--cause`.
 pub(super) fn parse_override(text: &str) -> Result<(String, CauseMode), String> {
     let (name, mode) = text.split_once('=').ok_or("expected NAME=off, NAME=observe or NAME=remediate")?;
     let mode = CauseMode::from_str(mode, true).map_err(|_| format!("{mode:?} is not off, observe or remediate"))?;
     Ok((name.into(), mode))
 }
 
+/// Parses an https URL that has no query and no credentials.
 pub(super) fn parse_url(text: &str) -> Result<Uri, String> {
-    let url = text
-        .parse::<Uri>()
-        .ok()
-        .filter(|url| url.scheme_str() == Some("https") && url.query().is_none() && !text.contains('@'));
-    url.ok_or_else(|| "expected https://HOST:PORT".into())
+    match text.parse::<Uri>() {
+        Ok(url) if url.scheme_str() == Some("https") && url.query().is_none() && !text.contains('@') => Ok(url),
+        _ => Err("expected https://HOST:PORT".into()),
+    }
 }

@@ -1,4 +1,4 @@
-//! Renders diagnoses for people and for programs.
+//! Defines the report that commands print, and renders it as text, JSON, YAML, JUnit, Markdown or HTML.
 
 pub(crate) mod artifact_path;
 pub(crate) mod html;
@@ -16,6 +16,10 @@ use serde::Serialize;
 pub(crate) use self::wording::{Field, clock, place, see};
 use crate::api::{Coverage, FlakeDiagnosis, Origin, TestResult};
 use crate::rules::built_in_causes;
+use crate::util::text::sanitize;
+
+/// The length at which the error of an unreadable run is truncated.
+const MAX_GAP_LENGTH: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Format {
@@ -28,6 +32,7 @@ pub(crate) enum Format {
     Html,
 }
 
+/// A value of `--fail-on`: the origin of the diagnoses that make the command fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum FailOn {
     Environment,
@@ -51,19 +56,17 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    /// Puts the likeliest root cause first: one that failed a test, is named, broke something, is well proved, and came early.
+    /// Builds a report with the most likely root cause first.
     pub fn new(mut items: Vec<FlakeDiagnosis>, coverage: Option<Coverage>) -> Self {
         items.sort_by_cached_key(|item| {
             let status = item.status();
-            let only_warns = status.origin.is_some()
+            let failed_no_test = status.tests.is_empty();
+            let is_undetermined = status.origin.is_none();
+            // A cause with no effects breaks nothing by itself.
+            let is_only_a_warning = !is_undetermined
                 && built_in_causes().any(|cause| cause.name == item.spec.cause && cause.effects.is_empty());
-            (
-                status.tests.is_empty(),
-                only_warns,
-                status.origin.is_none(),
-                Reverse(status.confidence),
-                status.first_seen,
-            )
+            // `false` sorts before `true`.
+            (failed_no_test, is_only_a_warning, is_undetermined, Reverse(status.confidence), status.first_seen)
         });
         Self { api_version: "v1", kind: "List", coverage, items, tests: Vec::new() }
     }
@@ -72,26 +75,21 @@ impl Report {
         Self { tests, ..self }
     }
 
-    /// One report on several named runs, some of which could not be read. Each path gets its run's name before it.
-    pub fn of_runs(runs: impl Iterator<Item = (String, Result<Self, String>)>) -> Self {
-        let (mut items, mut tests, mut coverage) = (Vec::new(), Vec::new(), Coverage::default());
+    /// Combines the reports of several named runs. A run that could not be read becomes a gap in the coverage.
+    pub fn combine_runs(runs: impl Iterator<Item = (String, Result<Self, String>)>) -> Self {
+        let mut items = Vec::new();
+        let mut tests = Vec::new();
+        let mut coverage = Coverage::default();
         for (number, (run, report)) in (1..).zip(runs) {
-            let Ok(mut report) = report
-                .inspect_err(|error| coverage.gaps.push(crate::util::text::sanitize(&format!("{run}: {error}"), 1024)))
-            else {
-                continue;
+            let mut report = match report {
+                Ok(report) => report,
+                Err(error) => {
+                    coverage.gaps.push(sanitize(&format!("{run}: {error}"), MAX_GAP_LENGTH));
+                    continue;
+                }
             };
-            let links = report.items.iter_mut().flat_map(|item| &mut item.status_mut().chain);
-            for log in
-                links.filter_map(|link| link.log.as_mut()).chain(report.tests.iter_mut().map(|test| &mut test.log))
-            {
-                log.path = format!("{run}/{}", log.path);
-            }
-            // The same fault has the same name in every run.
-            let names = report.items.iter_mut().filter_map(|item| item.metadata.name.as_mut());
-            for name in names.chain(report.tests.iter_mut().map(|test| &mut test.diagnosis)) {
-                *name = format!("{name}-{number}");
-            }
+            report.prefix_log_paths(&run);
+            report.suffix_diagnosis_names(number);
             let Coverage { artifacts, gaps, prevented, .. } = report.coverage.unwrap_or_default();
             coverage.artifacts.get_or_insert_default().add(&artifacts.unwrap_or_default());
             coverage.gaps.extend(gaps.into_iter().map(|gap| format!("{run}: {gap}")));
@@ -102,7 +100,33 @@ impl Report {
         Self::new(items, Some(coverage)).with_tests(tests)
     }
 
-    /// Whether each failure has a named cause.
+    /// Puts the run's name in front of every log path.
+    fn prefix_log_paths(&mut self, run: &str) {
+        for item in &mut self.items {
+            for link in &mut item.status_mut().chain {
+                if let Some(log) = &mut link.log {
+                    log.path = format!("{run}/{}", log.path);
+                }
+            }
+        }
+        for test in &mut self.tests {
+            test.log.path = format!("{run}/{}", test.log.path);
+        }
+    }
+
+    /// Appends the run's number to every diagnosis name, because the same fault has the same name in every run.
+    fn suffix_diagnosis_names(&mut self, run_number: usize) {
+        for item in &mut self.items {
+            if let Some(name) = &mut item.metadata.name {
+                *name = format!("{name}-{run_number}");
+            }
+        }
+        for test in &mut self.tests {
+            test.diagnosis = format!("{}-{run_number}", test.diagnosis);
+        }
+    }
+
+    /// Whether the report has diagnoses, and none of them is Undetermined.
     pub fn explains_everything(&self) -> bool {
         !self.items.is_empty() && self.items.iter().all(|item| item.status().origin.is_some())
     }
@@ -123,20 +147,20 @@ impl Report {
     }
 }
 
-/// Whether `--fail-on` matches. A test that passed in the end fails nothing.
-pub(crate) fn fails<'a>(items: impl IntoIterator<Item = &'a FlakeDiagnosis>, fail_on: &[FailOn]) -> bool {
+/// Whether any diagnosis matches `--fail-on`. Diagnoses of tests that passed on retry are ignored.
+pub(crate) fn matches_fail_on<'a>(items: impl IntoIterator<Item = &'a FlakeDiagnosis>, fail_on: &[FailOn]) -> bool {
     items.into_iter().filter(|item| !item.is_only_flaky()).any(|item| {
-        let class = match item.status().origin {
+        let origin = match item.status().origin {
             Some(Origin::Environment) => FailOn::Environment,
             Some(Origin::Product) => FailOn::Product,
             Some(Origin::Test) => FailOn::Test,
             None => FailOn::Undetermined,
         };
-        fail_on.contains(&class) || fail_on.contains(&FailOn::Any)
+        fail_on.contains(&origin) || fail_on.contains(&FailOn::Any)
     })
 }
 
-/// A terminal gets colour, unless `NO_COLOR` or `CLICOLOR_FORCE` says otherwise.
+/// Whether to write colour to the stream: only to a terminal, unless `NO_COLOR` or `CLICOLOR_FORCE` overrides that.
 pub(crate) fn wants_colour(stream: &impl anstream::stream::RawStream) -> bool {
     anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never
 }
@@ -155,7 +179,7 @@ mod tests {
 
     fn report() -> Report {
         let at = "2026-01-02T03:04:05.678Z";
-        let collected = json!({
+        let garbage_collected = json!({
             "confidence": "Likely", "origin": "Environment", "summary": "Gone\u{1b}[2J.", "advice": "Load it.", "count": 2,
             "chain": [{"time": at, "message": "Removed"}, {"message": "no: 0644", "log": {"path": "kubelet.log", "line": 7}}],
             "candidates": ["ImageRemoved"],
@@ -166,7 +190,7 @@ mod tests {
         let items = vec![
             diagnosis("PinIneffective", &json!({"confidence": "Confirmed", "origin": "Environment"})),
             diagnosis("Undetermined", &json!({})),
-            diagnosis("ImageGarbageCollected", &collected),
+            diagnosis("ImageGarbageCollected", &garbage_collected),
         ];
         Report::new(
             items,
@@ -181,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn text_leads_with_the_verdict_and_escapes_what_it_quotes() {
+    fn text_starts_with_the_totals_and_escapes_control_characters() {
         let text = report().render(Format::Text).unwrap();
         let expected = r"3 diagnoses, 1 active
 Coverage: 9 clusters watched, 2 unreachable, 14 images pinned
@@ -203,16 +227,18 @@ ImageGarbageCollected (Likely, Environment): Node n1 in cluster ns/c1
     fn yaml_and_json_hold_the_same_list() {
         let from_json: Value = serde_json::from_str(&report().render(Format::Json).unwrap()).unwrap();
         assert_eq!(serde_saphyr::from_str::<Value>(&report().render(Format::Yaml).unwrap()).unwrap(), from_json);
-        assert_eq!((&from_json["kind"], &from_json["items"][0]["kind"]), (&json!("List"), &json!("FlakeDiagnosis")));
+        assert_eq!(from_json["kind"], "List");
+        assert_eq!(from_json["items"][0]["kind"], "FlakeDiagnosis");
     }
 
     #[test]
     fn fail_on_matches_origins() {
-        for (classes, expected) in
+        for (fail_on, expected) in
             [(&[][..], false), (&[FailOn::Product, FailOn::Test], false), (&[FailOn::Undetermined], true)]
         {
-            assert_eq!(fails(&report().items, classes), expected);
+            assert_eq!(matches_fail_on(&report().items, fail_on), expected);
         }
-        assert!(fails(&report().items, &[FailOn::Any]) && !fails([], &[FailOn::Any]));
+        assert!(matches_fail_on(&report().items, &[FailOn::Any]));
+        assert!(!matches_fail_on([], &[FailOn::Any]));
     }
 }

@@ -1,9 +1,9 @@
-//! A cause: the name that a diagnosis carries, and its documentation.
+//! Defines a cause: the name that a diagnosis carries, and the documentation that goes with the name.
 
 use super::EffectKind;
 use crate::api::{Origin, Reference};
 
-/// Upstream reports, each as its URL and the releases that first have its fix.
+/// Upstream issues and pull requests, each as its URL and the first releases that contain its fix.
 pub(crate) type References = &'static [(&'static str, &'static [&'static str])];
 
 /// A built-in cause. `deflake explain` and docs/causes.md print this text.
@@ -11,35 +11,34 @@ pub(crate) type References = &'static [(&'static str, &'static [&'static str])];
 pub(crate) struct Cause {
     pub name: &'static str,
     pub origin: Option<Origin>,
-    /// One sentence.
+    /// What has gone wrong, in one sentence.
     pub meaning: &'static str,
     /// What must be seen before deflake names this cause.
     pub evidence: &'static str,
-    /// What deflake does about it.
+    /// What deflake does about the fault.
     pub action: &'static str,
-    /// What the reader should do.
+    /// What the user should do.
     pub advice: &'static str,
-    /// Upstream reports, each with the releases that first have its fix. A diagnosis names those releases only if its evidence
-    /// identifies that bug.
+    /// Related upstream issues. A diagnosis names the releases with a fix only if its evidence identifies that exact bug.
     pub references: References,
-    /// The kinds of effect that it can have, which make it a candidate for an unexplained symptom.
+    /// The effects that this cause can have. The cause is listed as a candidate for an unexplained symptom of these kinds.
     pub effects: &'static [EffectKind],
 }
 
 pub(crate) static UNDETERMINED: Cause = Cause {
     name: "Undetermined",
     origin: None,
-    meaning: "A symptom has lasted longer than it does in a healthy run, and the evidence does not decide its cause.",
-    evidence: "A Pod has failed to pull its image for 60 s, or a webhook has had Pods but no ready endpoint for 3 min, and no other \
-               cause explains it. The diagnosis is withdrawn if later evidence does. In artifacts, a test has failed or an error \
-               is still being logged, and nothing explains it.",
+    meaning: "A symptom has lasted longer than it does in a healthy run, and the evidence does not identify its cause.",
+    evidence: "A Pod has failed to pull its image for 60 s, or a webhook has had Pods but no ready endpoint for 3 min, \
+               and no other cause explains it. The diagnosis is withdrawn if later evidence shows a cause. In artifacts, \
+               a test has failed or an error is still being logged, and nothing explains it.",
     action: "None.",
-    advice: "Read the diagnosis: it lists the candidates, and says what would decide between them.",
+    advice: "Read the diagnosis: it lists the candidates, and says what to check to tell them apart.",
     references: &[],
     effects: &[],
 };
 
-/// The same as a `Cause`, but with text of its own, because a rule file can define it.
+/// A built-in or custom cause. Unlike `Cause`, it owns its text, which may come from a rule file.
 #[derive(Clone, Debug)]
 pub(crate) struct CauseDescription {
     pub name: String,
@@ -68,14 +67,14 @@ impl From<&Cause> for CauseDescription {
 }
 
 pub(crate) fn owned_references(references: References) -> Vec<Reference> {
-    let owned = |(url, fixed_in): &(&str, &[&str])| Reference {
+    let to_reference = |(url, fixed_in): &(&str, &[&str])| Reference {
         url: (*url).into(),
         fixed_in: fixed_in.iter().map(ToString::to_string).collect(),
     };
-    references.iter().map(owned).collect()
+    references.iter().map(to_reference).collect()
 }
 
-/// Whether the user means this cause. Case, hyphens and underscores do not matter.
+/// Whether the text that a user typed is this cause's name, ignoring case, hyphens and underscores.
 pub(crate) fn is_same_cause(typed: &str, name: &str) -> bool {
     typed.replace(['-', '_'], "").eq_ignore_ascii_case(name)
 }

@@ -1,4 +1,4 @@
-//! A team's own causes, from the file that `--rules` names.
+//! Parses, validates and matches the user-defined rules in the file that `--rules` names.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -11,16 +11,23 @@ use wildmatch::WildMatch;
 
 use super::{CauseDescription, EffectKind, built_in_causes};
 use crate::api::{Origin, Reference};
-use crate::util::text::{pattern, sanitize};
+use crate::util::text::{is_web_address, pattern, sanitize};
 
+/// The size limit of a rule file, in bytes.
 pub(crate) const MAX_RULE_FILE: u64 = 8 << 20;
-const MAX_PATTERN: usize = 64 << 10;
-/// What all the patterns of a file may take once compiled. A short one can take megabytes: `\w{100}` repeats most of Unicode.
-const MAX_COMPILED: usize = 128 << 20;
+const MAX_PATTERN_BYTES: usize = 64 << 10;
+/// The memory limit for all of a file's compiled patterns. Even a short pattern can take megabytes: `\w{100}` repeats most of Unicode.
+const MAX_COMPILED_BYTES: usize = 128 << 20;
+/// A cause's name becomes a label value, which Kubernetes limits to this length.
+const MAX_CAUSE_NAME_LENGTH: usize = 63;
+/// The lengths at which error messages truncate a value from the file, and the YAML parser's own message.
+const MAX_QUOTED_VALUE: usize = 100;
+const MAX_YAML_ERROR: usize = 200;
 
-static START: LazyLock<regex::Regex> = LazyLock::new(|| pattern(r"^(\(\?[a-z]+\))?\^"));
+/// Matches the `^` at the start of a regular expression, and captures any flags in front of it.
+static LEADING_ANCHOR: LazyLock<regex::Regex> = LazyLock::new(|| pattern(r"^(\(\?[a-z]+\))?\^"));
 
-/// A mistake in a rule file, and its line.
+/// An error in a rule file, with its line number.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{line}: {problem}")]
 pub(crate) struct RuleError {
@@ -30,13 +37,13 @@ pub(crate) struct RuleError {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
-    rules: Option<Vec<Entry>>,
+struct RuleFile {
+    rules: Option<Vec<RuleEntry>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct RuleEntry {
     cause: Spanned<String>,
     origin: Spanned<String>,
     pattern: Spanned<String>,
@@ -49,139 +56,118 @@ struct Entry {
 #[derive(Clone, Debug)]
 pub(crate) struct CustomRule {
     pub(super) cause: Arc<CauseDescription>,
-    /// The pattern, for a block of many lines.
-    locator: Regex,
+    /// A variant of `pattern` that finds candidate lines in a block of many lines.
+    block_pattern: Regex,
     pattern: Regex,
     unless: Option<Regex>,
     files: Vec<WildMatch>,
 }
 
 impl CustomRule {
-    /// A pattern may leave out any of the leading folders. An object's message has no path, so `files` excludes it.
+    /// Whether the rule applies to this file. A glob in `files` may leave out any of the path's leading folders.
+    ///
+    /// A message from an object's status has an empty path, so only rules without `files` apply to it.
     pub(super) fn applies_to(&self, path: &str) -> bool {
-        let tails = || std::iter::once(path).chain(path.match_indices('/').map(|(slash, _)| &path[slash + 1..]));
-        self.files.is_empty() || (!path.is_empty() && self.files.iter().any(|glob| tails().any(|t| glob.matches(t))))
+        if self.files.is_empty() {
+            return true;
+        }
+        if path.is_empty() {
+            return false;
+        }
+        let suffixes = path.match_indices('/').map(|(slash, _)| &path[slash + 1..]);
+        std::iter::once(path).chain(suffixes).any(|suffix| self.files.iter().any(|glob| glob.matches(suffix)))
     }
 
-    /// The offset of the first match in a block of lines, from `from` on.
+    /// The offset of the first match in a block of lines, at or after the offset `from`.
     pub(super) fn find_in_block(&self, block: &[u8], from: usize) -> Option<usize> {
-        self.locator.find(regex_automata::Input::new(block).range(from..)).map(|found| found.start())
+        self.block_pattern.find(regex_automata::Input::new(block).range(from..)).map(|found| found.start())
     }
 
+    /// The offset of the first match in a line, unless the line also matches `unless`.
     pub(super) fn find_in_line(&self, line: &str) -> Option<usize> {
         let found = self.pattern.find(line)?;
-        self.unless.as_ref().is_none_or(|unless| !unless.is_match(line)).then_some(found.start())
+        if self.unless.as_ref().is_some_and(|unless| unless.is_match(line)) {
+            return None;
+        }
+        Some(found.start())
     }
-}
 
-fn mistake<T>(field: &Spanned<T>, problem: String) -> RuleError {
-    RuleError { line: field.referenced.line(), problem }
+    fn memory_usage(&self) -> usize {
+        let unless = self.unless.as_ref().map_or(0, Regex::memory_usage);
+        self.pattern.memory_usage() + self.block_pattern.memory_usage() + unless
+    }
 }
 
 pub(crate) fn parse_rules(text: &str) -> Result<Vec<CustomRule>, RuleError> {
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let file: File = serde_saphyr::from_str_with_options(text, options).map_err(|error| RuleError {
-        line: error.location().map_or(1, |location| location.line().max(1)),
-        problem: format!("{}. Expected `rules: [{{cause, origin, pattern}}]`", sanitize(&error.to_string(), 200)),
-    })?;
+    // Several rules may name the same cause. The key is the name in lower case.
     let mut causes: BTreeMap<String, Arc<CauseDescription>> = BTreeMap::new();
-    let mut compiled = 0;
-    let rules = file.rules.unwrap_or_default().into_iter().map(|entry| {
-        let new = entry.cause()?;
-        let cause = causes.entry(new.name.to_lowercase()).or_insert_with(|| Arc::new(new.clone())).clone();
-        if cause.name != new.name || cause.origin != new.origin {
-            return Err(mistake(
-                &entry.origin,
-                format!("an earlier rule gives {} another origin or spelling", new.name),
-            ));
+    let mut rules = Vec::new();
+    let mut compiled_bytes = 0;
+    for entry in parse_yaml(text)?.rules.unwrap_or_default() {
+        let declared = entry.cause()?;
+        let cause = causes.entry(declared.name.to_lowercase()).or_insert_with(|| Arc::new(declared.clone()));
+        if cause.name != declared.name || cause.origin != declared.origin {
+            let problem = format!("an earlier rule gives {} another origin or spelling", declared.name);
+            return Err(error_at(&entry.origin, problem));
         }
-        let pattern = compile(&entry.pattern)?;
-        // A CI system's time may stand between the start of a line and its own text.
-        let unanchored = START.replace(source_of(&entry.pattern), "$1");
-        let in_a_block = syntax::Config::new().multi_line(true).crlf(true).utf8(false);
-        let locator = Regex::builder().configure(Regex::config().utf8_empty(false)).syntax(in_a_block).build(&unanchored);
-        let rule = CustomRule {
-            cause,
-            locator: locator.map_err(|error| mistake(&entry.pattern, error.to_string()))?,
-            pattern,
-            unless: entry.unless.as_ref().map(compile).transpose()?,
-            files: entry.files.as_ref().map(globs).transpose()?.unwrap_or_default(),
-        };
-        compiled += [&rule.pattern, &rule.locator].into_iter().chain(&rule.unless).map(Regex::memory_usage).sum::<usize>();
-        if compiled > MAX_COMPILED {
+
+        let rule = entry.compile(cause.clone())?;
+        compiled_bytes += rule.memory_usage();
+        if compiled_bytes > MAX_COMPILED_BYTES {
             let problem = format!(
                 "the patterns up to this one take over {} MiB once compiled. Use fewer, or write [a-z0-9] for \\w, which covers all of Unicode",
-                MAX_COMPILED >> 20
+                MAX_COMPILED_BYTES >> 20
             );
-            return Err(mistake(&entry.pattern, problem));
+            return Err(error_at(&entry.pattern, problem));
         }
-        Ok(rule)
-    });
-    rules.collect()
-}
-
-/// A YAML block ends with a line break that nobody means.
-fn source_of(field: &Spanned<String>) -> &str {
-    field.value.trim_end_matches(['\r', '\n'])
-}
-
-fn compile(field: &Spanned<String>) -> Result<Regex, RuleError> {
-    let source = source_of(field);
-    if source.len() > MAX_PATTERN {
-        return Err(mistake(field, format!("a pattern may have up to {} KiB", MAX_PATTERN >> 10)));
+        rules.push(rule);
     }
-    if source.contains('\n') && !source.starts_with("(?x)") {
-        return Err(mistake(field, "a pattern is matched against one line at a time, so it cannot span lines".into()));
-    }
-    let regex = Regex::new(source).map_err(|error| {
-        let explanation =
-            error.syntax_error().map_or_else(|| "it is too large once compiled".into(), ToString::to_string);
-        let reason = explanation.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-        mistake(field, format!("{:?} is not a regular expression: {reason}", sanitize(&field.value, 100)))
-    })?;
-    if regex.is_match("") {
-        return Err(mistake(
-            field,
-            format!("{:?} matches an empty line, so it says nothing", sanitize(&field.value, 100)),
-        ));
-    }
-    Ok(regex)
+    Ok(rules)
 }
 
-fn globs(field: &Spanned<serde_json::Value>) -> Result<Vec<WildMatch>, RuleError> {
-    let items = field.value.as_array().map_or(std::slice::from_ref(&field.value), Vec::as_slice);
-    let globs = items.iter().map(|item| item.as_str().map(|glob| WildMatch::new(&glob.replace("**/", "*"))));
-    globs.collect::<Option<_>>().ok_or_else(|| mistake(field, "files must be a pattern or a list of them".into()))
+fn parse_yaml(text: &str) -> Result<RuleFile, RuleError> {
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| RuleError {
+        line: error.location().map_or(1, |location| location.line().max(1)),
+        problem: format!(
+            "{}. Expected `rules: [{{cause, origin, pattern}}]`",
+            sanitize(&error.to_string(), MAX_YAML_ERROR)
+        ),
+    })
 }
 
-impl Entry {
+impl RuleEntry {
+    fn compile(&self, cause: Arc<CauseDescription>) -> Result<CustomRule, RuleError> {
+        Ok(CustomRule {
+            cause,
+            pattern: compile_line_pattern(&self.pattern)?,
+            block_pattern: compile_block_pattern(&self.pattern)?,
+            unless: self.unless.as_ref().map(compile_line_pattern).transpose()?,
+            files: self.files.as_ref().map(parse_globs).transpose()?.unwrap_or_default(),
+        })
+    }
+
+    /// Validates and builds the cause that this rule declares.
     fn cause(&self) -> Result<CauseDescription, RuleError> {
         let name = &self.cause.value;
-        // The name becomes a label's value and the start of an object's name.
-        let is_word =
-            name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric());
-        if !is_word || name.len() > 63 {
-            let problem = "is not a cause's name: use up to 63 letters and digits, as in ProxyDown";
-            return Err(mistake(&self.cause, format!("{:?} {problem}", sanitize(name, 100))));
+        if !is_valid_cause_name(name) {
+            let problem = format!(
+                "{} is not a valid cause name: use up to {MAX_CAUSE_NAME_LENGTH} letters and digits, as in ProxyDown",
+                quoted(name)
+            );
+            return Err(error_at(&self.cause, problem));
         }
-        let origin = match self.origin.value.to_lowercase().as_str() {
-            "environment" => Origin::Environment,
-            "product" => Origin::Product,
-            "test" => Origin::Test,
-            other => {
-                return Err(mistake(
-                    &self.origin,
-                    format!("{:?} is not Environment, Product or Test", sanitize(other, 100)),
-                ));
-            }
-        };
+        let origin = parse_origin(&self.origin)?;
         if name.eq_ignore_ascii_case(super::UNDETERMINED.name) {
-            return Err(mistake(&self.cause, "Undetermined stands for no cause, so a rule cannot name it".into()));
+            return Err(error_at(&self.cause, "Undetermined stands for no cause, so a rule cannot name it".into()));
         }
-        if let Some(url) = self.url.as_ref().filter(|url| !crate::util::text::is_web_address(&url.value)) {
-            return Err(mistake(url, "url must be an http or https address".into()));
+        if let Some(url) = &self.url
+            && !is_web_address(&url.value)
+        {
+            return Err(error_at(url, "url must be an http or https address".into()));
         }
-        // A later release may add a cause of this name, and the file must go on working.
+
+        // A built-in name is allowed, because a rule file must keep working if a later release adds a cause of the same name.
         let mut cause = match built_in_causes().find(|cause| cause.name.eq_ignore_ascii_case(name)) {
             Some(built_in) => CauseDescription::from(built_in),
             None => CauseDescription {
@@ -206,6 +192,82 @@ impl Entry {
     }
 }
 
+/// The name must be usable as a label value and as the start of an object's name.
+fn is_valid_cause_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric())
+        && name.len() <= MAX_CAUSE_NAME_LENGTH
+}
+
+fn parse_origin(field: &Spanned<String>) -> Result<Origin, RuleError> {
+    match field.value.to_lowercase().as_str() {
+        "environment" => Ok(Origin::Environment),
+        "product" => Ok(Origin::Product),
+        "test" => Ok(Origin::Test),
+        other => Err(error_at(field, format!("{} is not Environment, Product or Test", quoted(other)))),
+    }
+}
+
+/// The regular expression in a field, without the line break that ends a YAML block scalar.
+fn regex_source(field: &Spanned<String>) -> &str {
+    field.value.trim_end_matches(['\r', '\n'])
+}
+
+fn compile_line_pattern(field: &Spanned<String>) -> Result<Regex, RuleError> {
+    let source = regex_source(field);
+    if source.len() > MAX_PATTERN_BYTES {
+        return Err(error_at(field, format!("a pattern may have up to {} KiB", MAX_PATTERN_BYTES >> 10)));
+    }
+    // With the `x` flag, line breaks in a regular expression are only layout.
+    if source.contains('\n') && !source.starts_with("(?x)") {
+        return Err(error_at(field, "a pattern is matched against one line at a time, so it cannot span lines".into()));
+    }
+    let regex = Regex::new(source).map_err(|error| {
+        let explanation =
+            error.syntax_error().map_or_else(|| "it is too large once compiled".into(), ToString::to_string);
+        // A syntax error repeats the pattern over several lines, and gives the reason on the last.
+        let reason = explanation.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        error_at(field, format!("{} is not a regular expression: {reason}", quoted(&field.value)))
+    })?;
+    if regex.is_match("") {
+        let problem = format!("{} matches an empty line, so it cannot identify an error", quoted(&field.value));
+        return Err(error_at(field, problem));
+    }
+    Ok(regex)
+}
+
+/// Compiles the pattern for a search of raw bytes that hold many lines.
+fn compile_block_pattern(field: &Spanned<String>) -> Result<Regex, RuleError> {
+    // A leading `^` is dropped, because a CI system may put a timestamp in front of each line.
+    let unanchored = LEADING_ANCHOR.replace(regex_source(field), "$1");
+    Regex::builder()
+        .configure(Regex::config().utf8_empty(false))
+        .syntax(syntax::Config::new().multi_line(true).crlf(true).utf8(false))
+        .build(&unanchored)
+        .map_err(|error| error_at(field, error.to_string()))
+}
+
+/// Parses `files`, which is one glob or a list of globs.
+fn parse_globs(field: &Spanned<serde_json::Value>) -> Result<Vec<WildMatch>, RuleError> {
+    let items = field.value.as_array().map_or(std::slice::from_ref(&field.value), Vec::as_slice);
+    let mut globs = Vec::new();
+    for item in items {
+        let glob = item.as_str().ok_or_else(|| error_at(field, "files must be a pattern or a list of them".into()))?;
+        // In `WildMatch`, `*` also matches slashes, so it does the work of `**/`.
+        globs.push(WildMatch::new(&glob.replace("**/", "*")));
+    }
+    Ok(globs)
+}
+
+fn error_at<T>(field: &Spanned<T>, problem: String) -> RuleError {
+    RuleError { line: field.referenced.line(), problem }
+}
+
+/// Formats a value from the file for an error message.
+fn quoted(value: &str) -> String {
+    format!("{:?}", sanitize(value, MAX_QUOTED_VALUE))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -224,16 +286,18 @@ mod tests {
 - {cause: Flood, origin: Test, pattern: \"^flood$\\n\", files: '*.txt'}
 ";
 
-    fn cause_on(line: &str, path: &str) -> Option<String> {
+    fn matched_cause(line: &str, path: &str) -> Option<String> {
         let scanner = Scanner::new(parse_rules(RULES).unwrap());
-        let is_located =
-            !scanner.lines_of_interest(format!("first\r\n[03:04:05] {line}\r\nlast").as_bytes(), path).is_empty();
+        let block = format!("first\r\n[03:04:05] {line}\r\nlast");
+        if scanner.lines_of_interest(block.as_bytes(), path).is_empty() {
+            return None;
+        }
         let found = scanner.scan_line(line, path, || line.into()).matches.into_iter().next()?;
-        found.cause().filter(|_| is_located).map(String::from)
+        found.cause().map(String::from)
     }
 
     #[test]
-    fn a_rule_fires_on_its_pattern_in_its_files_unless_told_not_to() {
+    fn a_rule_respects_its_pattern_files_and_unless() {
         for (line, path, expected) in [
             ("proxy east is down", "run/clusters/c1/machines/m1/kubelet.log", Some("ProxyDown")),
             ("proxy east is down", "machines/m1/kubelet.log", Some("ProxyDown")),
@@ -243,12 +307,12 @@ mod tests {
             ("proxy east is down", "", None),
             ("flood", "a.txt", Some("Flood")),
         ] {
-            assert_eq!(cause_on(line, path).as_deref(), expected, "{line} in {path}");
+            assert_eq!(matched_cause(line, path).as_deref(), expected, "{line} in {path}");
         }
     }
 
     #[test]
-    fn a_mistake_is_reported_with_its_line() {
+    fn an_error_is_reported_with_its_line_number() {
         for (from, to, line, problem) in [
             ("ProxyDown", "Proxy Down", 2, "letters and digits"),
             ("ProxyDown", "Undetermined", 2, "no cause"),
@@ -270,7 +334,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_damaged_file_is_read_or_refused_on_one_line(at in 0..RULES.len(), junk in "(?s).{0,4}") {
+        fn a_corrupted_file_parses_or_gives_a_one_line_error(at in 0..RULES.len(), junk in "(?s).{0,4}") {
             if let Err(error) = parse_rules(&format!("{}{junk}{}", &RULES[..at], &RULES[at + 1..])) {
                 prop_assert!(error.line >= 1 && !error.problem.contains('\n'), "{error}");
             }

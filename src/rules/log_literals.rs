@@ -1,6 +1,6 @@
-//! Literals that the artifact parser needs, which the scanner finds in the same pass as the log patterns.
+//! Lists the literals that mark log lines for the artifact parser. The scanner finds them in the same pass as the log patterns.
 
-/// One of these is on every line that the parser reads as a step of a node or of a move.
+/// Every line that the parser turns into a `LogEvent`, such as an image deletion or a step of `clusterctl move`, has one of these.
 pub(crate) const LOG_EVENT_LITERALS: &[&str] = &[
     "over the high threshold",
     "attempting to reclaim",
@@ -26,7 +26,7 @@ pub(super) const SAVED_DIAGNOSIS: &str = r#""diagnosis":{"#;
 
 /// The last line of Ginkgo's output when any of its suites has failed, with or without a report.
 pub(super) const GINKGO_FAILED: &str = "Test Suite Failed";
-/// Part of one suite's totals, which are all that a suite prints under `go test`.
+/// Part of the line with a suite's totals. Under `go test`, Ginkgo prints that line but not `GINKGO_FAILED`.
 pub(super) const GINKGO_TOTALS: &str = " Passed | ";
 
 /// Whether Ginkgo says on this line that a suite has failed.

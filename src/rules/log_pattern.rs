@@ -1,39 +1,42 @@
-//! Words of another program that point to a cause or show a symptom. `wordings` lists them, and `Scanner` finds them.
+//! Defines a log pattern: a message of another program that points to a cause or shows a symptom.
+//! The files in `causes/` list the patterns, and `Scanner` matches them.
 
 use jiff::SignedDuration;
 
 use super::{Cause, EffectKind};
 
-/// One thing that a program says.
+/// A message to look for in logs and in the status of objects, and what a match means.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LogPattern {
     pub strength: Strength,
-    /// Literals of nine bytes or more, in any case, one of which must be on the line. None has a double quote, which logs escape in many ways.
+    /// The line must contain one of these strings, ignoring case. They may not contain a double quote, which logs escape in many ways.
     pub literals: &'static [&'static str],
-    /// What the words mean, as a sentence with no full stop.
+    /// What the message means, as a sentence with no full stop.
     pub summary: &'static str,
-    /// A regular expression that the statement must match too. The statement is the line, joined to its neighbours if it
-    /// looks wrapped, with single spaces and with no backslash before a quote.
+    /// A regular expression that the statement must also match. The statement is the line, joined to its neighbours if it
+    /// looks wrapped, with runs of spaces collapsed and quotes unescaped.
     pub with: Option<&'static str>,
     /// A regular expression that the statement must not match.
     pub unless: Option<&'static str>,
-    /// How long a healthy run goes on saying this. Zero means never.
+    /// How long a healthy run can keep logging this message. Zero means that a healthy run never logs it.
     pub normal_for: SignedDuration,
-    /// A hint that makes its cause likely if a test fails in this way just after it.
+    /// For a hint: its cause becomes Likely if a test fails with this effect just after the message.
     pub decides: Option<EffectKind>,
-    /// A regular expression for the statements that identify the upstream bug whose fix the cause refers to.
+    /// A regular expression for the statements that identify the exact upstream bug whose fix is in the cause's references.
     pub fixed_bug: Option<&'static str>,
 }
 
+/// How strongly a match points to a cause.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Strength {
-    /// The words alone confirm the cause.
+    /// The message alone confirms the cause.
     Proves(&'static Cause),
-    /// The words alone make the cause likely.
+    /// The message alone makes the cause likely.
     Implies(&'static Cause),
-    /// Healthy runs or other causes give the same words. They never name the cause, but put it first among the candidates.
+    /// Healthy runs or other causes produce the same message. It does not name the cause, but moves it to the top of the candidates.
     Hints(&'static Cause),
-    /// Something has gone wrong. The candidates are the causes that can have these effects, and `next` says what would decide.
+    /// The message shows a failure but not its cause. The candidates are the causes that can have these effects, and `next`
+    /// tells the user what to check.
     Symptom { effects: &'static [EffectKind], next: &'static str },
 }
 
@@ -95,11 +98,12 @@ impl LogPattern {
         self
     }
 
-    /// These words are those of the upstream bug whose fix the cause refers to.
+    /// Marks every match as the exact upstream bug whose fix is in the cause's references.
     pub(super) const fn is_the_fixed_bug(self) -> Self {
         self.is_the_fixed_bug_with("")
     }
 
+    /// Like `is_the_fixed_bug`, but only for statements that also match this regular expression.
     pub(super) const fn is_the_fixed_bug_with(mut self, pattern: &'static str) -> Self {
         self.fixed_bug = Some(pattern);
         self

@@ -1,4 +1,4 @@
-//! Runs the user's command as if deflake were not there.
+//! Runs the user's command, forwards signals to it, and exits the same way, so that it behaves as it would without deflake.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -15,67 +15,74 @@ use signal_hook::iterator::Signals;
 
 use super::witness::Witness;
 
-pub(super) const FORWARDED: [Signal; 7] = [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM];
-/// `timeout` signals its child and then the group, and systemd signals each process in turn. This is time for them to finish.
-const SENDER_FINISHES: Duration = Duration::from_millis(50);
+pub(super) const FORWARDED_SIGNALS: [Signal; 7] = [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM];
+/// How long to wait after a signal, so that its sender can finish signalling other processes. `timeout` signals its child and
+/// then the process group, and systemd signals each process in turn.
+const SIGNAL_SETTLE_TIME: Duration = Duration::from_millis(50);
 
-/// A command that has ended.
-pub(super) struct Ended {
+/// A command that has exited or was killed by a signal.
+pub(super) struct ExitedCommand {
     status: ExitStatus,
     signals: Option<Signals>,
 }
 
-pub(super) fn supervise(program: &OsString, args: &[OsString]) -> io::Result<Ended> {
+/// Runs the command until it exits, and forwards each signal that the command did not receive itself.
+pub(super) fn supervise(program: &OsString, args: &[OsString]) -> io::Result<ExitedCommand> {
     let mut witness = Witness::start().ok();
     let mut signals = Signals::new([SIGCHLD as i32, SIGTERM as i32]).ok();
     let mut child = Command::new(program).args(args).spawn()?;
     let pid = Pid::from_raw(child.id().cast_signed());
     if let Some(signals) = &mut signals {
-        // Only now, because catching a signal that we inherited as ignored, as under nohup, would reset it for the command.
-        // SIGXFSZ would end deflake for a report that outgrows `ulimit -f`.
-        for signal in FORWARDED.into_iter().chain([SIGXFSZ]) {
+        // These handlers are installed after the spawn. Otherwise a signal that deflake inherited as ignored, as under nohup,
+        // would be reset to its default action in the command.
+        // SIGXFSZ is caught because it would kill deflake if a report exceeded `ulimit -f`.
+        for signal in FORWARDED_SIGNALS.into_iter().chain([SIGXFSZ]) {
             let _ = signals.add_signal(signal as i32);
         }
         while let Ok(None) = child.try_wait() {
             for signal in next_signals(signals) {
-                let went_to_the_group = witness.as_mut().is_some_and(|witness| witness.has_seen(signal));
-                // A command such as `timeout` starts a group of its own. Without deflake it would have led this one.
-                if !went_to_the_group || getpgid(Some(pid)) != Ok(getpgrp()) {
+                let was_sent_to_group = witness.as_mut().is_some_and(|witness| witness.has_seen(signal));
+                // A command such as `timeout` starts its own process group, so it misses signals to this group. Without deflake
+                // it would have been the leader of this group, and would have received them.
+                if !was_sent_to_group || getpgid(Some(pid)) != Ok(getpgrp()) {
                     let _ = kill(pid, signal);
                 }
             }
         }
+        // Signals that arrived while the command ran are discarded, so that `propagate_exit` sees only later ones.
         signals.pending().for_each(drop);
     }
-    Ok(Ended { status: child.wait()?, signals })
+    Ok(ExitedCommand { status: child.wait()?, signals })
 }
 
-/// Waits for any signal, and returns those of them that are the command's.
+/// Blocks until a signal arrives, and returns the received signals that are among `FORWARDED_SIGNALS`.
 fn next_signals(signals: &mut Signals) -> BTreeSet<Signal> {
-    let for_the_command = |number: i32| Signal::try_from(number).ok().filter(|signal| FORWARDED.contains(signal));
-    let mut received: BTreeSet<_> = signals.wait().filter_map(for_the_command).collect();
+    let as_forwarded_signal =
+        |number: i32| Signal::try_from(number).ok().filter(|signal| FORWARDED_SIGNALS.contains(signal));
+    let mut received: BTreeSet<_> = signals.wait().filter_map(as_forwarded_signal).collect();
     if !received.is_empty() {
-        std::thread::sleep(SENDER_FINISHES);
-        received.extend(signals.pending().filter_map(for_the_command));
+        std::thread::sleep(SIGNAL_SETTLE_TIME);
+        received.extend(signals.pending().filter_map(as_forwarded_signal));
     }
     received
 }
 
-impl Ended {
-    /// The exit status, as a shell gives it.
+impl ExitedCommand {
+    /// The exit status as a shell reports it: the exit code, or 128 plus the number of the signal that killed the command.
     pub fn code(&self) -> u8 {
         let code = self.status.code().or(self.status.signal().map(|signal| 128 + signal));
         code.and_then(|code| code.try_into().ok()).unwrap_or(1)
     }
 
-    /// Ends this process by the signal that ended the command, or else returns the command's exit code.
+    /// Kills this process with the signal that killed the command, or with a SIGINT that arrived after the command exited.
+    /// Otherwise returns the command's exit code.
     ///
-    /// A shell leaves a loop after Ctrl-C only if its child died by that signal. It takes any exit code to mean that all is well.
-    pub fn pass_on(mut self) -> u8 {
-        let mut since_it_ended = self.signals.iter_mut().flat_map(Signals::pending);
-        let interruption = since_it_ended.find(|signal| *signal == SIGINT as i32);
-        // A container's first process cannot be ended by its own signal.
-        if let Some(signal) = self.status.signal().or(interruption).filter(|_| std::process::id() != 1) {
+    /// A shell leaves a loop after Ctrl-C only if its child was killed by SIGINT. After any exit code, the loop continues.
+    pub fn propagate_exit(mut self) -> u8 {
+        let mut signals_since_exit = self.signals.iter_mut().flat_map(Signals::pending);
+        let late_sigint = signals_since_exit.find(|signal| *signal == SIGINT as i32);
+        // PID 1 in a container cannot be killed by a signal that it sends to itself.
+        if let Some(signal) = self.status.signal().or(late_sigint).filter(|_| std::process::id() != 1) {
             // deflake's core dump would overwrite the command's.
             let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
             let _ = signal_hook::low_level::emulate_default_handler(signal);
@@ -84,7 +91,7 @@ impl Ended {
     }
 }
 
-/// The status that a shell gives for a command that it cannot start.
-pub(super) fn status_of(error: &io::Error) -> u8 {
+/// The exit status that a shell reports for a command that it cannot start: 127 if not found, and 126 if not executable.
+pub(super) fn spawn_failure_status(error: &io::Error) -> u8 {
     if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
 }

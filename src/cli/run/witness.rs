@@ -1,7 +1,8 @@
-//! Tells a signal that was sent to deflake alone from one that was sent to its whole process group.
+//! Distinguishes a signal that was sent only to deflake from a signal that was sent to its whole process group.
 //!
-//! The command is in that group, so it already has the second kind, and Ginkgo takes a repeated signal as an order to skip its
-//! clean-up. A signal does not say whom else it was sent to. So a second process waits in the group, and says whether it got it too.
+//! The user's command is in that group, so it has already received a group signal. Forwarding would deliver the signal twice, and
+//! Ginkgo skips its cleanup on a second signal. A signal does not carry its other recipients, so a helper process, the witness,
+//! waits in the same group and reports whether it received the signal too.
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -11,34 +12,37 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::Signal;
 
-use super::child::FORWARDED;
+use super::child::FORWARDED_SIGNALS;
 
-/// The hidden subcommand, and the process's name. That is not "deflake", or `pkill deflake` would look like a signal to the group.
+/// The name of the hidden subcommand and of the witness process. If the process were named "deflake", `pkill deflake` would
+/// reach both processes and look like a signal to the group.
 pub(crate) const NAME: &str = "signal-witness";
 
 pub(super) struct Witness(Child);
 
 impl Witness {
-    /// Returns once it is listening.
+    /// Starts the witness process, and returns once its signal handlers are installed.
     pub fn start() -> io::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg0(NAME).arg(NAME).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut witness = Self(command.spawn()?);
-        witness.ask(0)?;
+        // No signal has the number 0. The reply only shows that the witness is ready.
+        witness.query(0)?;
         Ok(witness)
     }
 
-    /// Whether it has got this signal since it was last asked.
+    /// Whether the witness has received this signal since the last query about it.
     pub fn has_seen(&mut self, signal: Signal) -> bool {
-        self.ask(signal as u8).unwrap_or(false)
+        self.query(signal as u8).unwrap_or(false)
     }
 
-    fn ask(&mut self, signal: u8) -> io::Result<bool> {
-        let (Some(questions), Some(answers)) = (&mut self.0.stdin, &mut self.0.stdout) else { return Ok(false) };
-        let mut answer = [0];
-        questions.write_all(&[signal])?;
-        answers.read_exact(&mut answer)?;
-        Ok(answer == [1])
+    /// Writes a signal number to the witness's stdin, and reads one byte back: 1 if it received that signal, and 0 if not.
+    fn query(&mut self, signal: u8) -> io::Result<bool> {
+        let (Some(requests), Some(replies)) = (&mut self.0.stdin, &mut self.0.stdout) else { return Ok(false) };
+        let mut reply = [0];
+        requests.write_all(&[signal])?;
+        replies.read_exact(&mut reply)?;
+        Ok(reply == [1])
     }
 }
 
@@ -49,21 +53,23 @@ impl Drop for Witness {
     }
 }
 
-/// The witness's own side. It ends when deflake does, however that ends.
+/// The main loop of the witness process. It ends when stdin closes, which happens even if deflake is killed.
 pub(crate) fn serve() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_name(&std::ffi::CString::new(NAME)?)?;
-    let mut seen = Vec::new();
-    for signal in FORWARDED {
+    let mut received_flags = Vec::new();
+    for signal in FORWARDED_SIGNALS {
         let flag = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register(signal as i32, flag.clone())?;
-        seen.push((signal as u8, flag));
+        received_flags.push((signal as u8, flag));
     }
-    // A signal that came before a question is handled before the read returns.
-    for question in io::stdin().lock().bytes() {
-        let question = question?;
-        let answer = seen.iter().any(|(signal, flag)| *signal == question && flag.swap(false, Ordering::Relaxed));
-        io::stdout().write_all(&[answer.into()])?;
+    // The handler of a signal that arrived before a query runs before the read returns, so the flag is up to date.
+    for queried_signal in io::stdin().lock().bytes() {
+        let queried_signal = queried_signal?;
+        let reply = received_flags
+            .iter()
+            .any(|(signal, flag)| *signal == queried_signal && flag.swap(false, Ordering::Relaxed));
+        io::stdout().write_all(&[reply.into()])?;
         io::stdout().flush()?;
     }
     Ok(())

@@ -1,34 +1,41 @@
-//! Paths on the command line.
+//! Lists the files under the local paths on the command line.
 
 use std::path::{Path, PathBuf};
 
-use super::GatherError;
+use super::RunError;
 use crate::offline::parse::Input;
 
 fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-pub(super) fn name(path: &Path) -> String {
-    if is_stdin(path) { "standard input".into() } else { path.components().collect::<PathBuf>().display().to_string() }
+/// The path as messages show it, without repeated or trailing slashes.
+pub(super) fn display_name(path: &Path) -> String {
+    if is_stdin(path) {
+        return "standard input".into();
+    }
+    let normalized: PathBuf = path.components().collect();
+    normalized.display().to_string()
 }
 
-/// The files under these paths, and what could not be listed. With several paths, each file's name begins with its own.
-pub(super) fn inputs(paths: &[PathBuf]) -> Result<(Vec<Input>, Vec<String>), GatherError> {
-    let (mut inputs, mut gaps) = (Vec::new(), Vec::new());
+/// Returns the files under these paths, and a message for each path that could not be listed.
+pub(super) fn list_inputs(paths: &[PathBuf]) -> Result<(Vec<Input>, Vec<String>), RunError> {
+    let mut inputs = Vec::new();
+    let mut gaps = Vec::new();
     for path in paths {
-        let label = if paths.len() > 1 { path } else { Path::new("") };
-        let found = if is_stdin(path) { Ok(vec![Input::stdin()]) } else { Input::under(path, label, &mut gaps) };
-        match found {
-            Ok(found) => inputs.extend(found),
-            Err(source) if paths.len() == 1 => return Err(GatherError::Unreadable { path: name(path), source }),
-            Err(error) => gaps.push(format!("{}: {error}", name(path))),
+        // With several paths, each file's name starts with the path that it was found under, so that names stay distinct.
+        let prefix = if paths.len() > 1 { path } else { Path::new("") };
+        let listing = if is_stdin(path) { Ok(vec![Input::stdin()]) } else { Input::under(path, prefix, &mut gaps) };
+        match listing {
+            Ok(files) => inputs.extend(files),
+            Err(source) if paths.len() == 1 => return Err(RunError::Unreadable { path: display_name(path), source }),
+            Err(error) => gaps.push(format!("{}: {error}", display_name(path))),
         }
     }
     Ok((inputs, gaps))
 }
 
-/// The first argument that is neither there nor an address.
-pub(crate) fn missing(arguments: &[PathBuf]) -> Option<&PathBuf> {
+/// The first argument that is not an existing path, standard input or a URL.
+pub(crate) fn first_missing_path(arguments: &[PathBuf]) -> Option<&PathBuf> {
     arguments.iter().find(|path| !is_stdin(path) && !path.exists() && !path.to_string_lossy().contains("://"))
 }

@@ -1,4 +1,4 @@
-//! Progress on stderr, if that is a terminal.
+//! Shows progress bars on stderr, if stderr is a terminal.
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -6,7 +6,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 pub(crate) struct Progress(MultiProgress);
 
 impl Progress {
-    /// The bar goes when it is dropped.
+    /// Adds a bar, which is cleared from the terminal when it is dropped.
     fn bar(&self, length: u64, template: &str) -> ProgressBar {
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         self.0.add(ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear))

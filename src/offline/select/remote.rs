@@ -1,61 +1,91 @@
-//! Fetches no more of a run than it takes to explain its failures.
+//! Diagnoses a remote run, and downloads only the files that are needed to explain its failures.
+//!
+//! The test results come first, then the files of the failed tests, and last, if a failure is still unexplained, the shared logs.
 
 use std::sync::Arc;
 
-use super::selection::{Need, Selection};
-use super::{GatherError, Progress, Run, conclude, read};
+use super::run::{Run, read_evidence};
+use super::selection::{Need, Selection, is_result_file};
+use super::{Progress, RunError};
 use crate::offline::download::{Location, Object, Storage};
 use crate::offline::parse::{Evidence, Input};
 use crate::rules::RuleSet;
 
-/// A run whose files are fetched in rounds.
-struct Fetch<'a> {
+pub(super) async fn diagnose(
+    storage: &Storage,
+    location: &Location,
+    rules: &Arc<RuleSet>,
+    progress: &Progress,
+) -> Result<Run, RunError> {
+    let name = location.to_string();
+    let remaining = storage.list(location).await?;
+    let mut download =
+        RunDownload { storage, location, rules, progress, remaining, inputs: Vec::new(), gaps: Vec::new() };
+
+    download.fetch(is_result_file, OnError::Fail).await?;
+    let results = download.read().await?;
+    let remaining_paths = download.remaining.iter().map(|object| object.path.as_str());
+    let Some(selection) = Selection::new(&results, remaining_paths) else {
+        return Run::from_evidence(&name, results, rules);
+    };
+
+    download.fetch(|path| selection.need(path) == Need::First, OnError::RecordGap).await?;
+    if let Ok(run) = Run::from_evidence(&name, download.read().await?, rules)
+        && run.report.explains_everything()
+    {
+        return Ok(run);
+    }
+
+    download.fetch(|path| selection.need(path) == Need::IfUnexplained, OnError::RecordGap).await?;
+    Run::from_evidence(&name, download.read().await?, rules)
+}
+
+/// What to do if a file cannot be downloaded.
+#[derive(Clone, Copy, PartialEq)]
+enum OnError {
+    Fail,
+    RecordGap,
+}
+
+/// The state of a run whose files are downloaded in stages.
+struct RunDownload<'a> {
     storage: &'a Storage,
-    run: &'a Location,
+    location: &'a Location,
     rules: &'a Arc<RuleSet>,
     progress: &'a Progress,
-    waiting: Vec<Object>,
+    /// The files that have not been requested yet.
+    remaining: Vec<Object>,
+    /// The files that have been downloaded.
     inputs: Vec<Input>,
+    /// An error message for each download that failed.
     gaps: Vec<String>,
 }
 
-impl Fetch<'_> {
-    /// Fetches the files that are wanted now, and reads all that it has. A failure among `vital` files fails the run.
-    async fn round(&mut self, is_wanted: impl Fn(&str) -> bool, vital: bool) -> Result<Evidence, GatherError> {
-        let wanted: Vec<_> = self.waiting.extract_if(.., |object| is_wanted(&object.path)).collect();
-        let bar = self.progress.fetching(&self.run.to_string(), wanted.iter().map(|object| object.size).sum());
-        let copies = self.storage.fetch(self.run, &wanted, &|bytes| bar.inc(bytes)).await;
-        drop(bar);
+impl RunDownload<'_> {
+    /// Downloads the remaining files whose paths `is_wanted` accepts.
+    async fn fetch(&mut self, is_wanted: impl Fn(&str) -> bool, on_error: OnError) -> Result<(), RunError> {
+        let wanted: Vec<_> = self.remaining.extract_if(.., |object| is_wanted(&object.path)).collect();
+        let total_bytes = wanted.iter().map(|object| object.size).sum();
+        let bar = self.progress.fetching(&self.location.to_string(), total_bytes);
+        let copies = self.storage.fetch(self.location, &wanted, &|bytes| bar.inc(bytes)).await;
         for (object, copy) in wanted.iter().zip(copies) {
             match copy {
                 Ok(file) => self.inputs.push(Input::copy_of(&object.path, file)),
-                Err(error) if vital => return Err(error.into()),
+                Err(error) if on_error == OnError::Fail => return Err(error.into()),
                 Err(error) => self.gaps.push(error.to_string()),
             }
         }
-        let mut evidence = Evidence { not_fetched: self.waiting.len(), ..Evidence::default() };
-        for (_, part) in read(self.inputs.clone(), self.gaps.clone(), self.rules.clone(), self.progress).await? {
+        Ok(())
+    }
+
+    /// Parses every file that has been downloaded so far.
+    async fn read(&self) -> Result<Evidence, RunError> {
+        let mut evidence = Evidence { not_fetched: self.remaining.len(), ..Evidence::default() };
+        for (_, part) in
+            read_evidence(self.inputs.clone(), self.gaps.clone(), self.rules.clone(), self.progress).await?
+        {
             evidence.merge(part);
         }
         Ok(evidence)
     }
-}
-
-pub(super) async fn examine(
-    storage: &Storage,
-    run: &Location,
-    rules: &Arc<RuleSet>,
-    progress: &Progress,
-) -> Result<Run, GatherError> {
-    let (name, waiting) = (run.to_string(), storage.list(run).await?);
-    let mut fetch = Fetch { storage, run, rules, progress, waiting, inputs: Vec::new(), gaps: Vec::new() };
-    let results = fetch.round(Selection::is_result, true).await?;
-    let Some(selection) = Selection::new(&results, fetch.waiting.iter().map(|object| object.path.as_str())) else {
-        return conclude(&name, results, rules);
-    };
-    let near = conclude(&name, fetch.round(|path| selection.need(path) == Need::First, false).await?, rules);
-    if near.as_ref().is_ok_and(|run| run.report.explains_everything()) {
-        return near;
-    }
-    conclude(&name, fetch.round(|path| selection.need(path) == Need::IfUnexplained, false).await?, rules)
 }

@@ -1,8 +1,7 @@
-//! A machine runs, and kubeadm does not make a Node of it.
+//! Causes and log patterns for machines that are running but that kubeadm fails to turn into Nodes.
 
 use crate::api::Origin;
-use crate::rules::{Cause, EffectKind};
-use crate::rules::{LogPattern, Rule};
+use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule {
     causes: &[&NODE_BOOTSTRAP_RACE, &LOAD_BALANCER_BROKEN, &ETCD_MEMBERSHIP, &BOOTSTRAP_TOKEN_INVALID],
@@ -13,12 +12,12 @@ pub(super) static RULE: Rule = Rule {
 static ETCD_MEMBERSHIP: Cause = Cause {
     name: "EtcdMembership",
     origin: Some(Origin::Product),
-    meaning: "A control plane join failed around a change of etcd's members.",
+    meaning: "A control plane join failed while etcd's membership was changing.",
     evidence: "Likely when kubeadm join gives up in an etcd phase, when etcd keeps refusing a new member, or when KCP \
                cannot remove a member that has no Machine. A learner that is not yet in sync is normal during a join.",
     action: "None.",
     advice: "Compare `etcdctl member list` with the control plane Machines. A member with no name never started, and \
-             blocks later joins until `etcdctl member remove` takes it out. Join one control plane node at a time.",
+             blocks later joins until `etcdctl member remove` removes it. Join one control plane node at a time.",
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/13221", &[]),
         ("https://github.com/kubernetes-sigs/cluster-api/pull/13685", &["v1.13.2", "v1.14.0"]),
@@ -32,11 +31,11 @@ static NODE_BOOTSTRAP_RACE: Cause = Cause {
     origin: Some(Origin::Product),
     meaning: "A node's bootstrap ran before the node had booted, or ran twice.",
     evidence: "Likely when the kubelet's start script finds a process in the root cgroup, when kubeadm finds no \
-               container runtime listening, or when it finds the files or the Node of an earlier run.",
+               container runtime listening, or when it finds the files or the Node of an earlier kubeadm run.",
     action: "None.",
     advice: "Run nothing in a node container until its log shows the multi-user target and `crictl ps` works. CAPD \
-             waits for that target from v1.11.8, v1.12.5 and v1.13.0. If kubeadm ran twice, read why the first run \
-             ended, and replace the Machine.",
+             waits for that target from v1.11.8, v1.12.5 and v1.13.0. If kubeadm ran twice, read why the first attempt \
+             failed, and replace the Machine.",
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/pull/13514", &["v1.11.8", "v1.12.5", "v1.13.0"]),
         ("https://github.com/kubernetes-sigs/cluster-api/issues/2223", &[]),
@@ -52,9 +51,9 @@ static LOAD_BALANCER_BROKEN: Cause = Cause {
     evidence: "Likely when CAPD or kind cannot configure the load balancer because its container has stopped or is \
                gone, or when HAProxy rejects its configuration. An endpoint that refuses connections is not enough.",
     action: "None.",
-    advice: "Run `docker ps --all` and `docker logs` on the container named after the cluster with -lb at the end. \
-             Ask a control plane node for /readyz at its own address: if it answers, the fault is in the load \
-             balancer. Remove a stopped container, or create the cluster again.",
+    advice: "Run `docker ps --all` and `docker logs` on the container named CLUSTER-lb. Request /readyz directly from \
+             a control plane node: if it answers, the fault is in the load balancer. Remove a stopped container, or \
+             create the cluster again.",
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/pull/8685", &["v1.3.8", "v1.4.3", "v1.5.0"]),
         ("https://github.com/kubernetes-sigs/cluster-api/issues/8257", &[]),
@@ -69,9 +68,9 @@ static BOOTSTRAP_TOKEN_INVALID: Cause = Cause {
     evidence: "Likely when kubeadm join gives up because cluster-info has no valid signature for its token, or when \
                the API server rejects the token. A short wait for the signature is normal.",
     action: "None.",
-    advice: "Compare the token ID in the node's log with the KubeadmConfig and with `kubeadm token list`. If it is \
-             missing, replace the Machine, and raise the bootstrap provider's --bootstrap-token-ttl for slow \
-             machines. If it is there, look at kube-controller-manager, which does the signing.",
+    advice: "Compare the token ID in the node's log with the KubeadmConfig and with `kubeadm token list`. If the token \
+             is missing, replace the Machine, and raise the bootstrap provider's --bootstrap-token-ttl for slow \
+             machines. If the token exists, check kube-controller-manager, which signs cluster-info.",
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/12253", &[]),
         ("https://github.com/kubernetes-sigs/cluster-api/pull/14101", &[]),
@@ -79,10 +78,10 @@ static BOOTSTRAP_TOKEN_INVALID: Cause = Cause {
     effects: &[EffectKind::NodeNotJoined],
 };
 
-/// kubeadm's last word, as opposed to a try that it will repeat.
-const GAVE_UP: &str = r"error execution phase|couldn't validate the identity|error creating local etcd";
+/// An error with which kubeadm exits, as opposed to a failed attempt that it will retry.
+const KUBEADM_FATAL_ERROR: &str = r"error execution phase|couldn't validate the identity|error creating local etcd";
 
-const MEMBER_CHANGE: &[&str] = &[
+const ETCD_MEMBER_CHANGE_ERRORS: &[&str] = &[
     "can only promote a learner member",
     "rpc not supported for learner",
     "etcdserver: unhealthy cluster",
@@ -90,7 +89,7 @@ const MEMBER_CHANGE: &[&str] = &[
     "etcdserver: Peer URLs already exists",
     "etcdserver: member not found",
 ];
-const MEMBER_MISMATCH: &[&str] = &[
+const ETCD_MEMBER_MISMATCH: &[&str] = &[
     "does not have a corresponding machine",
     "without corresponding Machines",
     "Etcd doesn't have an etcd member for Node",
@@ -99,7 +98,7 @@ const MEMBER_MISMATCH: &[&str] = &[
     "failed to remove etcd member",
     "failed attempt to reconcile etcd members",
 ];
-const NO_RUNTIME: &[&str] = &[
+const CONTAINER_RUNTIME_DOWN: &[&str] = &[
     "container runtime is not running",
     "docker is required for container runtime",
     "Couldn't create the interface used for talking to the container runtime",
@@ -111,7 +110,7 @@ const BOOTSTRAP_FAILED: &[&str] = &[
     "failed to exec DockerMachinePool instance bootstrap",
     "failed to run cloud config",
 ];
-const NO_LOAD_BALANCER: &[&str] = &[
+const LOAD_BALANCER_SETUP_FAILED: &[&str] = &[
     "LoadBalancerProvisioningFailed",
     "load balancer IP cannot be empty",
     "failed to get ip for the load balancer",
@@ -119,11 +118,11 @@ const NO_LOAD_BALANCER: &[&str] = &[
     "failed to update DockerCluster.loadbalancer",
     "load balancer configuration does not match written file",
 ];
-const UNSIGNED: &[&str] =
+const TOKEN_SIGNATURE_MISSING: &[&str] =
     &["could not find a JWS signature", "does not yet contain a JWS signature", "there is no JWS signed token"];
 
 static PATTERNS: &[LogPattern] = &[
-    // kubeadm
+    // From kubeadm.
     LogPattern::implies(
         &ETCD_MEMBERSHIP,
         &[
@@ -136,7 +135,7 @@ static PATTERNS: &[LogPattern] = &[
         "kubeadm gave up on joining the node to etcd",
     )
     .unless(r"phase etcd/local|no space left|permission denied|x509|no such file|failed to create (the )?etcd"),
-    // etcd
+    // From etcd.
     LogPattern::implies(
         &ETCD_MEMBERSHIP,
         &["too many learner members in cluster"],
@@ -151,19 +150,19 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r"member count is unequal|member [0-9a-f]+ has already|peerURLs")
     .normal_for(60),
-    // KCP
+    // From KCP.
     LogPattern::implies(
         &ETCD_MEMBERSHIP,
         &["it must be removed from the cluster but this operation can lead to quorum loss"],
         "KCP cannot remove an etcd member that has no Machine without losing quorum",
     )
     .normal_for(180),
-    LogPattern::hints(&ETCD_MEMBERSHIP, MEMBER_CHANGE, "etcd refuses a request while its members change")
+    LogPattern::hints(&ETCD_MEMBERSHIP, ETCD_MEMBER_CHANGE_ERRORS, "etcd refuses a request while its members change")
         .normal_for(180),
-    LogPattern::hints(&ETCD_MEMBERSHIP, MEMBER_MISMATCH, "etcd's members and the control plane Machines differ")
+    LogPattern::hints(&ETCD_MEMBERSHIP, ETCD_MEMBER_MISMATCH, "etcd's members and the control plane Machines differ")
         .with(r"(?i)etcd")
         .normal_for(180),
-    // kind's node image
+    // From kind's node image.
     LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
         &["cgroup.procs to be empty"],
@@ -171,14 +170,18 @@ static PATTERNS: &[LogPattern] = &[
     )
     .unless(r"\becho\b")
     .is_the_fixed_bug(),
-    // kubeadm
-    LogPattern::implies(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "kubeadm ran while the container runtime was not listening")
-        .with(r"\[ERROR CRI\].*(no such file or directory|connection refused|server is not initialized yet)")
-        .unless(r"dockershim|cri-dockerd"),
+    // From kubeadm.
+    LogPattern::implies(
+        &NODE_BOOTSTRAP_RACE,
+        CONTAINER_RUNTIME_DOWN,
+        "kubeadm ran while the container runtime was not listening",
+    )
+    .with(r"\[ERROR CRI\].*(no such file or directory|connection refused|server is not initialized yet)")
+    .unless(r"dockershim|cri-dockerd"),
     LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
         &["[ERROR FileAvailable--etc-kubernetes-manifests", "[ERROR FileAvailable--etc-kubernetes-kubelet.conf"],
-        "kubeadm found the files of an earlier run on the node",
+        "kubeadm found the files of an earlier kubeadm run on the node",
     ),
     LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
@@ -188,13 +191,14 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::hints(
         &NODE_BOOTSTRAP_RACE,
         &["[WARNING FileAvailable--etc-kubernetes-manifests", "[WARNING FileAvailable--etc-kubernetes-kubelet.conf"],
-        "kubeadm found the files of an earlier run, and went on",
+        "kubeadm found the files of an earlier kubeadm run, and continued",
     ),
-    LogPattern::hints(&NODE_BOOTSTRAP_RACE, NO_RUNTIME, "The node's container runtime does not answer").normal_for(60),
-    // CAPD
+    LogPattern::hints(&NODE_BOOTSTRAP_RACE, CONTAINER_RUNTIME_DOWN, "The node's container runtime does not answer")
+        .normal_for(60),
+    // From CAPD.
     LogPattern::hints(&NODE_BOOTSTRAP_RACE, BOOTSTRAP_FAILED, "A bootstrap command failed in a CAPD node")
         .unless(r"kcp-remediation|wait-signal"),
-    // CAPD and kind
+    // From CAPD and kind.
     LogPattern::implies(
         &LOAD_BALANCER_BROKEN,
         &[
@@ -208,7 +212,7 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r"is not running|is restarting|container does not exist|No such container")
     .normal_for(60),
-    // HAProxy
+    // From HAProxy.
     LogPattern::implies(
         &LOAD_BALANCER_BROKEN,
         &["Fatal errors found in configuration", "Error(s) found in configuration file", "Cannot raise FD limit to"],
@@ -221,16 +225,20 @@ static PATTERNS: &[LogPattern] = &[
         "HAProxy has no API server to send requests to",
     )
     .normal_for(600),
-    LogPattern::hints(&LOAD_BALANCER_BROKEN, NO_LOAD_BALANCER, "CAPD cannot set up the load balancer"),
-    // kubeadm
+    LogPattern::hints(&LOAD_BALANCER_BROKEN, LOAD_BALANCER_SETUP_FAILED, "CAPD cannot set up the load balancer"),
+    // From kubeadm.
     LogPattern::hints(
         &LOAD_BALANCER_BROKEN,
         &["couldn't validate the identity of the API Server", "unable to fetch the kubeadm-config ConfigMap"],
         "kubeadm join cannot reach the control plane endpoint",
     )
     .with(r"\bEOF\b|connection refused|connection reset|no route to host|i/o timeout|Client\.Timeout"),
-    LogPattern::implies(&BOOTSTRAP_TOKEN_INVALID, UNSIGNED, "kubeadm join gave up on a signature for its token")
-        .with(GAVE_UP),
+    LogPattern::implies(
+        &BOOTSTRAP_TOKEN_INVALID,
+        TOKEN_SIGNATURE_MISSING,
+        "kubeadm join gave up waiting for cluster-info to be signed for its token",
+    )
+    .with(KUBEADM_FATAL_ERROR),
     LogPattern::implies(
         &BOOTSTRAP_TOKEN_INVALID,
         &["is invalid for this cluster or it has expired", "failed to verify JWS signature of received cluster info"],
@@ -243,25 +251,29 @@ static PATTERNS: &[LogPattern] = &[
         "The API server rejects the joining node's token",
     )
     .with(r": Unauthorized"),
-    LogPattern::hints(&BOOTSTRAP_TOKEN_INVALID, UNSIGNED, "cluster-info has no signature for the node's token")
-        .normal_for(120),
-    // The kubeadm bootstrap provider
+    LogPattern::hints(
+        &BOOTSTRAP_TOKEN_INVALID,
+        TOKEN_SIGNATURE_MISSING,
+        "cluster-info has no signature for the node's token",
+    )
+    .normal_for(120),
+    // From the kubeadm bootstrap provider.
     LogPattern::hints(
         &BOOTSTRAP_TOKEN_INVALID,
         &["failed to get bootstrap token secret", "failed to refresh bootstrap token"],
-        "The bootstrap provider cannot keep a token alive",
+        "The bootstrap provider cannot refresh a bootstrap token",
     )
     .normal_for(120),
     LogPattern::symptom(
         &[EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
-        MEMBER_CHANGE,
-        "etcd keeps refusing requests around a change of its members",
+        ETCD_MEMBER_CHANGE_ERRORS,
+        "etcd keeps refusing requests while its membership changes",
         "Compare `etcdctl member list` with the control plane Machines, and read the newest member's etcd log.",
     )
     .normal_for(180),
     LogPattern::symptom(
         &[EffectKind::NodeNotJoined, EffectKind::RolloutStuck],
-        MEMBER_MISMATCH,
+        ETCD_MEMBER_MISMATCH,
         "etcd's members and the control plane Machines differ",
         "Compare `etcdctl member list` with the Machines and their nodeRefs.",
     )
@@ -269,24 +281,24 @@ static PATTERNS: &[LogPattern] = &[
     .normal_for(180),
     LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
-        UNSIGNED,
-        "kubeadm join waits for a signature for its token",
+        TOKEN_SIGNATURE_MISSING,
+        "kubeadm join is waiting for cluster-info to be signed for its token",
         "Look for the token's ID in `kubeadm token list`, and check that kube-controller-manager runs.",
     )
     .normal_for(120),
     LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
-        NO_RUNTIME,
+        CONTAINER_RUNTIME_DOWN,
         "The node's container runtime does not answer",
         "Run `journalctl -u containerd` on the node, and compare its start time with kubeadm's.",
     )
     .normal_for(60),
     LogPattern::symptom(
         &[EffectKind::MachineNotStarted],
-        NO_LOAD_BALANCER,
+        LOAD_BALANCER_SETUP_FAILED,
         "The load balancer was not set up",
-        "Run `docker inspect` and `docker logs` on the cluster's -lb container: they show a taken port, an exit, or a \
-         container that is older than the Cluster.",
+        "Run `docker inspect` and `docker logs` on the cluster's -lb container: look for a port conflict, an exit, or \
+         a leftover container that is older than the Cluster.",
     )
     .normal_for(60),
     LogPattern::symptom(
@@ -299,7 +311,7 @@ static PATTERNS: &[LogPattern] = &[
             "A control plane component may have crashed or exited",
         ],
         "kubeadm gave up waiting for the control plane",
-        "Run `journalctl -u kubelet` and `crictl ps --all` on the node. If its own API server answers, look at the \
+        "Run `journalctl -u kubelet` and `crictl ps --all` on the node. If the node's API server answers, look at the \
          load balancer. kubeadm prints the same list of likely reasons for every fault.",
     ),
     LogPattern::symptom(
@@ -321,7 +333,7 @@ static PATTERNS: &[LogPattern] = &[
         &[EffectKind::NodeNotJoined, EffectKind::ApiserverDown],
         &["couldn't validate the identity of the API Server", "unable to fetch the kubeadm-config ConfigMap"],
         "kubeadm join cannot read the cluster's configuration",
-        "Ask for /readyz at the control plane endpoint and at a control plane node's own address, and look for the \
+        "Request /readyz from the control plane endpoint and directly from a control plane node, and look for the \
          token in `kubeadm token list`.",
     ),
     LogPattern::symptom(
@@ -343,7 +355,8 @@ static PATTERNS: &[LogPattern] = &[
     )
     .unless(r"kcp-remediation|wait-signal")
     .normal_for(60),
-    // CAPD from v1.14, in its log and in a condition, with its own spelling. It retries only the commands that write files.
+    // From the log and a condition of CAPD v1.14 and later, which misspells "bootstrap". CAPD retries only the commands that
+    // write files, so those are excluded.
     LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
         &["Failed running boostrap command", "Running boostrap command ["],

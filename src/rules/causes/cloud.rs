@@ -1,20 +1,20 @@
-//! Clouds that refuse to hand out more.
+//! The CloudQuota cause and its log patterns: cloud providers that refuse a request for lack of quota or capacity.
 
 use crate::api::Origin;
-use crate::rules::{Cause, EffectKind};
-use crate::rules::{LogPattern, Rule};
+use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule { causes: &[&CLOUD_QUOTA], patterns: PATTERNS, ..Rule::EMPTY };
 
 static CLOUD_QUOTA: Cause = Cause {
     name: "CloudQuota",
     origin: Some(Origin::Environment),
-    meaning: "A cloud account has reached a limit, or the cloud or the pool of test accounts has nothing left to give.",
-    evidence: "A cloud's API refused a request with a quota error. Likely when it had no capacity, or when Boskos had \
-               no free account. A Kubernetes ResourceQuota and throttled API calls do not count.",
+    meaning: "A cloud account has reached a quota, the cloud is out of capacity, or Boskos has no free test account.",
+    evidence: "A cloud's API refused a request with a quota error. It is Likely when the cloud had no capacity, or \
+               when Boskos had no free account. A Kubernetes ResourceQuota and throttled API calls do not count.",
     action: "None.",
     advice: "Delete what earlier runs leaked in the account and region. Then run fewer specs at once (GINKGO_NODES), \
-             or ask for more of the quota in the error. If capacity is short, try another zone or machine size.",
+             or request an increase of the quota that the error names. If capacity is short, try another zone or \
+             machine size.",
     references: &[
         ("https://github.com/vmware-tanzu/community-edition/issues/2699", &[]),
         ("https://github.com/kubernetes/test-infra/issues/24631", &[]),
@@ -24,7 +24,7 @@ static CLOUD_QUOTA: Cause = Cause {
 };
 
 static PATTERNS: &[LogPattern] = &[
-    // The code must be there: CAPA's unit tests print the message alone.
+    // The error code is required, because CAPA's unit tests print the message without the code.
     LogPattern::proves(
         &CLOUD_QUOTA,
         &[
@@ -34,7 +34,7 @@ static PATTERNS: &[LogPattern] = &[
             "TooManyTargetGroups",
             "TooManyBuckets",
         ],
-        "AWS refused a request that would pass a limit of the account",
+        "AWS refused a request that would exceed a limit of the account",
     )
     .with(concat!(
         r"\b(Address|Vpc|Vcpu|Instance|Volume|Subnet|Route|RouteTable|Resource|Snapshot|VpcEndpoint|NetworkInterface",
@@ -53,15 +53,15 @@ static PATTERNS: &[LogPattern] = &[
             "ResourceGroupQuotaExceeded",
             "RoleAssignmentLimitExceeded",
         ],
-        "Azure refused a request that would pass a quota of the subscription",
+        "Azure refused a request that would exceed a quota of the subscription",
     ),
     LogPattern::proves(
         &CLOUD_QUOTA,
         &["' exceeded"],
-        "Google Cloud refused a request that would pass a quota of the project",
+        "Google Cloud refused a request that would exceed a quota of the project",
     )
     .with(r"Quota '[\w-]+' exceeded"),
-    // Nova, Neutron, Cinder and Octavia.
+    // From Nova, Neutron, Cinder and Octavia.
     LogPattern::proves(
         &CLOUD_QUOTA,
         &[
@@ -71,10 +71,10 @@ static PATTERNS: &[LogPattern] = &[
             "VolumeSizeExceedsAvailableQuota",
             "Quota has been met",
         ],
-        "OpenStack refused a request that would pass a quota of the project",
+        "OpenStack refused a request that would exceed a quota of the project",
     )
     .with(r"exceeded for (resources|cores|instances|ram|quota ')|\bOverQuota\b|AvailableQuota|has been met"),
-    // Hetzner, IBM, DigitalOcean, Oracle, Linode and CloudStack.
+    // From Hetzner, IBM, DigitalOcean, Oracle, Linode and CloudStack.
     LogPattern::proves(
         &CLOUD_QUOTA,
         &[
@@ -85,9 +85,9 @@ static PATTERNS: &[LogPattern] = &[
             "Account Limit reached. Please open a support",
             "Maximum number of resources of type",
         ],
-        "The cloud refused a request that would pass a limit of the account",
+        "The cloud refused a request that would exceed a limit of the account",
     ),
-    // Registries, filesystems, SDK retries and API rates have quotas too.
+    // Registries, filesystems, SDK retries and API rate limits also report quotas, and are excluded.
     LogPattern::implies(
         &CLOUD_QUOTA,
         &["QuotaExceeded", "QUOTA_EXCEEDED", "quota exceeded", "exceeds the quota", "exceed the quota"],
@@ -98,7 +98,7 @@ static PATTERNS: &[LogPattern] = &[
         r"(?i)(disk|retry|time|storage) ?quota|quota metric|per (minute|second|day)|rate.?limit|too ?many ?requests",
         r"|\bpull|resourcequota|is forbidden|etcd|\[sig-",
     )),
-    // AWS, Azure, Google Cloud, Oracle and vSphere.
+    // From AWS, Azure, Google Cloud, Oracle and vSphere.
     LogPattern::implies(
         &CLOUD_QUOTA,
         &[
@@ -118,7 +118,7 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "The cloud has no capacity left for the machine",
     ),
-    // kubetest, boskosctl and the providers' boskos.py.
+    // From kubetest, boskosctl and the providers' boskos.py.
     LogPattern::implies(
         &CLOUD_QUOTA,
         &[
@@ -130,13 +130,13 @@ static PATTERNS: &[LogPattern] = &[
             "could not allocate host after",
             "error getting account from boskos",
         ],
-        "Boskos had no free account or project to lend",
+        "Boskos had no free account or project to lease",
     )
     .unless(r"dial tcp|status 5\d\d|\becho\b|\{MAX_RETRIES\}"),
-    // A wrong size, image or zone gives the same answers.
+    // These are only hints, because a wrong machine size, image or zone gives the same errors.
     LogPattern::hints(
         &CLOUD_QUOTA,
         &["No valid host was found", "SkuNotAvailable", "InsufficientFreeAddressesInSubnet", "(resource_unavailable"],
-        "The cloud found no place for the machine",
+        "The cloud could not find a host, a size or an address for the machine",
     ),
 ];

@@ -1,8 +1,7 @@
-//! A cluster's Pod network, DNS and scheduling.
+//! Causes and log patterns for failures of a cluster's Pod network (CNI), DNS and scheduling.
 
 use crate::api::Origin;
-use crate::rules::{Cause, EffectKind};
-use crate::rules::{LogPattern, Rule};
+use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule =
     Rule { causes: &[&CNI_NOT_READY, &DNS_FAILURE, &POD_UNSCHEDULABLE], patterns: PATTERNS, ..Rule::EMPTY };
@@ -10,10 +9,10 @@ pub(super) static RULE: Rule =
 static CNI_NOT_READY: Cause = Cause {
     name: "CniNotReady",
     origin: Some(Origin::Test),
-    meaning: "The network plugin is missing or set up wrongly, so Nodes stay NotReady or Pods get no address.",
-    evidence: "For 3 min, a plugin's binary was missing, its configuration was invalid, or it had no addresses. \
-               A plugin that has not started is only a candidate: every new Node says so, and the fault may lie in \
-               what keeps its Pod down.",
+    meaning: "The CNI plugin is missing or misconfigured, so Nodes stay NotReady or Pods get no address.",
+    evidence: "For 3 min, a plugin's binary was missing, its configuration was invalid, or it had no addresses. A \
+               plugin that has not started is only a candidate: every new Node reports that, and the real fault may be \
+               whatever stops the plugin's Pod from starting.",
     action: "None.",
     advice: "Look at the plugin's Pod on that node. If there is none, check that the ClusterResourceSet's selector \
              matches the Cluster's labels. If there is, check /opt/cni/bin and /etc/cni/net.d on the node, and that \
@@ -26,12 +25,12 @@ static DNS_FAILURE: Cause = Cause {
     name: "DnsFailure",
     origin: Some(Origin::Environment),
     meaning: "A DNS server of the host or of the cluster does not answer.",
-    evidence: "CoreDNS found a forwarding loop, a download on the host failed at the DNS server, or other lookups did \
-               for 3 min. \"no such host\" is an answer, and does not count.",
+    evidence: "CoreDNS found a forwarding loop, a download on the host failed at the DNS server, or other lookups kept \
+               failing for 3 min. \"no such host\" does not count, because the server did answer.",
     action: "None.",
-    advice: "Query the server that the error names with `dig @SERVER NAME`, from the same place. For the cluster's \
-             server, check the CoreDNS and kube-proxy Pods. For a loop, set the kubelet's resolvConf to a file with no \
-             loopback address, such as /run/systemd/resolve/resolv.conf.",
+    advice: "Query the server that the error names with `dig @SERVER NAME`, from the host or Pod that logged the \
+             error. For the cluster's server, check the CoreDNS and kube-proxy Pods. For a loop, set the kubelet's \
+             resolvConf to a file with no loopback address, such as /run/systemd/resolve/resolv.conf.",
     references: &[("https://github.com/coredns/coredns/issues/2087", &[])],
     effects: &[EffectKind::PullRefused, EffectKind::DownloadFailed],
 };
@@ -41,8 +40,8 @@ static POD_UNSCHEDULABLE: Cause = Cause {
     origin: Some(Origin::Test),
     meaning: "No Node has room for a Pod, or meets its constraints.",
     evidence: "The scheduler found too little CPU, memory or Pod slots for 5 min, which is as long as the autoscaler \
-               spec may wait. Taints, affinity and unbound volumes make it a candidate, as they hold Pods back in \
-               every new cluster.",
+               spec may wait. Taints, affinity and unbound volumes make it a candidate, because they also delay Pods \
+               in every new cluster.",
     action: "None.",
     advice: "Compare the Pod's requests with Allocated resources in `kubectl describe nodes`. Lower the requests or \
              add a worker. For a taint or a selector, find out why the Node that the Pod needs is not ready.",
@@ -53,8 +52,8 @@ static POD_UNSCHEDULABLE: Cause = Cause {
     effects: &[EffectKind::PodNotReady],
 };
 
-/// How Go's resolver and the C library report a server that fails.
-const LOOKUP: &[&str] = &[
+/// The errors with which Go's resolver and the C library report a failing DNS server.
+const DNS_SERVER_ERRORS: &[&str] = &[
     "server misbehaving",
     ":53: read udp",
     ":53: dial udp",
@@ -64,7 +63,7 @@ const LOOKUP: &[&str] = &[
 ];
 
 static PATTERNS: &[LogPattern] = &[
-    // libcni, by way of containerd.
+    // From libcni, as logged by containerd.
     LogPattern::implies(
         &CNI_NOT_READY,
         &["failed to find plugin", "incompatible CNI versions", "invalid cni config", "failed to load CNI config list"],
@@ -72,7 +71,7 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r#"plugin "\S+" in path|incompatible CNI|invalid cni config|CNI config list"#)
     .normal_for(180),
-    // host-local, bridge and flannel.
+    // From the host-local, bridge and flannel plugins.
     LogPattern::implies(
         &CNI_NOT_READY,
         &[
@@ -80,31 +79,36 @@ static PATTERNS: &[LogPattern] = &[
             "already has an IP address different from",
             "pod cidr not assigned",
         ],
-        "The network plugin has no valid addresses for the node's Pods",
+        "The CNI plugin has no valid addresses for the node's Pods",
     )
     .normal_for(180),
     LogPattern::hints(
         &CNI_NOT_READY,
         &["cni plugin not initialized", "cni config uninitialized", "No CNI configuration file in"],
-        "A node has no network plugin yet",
+        "A node's CNI plugin is not initialized yet",
     )
     .normal_for(180),
     LogPattern::hints(
         &CNI_NOT_READY,
         &["failed to setup network for sandbox", "failed to set up pod", "failed to create pod network sandbox"],
-        "The network plugin could not connect a Pod",
+        "The CNI plugin could not set up a Pod's network",
     )
     .normal_for(180),
     LogPattern::proves(&DNS_FAILURE, &["[FATAL] plugin/loop"], "CoreDNS stopped because it forwards queries to itself"),
-    // Nothing retries these for long.
-    LogPattern::implies(&DNS_FAILURE, LOOKUP, "A download on the host failed because the DNS server did not answer")
-        .with(r"response from daemon|pulling container image|provider's repository|component source YAML|/@v/")
-        .unless(r"Unable to load image|falling back|rpc error"),
-    // A node that pulls may have lost a preloaded image. A cloud's new endpoint, or a Service, may not be there yet.
-    LogPattern::implies(&DNS_FAILURE, LOOKUP, "A DNS server did not answer")
+    // There is no grace period, because downloads on the host are not retried for long.
+    LogPattern::implies(
+        &DNS_FAILURE,
+        DNS_SERVER_ERRORS,
+        "A download on the host failed because the DNS server did not answer",
+    )
+    .with(r"response from daemon|pulling container image|provider's repository|component source YAML|/@v/")
+    .unless(r"Unable to load image|falling back|rpc error"),
+    // Image pulls are excluded, because the real fault may be a lost preloaded image. API endpoints and Services are excluded,
+    // because their names may not exist yet.
+    LogPattern::implies(&DNS_FAILURE, DNS_SERVER_ERRORS, "A DNS server did not answer")
         .unless(r"(?i)pull|/v2/|load image|falling back|webhook|:6443|\.svc\b|sudo: |too many open files")
         .normal_for(180),
-    // curl, git, dig and CoreDNS. CoreDNS probes for loops with HINFO queries, which many servers drop.
+    // From curl, git, dig and CoreDNS. CoreDNS probes for loops with HINFO queries, which many servers drop.
     LogPattern::hints(
         &DNS_FAILURE,
         &["Could not resolve host", "no servers could be reached", "[ERROR] plugin/errors"],
@@ -125,7 +129,7 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r"\b0/\d+ nodes are available")
     .normal_for(300),
-    // The kubelet, for a Pod that was bound to its node.
+    // From the kubelet, when it rejects a Pod that is already bound to its node.
     LogPattern::hints(&POD_UNSCHEDULABLE, &["didn't have enough resource"], "A kubelet had no room for a Pod"),
     LogPattern::hints(
         &POD_UNSCHEDULABLE,

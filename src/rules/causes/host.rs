@@ -1,8 +1,8 @@
-//! Limits, settings and leftovers of the host that runs the nodes.
+//! Causes and log patterns for problems on the host that runs the nodes: exhausted limits, an unsuitable kernel, and leftovers
+//! of earlier runs.
 
 use crate::api::Origin;
-use crate::rules::{Cause, EffectKind};
-use crate::rules::{LogPattern, Rule};
+use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule {
     causes: &[&INOTIFY_EXHAUSTED, &HOST_DISK_FULL, &HOST_PORT_CONFLICT, &HOST_KERNEL_MISMATCH, &STALE_HOST_STATE],
@@ -14,8 +14,8 @@ static INOTIFY_EXHAUSTED: Cause = Cause {
     name: "InotifyExhausted",
     origin: Some(Origin::Environment),
     meaning: "The host has no inotify instances or watches left, and all of its nodes share them.",
-    evidence: "A program could not watch a file, with \"too many open files\" or \"no space left on device\". Likely \
-               when \"too many open files\" names no file or socket, which is how Go's file watcher reports it.",
+    evidence: "A program could not watch a file, with \"too many open files\" or \"no space left on device\". It is \
+               Likely when \"too many open files\" names no file or socket, which is how Go's file watcher reports it.",
     action: "None.",
     advice: "On the host, run `sysctl fs.inotify.max_user_instances=8192 fs.inotify.max_user_watches=1048576`, or run \
              fewer nodes at once. Raising ulimit -n does not help.",
@@ -45,7 +45,7 @@ static HOST_PORT_CONFLICT: Cause = Cause {
     meaning: "A container cannot start because something else has taken its host port.",
     evidence: "Docker or Podman could not publish a port, as it was already allocated or in use.",
     action: "None.",
-    advice: "Find the port's holder with `docker ps --filter publish=PORT` or `ss -ltnp`. If the port was picked at \
+    advice: "Find what holds the port with `docker ps --filter publish=PORT` or `ss -ltnp`. If the port was picked at \
              random, two containers raced for it: use a CAPD that deletes the container and tries again.",
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/8824", &[]),
@@ -57,7 +57,7 @@ static HOST_PORT_CONFLICT: Cause = Cause {
 static HOST_KERNEL_MISMATCH: Cause = Cause {
     name: "HostKernelMismatch",
     origin: Some(Origin::Environment),
-    meaning: "The host's cgroups, kernel or filesystem do not fit what the node image needs.",
+    meaning: "The host's cgroups, kernel or filesystem are incompatible with the node image.",
     evidence: "systemd, kind, kubeadm, the kubelet or runc refused the cgroup version, controllers or driver. Or \
                kube-proxy could not set a conntrack limit, a netfilter table is missing, or the kubelet could not find \
                its disk.",
@@ -76,9 +76,9 @@ static HOST_KERNEL_MISMATCH: Cause = Cause {
 static STALE_HOST_STATE: Cause = Cause {
     name: "StaleHostState",
     origin: Some(Origin::Environment),
-    meaning: "Containers or networks that an earlier run left on the host get in the way.",
-    evidence: "kind or Docker found that a cluster's, a container's or a network's name was taken. A candidate when a \
-               workload cluster's API server shows a certificate from another authority.",
+    meaning: "Containers or networks that an earlier run left on the host conflict with this run's.",
+    evidence: "kind or Docker found that a cluster's, a container's or a network's name was taken. It is a candidate \
+               when a workload cluster's API server presents a certificate from another CA.",
     action: "None.",
     advice: "List leftovers with `docker ps -a --filter label=io.x-k8s.kind.cluster`, and remove those of finished \
              runs. Delete workload clusters before their management cluster, and give each run its own cluster names.",
@@ -89,35 +89,35 @@ static STALE_HOST_STATE: Cause = Cause {
     effects: &[EffectKind::EndpointUntrusted, EffectKind::MachineNotStarted],
 };
 
-const NO_FILES: &[&str] = &["too many open files"];
-const NO_SPACE: &[&str] = &["no space left on device"];
+const TOO_MANY_OPEN_FILES: &[&str] = &["too many open files"];
+const NO_SPACE_LEFT: &[&str] = &["no space left on device"];
 
-/// The call that failed was to watch a file.
-const WATCHING: &str = concat!(
+/// The call that failed was setting up a file watch.
+const FILE_WATCH_FAILED: &str = concat!(
     r"(?i)(inotify|fsnotify|\b(cert|file ?)?watch(er|es|ing)?\b|allocate manager object)",
     r".*(too many open files|no space left on device)",
 );
 
-/// The call that failed needed a plain file descriptor.
-const OPENING: &str = concat!(
+/// The call that failed needed an ordinary file descriptor, so inotify is not the limit.
+const FILE_DESCRIPTOR_LIMIT: &str = concat!(
     r"(?i)\b(socket|accept4?|pipe2?|dup[23]?|fcntl|epoll_create1?|eventfd|(open(at2?|dir)?|fork/exec|readdirent) \S+)",
     r": too many open files|in system|errno 24|os error 24|EMFILE|java\.",
 );
 
-/// The kernel gives ENOSPC for these limits too.
-const NOT_THE_DISK: &str = concat!(
+/// The kernel also returns ENOSPC for these limits, which have nothing to do with disk space.
+const ENOSPC_FROM_OTHER_LIMIT: &str = concat!(
     r"(?i)(inotify|fsnotify|\b(cert|file ?)?watch(er|es|ing)?\b|\bcgroups?\b|/dev/shm|/dev/full|keyring",
     r"|seccomp|\bbpf\b|semget|shmget|unshare).*no space left|\bmount(ing)?( [^:]*)?: no space left",
 );
 
 static PATTERNS: &[LogPattern] = &[
-    LogPattern::proves(&INOTIFY_EXHAUSTED, NO_FILES, "A program could not create an inotify instance")
-        .with(WATCHING)
-        .unless(OPENING),
-    LogPattern::proves(&INOTIFY_EXHAUSTED, NO_SPACE, "A program could not add an inotify watch")
-        .with(WATCHING)
+    LogPattern::proves(&INOTIFY_EXHAUSTED, TOO_MANY_OPEN_FILES, "A program could not create an inotify instance")
+        .with(FILE_WATCH_FAILED)
+        .unless(FILE_DESCRIPTOR_LIMIT),
+    LogPattern::proves(&INOTIFY_EXHAUSTED, NO_SPACE_LEFT, "A program could not add an inotify watch")
+        .with(FILE_WATCH_FAILED)
         .unless(r"(?i)\b(writ(e|ing)|mkdir|open)( \S+){0,2}: no space left"),
-    // systemd, tail, Node.js and Python's watchdog.
+    // From systemd, tail, Node.js and Python's watchdog.
     LogPattern::proves(
         &INOTIFY_EXHAUSTED,
         &[
@@ -128,22 +128,31 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "A program reached the host's inotify limit",
     ),
-    // kube-proxy and controller-runtime pass on fsnotify's bare error.
-    LogPattern::implies(&INOTIFY_EXHAUSTED, NO_FILES, "A program had \"too many open files\" without opening one")
-        .with(r#"[:=] ?"?too many open files"#)
-        .unless(OPENING),
-    LogPattern::hints(&INOTIFY_EXHAUSTED, NO_FILES, "A program ran out of file descriptors or of inotify instances"),
-    LogPattern::proves(&HOST_DISK_FULL, NO_SPACE, "A write failed because the disk is full")
+    // kube-proxy and controller-runtime log fsnotify's error without mentioning inotify.
+    LogPattern::implies(
+        &INOTIFY_EXHAUSTED,
+        TOO_MANY_OPEN_FILES,
+        "A program had \"too many open files\" without naming a file, which is how the inotify limit appears",
+    )
+    .with(r#"[:=] ?"?too many open files"#)
+    .unless(FILE_DESCRIPTOR_LIMIT),
+    LogPattern::hints(
+        &INOTIFY_EXHAUSTED,
+        TOO_MANY_OPEN_FILES,
+        "A program ran out of file descriptors or of inotify instances",
+    ),
+    LogPattern::proves(&HOST_DISK_FULL, NO_SPACE_LEFT, "A write failed because the disk is full")
         .with(r"(?i)\b(writ(e|ing)|mkdir|open|copy_file_range|(sym)?link|rename|f?sync)( \S+){0,2}: no space left")
         .unless(r"(/sys/fs/cgroup|/dev/shm|/dev/full)\S* (?i:no space left)"),
-    LogPattern::implies(&HOST_DISK_FULL, NO_SPACE, "A program found no space left on a device").unless(NOT_THE_DISK),
-    // GitHub's runner, apt and SQLite.
+    LogPattern::implies(&HOST_DISK_FULL, NO_SPACE_LEFT, "A program found no space left on a device")
+        .unless(ENOSPC_FROM_OTHER_LIMIT),
+    // From the GitHub Actions runner, apt and SQLite.
     LogPattern::implies(
         &HOST_DISK_FULL,
         &["You are running out of disk space", "have enough free space in /", "database or disk is full"],
         "The runner has almost no disk space left",
     ),
-    // The kubelet starts to evict long before a large disk is full.
+    // Disk pressure is only a hint, because the kubelet starts to evict Pods long before a large disk is full.
     LogPattern::hints(
         &HOST_DISK_FULL,
         &[
@@ -155,14 +164,14 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "A node is short of disk space",
     ),
-    // A Service's node port is a "provided port".
+    // The API server's error for a Service's nodePort has the same text, but says "provided port".
     LogPattern::proves(
         &HOST_PORT_CONFLICT,
         &["port is already allocated"],
         "Docker had given the port to another container",
     )
     .unless(r"provided port")
-    // CAPD's words around Docker's. kind and plain Docker meet the same error.
+    // Only CAPD wraps Docker's error in this text. kind and plain Docker get the same error, but CAPD's fix does not help them.
     .is_the_fixed_bug_with(r#"error starting container ""#),
     LogPattern::proves(
         &HOST_PORT_CONFLICT,
@@ -177,11 +186,11 @@ static PATTERNS: &[LogPattern] = &[
         "A process on the host holds the port that a container was to publish",
     )
     .with(r"(?i)address already in use|only one usage of each socket address"),
-    // Docker and Podman's pasta. Servers of all kinds use the same first words for their own ports.
+    // From Docker and Podman's pasta. Many other servers start their own bind errors with the same text.
     LogPattern::proves(&HOST_PORT_CONFLICT, &["failed to bind port"], "A container's host port is in use")
         .with(r"port \S+:\d+/(tcp|udp): .*address already in use|\(Address already in use\) for option"),
     LogPattern::hints(&HOST_PORT_CONFLICT, &["bind: address already in use"], "A program could not listen on its port"),
-    // The kubelet, systemd, Docker and kind.
+    // From the kubelet, systemd, Docker and kind.
     LogPattern::proves(
         &HOST_KERNEL_MISMATCH,
         &[
@@ -194,20 +203,20 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "The host does not have the cgroup version or controllers that the node needs",
     ),
-    // Docker only warns, and starts the container all the same.
+    // Docker only warns, and still starts the container.
     LogPattern::hints(
         &HOST_KERNEL_MISMATCH,
         &["kernel does not support cgroup namespaces"],
         "Docker could not give a node its own cgroup namespace",
     ),
-    // Where kubeadm is told to ignore this check, it prints a WARNING.
+    // If kubeadm is told to ignore this check, it prints WARNING instead of ERROR.
     LogPattern::proves(
         &HOST_KERNEL_MISMATCH,
         &["[ERROR SystemVerification]"],
         "kubeadm refused the kernel or its cgroups",
     )
     .with(r"(?i)\[ERROR SystemVerification\][^\[]*(cgroup|kernel)"),
-    // The kubelet and runc.
+    // From the kubelet and runc.
     LogPattern::proves(
         &HOST_KERNEL_MISMATCH,
         &["is different from docker cgroup driver", "expected cgroupsPath to be of format"],
@@ -219,7 +228,7 @@ static PATTERNS: &[LogPattern] = &[
         "The kernel does not let kube-proxy set a conntrack limit from inside a node",
     )
     .with(r"(max|hashsize): (permission denied|operation not|read-only|no such file)"),
-    // Many hosts have no IPv6 tables, and do well without.
+    // Many hosts have no IPv6 tables, and work without them.
     LogPattern::implies(
         &HOST_KERNEL_MISMATCH,
         &["do you need to insmod", "Failed to initialize nft: Protocol not supported"],
@@ -232,7 +241,7 @@ static PATTERNS: &[LogPattern] = &[
         "The kubelet cannot find the device behind the host's filesystem",
     )
     .with(r"Failed to start ContainerManager.*failed to get device for dir"),
-    // A command that enters a node before its systemd is up leaves the cgroups in these states too.
+    // Running a command in a node before its systemd has started causes the same errors.
     LogPattern::hints(
         &HOST_KERNEL_MISMATCH,
         &[
@@ -250,7 +259,7 @@ static PATTERNS: &[LogPattern] = &[
         &["already exist for a cluster with the name"],
         "kind found the nodes of an earlier cluster with the same name",
     ),
-    // Docker and Podman. Names that start with k8s_ are the kubelet's own.
+    // From Docker and Podman. Containers whose names start with k8s_ belong to the kubelet.
     LogPattern::implies(
         &STALE_HOST_STATE,
         &["is already in use by container", "that name is already in use"],

@@ -1,10 +1,10 @@
-//! Images and releases that cannot be pulled, loaded or fetched, and containers that are not created.
+//! Causes and log patterns for images and releases that cannot be pulled, loaded or downloaded, and for node containers that
+//! cannot be created.
 
 use super::image_lost::IMAGE_GARBAGE_COLLECTED;
 use super::preload_ineffective::IMAGE_PRELOAD_INEFFECTIVE;
 use crate::api::Origin;
-use crate::rules::{Cause, EffectKind};
-use crate::rules::{LogPattern, Rule};
+use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule =
     Rule { causes: &[&IMAGE_TAG_MISSING, &RATE_LIMITED, &REGISTRY_UNREACHABLE], patterns: PATTERNS, ..Rule::EMPTY };
@@ -12,9 +12,9 @@ pub(super) static RULE: Rule =
 static RATE_LIMITED: Cause = Cause {
     name: "RateLimited",
     origin: Some(Origin::Environment),
-    meaning: "A registry or GitHub throttles the run.",
+    meaning: "A registry or GitHub is rate limiting the run's requests.",
     evidence: "A pull or a download was answered with status 429 or toomanyrequests, or GitHub's API said that its \
-               rate limit was reached. A candidate when a pull fails and the image was never seen on the node.",
+               rate limit was reached. It is a candidate when a pull fails and the image was never seen on the node.",
     action: "None.",
     advice: "For a registry, run docker login on the host and preload the image, or give containerd a mirror. For \
              GitHub, set GITHUB_TOKEN, or point clusterctl at a local copy of the manifest. Retries count against the \
@@ -31,8 +31,8 @@ static IMAGE_TAG_MISSING: Cause = Cause {
     origin: Some(Origin::Test),
     meaning: "The test names an image tag that was never published.",
     evidence: "The registry told kind, CAPD, docker run or kubeadm's preflight check that it has no such tag, or the \
-               tag has no build for the platform. Only a candidate when a kubelet gets that answer, as the image may \
-               have been meant to be preloaded.",
+               tag has no build for the platform. It is only a candidate when a kubelet gets that answer, because the \
+               image may have been meant to be preloaded.",
     action: "None.",
     advice: "Check the tag with `docker manifest inspect IMAGE`, then correct it or wait for its release. kind \
              publishes node images for only some Kubernetes versions: build the others with `kind build node-image`.",
@@ -43,12 +43,12 @@ static IMAGE_TAG_MISSING: Cause = Cause {
 static REGISTRY_UNREACHABLE: Cause = Cause {
     name: "RegistryUnreachable",
     origin: Some(Origin::Environment),
-    meaning: "A registry, GitHub or a Go module proxy is failing, or the network to it is.",
+    meaning: "A registry, GitHub or a Go module proxy is failing, or cannot be reached over the network.",
     evidence: "A pull or a download ended in a 5xx status, a broken connection or a timeout. A node retries its pulls, \
-               so they must go on failing for 60 s.",
+               so a node's pulls must keep failing for 60 s.",
     action: "None.",
-    advice: "Check the service's status page, then run again. To depend on it less, preload the images, keep provider \
-             manifests in a local clusterctl repository, and put a cache in front of the rest.",
+    advice: "Check the service's status page, then run again. To depend less on the service, preload the images, keep \
+             provider manifests in a local clusterctl repository, and use a caching proxy for other downloads.",
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/13322", &[]),
         ("https://github.com/kubevirt/kubevirtci/issues/1330", &[]),
@@ -56,8 +56,8 @@ static REGISTRY_UNREACHABLE: Cause = Cause {
     effects: &[EffectKind::PullRefused, EffectKind::DownloadFailed],
 };
 
-/// How the kubelet, containerd and kubeadm begin a failed pull.
-const NODE_PULL: &[&str] = &[
+/// The errors with which the kubelet, containerd and kubeadm report a failed image pull.
+const NODE_PULL_FAILED: &[&str] = &[
     "failed to pull image",
     "failed to pull and unpack image",
     "failed to resolve reference",
@@ -66,8 +66,8 @@ const NODE_PULL: &[&str] = &[
     "ErrImagePull",
 ];
 
-/// How Docker, BuildKit, Podman and the test framework do.
-const HOST_PULL: &[&str] = &[
+/// The errors with which Docker, BuildKit, Podman and the test framework report a failed image pull.
+const HOST_PULL_FAILED: &[&str] = &[
     "pulling container image",
     "error pulling image",
     "response from daemon: Get",
@@ -78,8 +78,8 @@ const HOST_PULL: &[&str] = &[
     "unable to copy from source docker://",
 ];
 
-/// How clusterctl, the test framework, kubectl and Helm report a failed download.
-const DOWNLOAD: &[&str] = &[
+/// The errors with which clusterctl, the test framework, kubectl and Helm report a failed download.
+const DOWNLOAD_FAILED: &[&str] = &[
     "from provider's repository",
     "failed to download file",
     "failed to get GitHub release",
@@ -96,23 +96,24 @@ const DOWNLOAD: &[&str] = &[
     "failed to fetch https://",
 ];
 
-const THROTTLED: &str = r"(?i)\b429:? Too Many Requests|(status( code)?:?|, got|returned error:) 429\b";
+const HTTP_429: &str = r"(?i)\b429:? Too Many Requests|(status( code)?:?|, got|returned error:) 429\b";
 
-/// A server that fails, or a connection that breaks once it is made.
-const BROKEN: &str = concat!(
+/// An HTTP 5xx status, or a connection that breaks after it was established.
+const SERVER_ERROR_OR_RESET: &str = concat!(
     r"\b50[0234] (Internal Server|Bad Gateway|Service (Temporarily )?Unavailable|Gateway Time|\[\])",
     r"|(status( code)?:?|, got) 50[0234]\b|connection reset by peer|TLS handshake timeout|unexpected EOF",
     r#"|": EOF|INTERNAL_ERROR|registry is unavailable"#,
 );
 
-/// A connection that is never made. On a node with no way out, that is how the loss of a preloaded image looks.
-const SILENT: &str = r"dial tcp \S+ (i/o timeout|connect: (connection timed out|network is unreach))|Client\.Timeout";
+/// A connection that cannot be established. On a node with no internet access, losing a preloaded image gives this error too.
+const CANNOT_CONNECT: &str =
+    r"dial tcp \S+ (i/o timeout|connect: (connection timed out|network is unreach))|Client\.Timeout";
 
-/// The program goes on without the image or tries another source, or the server is a cluster's own.
-const TOLERATED: &str = r"Unable to load image|trying next host|falling back|:6443/|\.svc[:/.]";
+/// The program continues without the image or tries another source, or the server is part of the cluster under test.
+const RECOVERABLE_OR_IN_CLUSTER: &str = r"Unable to load image|trying next host|falling back|:6443/|\.svc[:/.]";
 
 static PATTERNS: &[LogPattern] = &[
-    // The API server's own reason is spelled TooManyRequests.
+    // The regular expression is case-sensitive in order to exclude the API server's own reason, TooManyRequests.
     LogPattern::proves(
         &RATE_LIMITED,
         &["toomanyrequests", "pull rate limit"],
@@ -120,22 +121,23 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r"toomanyrequests|TOOMANYREQUESTS|reached your .*pull rate limit")
     .unless(r"Unable to load image"),
-    LogPattern::proves(&RATE_LIMITED, NODE_PULL, "A registry answered a node's pull with status 429").with(THROTTLED),
-    LogPattern::proves(&RATE_LIMITED, HOST_PULL, "A registry answered the host's pull with status 429")
-        .with(THROTTLED)
+    LogPattern::proves(&RATE_LIMITED, NODE_PULL_FAILED, "A registry answered a node's pull with status 429")
+        .with(HTTP_429),
+    LogPattern::proves(&RATE_LIMITED, HOST_PULL_FAILED, "A registry answered the host's pull with status 429")
+        .with(HTTP_429)
         .unless(r"Unable to load image"),
-    // The suite goes on without an image that has loadBehavior: tryLoad, and a node may still get it.
+    // The suite continues without an image that has loadBehavior: tryLoad, and a node may still pull the image later.
     LogPattern::hints(&RATE_LIMITED, &["Unable to load image"], "A registry throttled the pull of an optional image")
         .with(r"toomanyrequests|TOOMANYREQUESTS|pull rate limit|429:? Too Many Requests"),
-    LogPattern::proves(&RATE_LIMITED, DOWNLOAD, "A download was answered with status 429").with(THROTTLED),
-    // clusterctl, go-github and GitHub itself.
+    LogPattern::proves(&RATE_LIMITED, DOWNLOAD_FAILED, "A download was answered with status 429").with(HTTP_429),
+    // From clusterctl, go-github and GitHub itself.
     LogPattern::proves(
         &RATE_LIMITED,
         &["rate limit for github api", "API rate limit", "secondary rate limit", "403 rate limit exceeded"],
         "GitHub's API refused a request because of its rate limit",
     )
     .with(r"has been reached|limit (already )?exceeded for|still exceeded|exceeded a secondary|403 rate limit"),
-    // curl, git and wget do not say which server it was.
+    // From curl, git and wget, which do not say which server answered.
     LogPattern::implies(
         &RATE_LIMITED,
         &["requested URL returned error: 429", "ERROR 429: Too Many Requests", "HTTP Error 429"],
@@ -148,8 +150,8 @@ static PATTERNS: &[LogPattern] = &[
         "The registry has no such tag of kind's image",
     )
     .with(r"(pulling container image|Command Output:|docker: Error).*kindest/(node|haproxy)\S* not found")
-    .unless(TOLERATED),
-    // An image that the suite loads may be one that it should have built.
+    .unless(RECOVERABLE_OR_IN_CLUSTER),
+    // Images that the suite loads are excluded, because the job may have been meant to build them.
     LogPattern::implies(
         &IMAGE_TAG_MISSING,
         &["pulling container image", "docker: Error response", "[ERROR ImagePull]"],
@@ -163,7 +165,7 @@ static PATTERNS: &[LogPattern] = &[
         "The image was not published for this platform",
     )
     .with(r"(?i)pull|no matching manifest|docker://")
-    .unless(TOLERATED),
+    .unless(RECOVERABLE_OR_IN_CLUSTER),
     // Cluster API's CI script tries to pull each node image, and builds it if that fails.
     LogPattern::hints(
         &IMAGE_TAG_MISSING,
@@ -171,36 +173,48 @@ static PATTERNS: &[LogPattern] = &[
         "A script pulled a tag that the registry does not have",
     )
     .unless(r"rpc error|ErrImagePull|(?i:to (pull|load) image)"),
-    LogPattern::implies(&REGISTRY_UNREACHABLE, NODE_PULL, "A registry failed or broke off during a node's pull")
-        .with(BROKEN)
-        .unless(r"Unable to load image|trying next host|error reading from server")
-        .normal_for(60),
-    LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL, "A registry failed or broke off during the host's pull")
-        .with(BROKEN)
-        .unless(r"Unable to load image|docker\.sock"),
-    LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL, "The host could not connect to a registry")
-        .with(SILENT)
+    LogPattern::implies(
+        &REGISTRY_UNREACHABLE,
+        NODE_PULL_FAILED,
+        "A registry failed or dropped the connection during a node's pull",
+    )
+    .with(SERVER_ERROR_OR_RESET)
+    .unless(r"Unable to load image|trying next host|error reading from server")
+    .normal_for(60),
+    LogPattern::implies(
+        &REGISTRY_UNREACHABLE,
+        HOST_PULL_FAILED,
+        "A registry failed or dropped the connection during the host's pull",
+    )
+    .with(SERVER_ERROR_OR_RESET)
+    .unless(r"Unable to load image|docker\.sock"),
+    LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL_FAILED, "The host could not connect to a registry")
+        .with(CANNOT_CONNECT)
         .unless(r"Unable to load image|rpc error"),
-    LogPattern::implies(&REGISTRY_UNREACHABLE, DOWNLOAD, "A server failed or broke off during a download")
-        .with(BROKEN)
-        .unless(TOLERATED),
-    LogPattern::implies(&REGISTRY_UNREACHABLE, DOWNLOAD, "A download could not connect to its server")
-        .with(SILENT)
-        .unless(TOLERATED),
-    // The go command.
+    LogPattern::implies(
+        &REGISTRY_UNREACHABLE,
+        DOWNLOAD_FAILED,
+        "A server failed or dropped the connection during a download",
+    )
+    .with(SERVER_ERROR_OR_RESET)
+    .unless(RECOVERABLE_OR_IN_CLUSTER),
+    LogPattern::implies(&REGISTRY_UNREACHABLE, DOWNLOAD_FAILED, "A download could not connect to its server")
+        .with(CANNOT_CONNECT)
+        .unless(RECOVERABLE_OR_IN_CLUSTER),
+    // From the go command.
     LogPattern::implies(
         &REGISTRY_UNREACHABLE,
         &["reading https://", "verifying module", "verifying go.mod", "TLS handshake timeout", "; INTERNAL_ERROR"],
-        "A Go module proxy failed or broke off",
+        "A Go module proxy failed or dropped the connection",
     )
     .with(r"(/@v/|@v\d\S+ verifying ).*(: 50[0234] |connection reset|timeout|INTERNAL_ERROR|unexpected EOF)")
-    .unless(TOLERATED),
+    .unless(RECOVERABLE_OR_IN_CLUSTER),
     LogPattern::hints(
         &REGISTRY_UNREACHABLE,
         &["requested URL returned error: 50", "error: RPC failed; curl", "error: RPC failed; HTTP 50"],
-        "A server failed or broke off during a script's download",
+        "A server failed or dropped the connection during a script's download",
     ),
-    // ctr, which kind and CAPD run in the node.
+    // From ctr, which kind and CAPD run in the node to import an image.
     LogPattern::proves(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &[
@@ -213,34 +227,34 @@ static PATTERNS: &[LogPattern] = &[
         "containerd refused the image archive, which lacks a platform or a layer",
     )
     .unless(r"Unable to load image|(?i:pull)"),
-    // kind load, and CAPD's preLoadImages.
+    // From `kind load` and CAPD's preLoadImages.
     LogPattern::implies(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["not present locally", "failed to save image", "error saving image"],
         "The host does not have the image that was to be loaded",
     )
     .with(r#"image: "\S+" not present locally|reference does not exist|No such image"#)
-    .unless(TOLERATED),
+    .unless(RECOVERABLE_OR_IN_CLUSTER),
     LogPattern::implies(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["failed to detect containerd snapshotter", "unknown containerd config version"],
-        "This kind is too old to load images into the node's containerd",
+        "This release of kind is too old to load images into the node's containerd",
     )
     .unless(r"Unable to load image|failed with error"),
     LogPattern::implies(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["library/import-"],
-        "containerd cannot find a loaded image under the name that it made up for it",
+        "containerd cannot find a loaded image under the import-DATE name that it generated",
     )
     .with(r"failed to (create|get image|check if).*library/import-\d{4}-\S+ not found"),
-    // The test framework, for an image with loadBehavior: tryLoad.
+    // From the test framework, for an image with loadBehavior: tryLoad.
     LogPattern::hints(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["Unable to load image"],
-        "The suite went on without an image that it could not load",
+        "The suite continued without an image that it could not load",
     )
     .with(r"into the kind cluster"),
-    // The kubelet.
+    // From the kubelet.
     LogPattern::hints(
         &IMAGE_GARBAGE_COLLECTED,
         &[
@@ -252,7 +266,7 @@ static PATTERNS: &[LogPattern] = &[
             "Failed to free sufficient space by deleting unused images",
             "FreeDiskSpaceFailed",
         ],
-        "The kubelet was deleting images to free disk space",
+        "The kubelet's image garbage collection was deleting images to free disk space",
     ),
     LogPattern::symptom(
         &[EffectKind::ImageMissing, EffectKind::PullRefused],
@@ -268,17 +282,17 @@ static PATTERNS: &[LogPattern] = &[
             "trying and failing to pull image",
         ],
         "An image cannot be pulled",
-        "Find out whether the node ever had the image. Its kubelet's log shows a deletion, and `crictl images` shows \
-         the image under another name. If it never did, pull the image by hand.",
+        "Check whether the image was ever on the node: look for \"Removing image\" in the kubelet's log, and for the \
+         image under another name in `crictl images`. If the node never had the image, try to pull it by hand.",
     )
     .unless(r"Unable to load image|trying next host|e\.g\.")
     .normal_for(60),
     LogPattern::symptom(
         &[EffectKind::ImageMissing],
         &["ErrImageNeverPull", "is not present with pull policy of Never"],
-        "A Pod may not pull its image, and the node does not have it",
-        "Look for \"Removing image\" in the kubelet's log. If it is not there, the image was not loaded into this node \
-         under this name.",
+        "A Pod has imagePullPolicy Never, and its image is not on the node",
+        "Look for \"Removing image\" in the kubelet's log. If there is no such line, the image was not loaded into \
+         this node under this name.",
     )
     .normal_for(90),
     LogPattern::symptom(
@@ -288,7 +302,7 @@ static PATTERNS: &[LogPattern] = &[
         "Find out whether the job should have built the image. If not, run `docker pull` on the host and read the \
          registry's answer.",
     )
-    .unless(TOLERATED),
+    .unless(RECOVERABLE_OR_IN_CLUSTER),
     LogPattern::symptom(
         &[EffectKind::LoadFailed],
         &["failed to load image", "failed to pre-load images", "failed to save image", "error saving image"],
@@ -299,12 +313,12 @@ static PATTERNS: &[LogPattern] = &[
     .unless(r"Unable to load image|pulling"),
     LogPattern::symptom(
         &[EffectKind::DownloadFailed],
-        DOWNLOAD,
+        DOWNLOAD_FAILED,
         "A manifest or a release cannot be fetched",
         "Fetch the URL by hand from the same host. Status 404 means that the release or its file is not published.",
     )
-    .unless(TOLERATED),
-    // CAPD and kind.
+    .unless(RECOVERABLE_OR_IN_CLUSTER),
+    // From CAPD and kind.
     LogPattern::symptom(
         &[EffectKind::MachineNotStarted],
         &[

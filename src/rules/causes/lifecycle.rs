@@ -1,12 +1,11 @@
-//! Rollouts that nobody asked for, and moves and deletions that fail.
+//! The UnexpectedRollout cause, and log patterns for unexpected rollouts, failures of `clusterctl move`, and stuck deletions.
 
 use super::deletion::{DELETION_STUCK, DRAIN_BLOCKED, OWNERLESS_INFRA_MACHINE, PRE_TERMINATE_HOOK_ORPHANED};
 use super::moves::{MOVE_ORDER_VIOLATED, MOVE_UNSAFE};
 use super::pause::PAUSE_VIOLATED;
-use super::symptoms::ROUTINE;
+use super::symptoms::NON_FATAL_MESSAGE;
 use crate::api::Origin;
-use crate::rules::{Cause, EffectKind};
-use crate::rules::{LogPattern, Rule};
+use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule { causes: &[&UNEXPECTED_ROLLOUT], patterns: PATTERNS, ..Rule::EMPTY };
 
@@ -14,12 +13,12 @@ static UNEXPECTED_ROLLOUT: Cause = Cause {
     name: "UnexpectedRollout",
     origin: Some(Origin::Product),
     meaning: "A controller saw a difference in a spec that nobody changed, and replaced Machines.",
-    evidence: "Likely when a spec's check fails that Machines stay the same across a provider upgrade, a move, an \
-               adoption or an in-place change.",
+    evidence: "Likely when an e2e spec fails its check that Machines stay the same across a provider upgrade, a move, \
+               an adoption or an in-place change.",
     action: "None.",
     advice: "Search the KCP and core controller logs for \"needs rollout\", \"Rolling out\" and \"not up-to-date\": \
-             they name the field. It is often a default that is set on the Machine's objects and not on their \
-             template. Report it, because a retry only hides it.",
+             those lines name the field. The difference is often a default that is set on the Machine's objects and \
+             not on their template. Report the bug, because a retry only hides it.",
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/8101", &[]),
         ("https://github.com/kubernetes-sigs/cluster-api/pull/13026", &["v1.11.4", "v1.12.0"]),
@@ -27,7 +26,7 @@ static UNEXPECTED_ROLLOUT: Cause = Cause {
     effects: &[EffectKind::Unsettled, EffectKind::RolloutStuck],
 };
 
-const DRAINING: &[&str] = &[
+const DRAIN_PENDING: &[&str] = &[
     "Drain not completed yet",
     "Drain failed, retry in",
     "failed to drain Node",
@@ -38,19 +37,19 @@ const DRAINING: &[&str] = &[
     "DrainingFailed",
     "WaitingForVolumeDetach",
 ];
-/// The node-drain spec blocks drains on purpose.
-const DRAIN_SPEC: &str = "node-drain|unevictable";
-const HOOKED: &[&str] = &[
+/// Matches objects of Cluster API's node-drain spec, which blocks drains on purpose.
+const NODE_DRAIN_SPEC: &str = "node-drain|unevictable";
+const DELETION_HOOK_PENDING: &[&str] = &[
     "Waiting for pre-terminate hooks",
     "WaitingForPreTerminateHook",
     "WaitingExternalHook",
     "Waiting for pre-drain hooks",
 ];
-const NO_KUBECONFIG: &[&str] = &["failed to retrieve kubeconfig secret for Cluster"];
+const KUBECONFIG_MISSING: &[&str] = &["failed to retrieve kubeconfig secret for Cluster"];
 const FINALIZERS_LEFT: &[&str] = &["Some content in the namespace has finalizers remaining", "SomeFinalizersRemain"];
 
 static PATTERNS: &[LogPattern] = &[
-    // test/e2e
+    // From Cluster API's test/e2e.
     LogPattern::implies(
         &UNEXPECTED_ROLLOUT,
         &["Machines should remain the same after the upgrade", "Machines should not roll out after move"],
@@ -66,7 +65,7 @@ static PATTERNS: &[LogPattern] = &[
         &["Expected list of machines is not stable", "Detected new machines", "Detected deleted machines"],
         "The set of Machines changed during a check",
     ),
-    // KCP
+    // From KCP.
     LogPattern::hints(
         &UNEXPECTED_ROLLOUT,
         &["Rolling out Control Plane machines", "Machines need rollout"],
@@ -74,7 +73,7 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r"KubeadmConfig.* (is|are) (outdated|not up-to-date)")
     .unless(r"(?i)machine version|rolloutAfter"),
-    // clusterctl move
+    // From clusterctl move.
     LogPattern::proves(
         &MOVE_ORDER_VIOLATED,
         &["error patching managed fields", "error patching the managed fields"],
@@ -98,13 +97,14 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r#"" not found"#)
     .unless(r"webhook"),
-    // The core controller
+    // From the core controller.
     LogPattern::hints(
         &MOVE_ORDER_VIOLATED,
         &["ClusterResourceSetBinding because the owner Cluster no longer exists"],
         "The core controller deleted a binding whose Cluster it could not find",
     ),
-    // By this step clusterctl has deleted the source's objects, which a provider that ignores the pause acts on.
+    // By this step clusterctl has deleted the objects in the source cluster. A provider that ignores the pause then deletes the
+    // real machines.
     LogPattern::hints(
         &PAUSE_VIOLATED,
         &["error setting Cluster.Spec.Paused=false", "error resuming ClusterClasses"],
@@ -112,10 +112,10 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r"connection refused|no route to host|i/o timeout|deadline exceeded|\bEOF\b")
     .unless(r"Retrying with backoff"),
-    // Every CAPD logs this. The logger's name limits it to the old releases, which may lack the pause check.
+    // Every CAPD release logs this message. The logger's name limits the match to old releases, which may lack the pause check.
     LogPattern::hints(&PAUSE_VIOLATED, &["Deleting machine container"], "An old CAPD deleted a machine's container")
         .with(r"manager/controller/dockermachine|controllers/DockerMachine"),
-    // clusterctl move
+    // From clusterctl move.
     LogPattern::proves(
         &MOVE_UNSAFE,
         &["cannot start operation while the following Cluster"],
@@ -143,33 +143,41 @@ static PATTERNS: &[LogPattern] = &[
         &["error waiting for resources to be ready to move"],
         "An object kept its block-move annotation",
     ),
-    // kube-apiserver's eviction API
+    // From kube-apiserver's eviction API.
     LogPattern::implies(
         &DRAIN_BLOCKED,
         &["would violate the pod's disruption budget", "has more than one PodDisruptionBudget"],
         "A PodDisruptionBudget keeps a Pod from being evicted",
     )
-    .unless(DRAIN_SPEC)
+    .unless(NODE_DRAIN_SPEC)
     .normal_for(300),
-    // The core controller, in the conditions of a Machine's owners
-    LogPattern::implies(&DRAIN_BLOCKED, &["in deletion since more than"], "A drain has held a Machine for a long time")
-        .with(r"delay likely due to|stage: (DrainingNode|WaitingForVolumeDetach)")
-        .unless(DRAIN_SPEC),
-    // The core controller
-    LogPattern::hints(&DRAIN_BLOCKED, DRAINING, "A Machine waits on a drain or a volume detach")
-        .unless(DRAIN_SPEC)
+    // From the core controller, in the conditions of a Machine's owners.
+    LogPattern::implies(
+        &DRAIN_BLOCKED,
+        &["in deletion since more than"],
+        "A Node drain has blocked a Machine's deletion for a long time",
+    )
+    .with(r"delay likely due to|stage: (DrainingNode|WaitingForVolumeDetach)")
+    .unless(NODE_DRAIN_SPEC),
+    // From the core controller.
+    LogPattern::hints(&DRAIN_BLOCKED, DRAIN_PENDING, "A Machine waits on a drain or a volume detach")
+        .unless(NODE_DRAIN_SPEC)
         .normal_for(180),
-    LogPattern::hints(&PRE_TERMINATE_HOOK_ORPHANED, HOOKED, "A deleting Machine waits on a hook that may be KCP's")
-        .with(r"kcp-cleanup|WaitingForPreTerminateHook|WaitingExternalHook")
-        .normal_for(120),
+    LogPattern::hints(
+        &PRE_TERMINATE_HOOK_ORPHANED,
+        DELETION_HOOK_PENDING,
+        "A deleting Machine waits on a hook that may be KCP's",
+    )
+    .with(r"kcp-cleanup|WaitingForPreTerminateHook|WaitingExternalHook")
+    .normal_for(120),
     LogPattern::hints(
         &OWNERLESS_INFRA_MACHINE,
         &["Cluster still has descendants"],
-        "A Cluster waits for a MachinePool to go",
+        "A Cluster waits for a MachinePool to be deleted",
     )
     .with(r"(?i)machine ?pools: ")
     .normal_for(150),
-    // CAPD
+    // From CAPD.
     LogPattern::hints(
         &OWNERLESS_INFRA_MACHINE,
         &[
@@ -181,12 +189,12 @@ static PATTERNS: &[LogPattern] = &[
         "CAPD waits on a machine that may have no owner",
     )
     .normal_for(150),
-    // The core controller says this of a new Cluster too.
-    LogPattern::hints(&DELETION_STUCK, NO_KUBECONFIG, "A controller needs a kubeconfig Secret that is not there")
+    // The core controller also logs this for a new Cluster.
+    LogPattern::hints(&DELETION_STUCK, KUBECONFIG_MISSING, "A controller needs a kubeconfig Secret that is not there")
         .with(r"not found")
         .normal_for(600),
-    // kube-controller-manager
-    LogPattern::hints(&DELETION_STUCK, FINALIZERS_LEFT, "Finalizers keep a namespace from going").normal_for(300),
+    // From kube-controller-manager.
+    LogPattern::hints(&DELETION_STUCK, FINALIZERS_LEFT, "Finalizers block a namespace's deletion").normal_for(300),
     LogPattern::symptom(
         &[EffectKind::MoveBroken],
         &[
@@ -203,8 +211,8 @@ static PATTERNS: &[LogPattern] = &[
             "error resuming ClusterClasses",
         ],
         "clusterctl move failed",
-        "Read the end of clusterctl-move.log for the step and the object, then the providers' logs on both sides for \
-         the same minute.",
+        "Read the end of clusterctl-move.log for the step and the object, then the providers' logs in the source and \
+         target clusters for the same minute.",
     )
     .unless(r"Retrying with backoff"),
     LogPattern::symptom(
@@ -223,31 +231,32 @@ static PATTERNS: &[LogPattern] = &[
             "to be deleted but it still exists",
             "in deletion since more than",
         ],
-        "A deletion did not end in time",
-        "Look under clusters-afterDeletionTimedOut, or in the cluster, for objects with a deletionTimestamp. The \
-         deepest one's finalizers, hook annotations and conditions show what it waits for.",
+        "A deletion did not finish in time",
+        "Look under clusters-afterDeletionTimedOut, or in the cluster, for objects with a deletionTimestamp. Follow \
+         the ownerReferences down to the last such object: its finalizers, hook annotations and conditions show what \
+         it waits for.",
     ),
     LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
-        DRAINING,
-        "A drain or a volume detach does not end",
+        DRAIN_PENDING,
+        "A drain or a volume detach does not finish",
         "Read the Machine's Deleting or DrainingSucceeded condition, which names the Pods or volumes that are left.",
     )
-    .unless(DRAIN_SPEC)
+    .unless(NODE_DRAIN_SPEC)
     .normal_for(300),
     LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
-        HOOKED,
+        DELETION_HOOK_PENDING,
         "A deleting Machine waits on a hook",
         "Read the Machine's hook annotations, and the log of the controller that set them.",
     )
-    .unless(DRAIN_SPEC)
+    .unless(NODE_DRAIN_SPEC)
     .normal_for(300),
     LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
         &["Cluster still has descendants", "MachinePool still has dependent"],
-        "A deleting object waits for the objects below it",
-        "Run `clusterctl describe cluster`, and read the finalizers of the deepest object that is left.",
+        "A deleting object waits for its dependents to be deleted",
+        "Run `clusterctl describe cluster`, and read the finalizers of the lowest object that is left in the tree.",
     )
     .unless(r"cluster-deletion|node-drain")
     .normal_for(300),
@@ -260,13 +269,13 @@ static PATTERNS: &[LogPattern] = &[
     .normal_for(300),
     LogPattern::symptom(
         &[EffectKind::DeletionBlocked, EffectKind::MachineNotStarted],
-        NO_KUBECONFIG,
+        KUBECONFIG_MISSING,
         "A Cluster has no kubeconfig Secret",
-        "See whether the Cluster has a deletionTimestamp. If so, the Secret went too early; if not, read the \
+        "See whether the Cluster has a deletionTimestamp. If so, the Secret was deleted too early; if not, read the \
          infrastructure cluster's conditions.",
     )
     .normal_for(600),
-    // test/framework
+    // From Cluster API's test/framework.
     LogPattern::symptom(
         &[EffectKind::Unsettled],
         &[
@@ -277,8 +286,8 @@ static PATTERNS: &[LogPattern] = &[
             "Lifecycle hook calls were not as expected",
         ],
         "Objects did not settle as the spec expects",
-        "Read the difference under the failure. One late change points to the test; new Machines or a change in \
-         every sample point to a controller.",
+        "Read the diff under the failure. A single late change suggests that the test checked too early. New Machines, \
+         or a change on every poll, suggest a controller bug.",
     )
-    .unless(ROUTINE),
+    .unless(NON_FATAL_MESSAGE),
 ];

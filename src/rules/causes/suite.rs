@@ -1,9 +1,8 @@
-//! Faults in how a suite is written or set up.
+//! Causes and log patterns for faults in how a test suite is written or set up: races, missing waits and version skew.
 
-use super::symptoms::ROUTINE;
+use super::symptoms::NON_FATAL_MESSAGE;
 use crate::api::Origin;
-use crate::rules::{Cause, EffectKind};
-use crate::rules::{LogPattern, Rule};
+use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule {
     causes: &[&API_NOT_READY, &VERSION_SKEW, &TEST_RACE],
@@ -15,7 +14,7 @@ pub(super) static RULE: Rule = Rule {
 static API_NOT_READY: Cause = Cause {
     name: "ApiNotReady",
     origin: Some(Origin::Test),
-    meaning: "The test used a CRD, a ServiceAccount, a Service or an aggregated API before it was there.",
+    meaning: "The test used a CRD, a ServiceAccount, a Service or an aggregated API before it was ready.",
     evidence: "Likely when kubectl or the test itself fails on a custom kind with no mapping, on a missing \
                ServiceAccount or on an aggregated API that does not answer, or when another Service has taken the \
                address of default/kubernetes. Controllers log the same errors in healthy runs, and retry.",
@@ -34,7 +33,7 @@ static API_NOT_READY: Cause = Cause {
 static VERSION_SKEW: Cause = Cause {
     name: "VersionSkew",
     origin: Some(Origin::Test),
-    meaning: "The versions of two components do not fit each other.",
+    meaning: "The versions of two components are incompatible.",
     evidence: "Confirmed when kubeadm, clusterctl or Docker refuses a version. Likely when a component is given a \
                flag, a feature gate or an API version that it does not have, or when the kubelet forbids the API \
                server's own client.",
@@ -67,7 +66,7 @@ static TEST_RACE: Cause = Cause {
     effects: &[EffectKind::Unsettled, EffectKind::ApiMissing],
 };
 
-const NO_KIND: &[&str] = &[
+const KIND_NOT_SERVED: &[&str] = &[
     "no matches for kind",
     "the server could not find the requested resource",
     "the server doesn't have a resource type",
@@ -75,32 +74,35 @@ const NO_KIND: &[&str] = &[
     "ensure CRDs are installed first",
     "failed to get restmapping",
 ];
-const NO_ACCOUNT: &[&str] = &["error looking up service account", "no API token found for service account"];
-const UNKNOWN_FIELD: &[&str] = &[
+const SERVICE_ACCOUNT_MISSING: &[&str] =
+    &["error looking up service account", "no API token found for service account"];
+const SCHEMA_MISMATCH: &[&str] = &[
     "strict decoding error: unknown field",
     "field not declared in schema",
     "is registered for version",
     "must appear in spec.versions",
     "missing from spec.versions",
 ];
-const CONFLICT: &[&str] = &["the object has been modified"];
+const WRITE_CONFLICT: &[&str] = &["the object has been modified"];
 
 static PATTERNS: &[LogPattern] = &[
-    // kubectl and Helm. A kind of Kubernetes or Cluster API may be missing because its version is wrong.
+    // From kubectl and Helm. Kubernetes and Cluster API kinds are excluded, because a wrong API version may be why they are
+    // missing.
     LogPattern::implies(&API_NOT_READY, &["no matches for kind"], "An object was applied before its CRD was served")
         .with(r#"(resource mapping not found|unable to recognize).* in version "[\w-]+\.[\w.-]+/"#)
         .unless(r#"in version "([\w.-]*cluster\.x-k8s\.io|[\w.-]+\.k8s\.io)/|Reconciler error|Retrying"#),
-    // kube-apiserver's admission
-    LogPattern::implies(&API_NOT_READY, NO_ACCOUNT, "A Pod was created before its ServiceAccount").unless(ROUTINE),
-    // client-go
+    // From kube-apiserver's admission.
+    LogPattern::implies(&API_NOT_READY, SERVICE_ACCOUNT_MISSING, "A Pod was created before its ServiceAccount")
+        .unless(NON_FATAL_MESSAGE),
+    // From client-go.
     LogPattern::implies(
         &API_NOT_READY,
         &["unable to retrieve the complete list of server APIs"],
         "Discovery failed on an aggregated API that does not answer yet",
     )
     .with(r"currently unable to handle the request|stale GroupVersion discovery")
-    .unless(ROUTINE),
-    // kube-apiserver
+    .unless(NON_FATAL_MESSAGE),
+    // From kube-apiserver.
     LogPattern::implies(
         &API_NOT_READY,
         &["unable to sync kubernetes service", "Unable to perform initial Kubernetes service initialization"],
@@ -108,8 +110,9 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r"provided IP is already allocated")
     .normal_for(30),
-    LogPattern::hints(&API_NOT_READY, NO_KIND, "The API server does not serve a kind").unless(ROUTINE),
-    // kubeadm
+    LogPattern::hints(&API_NOT_READY, KIND_NOT_SERVED, "The API server does not serve a kind")
+        .unless(NON_FATAL_MESSAGE),
+    // From kubeadm.
     LogPattern::proves(
         &VERSION_SKEW,
         &[
@@ -121,7 +124,7 @@ static PATTERNS: &[LogPattern] = &[
         "kubeadm refuses the version of the kubelet, the control plane or its configuration",
     )
     .unless(r"couldn't get kubelet version"),
-    // clusterctl
+    // From clusterctl.
     LogPattern::proves(
         &VERSION_SKEW,
         &[
@@ -140,17 +143,17 @@ static PATTERNS: &[LogPattern] = &[
         &["does not match any release series"],
         "A provider's metadata.yaml does not list the version that the test asks for",
     ),
-    // Docker
+    // From Docker.
     LogPattern::proves(
         &VERSION_SKEW,
         &["is too old. Minimum supported API version", "is too new. Maximum supported API version"],
         "Docker refuses its client's API version",
     ),
-    // The kubelet
+    // From the kubelet.
     LogPattern::implies(
         &VERSION_SKEW,
         &["user=kube-apiserver-kubelet-client"],
-        "The kubelet forbids the API server's client, which newer kubeadm leaves to a binding that is missing",
+        "The kubelet forbids the API server's client, because a ClusterRoleBinding for newer kubeadm is missing",
     )
     .with(r"Forbidden")
     .is_the_fixed_bug()
@@ -161,7 +164,7 @@ static PATTERNS: &[LogPattern] = &[
         "A component was given a flag or a feature gate that its version does not have",
     )
     .unless(r"\bW\d{4} "),
-    // kubectl and Helm
+    // From kubectl and Helm.
     LogPattern::implies(
         &VERSION_SKEW,
         &["no matches for kind"],
@@ -172,8 +175,8 @@ static PATTERNS: &[LogPattern] = &[
              rbac.authorization|flowcontrol.apiserver|certificates|discovery)[.]k8s[.]io)/v[12]beta|\
              \"Ingress\" in version \"networking[.]k8s[.]io/v1beta1",
     )
-    .unless(ROUTINE),
-    // Cluster API's preflight checks, which also hold workers back during a healthy upgrade
+    .unless(NON_FATAL_MESSAGE),
+    // From Cluster API's preflight checks, which also delay workers during a healthy upgrade.
     LogPattern::hints(
         &VERSION_SKEW,
         &["do not conform to the kubernetes version skew policy", "do not conform to kubeadm version skew policy"],
@@ -187,38 +190,38 @@ static PATTERNS: &[LogPattern] = &[
             "CRI v1 runtime API is not implemented",
             "unknown containerd config version",
         ],
-        "The container runtime does not speak the version that its client expects",
+        "The container runtime does not support the version that its client expects",
     ),
-    LogPattern::hints(&VERSION_SKEW, UNKNOWN_FIELD, "An object does not fit the schema that is installed")
-        .unless(ROUTINE),
-    // Gomega
+    LogPattern::hints(&VERSION_SKEW, SCHEMA_MISMATCH, "An object does not match the schema that is installed")
+        .unless(NON_FATAL_MESSAGE),
+    // From Gomega.
     LogPattern::implies(
         &TEST_RACE,
         &["Eventually succeeded on its most recent iteration"],
-        "The check had begun to pass when its time ran out",
+        "The check had begun to pass when it timed out",
     ),
-    // kube-apiserver, as Gomega, go test and kubectl pass it on
-    LogPattern::implies(&TEST_RACE, CONFLICT, "The test failed on a write that conflicted")
+    // From kube-apiserver, as printed by Gomega, go test and kubectl.
+    LogPattern::implies(&TEST_RACE, WRITE_CONFLICT, "The test failed on a write that conflicted")
         .with(
             "FAILED]|_test[.]go:[0-9]|Error from server|StatusError|errors[.]aggregate|Unexpected error|\
              Message: \"Operation cannot|^ *Operation cannot be fulfilled",
         )
-        .unless(ROUTINE),
+        .unless(NON_FATAL_MESSAGE),
     LogPattern::implies(
         &TEST_RACE,
         &["object is being deleted: ", "because it is being terminated"],
-        "The test created an object while an earlier deletion was still going on",
+        "The test created an object while an earlier deletion was still in progress",
     )
     .with(r"FAILED\]|_test\.go:\d|Error from server|StatusError|Unexpected error")
-    .unless(ROUTINE),
-    // kubectl wait
+    .unless(NON_FATAL_MESSAGE),
+    // From kubectl wait.
     LogPattern::implies(
         &TEST_RACE,
         &["error: no matching resources found"],
-        "kubectl wait ran before the objects that it selects were there",
+        "kubectl wait ran before the objects that it selects existed",
     )
-    .unless(ROUTINE),
-    LogPattern::hints(&TEST_RACE, CONFLICT, "A write conflicted").unless(ROUTINE),
+    .unless(NON_FATAL_MESSAGE),
+    LogPattern::hints(&TEST_RACE, WRITE_CONFLICT, "A write conflicted").unless(NON_FATAL_MESSAGE),
     LogPattern::hints(
         &TEST_RACE,
         &["WARNING: DATA RACE", "race detected during execution of test"],
@@ -226,12 +229,12 @@ static PATTERNS: &[LogPattern] = &[
     ),
     LogPattern::symptom(
         &[EffectKind::ApiMissing],
-        NO_KIND,
+        KIND_NOT_SERVED,
         "The API server does not serve a kind",
-        "Run `kubectl get crd,apiservice`. A kind that is there now came too late; one that serves other versions \
-         points to the versions in use.",
+        "Run `kubectl get crd,apiservice`. If the kind exists now, the test used it too early. If it is served in \
+         other API versions, check the versions of the components and manifests.",
     )
-    .unless(ROUTINE),
+    .unless(NON_FATAL_MESSAGE),
     LogPattern::symptom(
         &[EffectKind::ApiMissing],
         &["no matches for kind", "if kind is a CRD, it should be installed before calling Start"],
@@ -241,25 +244,25 @@ static PATTERNS: &[LogPattern] = &[
     .normal_for(300),
     LogPattern::symptom(
         &[EffectKind::ApiMissing],
-        NO_ACCOUNT,
-        "Pods cannot be created for want of a ServiceAccount",
+        SERVICE_ACCOUNT_MISSING,
+        "Pods cannot be created because their ServiceAccount is missing",
         "Run `kubectl get serviceaccount` in the namespace, and check that kube-controller-manager runs.",
     )
     .normal_for(120),
     LogPattern::symptom(
         &[EffectKind::ApiMissing],
-        UNKNOWN_FIELD,
-        "An object does not fit the schema that is installed",
+        SCHEMA_MISMATCH,
+        "An object does not match the schema that is installed",
         "Compare the version of the template or client with that of the installed CRD.",
     )
-    .unless(ROUTINE),
+    .unless(NON_FATAL_MESSAGE),
     LogPattern::symptom(
         &[EffectKind::Unsettled],
-        CONFLICT,
+        WRITE_CONFLICT,
         "A write conflicted",
         "See whether the test retries this write. The object's managedFields show who else wrote to it.",
     )
-    .unless(ROUTINE),
+    .unless(NON_FATAL_MESSAGE),
     LogPattern::symptom(
         &[EffectKind::Unsettled],
         &["WARNING: DATA RACE", "race detected during execution of test"],

@@ -1,4 +1,4 @@
-//! The words with which the test framework, clusterctl, kind and kubectl fail, when they do not say why.
+//! Log patterns for errors that show a failure but not its cause, from the test framework, clusterctl, kind, kubectl and nodes.
 
 use crate::rules::EffectKind::{
     Anything, ApiMissing, ApiserverDown, DownloadFailed, EndpointUntrusted, ImageMissing, MachineNotStarted,
@@ -8,30 +8,31 @@ use crate::rules::{LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule { patterns: PATTERNS, ..Rule::EMPTY };
 
-/// A log entry, an Event, a condition or a retry. Whoever wrote it goes on, so it is not how a run failed.
-pub(super) const ROUTINE: &str = concat!(
+/// Matches a controller's log entry, an Event, a condition or a retry. The program that wrote such a message keeps running, so
+/// the message is not the error that failed the test.
+pub(super) const NON_FATAL_MESSAGE: &str = concat!(
     r#"\b[DIWE]\d{4} \d\d:\d\d:\d\d|"(ts|msg|message)" ?[:=]|\blevel=|\b(INFO:?|DEBUG|WARN|ERROR)\s|Reconciler error"#,
     r"|(^|\s)(message|full|note): |\bWarning\s+[A-Z]\w+\s|Error creating: |Not ready: |[Rr]etrying",
-    // The framework's log collectors
+    // Errors of the test framework's log collectors.
     r"|Failed to get logs for|Error starting logs stream|error while streaming logs|Error getting pod",
 );
 
-const UNREACHABLE: &str = "connection refused|was refused|connection reset|no route to host|i/o timeout|: EOF|\
-                           handshake timeout|deadline exceeded|Client.Timeout|client connection lost";
-const ASK_APISERVER: &str = "Run `docker ps --all`, and ask a control plane node for /readyz?verbose at its own \
-                             address. If it answers, look at the load balancer; if not, at its API server's and \
-                             etcd's logs.";
+const CONNECTION_ERROR: &str = "connection refused|was refused|connection reset|no route to host|i/o timeout|: EOF|\
+                                handshake timeout|deadline exceeded|Client.Timeout|client connection lost";
+const APISERVER_ADVICE: &str = "Run `docker ps --all`, and request /readyz?verbose directly from a control plane node. \
+                                If the node answers, check the load balancer. If not, read the node's kube-apiserver \
+                                and etcd logs.";
 
-const READ_THE_JOURNAL: &str = "The service's last line before each exit, in the node's journal, gives the reason.";
+const JOURNAL_ADVICE: &str = "Read the node's journal: the service's last line before each exit gives the reason.";
 
 static PATTERNS: &[LogPattern] = &[
-    // test/framework
+    // From Cluster API's test/framework.
     LogPattern::symptom(
         &[MachineNotStarted, NodeNotJoined],
         &["No Control Plane machines came into existence"],
         "The first control plane Machine never got a Node",
-        "Read the infrastructure cluster's and machine's conditions. If the machine runs, its journal.log and \
-         kubeadm's output decide; if not, the infrastructure provider's log does.",
+        "Read the infrastructure cluster's and machine's conditions. If the machine is running, read its journal.log \
+         and kubeadm's output. If not, read the infrastructure provider's log.",
     ),
     LogPattern::symptom(
         &[MachineNotStarted],
@@ -43,7 +44,7 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::symptom(
         &[MachineNotStarted, NodeNotJoined, RolloutStuck],
         &["control plane machines to exist", "replicas to exist for control-plane", "Failed to scale controlplane"],
-        "The control plane did not reach its size",
+        "The control plane did not reach its desired number of replicas",
         "Read KCP's conditions, and kubeadm's output on the newest control plane machine.",
     )
     .with(r"Timed out|Failed to"),
@@ -61,8 +62,8 @@ static PATTERNS: &[LogPattern] = &[
             " nodes to exist",
         ],
         "Machines did not become Nodes in time",
-        "Find the Machine with no nodeRef and read its conditions. If its machine runs, kubeadm's output and \
-         kubelet.log decide; if not, the infrastructure provider's log does.",
+        "Find the Machine with no nodeRef and read its conditions. If its machine is running, read kubeadm's output \
+         and kubelet.log. If not, read the infrastructure provider's log.",
     )
     .with(r"Timed out|Machine count|NodeRef is not|Machine \S+ failed")
     .unless(r"Deployment deletion"),
@@ -94,9 +95,10 @@ static PATTERNS: &[LogPattern] = &[
             "Machines must be replaced",
             "etcdImageTagCondition: expected",
         ],
-        "An upgrade or a rollout did not end in time",
-        "List the Machines with their versions and phases. A new one with no Node points to its join, an old one in \
-         Deleting to its drain, and neither to the preflight checks in the KCP or MachineSet conditions.",
+        "An upgrade or a rollout did not finish in time",
+        "List the Machines with their versions and phases. If a new Machine has no Node, check its kubeadm join. If an \
+         old Machine is Deleting, check its drain. Otherwise read the preflight checks in the KCP or MachineSet \
+         conditions.",
     )
     .with(r"Timed (out )?waiting|Failed to|remain|must be|expected"),
     LogPattern::symptom(
@@ -118,7 +120,7 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::symptom(
         &[PodNotReady],
         &["CrashLoopBackOff", "Back-off restarting failed container"],
-        "A container keeps ending",
+        "A container keeps crashing",
         "Run `kubectl logs --previous` on the Pod, and read lastState in its status.",
     )
     .normal_for(300),
@@ -128,21 +130,22 @@ static PATTERNS: &[LogPattern] = &[
         "A caBundle does not match its certificate",
         "Read cainjector's log, and see which Pod holds its Lease.",
     )
-    .unless(ROUTINE),
+    .unless(NON_FATAL_MESSAGE),
     LogPattern::symptom(
         &[ApiserverDown],
         &["API server stability", "Timed out waiting for apiserver", "timeout waiting for process kube-apiserver"],
-        "An API server did not answer steadily",
-        ASK_APISERVER,
+        "An API server did not answer reliably",
+        APISERVER_ADVICE,
     )
     .with(r"Failed to assert|(?i:time(d )?out waiting)"),
     LogPattern::symptom(
         &[PodNotReady, Unsettled],
         &["panics occurred in", "Observed a panic"],
         "A controller panicked",
-        "Search the controller's log for \"Observed a panic\": the stack below it names the fault.",
+        "Search the controller's log for \"Observed a panic\": the stack trace below that line shows where it \
+         happened.",
     ),
-    // clusterctl
+    // From clusterctl.
     LogPattern::symptom(
         &[PodNotReady, WebhookRefused, WebhookUntrusted, ImageMissing, PullRefused, DownloadFailed],
         &[
@@ -160,24 +163,24 @@ static PATTERNS: &[LogPattern] = &[
             "Failed to generate the manifest for",
             "Failed to get the cluster template",
         ],
-        "A manifest or a template could not be made",
+        "A manifest or a template could not be generated",
         "Read the error below this line for the URL, the variable or the version that is missing.",
     ),
     LogPattern::symptom(
         &[WebhookRefused, WebhookUntrusted, ApiMissing, ApiserverDown],
         &["Failed to apply the cluster template", "Failed to scale machine", "Failed to patch Cluster topology"],
-        "A write of the test's kept failing",
+        "The test repeatedly failed to apply or patch an object",
         "Read the API server's error below this line. For a bare exit status, kubectl's stderr is just above it.",
     )
-    .unless(ROUTINE),
-    // kind and CAPD
+    .unless(NON_FATAL_MESSAGE),
+    // From kind and CAPD.
     LogPattern::symptom(
         &[MachineNotStarted],
         &["could not find a log line that matches", "multi-user target not reached yet"],
         "systemd did not finish starting in a node container",
         "Run `docker logs` on the node's container, or read its serial.log: the last lines say what stopped it.",
     )
-    .unless(ROUTINE),
+    .unless(NON_FATAL_MESSAGE),
     LogPattern::symptom(
         &[MachineNotStarted, PullRefused],
         &["failed to create worker DockerMachine", "ContainerProvisioningFailed"],
@@ -191,29 +194,34 @@ static PATTERNS: &[LogPattern] = &[
         "kind could not create a cluster",
         "Create it again with --retain, run `kind export logs`, and read the node's serial.log and kubelet.log.",
     ),
-    // The kubelet, and systemd. On a new node the kubelet exits until kubeadm has written its configuration.
-    LogPattern::symptom(&[NodeNotJoined, PodNotReady], &["command failed"], "The kubelet keeps exiting", READ_THE_JOURNAL)
-        .with(r"(?i)command failed.*kubelet")
-        .unless(r"config\.yaml: no such file|kubeadm")
-        .normal_for(180),
+    // From the kubelet and systemd. On a new node the kubelet keeps exiting until kubeadm has written its configuration.
+    LogPattern::symptom(
+        &[NodeNotJoined, PodNotReady],
+        &["command failed"],
+        "The kubelet keeps exiting",
+        JOURNAL_ADVICE,
+    )
+    .with(r"(?i)command failed.*kubelet")
+    .unless(r"config\.yaml: no such file|kubeadm")
+    .normal_for(180),
     LogPattern::symptom(
         &[NodeNotJoined, PodNotReady],
         &["kubelet.service: Main process exited", "containerd.service: Main process exited"],
         "A node's kubelet or containerd keeps exiting",
-        READ_THE_JOURNAL,
+        JOURNAL_ADVICE,
     )
     .unless(r"status=0/")
     .normal_for(300),
-    // containerd and the kubelet. A new node's first sandboxes fail until its network plugin is there.
+    // From containerd and the kubelet. On a new node, Pod sandboxes fail until the CNI plugin is installed.
     LogPattern::symptom(
         &[NodeNotJoined, PodNotReady],
         &["RunPodSandbox for ", "Failed to create sandbox for pod"],
         "A node keeps failing to start Pod sandboxes",
-        "The error on that line, in the node's containerd log, names what fails: the runtime, the pause image or the CNI.",
+        "Read the error in the node's containerd log. It names what fails: the runtime, the pause image or the CNI.",
     )
     .with(r"failed, error|Failed to create sandbox")
     .normal_for(300),
-    // client-go and kubectl
+    // From client-go and kubectl.
     LogPattern::symptom(
         &[EndpointUntrusted],
         &["x509: certificate signed by unknown authority", "x509: certificate is valid for"],
@@ -236,11 +244,11 @@ static PATTERNS: &[LogPattern] = &[
             ":6443/api",
         ],
         "An API server does not answer",
-        ASK_APISERVER,
+        APISERVER_ADVICE,
     )
-    .with(UNREACHABLE)
-    .unless(ROUTINE),
-    // The core controller and KCP say this until a new control plane is up.
+    .with(CONNECTION_ERROR)
+    .unless(NON_FATAL_MESSAGE),
+    // The core controller and KCP log these errors until a new control plane is up.
     LogPattern::symptom(
         &[ApiserverDown, NodeNotJoined],
         &[
@@ -251,11 +259,11 @@ static PATTERNS: &[LogPattern] = &[
             "couldn't get current server API group list",
         ],
         "A controller or a client cannot reach a cluster",
-        ASK_APISERVER,
+        APISERVER_ADVICE,
     )
-    .with(UNREACHABLE)
+    .with(CONNECTION_ERROR)
     .normal_for(600),
-    // Ginkgo, Gomega and go test. systemd begins a line with [FAILED] too.
+    // From Ginkgo, Gomega and go test. systemd also starts lines with [FAILED], and those are excluded.
     LogPattern::symptom(
         &[Anything],
         &["[FAILED] ", "Timed out after", "[TIMEDOUT]", "[PANICKED]", "--- FAIL: "],

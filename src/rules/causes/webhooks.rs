@@ -1,16 +1,15 @@
-//! Calls to admission and conversion webhooks that fail, and API servers that do not finish starting.
+//! Log patterns for failed calls to admission and conversion webhooks, and for API servers that do not finish starting.
 
 use super::apiserver::APISERVER_STARTUP_STALL;
-use super::symptoms::ROUTINE;
+use super::symptoms::NON_FATAL_MESSAGE;
 use super::webhook_down::WEBHOOK_NOT_SERVING;
 use super::webhook_trust::WEBHOOK_CERT_MISMATCH;
-use crate::rules::EffectKind;
-use crate::rules::{LogPattern, Rule};
+use crate::rules::{EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule { patterns: PATTERNS, ..Rule::EMPTY };
 
-/// How kube-apiserver begins the error. The Service's host name is there for a line that has lost its start.
-const CALL: &[&str] = &[
+/// The start of kube-apiserver's error for a failed webhook call. The Services' host names match lines whose start was cut off.
+const WEBHOOK_CALL_FAILED: &[&str] = &[
     "failed calling webhook",
     "failed calling admission webhook",
     "failed to call webhook",
@@ -18,31 +17,40 @@ const CALL: &[&str] = &[
     "webhook-service.",
     "cert-manager-webhook.",
 ];
-const UNTRUSTED: &str = "x509: certificate (signed by unknown authority|is valid for|is not valid for any)";
-const UNANSWERED: &str = "connection refused|connection reset|no endpoints available|no route to host|i/o timeout|\
-                          deadline exceeded|Client.Timeout|handshake timeout|: EOF|service \"[^\"]+\" not found";
-const FIND_POD: &str = "Read the webhook Pod's status and its previous log: they show a missing image, a kill for \
-                        memory, a lost lease or a lost Node. If it is just new, run `deflake wait webhooks`.";
+const X509_ERROR: &str = "x509: certificate (signed by unknown authority|is valid for|is not valid for any)";
+const CONNECTION_ERROR: &str = "connection refused|connection reset|no endpoints available|no route to host|i/o timeout|\
+                                deadline exceeded|Client.Timeout|handshake timeout|: EOF|service \"[^\"]+\" not found";
+const WEBHOOK_POD_ADVICE: &str = "Read the webhook Pod's status and its previous log: look for a missing image, an OOM \
+                                  kill, a lost leader election or a lost Node. If the Pod has only just started, run \
+                                  `deflake wait webhooks`.";
 
-const LEASE_WAIT: &str = "(?i)attempting to acquire|successfully acquired";
-const NO_CONVERTER: &[&str] = &["Internal error occurred: error resolving resource"];
-const HOOK_PENDING: &[&str] = &["[-]poststarthook/", "[-]informer-sync failed"];
+const ACQUIRING_LEASE: &str = "(?i)attempting to acquire|successfully acquired";
+const CONVERSION_SETUP_FAILED: &[&str] = &["Internal error occurred: error resolving resource"];
+const POST_START_HOOK_PENDING: &[&str] = &["[-]poststarthook/", "[-]informer-sync failed"];
 
 static PATTERNS: &[LogPattern] = &[
     LogPattern::proves(
         &WEBHOOK_CERT_MISMATCH,
-        CALL,
+        WEBHOOK_CALL_FAILED,
         "clusterctl gave up on a webhook that the API server does not trust",
     )
     .with(r"action failed after \d+ attempts.*webhook.*x509: certificate signed by unknown authority"),
-    LogPattern::implies(&WEBHOOK_CERT_MISMATCH, CALL, "The API server does not trust a webhook's certificate")
-        .with(UNTRUSTED)
-        .unless(ROUTINE),
-    LogPattern::implies(&WEBHOOK_CERT_MISMATCH, CALL, "The API server keeps rejecting a webhook's certificate")
-        .with(UNTRUSTED)
-        .unless(r"failing open")
-        .normal_for(180),
-    // client-go, on a placeholder in caBundle
+    LogPattern::implies(
+        &WEBHOOK_CERT_MISMATCH,
+        WEBHOOK_CALL_FAILED,
+        "The API server does not trust a webhook's certificate",
+    )
+    .with(X509_ERROR)
+    .unless(NON_FATAL_MESSAGE),
+    LogPattern::implies(
+        &WEBHOOK_CERT_MISMATCH,
+        WEBHOOK_CALL_FAILED,
+        "The API server keeps rejecting a webhook's certificate",
+    )
+    .with(X509_ERROR)
+    .unless(r"failing open")
+    .normal_for(180),
+    // From client-go, when caBundle holds a placeholder.
     LogPattern::implies(
         &WEBHOOK_CERT_MISMATCH,
         &["unable to parse bytes as PEM block"],
@@ -50,28 +58,32 @@ static PATTERNS: &[LogPattern] = &[
     )
     .with(r"(?i)webhook|caBundle")
     .normal_for(180),
-    // apiextensions-apiserver
+    // From apiextensions-apiserver.
     LogPattern::implies(
         &WEBHOOK_CERT_MISMATCH,
-        NO_CONVERTER,
+        CONVERSION_SETUP_FAILED,
         "The API server cannot set up a CRD's conversion, as happens when its caBundle holds no certificate",
     )
-    .unless(ROUTINE),
+    .unless(NON_FATAL_MESSAGE),
     LogPattern::hints(
         &WEBHOOK_CERT_MISMATCH,
         &["remote error: tls: bad certificate"],
-        "A client rejects this certificate",
+        "A client rejects the server's TLS certificate",
     )
     .with(r"http: TLS handshake error")
     .normal_for(180),
-    // A new cainjector injects nothing until the old one's lease has run out.
-    LogPattern::hints(&WEBHOOK_CERT_MISMATCH, &["cainjector-leader-election"], "cainjector waits for its lease")
-        .with(LEASE_WAIT)
-        .normal_for(60),
-    LogPattern::hints(&WEBHOOK_NOT_SERVING, CALL, "Nothing listens behind a webhook's Service")
+    // A new cainjector Pod injects no CA until the previous Pod's leader election lease has expired.
+    LogPattern::hints(
+        &WEBHOOK_CERT_MISMATCH,
+        &["cainjector-leader-election"],
+        "cainjector waits for its leader election lease",
+    )
+    .with(ACQUIRING_LEASE)
+    .normal_for(60),
+    LogPattern::hints(&WEBHOOK_NOT_SERVING, WEBHOOK_CALL_FAILED, "Nothing listens behind a webhook's Service")
         .with(r"connection refused|no endpoints available")
         .normal_for(180),
-    // controller-runtime
+    // From controller-runtime.
     LogPattern::hints(
         &WEBHOOK_NOT_SERVING,
         &[
@@ -82,11 +94,11 @@ static PATTERNS: &[LogPattern] = &[
         "A webhook server has not started",
     )
     .normal_for(120),
-    // kube-apiserver
+    // From kube-apiserver.
     LogPattern::proves(
         &APISERVER_STARTUP_STALL,
         &["PostStartHook "],
-        "A post-start hook failed and ended the API server",
+        "A post-start hook failed, so the API server exited",
     )
     .with(r#"PostStartHook "[\w./-]+" failed: "#)
     .unless(r"etcd|context canceled"),
@@ -96,7 +108,7 @@ static PATTERNS: &[LogPattern] = &[
         "The hook that repairs Service addresses wrote before admission was ready",
     )
     .with(r"ipaddresses\.networking\.k8s\.io"),
-    // Below -v=2 it does not log its failing checks, only what holds them up.
+    // Below -v=2, kube-apiserver does not log its failing health checks, only the errors that block them.
     LogPattern::implies(
         &APISERVER_STARTUP_STALL,
         &["unexpected ListAndWatch error"],
@@ -105,15 +117,30 @@ static PATTERNS: &[LogPattern] = &[
     .with(r"cacher \(\w+(\.\w+\.k8s\.io)?\)")
     .unless(r"etcdserver|rpc error|context |webhook|Too large")
     .normal_for(25),
-    LogPattern::hints(&APISERVER_STARTUP_STALL, &["Too large resource version"], "A list waits for the watch cache")
-        .normal_for(30),
-    LogPattern::hints(&APISERVER_STARTUP_STALL, HOOK_PENDING, "A post-start hook has not finished").normal_for(60),
-    LogPattern::symptom(&[EffectKind::WebhookRefused], CALL, "A webhook does not answer", FIND_POD)
-        .with(UNANSWERED)
-        .unless(ROUTINE),
-    LogPattern::symptom(&[EffectKind::WebhookRefused], CALL, "A webhook keeps failing to answer", FIND_POD)
-        .with(UNANSWERED)
-        .normal_for(180),
+    LogPattern::hints(
+        &APISERVER_STARTUP_STALL,
+        &["Too large resource version"],
+        "A list request is waiting for the watch cache",
+    )
+    .normal_for(30),
+    LogPattern::hints(&APISERVER_STARTUP_STALL, POST_START_HOOK_PENDING, "A post-start hook has not finished")
+        .normal_for(60),
+    LogPattern::symptom(
+        &[EffectKind::WebhookRefused],
+        WEBHOOK_CALL_FAILED,
+        "A webhook does not answer",
+        WEBHOOK_POD_ADVICE,
+    )
+    .with(CONNECTION_ERROR)
+    .unless(NON_FATAL_MESSAGE),
+    LogPattern::symptom(
+        &[EffectKind::WebhookRefused],
+        WEBHOOK_CALL_FAILED,
+        "A webhook keeps failing to answer",
+        WEBHOOK_POD_ADVICE,
+    )
+    .with(CONNECTION_ERROR)
+    .normal_for(180),
     LogPattern::symptom(
         &[EffectKind::WebhookRefused, EffectKind::WebhookUntrusted],
         &[
@@ -123,14 +150,15 @@ static PATTERNS: &[LogPattern] = &[
             "conversion webhook for",
         ],
         "A call to a webhook failed",
-        "Find the end of the error: x509 points to the certificate, and a refusal or a timeout to the webhook's Pod.",
+        "Read the end of the error. For an x509 error, check the webhook's certificate. For a refused connection or a \
+         timeout, check the webhook's Pod.",
     )
     .with(r"(?i)failed")
-    .unless(UNANSWERED)
+    .unless(CONNECTION_ERROR)
     .normal_for(180),
     LogPattern::symptom(
         &[EffectKind::WebhookUntrusted],
-        NO_CONVERTER,
+        CONVERSION_SETUP_FAILED,
         "The API server cannot serve a custom resource",
         "Compare the caBundle under the CRD's spec.conversion with ca.crt in the webhook's Secret.",
     )
@@ -138,14 +166,15 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::symptom(
         &[EffectKind::WebhookUntrusted],
         &["cainjector-leader-election"],
-        "cainjector injects no CA while it waits for its lease",
-        "Compare the time at which it got the lease with that of the failure, and each caBundle with its Secret.",
+        "cainjector injects no CA while it waits for its leader election lease",
+        "Check whether cainjector acquired its lease before the failure, and compare each caBundle with ca.crt in its \
+         Secret.",
     )
-    .with(LEASE_WAIT)
+    .with(ACQUIRING_LEASE)
     .normal_for(120),
     LogPattern::symptom(
         &[EffectKind::ApiserverDown],
-        HOOK_PENDING,
+        POST_START_HOOK_PENDING,
         "An API server has not finished starting",
         "Read the API server's log from its first line, or pass it to `deflake wait apiserver --log`.",
     )
@@ -153,7 +182,7 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::symptom(
         &[EffectKind::ApiserverDown],
         &["PostStartHook "],
-        "A post-start hook ended the API server",
+        "The API server exited because a post-start hook failed",
         "Read etcd's log for the same minute, and the API server's log from its first line.",
     )
     .with(r#"PostStartHook "[\w./-]+" failed: "#)

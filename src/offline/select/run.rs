@@ -1,0 +1,94 @@
+//! Parses files that are already on disk, and builds a diagnosed `Run` from their evidence.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Progress, RunError};
+use crate::offline::attribute;
+use crate::offline::parse::{self, Evidence, Input, LogEventKind};
+use crate::report::Report;
+use crate::rules::RuleSet;
+use crate::util::tasks::now;
+use crate::util::text::{count, list, sanitize};
+
+/// The length at which the list of unreadable files in an error message is truncated.
+const MAX_DETAIL_LENGTH: usize = 600;
+
+/// A diagnosed test run.
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub report: Report,
+    /// The name of the CI job.
+    pub job: Option<String>,
+    pub started: Option<Timestamp>,
+    pub passed: Option<bool>,
+    /// The release of Cluster API that the run installed.
+    pub release: Option<String>,
+}
+
+impl Run {
+    /// Diagnoses a run. Fails if no file was recognised, because an empty report would look like a healthy run.
+    pub(super) fn from_evidence(name: &str, evidence: Evidence, rules: &Arc<RuleSet>) -> Result<Self, RunError> {
+        if evidence.recognised == 0 {
+            return Err(nothing_recognised(name, &evidence));
+        }
+        let first_test_start = evidence.tests.iter().filter_map(|test| test.start).min();
+        let passed = match evidence.job.passed {
+            None if evidence.failed_outside_tests() => Some(false),
+            job_result => job_result,
+        };
+        Ok(Self {
+            job: evidence.job.name.clone(),
+            started: evidence.job.started.or(first_test_start),
+            passed,
+            release: installed_release(&evidence),
+            report: attribute::diagnose(evidence, rules),
+        })
+    }
+}
+
+fn nothing_recognised(name: &str, evidence: &Evidence) -> RunError {
+    if evidence.gaps.is_empty() && evidence.files_with_text == 0 {
+        return RunError::Empty(name.into());
+    }
+    let detail = if evidence.gaps.is_empty() {
+        format!("{} read", count(evidence.files, "file"))
+    } else {
+        sanitize(&list(&evidence.gaps), MAX_DETAIL_LENGTH)
+    };
+    RunError::Unrecognised { name: name.into(), detail }
+}
+
+/// The release of Cluster API that was installed in the management cluster that all specs share.
+fn installed_release(evidence: &Evidence) -> Option<String> {
+    for event in &evidence.log_events {
+        // Upgrade specs install old releases into clusters of their own.
+        if let LogEventKind::ReleaseInstalled(release) = &event.kind
+            && event.source.parsed_path.own_cluster().is_none()
+        {
+            return Some(release.clone());
+        }
+    }
+    None
+}
+
+/// Parses the files, and returns the folder and the evidence of each run among them.
+///
+/// `gaps` describes the files that could not be listed or downloaded. Parsing runs on other threads so that downloads continue.
+pub(super) async fn read_evidence(
+    inputs: Vec<Input>,
+    gaps: Vec<String>,
+    rules: Arc<RuleSet>,
+    progress: &Progress,
+) -> Result<Vec<(String, Evidence)>, RunError> {
+    let bar = progress.reading(inputs.len());
+    let mut runs = tokio::task::spawn_blocking(move || parse::read(&inputs, &rules, now(), &|| bar.inc(1))).await??;
+    // Each gap goes to the run whose folder it names, or else to the first run, ahead of the gaps that the parser found.
+    for gap in gaps.into_iter().rev() {
+        let index = runs.iter().position(|(folder, _)| gap.starts_with(&format!("{folder}/"))).unwrap_or(0);
+        let (_, evidence) = &mut runs[index];
+        evidence.gaps.insert(0, gap);
+    }
+    Ok(runs)
+}
