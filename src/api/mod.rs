@@ -124,7 +124,7 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ITEMS), inner(length(max = MAX_MESSAGE)))]
     pub tests: Vec<String>,
-    /// What to do about it, or what would decide between the candidates.
+    /// What to do about it, or what to check to tell the candidates apart.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = MAX_ADVICE))]
     pub advice: String,

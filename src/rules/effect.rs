@@ -62,7 +62,7 @@ pub(crate) enum EffectKind {
     NodeNotJoined,
     /// A Pod does not become ready, or a Deployment available.
     PodNotReady,
-    /// An upgrade or a scaling does not end.
+    /// An upgrade or a scaling operation is stuck.
     RolloutStuck,
     /// Objects change when they should not, or a write conflicts.
     Unsettled,

@@ -8,7 +8,7 @@ pub(crate) mod witness;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -19,6 +19,7 @@ use crate::controller::publish::Folder;
 use crate::controller::{self, Baseline};
 use crate::node::docker::Docker;
 use crate::report::{Format, Report, wants_colour};
+use crate::rules::RuleSet;
 use crate::util::output;
 use crate::util::tasks::now;
 use crate::util::text::printable;
@@ -55,29 +56,9 @@ fn print_message(message: &str) {
 /// Returns the command's exit code. If a signal killed the command, this process is killed with the same signal.
 pub(crate) fn run(options: Options) -> u8 {
     let Options { artifacts, command, guards, policy } = options;
-    let warn_and_continue = |problem: &String| print_message(&format!("{problem}. The command runs all the same."));
-    let rules = policy.rules.load().inspect_err(warn_and_continue);
-    if let Ok(Err(problem)) = rules.as_ref().map(|rules| policy.check_causes(rules)) {
-        warn_and_continue(&problem);
-    }
-    let rules = rules.unwrap_or_default();
-    if let Ok(provider) = std::env::var("KIND_EXPERIMENTAL_PROVIDER")
-        && matches!(provider.as_str(), "podman" | "nerdctl" | "finch" | "nerdctl.lima")
-    {
-        print_message(&format!(
-            "KIND_EXPERIMENTAL_PROVIDER is {provider}, but {ONLY_DOCKER}. The command runs unprotected."
-        ));
-    }
-    let from_environment = || std::env::var_os("ARTIFACTS").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let artifacts = artifacts.or_else(from_environment).unwrap_or_else(|| "_artifacts".into());
-    let folder = Folder::create(&artifacts, print_message)
-        .inspect_err(|error| {
-            print_message(&format!(
-                "cannot write to {}: {error}. Choose another folder with --artifacts.",
-                artifacts.display()
-            ));
-        })
-        .ok();
+    let rules = load_rules(&policy);
+    warn_if_kind_uses_another_engine();
+    let folder = create_results_folder(artifacts);
     super::logging::to_folder(folder.clone());
 
     let (started_sender, started_receiver) = mpsc::channel();
@@ -88,12 +69,11 @@ pub(crate) fn run(options: Options) -> u8 {
         let _ = crate::util::tasks::block_on(async {
             let baseline = baseline().await;
             let _ = started_sender.send(());
-            report_sender.send(
-                controller::protect(policy.policy(), rules, guards.into(), baseline, results_folder, async {
-                    stop_receiver.await.ok()
-                })
-                .await,
-            )
+            let command_exit = async { stop_receiver.await.ok() };
+            let report =
+                controller::protect(policy.policy(), rules, guards.into(), baseline, results_folder, command_exit)
+                    .await;
+            report_sender.send(report)
         });
     });
     if thread.is_ok() {
@@ -119,13 +99,53 @@ pub(crate) fn run(options: Options) -> u8 {
     }
 }
 
+/// A mistake in the rules or the cause names is only a warning, because it must not keep the command from running.
+fn load_rules(policy: &PolicyOptions) -> Arc<RuleSet> {
+    let warn = |problem: &str| print_message(&format!("{problem}. The command runs anyway."));
+    match policy.rules.load() {
+        Ok(rules) => {
+            if let Err(problem) = policy.check_causes(&rules) {
+                warn(&problem);
+            }
+            rules
+        }
+        Err(problem) => {
+            warn(&problem);
+            Arc::default()
+        }
+    }
+}
+
+fn warn_if_kind_uses_another_engine() {
+    let Ok(provider) = std::env::var("KIND_EXPERIMENTAL_PROVIDER") else { return };
+    if matches!(provider.as_str(), "podman" | "nerdctl" | "finch" | "nerdctl.lima") {
+        print_message(&format!(
+            "KIND_EXPERIMENTAL_PROVIDER is {provider}, but {ONLY_DOCKER}. The command runs unprotected."
+        ));
+    }
+}
+
+/// Returns `None`, after a warning, if the folder cannot be written.
+fn create_results_folder(artifacts: Option<PathBuf>) -> Option<Folder> {
+    let from_environment = || std::env::var_os("ARTIFACTS").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let artifacts = artifacts.or_else(from_environment).unwrap_or_else(|| "_artifacts".into());
+    match Folder::create(&artifacts, print_message) {
+        Ok(folder) => Some(folder),
+        Err(error) => {
+            let artifacts = artifacts.display();
+            print_message(&format!("cannot write to {artifacts}: {error}. Choose another folder with --artifacts."));
+            None
+        }
+    }
+}
+
 /// Records which containers exist before the command starts, so that the controller leaves their clusters alone.
 async fn baseline() -> Baseline {
     let start = now();
     match async { Docker::connect().await?.containers().await }.await {
         Ok(containers) => Baseline::Containers(containers.into_iter().map(|container| container.id).collect()),
         Err(error) => {
-            print_message(&format!("{error} {ONLY_DOCKER}. The command runs all the same."));
+            print_message(&format!("{error} {ONLY_DOCKER}. The command runs anyway."));
             Baseline::Time(start)
         }
     }
@@ -140,7 +160,7 @@ fn print_summary(report: Option<Report>, folder: Option<Folder>, is_saved: bool)
         Some(folder) if is_saved => print_message(&format!("results are in {}", folder.path.display())),
         Some(folder) => {
             print_message(&format!(
-                "writing to {} does not end, so the results there are incomplete",
+                "writing to {} did not finish in time, so the results there are incomplete",
                 folder.path.display()
             ));
         }

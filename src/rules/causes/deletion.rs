@@ -1,4 +1,4 @@
-//! A deletion that does not end: follows it down to its deepest blocker, and names that one.
+//! Explains a stuck deletion by following the objects that it waits for, down to the deepest blocker.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
