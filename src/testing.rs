@@ -14,26 +14,31 @@ use crate::facts::{
 };
 use crate::rules::{CAPD_FINALIZER, KCP_HOOK, Scope};
 
+/// A proptest configuration with a fixed seed, so that every run tries the same cases.
 pub fn seeded() -> Config {
     Config { cases: 512, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 /// The object with some of its values, at any depth, replaced by junk.
 pub fn mutated(object: Value) -> impl Strategy<Value = Value> {
-    fn pointers(value: &Value, here: &str, all: &mut Vec<String>) {
+    fn collect_json_pointers(value: &Value, here: &str, all: &mut Vec<String>) {
         all.push(here.into());
         match value {
             Value::Object(fields) => {
-                fields.iter().for_each(|(name, field)| pointers(field, &format!("{here}/{name}"), all));
+                for (name, field) in fields {
+                    collect_json_pointers(field, &format!("{here}/{name}"), all);
+                }
             }
             Value::Array(items) => {
-                items.iter().enumerate().for_each(|(i, item)| pointers(item, &format!("{here}/{i}"), all));
+                for (index, item) in items.iter().enumerate() {
+                    collect_json_pointers(item, &format!("{here}/{index}"), all);
+                }
             }
             _ => {}
         }
     }
     let mut all = Vec::new();
-    pointers(&object, "", &mut all);
+    collect_json_pointers(&object, "", &mut all);
     let junk = prop_oneof![
         prop::sample::select(vec![json!(null), json!([[]]), json!({}), json!("9999-12-30T00:00:00Z")]),
         any::<i64>().prop_map(Value::from),
@@ -79,6 +84,7 @@ fn pod(name: &str, node: &str, image: &str, policy: &str, since: i64, state: &Va
     })
 }
 
+/// A Pod that cannot pull its image.
 pub fn pod_failing(name: &str, node: &str, image: &str, policy: &str, since: i64) -> Value {
     pod(name, node, image, policy, since, &json!({"waiting": {"reason": "ErrImagePull", "message": "not found"}}))
 }
@@ -87,15 +93,15 @@ pub fn pod_running(name: &str, node: &str, image: &str, since: i64) -> Value {
     pod(name, node, image, "IfNotPresent", since, &json!({"running": {"startedAt": time(since)}}))
 }
 
-/// Running, and not ready.
+/// A Pod on node n1 that is running and not ready.
 pub fn pod_starting(name: &str, since: i64) -> Value {
     let unready = json!([{"type": "Ready", "status": "False", "lastTransitionTime": time(since)}]);
     with(pod_running(name, "n1", "app", since), "status.conditions", unready)
 }
 
 pub fn pod_crashed(name: &str, reason: &str, log: &str, at: i64) -> Value {
-    let ending = json!({"terminated": {"exitCode": 1, "reason": reason, "message": log, "finishedAt": time(at)}});
-    pod(name, "n1", "app", "IfNotPresent", at, &ending)
+    let terminated = json!({"terminated": {"exitCode": 1, "reason": reason, "message": log, "finishedAt": time(at)}});
+    pod(name, "n1", "app", "IfNotPresent", at, &terminated)
 }
 
 pub fn node_event(node: &str, reason: &str, message: &str, at: i64) -> Value {
@@ -127,7 +133,11 @@ pub fn deleting(mut object: Value, since: i64) -> Value {
 
 /// The object with one field set. The path is field names joined by dots.
 pub fn with(mut object: Value, path: &str, value: Value) -> Value {
-    *path.split('.').fold(&mut object, |place, field| &mut place[field]) = value;
+    let mut field = &mut object;
+    for name in path.split('.') {
+        field = &mut field[name];
+    }
+    *field = value;
     object
 }
 
@@ -139,6 +149,7 @@ pub fn owned_by(object: Value, kind: &str, name: &str) -> Value {
     )
 }
 
+/// The object with a Deleting condition, whose reason names the stage that the deletion waits in.
 pub fn waiting_in(object: Value, reason: &str) -> Value {
     with(object, "status.conditions", json!([{"type": "Deleting", "status": "True", "reason": reason}]))
 }
@@ -163,17 +174,18 @@ pub fn ownerless_machine() -> Vec<Value> {
     [capi("Cluster", "c1", json!({})), machine].map(|object| deleting(object, 0)).into()
 }
 
-/// Makes `mock_api` hang.
+/// An answer that makes `mock_api` hang.
 pub const NO_ANSWER: &str = "no answer";
 
-/// A stand-in API server that answers from the method, the path and the body, or with 404. It notes the URI of each call.
+/// A stand-in API server that answers from the method, the path and the body, or with 404. It records the URI of each call.
 pub fn mock_api(
     answer: impl Fn(&str, &str, Value) -> Option<Value> + Send + Sync + 'static,
 ) -> (kube::Client, Arc<Mutex<Vec<String>>>) {
-    let (answer, calls) = (Arc::new(answer), Arc::new(Mutex::new(Vec::new())));
-    let noted = calls.clone();
+    let answer = Arc::new(answer);
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let recorded = calls.clone();
     let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
-        noted.lock().unwrap().push(request.uri().to_string());
+        recorded.lock().unwrap().push(request.uri().to_string());
         let answer = answer.clone();
         async move {
             let (head, body) = request.into_parts();
@@ -207,7 +219,7 @@ impl Scene {
         scene
     }
 
-    /// Inside test cluster c1, whose node c1-m1 has this image in `preLoadImages`.
+    /// A scene in workload cluster c1, whose node c1-m1 has this image in `preLoadImages`.
     pub fn preloaded(image: &str) -> Self {
         let mut scene = Self::new();
         scene.capi(&capi("DockerMachine", "m1", json!({"preLoadImages": [image]})));
@@ -215,31 +227,36 @@ impl Scene {
         scene
     }
 
-    /// Turns to another cluster.
+    /// Makes the following steps apply to this cluster, which is added if it is new.
     pub fn inside(&mut self, id: ClusterId) -> &mut Self {
         self.world.clusters.entry(id.clone()).or_default();
         self.id = id;
         self.observe(ClusterUpdate::Reachable { uid: None })
     }
 
+    /// Creates or updates a Cluster API object.
     pub fn capi(&mut self, object: &Value) -> &mut Self {
         let mut crds: BTreeSet<_> = self.facts().capi.crds().map(String::from).collect();
         if crds.insert(crd_of(object)) {
             self.observe(ClusterUpdate::CapiCrds(crds))
                 .observe(ClusterUpdate::Capi(crd_of(object), WatchEvent::Synced.into()));
         }
-        self.apply(object, |change| ClusterUpdate::Capi(crd_of(object), change.into()))
+        self.apply(object, |event| ClusterUpdate::Capi(crd_of(object), event.into()))
     }
 
     pub fn remove_capi(&mut self, object: &Value) -> &mut Self {
         self.observe(ClusterUpdate::Capi(crd_of(object), WatchEvent::Delete(object.key()).into()))
     }
 
-    /// Skips nulls.
+    /// Applies each of these Cluster API objects, and skips nulls.
     pub fn all(&mut self, objects: &[Value]) -> &mut Self {
-        objects.iter().filter(|object| !object.is_null()).fold(self, Self::capi)
+        for object in objects.iter().filter(|object| !object.is_null()) {
+            self.capi(object);
+        }
+        self
     }
 
+    /// Sets the time of the following steps.
     pub fn at(&mut self, seconds: i64) -> &mut Self {
         self.now = time(seconds);
         self
@@ -253,16 +270,17 @@ impl Scene {
         Scope { id: &self.id, facts: self.facts(), world: &self.world, now: self.now, awaits_webhooks: false }
     }
 
-    pub fn observe(&mut self, observation: ClusterUpdate) -> &mut Self {
-        self.world.observe(crate::facts::Observation::of_cluster(self.now, &self.id, observation));
+    pub fn observe(&mut self, update: ClusterUpdate) -> &mut Self {
+        self.world.observe(crate::facts::Observation::of_cluster(self.now, &self.id, update));
         self
     }
 
     fn apply<V: View>(&mut self, object: &Value, wrap: impl FnOnce(WatchEvent<V>) -> ClusterUpdate) -> &mut Self {
-        self.observe(wrap(
-            V::decode(object)
-                .map_or_else(|| WatchEvent::Delete(object.key()), |view| WatchEvent::Apply(object.key(), view)),
-        ))
+        let event = match V::decode(object) {
+            Some(view) => WatchEvent::Apply(object.key(), view),
+            None => WatchEvent::Delete(object.key()),
+        };
+        self.observe(wrap(event))
     }
 
     pub fn node(&mut self, node: &Value) -> &mut Self {
@@ -296,7 +314,7 @@ impl Scene {
         ))
     }
 
-    /// Side-loaded images, each with its pin and the time of its removal.
+    /// Reports the side-loaded images in a node's containerd, each with its pin and the time of its removal.
     pub fn runtime(&mut self, node: &str, images: &[(&str, Pin, Option<i64>)]) -> &mut Self {
         let state = |pin: &Pin, removed: Option<i64>| ImageState {
             side_loaded: true,

@@ -1,4 +1,5 @@
-//! Counts what deflake has watched and pinned. The suite deletes its clusters, so those that have ended still count.
+//! Builds the coverage report: the clusters that deflake watched, the images that it pinned, and the gaps, which are what it could
+//! not see. An e2e suite deletes its clusters, so clusters that have ended still count.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +10,14 @@ use crate::facts::{ClusterFacts, ClusterId, ConnectionState, DockerAccess, Pin, 
 use crate::rules::prevented_collections;
 
 const MAX_GAPS: usize = 32;
+/// Gaps from clusters that have ended may fill only half of the list, which leaves room for current ones.
+const MAX_PAST_GAPS: usize = MAX_GAPS / 2;
 const MAX_PREVENTED: usize = 32;
 /// Watches and probes fail for a few seconds as a cluster stops, before deflake knows that it is stopping. A gap that had been open
 /// for longer than this was a real one.
-const LASTING: SignedDuration = SignedDuration::from_secs(30);
+const MIN_GAP_DURATION: SignedDuration = SignedDuration::from_secs(30);
 
-/// A gap in one cluster, and when it was open while that cluster was in service.
+/// A gap in one cluster, with the first and last time that it was seen while the cluster was reachable and not deleting.
 #[derive(Debug)]
 struct OpenGap {
     message: String,
@@ -24,18 +27,26 @@ struct OpenGap {
 
 impl OpenGap {
     fn has_lasted(&self) -> bool {
-        self.last.duration_since(self.first) >= LASTING
+        self.last.duration_since(self.first) >= MIN_GAP_DURATION
     }
+}
+
+/// The highest counts that one node has had.
+#[derive(Debug, Default)]
+struct PinCounts {
+    pinned: usize,
+    /// The images that observe mode left unpinned.
+    withheld: usize,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct CoverageTracker {
-    /// That of the command of `deflake run`, once it has ended.
+    /// The exit status of the command of `deflake run`, once it has ended.
     pub command_status: Option<u8>,
-    /// The clusters and nodes that are gone.
+    /// The totals of the clusters and nodes that are gone.
     past: Coverage,
-    /// The most images that each node has had pinned, and left unpinned by observe mode.
-    nodes: BTreeMap<(ClusterId, String), (usize, usize)>,
+    /// By cluster and node.
+    nodes: BTreeMap<(ClusterId, String), PinCounts>,
     /// By cluster and by what cannot be seen.
     open_gaps: BTreeMap<(ClusterId, String), OpenGap>,
     /// What the pins on each node have prevented.
@@ -57,7 +68,7 @@ impl CoverageTracker {
             self.past.clusters_unreachable += 1;
             gaps.push(format!("Never reached {id}"));
         }
-        let room = (MAX_GAPS / 2).saturating_sub(self.past.gaps.len());
+        let room = MAX_PAST_GAPS.saturating_sub(self.past.gaps.len());
         self.past.gaps.extend(gaps.into_iter().take(room));
     }
 
@@ -90,16 +101,16 @@ impl CoverageTracker {
         self.count_pins(world);
         let mut coverage = Coverage { command_status: self.command_status, ..self.past.clone() };
         self.open_gaps.retain(|(id, _), _| world.clusters.contains_key(id));
-        for (pinned, withheld) in self.nodes.values() {
+        for PinCounts { pinned, withheld } in self.nodes.values() {
             coverage.images_pinned += pinned;
             coverage.images_would_pin += withheld;
         }
         if let DockerAccess::Failed(error) = &world.docker.access {
-            coverage.gaps.push(format!("No way into Docker's nodes: {error}"));
+            coverage.gaps.push(format!("Cannot reach the nodes through Docker: {error}"));
         }
         for (id, facts) in &world.clusters {
             coverage.clusters_watched += 1;
-            // Silence is normal before the control plane is up, and once the cluster is on its way out.
+            // A cluster is expected to be unreachable before its control plane is up, and while it is being deleted.
             if let ConnectionState::Unreachable { reason, .. } = &facts.connection
                 && facts.should_answer
                 && !facts.deleting
@@ -109,10 +120,8 @@ impl CoverageTracker {
                 coverage.gaps.push(format!("Cannot reach {id}: {reason}"));
             }
             coverage.gaps.extend(self.gaps_of(id, facts, now));
-            if let Some(engine) = facts
-                .unsupported_container_engine()
-                .filter(|_| world.docker.access != DockerAccess::Off && world.docker.access != DockerAccess::Unknown)
-            {
+            let uses_docker = !matches!(world.docker.access, DockerAccess::Off | DockerAccess::Unknown);
+            if uses_docker && let Some(engine) = facts.unsupported_container_engine() {
                 coverage.gaps.push(format!("kind runs {id} on {engine}, and deflake supports only Docker"));
             }
             self.note_preventions(id, facts);
@@ -129,14 +138,15 @@ impl CoverageTracker {
         let is_gone = |(id, node): &(ClusterId, String)| {
             world.clusters.get(id).is_none_or(|facts| !facts.runtimes.contains_key(node))
         };
-        for (_, (pinned, withheld)) in self.nodes.extract_if(.., |key, _| is_gone(key)) {
+        for (_, PinCounts { pinned, withheld }) in self.nodes.extract_if(.., |key, _| is_gone(key)) {
             self.past.images_pinned += pinned;
             self.past.images_would_pin += withheld;
         }
         for (id, facts) in &world.clusters {
             for (node, runtime) in &facts.runtimes {
-                let most = self.nodes.entry((id.clone(), node.clone())).or_default();
-                *most = (most.0.max(runtime.count(&Pin::Pinned)), most.1.max(runtime.count(&Pin::Withheld)));
+                let counts = self.nodes.entry((id.clone(), node.clone())).or_default();
+                counts.pinned = counts.pinned.max(runtime.count(&Pin::Pinned));
+                counts.withheld = counts.withheld.max(runtime.count(&Pin::Withheld));
             }
         }
     }
@@ -148,9 +158,11 @@ mod tests {
     use crate::facts::ClusterUpdate;
     use crate::testing::{Scene, time};
 
-    /// The gaps of a cluster that stops answering at second 100, while it is silent and once it has ended.
+    /// The gaps of a cluster that stops answering at second 100, while it is unreachable and once it has ended.
     fn gaps_after_stopping(gap_opens: i64) -> [Vec<String>; 2] {
-        let (mut scene, mut coverage_tracker, id) = (Scene::new(), CoverageTracker::default(), ClusterId::home());
+        let mut scene = Scene::new();
+        let mut coverage_tracker = CoverageTracker::default();
+        let id = ClusterId::home();
         scene.observe(ClusterUpdate::Reachable { uid: None });
         scene.observe(ClusterUpdate::Gap("pods are not watched".into(), Some("refused".into())));
         for second in [gap_opens, 100] {
@@ -158,9 +170,9 @@ mod tests {
         }
         scene.observe(ClusterUpdate::Unreachable("refused".into()));
         scene.world.clusters.get_mut(&id).unwrap().deleting = true;
-        let silent = coverage_tracker.coverage(&scene.world, time(200)).gaps;
+        let unreachable = coverage_tracker.coverage(&scene.world, time(200)).gaps;
         coverage_tracker.cluster_ended(&id, &scene.world.clusters.remove(&id).unwrap());
-        [silent, coverage_tracker.coverage(&scene.world, time(201)).gaps]
+        [unreachable, coverage_tracker.coverage(&scene.world, time(201)).gaps]
     }
 
     #[test]
@@ -173,7 +185,8 @@ mod tests {
     fn a_cluster_that_is_deleted_before_its_control_plane_is_up_is_no_gap() {
         for (should_answer, gaps) in [(false, 0), (true, 1)] {
             let mut facts = ClusterFacts::default();
-            (facts.deleting, facts.should_answer) = (true, should_answer);
+            facts.deleting = true;
+            facts.should_answer = should_answer;
             let mut coverage_tracker = CoverageTracker::default();
             coverage_tracker.cluster_ended(&ClusterId::root_named("c1"), &facts);
             let coverage = coverage_tracker.coverage(&World::default(), time(0));

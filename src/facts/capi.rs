@@ -1,4 +1,4 @@
-//! The Cluster API objects in one management cluster.
+//! Stores the Cluster API objects of one management cluster, and keeps a history of each Cluster as its objects change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use super::{CapiView, ClusterHistory, GuardViolation, ImageName, NamespacedName,
 use crate::api::ObjectRef;
 
 pub(crate) const CLUSTERS: &str = "clusters.cluster.x-k8s.io";
-/// The CRDs whose objects decide whether a deletion is stuck, and whether it is safe to release.
+/// The CRDs whose objects decide whether a deletion is stuck, and whether it is safe to remove its hook or finalizer.
 pub(crate) const DELETION_CRDS: [&str; 6] = [
     CLUSTERS,
     "machinepools.cluster.x-k8s.io",
@@ -23,8 +23,10 @@ const MAX_HISTORIES: usize = 2048;
 #[derive(Debug, Default)]
 pub(crate) struct CapiFacts {
     /// By the name of the CRD.
-    tables: BTreeMap<String, Store<CapiView>>,
+    stores: BTreeMap<String, Store<CapiView>>,
+    /// By the name of the CRD, the API version at which its objects are read.
     versions: BTreeMap<String, String>,
+    /// Whether the list of CRDs is known and up to date.
     discovered: bool,
     /// The objects come from a dump that may leave whole kinds out.
     pub partial: bool,
@@ -32,12 +34,12 @@ pub(crate) struct CapiFacts {
 }
 
 impl CapiFacts {
-    /// A CRD that goes takes its table along. That is not the deletion of its objects.
+    /// Sets the CRDs to track. The store of a CRD that is no longer listed is dropped, which is not recorded as deleting its objects.
     pub fn set_crds(&mut self, crds: BTreeSet<String>) {
-        self.tables.retain(|crd, _| crds.contains(crd));
+        self.stores.retain(|crd, _| crds.contains(crd));
         self.versions.retain(|crd, _| crds.contains(crd));
         for crd in crds {
-            self.tables.entry(crd).or_default();
+            self.stores.entry(crd).or_default();
         }
         self.discovered = true;
     }
@@ -46,14 +48,19 @@ impl CapiFacts {
         self.versions.insert(crd, version);
     }
 
-    pub fn apply(&mut self, crd: &str, change: WatchEvent<CapiView>, now: Timestamp) {
-        let Some(table) = self.tables.get_mut(crd) else { return };
-        let live = table.is_synced();
-        if let WatchEvent::Apply(key, view) = &change {
-            history_of(&mut self.histories, view.cluster_key(), now).observe(table.get(key), Some(view), live, now);
+    pub fn apply(&mut self, crd: &str, event: WatchEvent<CapiView>, now: Timestamp) {
+        let Some(store) = self.stores.get_mut(crd) else { return };
+        let is_synced = store.is_synced();
+        if let WatchEvent::Apply(key, view) = &event {
+            history_of(&mut self.histories, view.cluster_key(), now).observe(
+                store.get(key),
+                Some(view),
+                is_synced,
+                now,
+            );
         }
-        for (_, gone) in table.apply(change) {
-            history_of(&mut self.histories, gone.cluster_key(), now).observe(Some(&gone), None, live, now);
+        for (_, deleted) in store.apply(event) {
+            history_of(&mut self.histories, deleted.cluster_key(), now).observe(Some(&deleted), None, is_synced, now);
         }
     }
 
@@ -63,23 +70,26 @@ impl CapiFacts {
 
     pub(super) fn mark_stale(&mut self) {
         self.discovered = false;
-        self.tables.values_mut().for_each(Store::mark_stale);
+        for store in self.stores.values_mut() {
+            store.mark_stale();
+        }
     }
 
-    /// Kept apart from the cluster's other watches: a provider whose webhook is down can stop these, and that must be diagnosed.
+    /// Whether the watches of Cluster API's objects are synced. This is separate from `ClusterFacts::is_synced`, because a conversion
+    /// webhook that is down stops these watches, and the rules must still run to diagnose that.
     pub fn is_synced(&self) -> bool {
-        // Any other kind may be one that deflake is not allowed to list, which must not blind it to the rest.
-        let can_do_without = |crd: &str, table: &Store<_>| table.is_unreadable() && !DELETION_CRDS.contains(&crd);
-        self.discovered && self.tables.iter().all(|(crd, table)| table.is_synced() || can_do_without(crd, table))
+        // deflake may lack the permission to list some other kind. That must not stop the rules, which do not depend on that kind.
+        let can_do_without = |crd: &str, store: &Store<_>| store.is_unreadable() && !DELETION_CRDS.contains(&crd);
+        self.discovered && self.stores.iter().all(|(crd, store)| store.is_synced() || can_do_without(crd, store))
     }
 
     pub fn manages_clusters(&self) -> bool {
-        self.tables.contains_key(CLUSTERS)
+        self.stores.contains_key(CLUSTERS)
     }
 
-    /// Whether a Cluster's absence means anything.
+    /// Whether the list of Clusters is complete, so that a Cluster that is not in it does not exist.
     pub fn knows_clusters(&self) -> bool {
-        self.tables.get(CLUSTERS).is_some_and(Store::is_synced)
+        self.stores.get(CLUSTERS).is_some_and(Store::is_synced)
     }
 
     /// Whether an object of this kind would be here if it existed.
@@ -88,7 +98,7 @@ impl CapiFacts {
     }
 
     pub fn crds(&self) -> impl Iterator<Item = &str> {
-        self.tables.keys().map(String::as_str)
+        self.stores.keys().map(String::as_str)
     }
 
     /// The version at which a CRD's objects are read.
@@ -104,31 +114,31 @@ impl CapiFacts {
         self.histories.iter()
     }
 
-    /// Leaves out the kinds that can no longer be listed, whose objects may be long gone.
+    /// All objects, except those of kinds that can no longer be listed, whose objects may be long gone.
     pub fn objects(&self) -> impl Iterator<Item = &CapiView> {
-        self.tables.values().filter(|table| !table.is_unreadable()).flat_map(Store::values)
+        self.stores.values().filter(|store| !store.is_unreadable()).flat_map(Store::values)
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &CapiView> {
-        self.tables.get(CLUSTERS).into_iter().flat_map(Store::values)
+        self.stores.get(CLUSTERS).into_iter().flat_map(Store::values)
     }
 
     pub fn cluster(&self, key: &NamespacedName) -> Option<&CapiView> {
-        self.tables.get(CLUSTERS)?.get(key)
+        self.stores.get(CLUSTERS)?.get(key)
     }
 
     pub fn get(&self, object: &ObjectRef) -> Option<&CapiView> {
         let key = NamespacedName::new(&object.namespace, &object.name);
-        self.tables.values().filter_map(|table| table.get(&key)).find(|view| view.object == *object)
+        self.stores.values().filter_map(|store| store.get(&key)).find(|view| view.object == *object)
     }
 
     /// The object that an owner reference names. It may have another UID, if the owner was deleted and created again.
     pub fn owner_of(&self, object: &CapiView, owner: &Owner) -> Option<&CapiView> {
         let key = NamespacedName::new(&object.object.namespace, &owner.name);
-        self.tables.values().filter_map(|table| table.get(&key)).find(|view| view.object.kind == owner.kind)
+        self.stores.values().filter_map(|store| store.get(&key)).find(|view| view.object.kind == owner.kind)
     }
 
-    /// Whether a Cluster has an API server worth watching. Only its DevCluster tells whether it is in memory.
+    /// Whether a Cluster has an API server worth watching. An in-memory Cluster does not, and a DevCluster's backend may be in memory.
     pub fn is_real(&self, cluster: &CapiView) -> bool {
         cluster.infrastructure.as_ref().is_none_or(|infrastructure| match infrastructure.kind.as_str() {
             "InMemoryCluster" => false,
@@ -145,6 +155,7 @@ impl CapiFacts {
     }
 }
 
+/// The Cluster's history, which is created if need be. At the limit, the least recently used history is dropped.
 fn history_of(
     histories: &mut BTreeMap<NamespacedName, ClusterHistory>,
     cluster: NamespacedName,
@@ -152,7 +163,9 @@ fn history_of(
 ) -> &mut ClusterHistory {
     if histories.len() >= MAX_HISTORIES && !histories.contains_key(&cluster) {
         let oldest = histories.iter().min_by_key(|(_, history)| history.touched).map(|(key, _)| key.clone());
-        oldest.map(|oldest| histories.remove(&oldest));
+        if let Some(oldest) = oldest {
+            histories.remove(&oldest);
+        }
     }
     let history = histories.entry(cluster).or_default();
     history.touched = now;

@@ -34,7 +34,9 @@ pub(crate) struct ClusterFacts {
     pub connection: ConnectionState,
     /// The UID of the kube-system namespace, which identifies the cluster.
     pub uid: Option<String>,
+    /// How far the API server's clock is behind deflake's.
     clock_lag: SignedDuration,
+    /// The API server has answered at least once.
     pub has_answered: bool,
     /// The control plane has been initialized, so an API server that does not answer is no longer just starting.
     pub should_answer: bool,
@@ -46,9 +48,9 @@ pub(crate) struct ClusterFacts {
 
     pub capi: CapiFacts,
     pub providers: Providers,
-    /// The watched cluster that each of its Cluster objects stands for.
+    /// For each Cluster object in this cluster, the watched cluster that it describes.
     pub managed: BTreeMap<NamespacedName, ClusterId>,
-    /// The container of each of its own CAPD machines, with the images that are preloaded there. `World::join` fills this in.
+    /// By container name, the `preLoadImages` of each CAPD machine that is a node of this cluster. `World::join` fills this in.
     pub machines: BTreeMap<String, BTreeSet<ImageName>>,
 
     pub nodes: Store<NodeView>,
@@ -104,11 +106,11 @@ impl ClusterFacts {
             ClusterUpdate::GuardViolation(cluster, violation) => self.capi.record(cluster, violation),
 
             ClusterUpdate::WebhookProbed(backend, result) => {
-                self.backends.entry(backend).or_default().observe(*result, now)
+                self.backends.entry(backend).or_default().observe(*result, now);
             }
             ClusterUpdate::WebhookRemoved(backend) => drop(self.backends.remove(&backend)),
             ClusterUpdate::LostLease(pod, exited, line) => self.note_lost_lease(&pod, exited, line),
-            ClusterUpdate::Kubelet(node, collects) => drop(self.kubelets.insert(node, collects)),
+            ClusterUpdate::Kubelet(node, has_image_gc) => drop(self.kubelets.insert(node, has_image_gc)),
             ClusterUpdate::Runtime(node, report) => drop(self.runtimes.insert(node, report)),
             ClusterUpdate::RuntimeLost(node) => self.lose_runtime(&node),
 
@@ -138,7 +140,7 @@ impl ClusterFacts {
             && self.events_listed
     }
 
-    /// Converts a time from one of this cluster's objects. A grace period that starts at one must be measured on our clock.
+    /// Converts a time in one of this cluster's objects to deflake's clock, on which grace periods are measured.
     pub fn on_our_clock(&self, server_time: Timestamp) -> Timestamp {
         server_time.checked_add(self.clock_lag).unwrap_or(server_time)
     }
@@ -168,15 +170,19 @@ impl ClusterFacts {
         self.machines.get(node).is_some_and(|images| images.contains(image))
     }
 
-    /// The identity of the cluster that one of this cluster's Cluster objects stands for. `own` is this cluster's.
+    /// The identity of the cluster that one of this cluster's Cluster objects describes. `own` is this cluster's identity.
     pub fn id_of(&self, own: &ClusterId, cluster: &NamespacedName) -> ClusterId {
+        if let Some(id) = self.managed.get(cluster) {
+            return id.clone();
+        }
         let is_own = own.reference().is_some_and(|own| own.namespace == cluster.namespace && own.name == cluster.name);
-        self.managed.get(cluster).cloned().unwrap_or_else(|| if is_own { own.clone() } else { own.child(cluster) })
+        if is_own { own.clone() } else { own.child(cluster) }
     }
 
-    /// As `id_of`, for a diagnosis. A top cluster that manages itself is still named by its Cluster object there.
+    /// As `id_of`, for a diagnosis. A root cluster that manages itself is named after its Cluster object.
     pub fn diagnosed_id_of(&self, own: &ClusterId, cluster: &NamespacedName) -> ClusterId {
-        Some(self.id_of(own, cluster)).filter(|id| !id.is_root()).unwrap_or_else(|| own.child(cluster))
+        let id = self.id_of(own, cluster);
+        if id.is_root() { own.child(cluster) } else { id }
     }
 
     pub(super) fn note_location(&mut self, object: ObjectRef, source: Option<LogRef>) {
@@ -187,7 +193,9 @@ impl ClusterFacts {
 
     fn regain_contact(&mut self, uid: Option<String>) {
         self.connection = ConnectionState::Reachable;
-        self.uid = uid.or(self.uid.take());
+        if uid.is_some() {
+            self.uid = uid;
+        }
         self.has_answered = true;
         self.should_answer = true;
     }
@@ -200,7 +208,7 @@ impl ClusterFacts {
         }
     }
 
-    /// While the Node exists, its last report is kept as evidence.
+    /// Records that a node's containerd is no longer watched. While the Node exists, the last report is kept as evidence.
     fn lose_runtime(&mut self, node: &str) {
         if self.node(node).is_none() {
             self.runtimes.remove(node);
@@ -224,16 +232,16 @@ impl ClusterFacts {
         self.events_listed = false;
     }
 
-    fn observe_node(&mut self, change: WatchEvent<NodeView>, now: Timestamp) {
-        let comes_or_goes = matches!(&change, WatchEvent::Delete(_))
-            || matches!(&change, WatchEvent::Apply(key, _) if self.nodes.get(key).is_none());
-        if comes_or_goes && self.nodes.is_synced() {
+    fn observe_node(&mut self, event: WatchEvent<NodeView>, now: Timestamp) {
+        let joins_or_leaves = matches!(&event, WatchEvent::Delete(_))
+            || matches!(&event, WatchEvent::Apply(key, _) if self.nodes.get(key).is_none());
+        if joins_or_leaves && self.nodes.is_synced() {
             self.nodes_changed = Some(now);
         }
-        if let WatchEvent::Apply(key, node) = &change {
+        if let WatchEvent::Apply(key, node) = &event {
             self.node_history.entry(key.name.clone()).or_default().observe(node, now);
         }
-        for (key, _) in self.nodes.apply(change) {
+        for (key, _) in self.nodes.apply(event) {
             self.node_history.remove(&key.name);
             self.kubelets.remove(&key.name);
             // A container can outlive its Node, and is watched until it ends.
@@ -241,32 +249,32 @@ impl ClusterFacts {
         }
     }
 
-    fn observe_pod(&mut self, mut change: WatchEvent<PodView>, now: Timestamp) {
-        if let WatchEvent::Apply(key, pod) = &mut change {
+    fn observe_pod(&mut self, mut event: WatchEvent<PodView>, now: Timestamp) {
+        if let WatchEvent::Apply(key, pod) = &mut event {
             if let Some(earlier) = self.pods.get(key) {
                 pod.keep_details_of(earlier, now);
             } else {
-                pod.pull_failures
-                    .iter_mut()
-                    .for_each(|failure| failure.first_observed = self.on_our_clock(failure.since));
+                for failure in &mut pod.pull_failures {
+                    failure.first_observed = self.on_our_clock(failure.since);
+                }
             }
             if let Some((account, provider)) = pod.provider.clone() {
                 self.providers.learn(NamespacedName::new(&key.namespace, &account), provider);
             }
             let runs = std::mem::take(&mut pod.images_run);
-            // A Pod can outlive its Node, whose history must not come back.
+            // A Pod can outlive its Node, and must not recreate the Node's history.
             if !self.nodes.is_synced() || self.node(&pod.node).is_some() {
                 for run in runs {
                     self.node_history.entry(pod.node.clone()).or_default().ran(&run.image, run.started, run.pulled);
                 }
             }
         }
-        self.pods.apply(change);
+        self.pods.apply(event);
     }
 
-    fn observe_event(&mut self, change: WatchEvent<EventView>) {
-        self.events_listed |= matches!(change, WatchEvent::Synced);
-        let WatchEvent::Apply(key, event) = change else { return };
+    fn observe_event(&mut self, watch_event: WatchEvent<EventView>) {
+        self.events_listed |= matches!(watch_event, WatchEvent::Synced);
+        let WatchEvent::Apply(key, event) = watch_event else { return };
         let events = if event.category == EventCategory::Other { &mut self.warnings } else { &mut self.events };
         events.insert(key, event);
         if events.len() > MAX_EVENTS {

@@ -1,4 +1,4 @@
-//! What a node's containerd holds and has lost. The agent serves this as JSON.
+//! The images in a node's containerd, with their pins and deletions. The node agent serves these types as JSON.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::ImageName;
 use crate::api::LogRef;
 
-/// The longest that `/state?after=` waits for news.
+/// The longest that `/state?after=` waits for a change.
 pub(crate) const AGENT_LONG_POLL: Duration = Duration::from_secs(25);
 
 /// The body of `/state`.
@@ -36,17 +36,17 @@ pub(crate) struct RuntimeReport {
 #[derive(Clone, Debug, Deserialize, Hash, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ImageState {
-    /// It was imported, not pulled.
+    /// The image was imported, not pulled.
     pub side_loaded: bool,
     pub pin: Pin,
-    /// Someone else set the label, as kind does on its built-in images.
+    /// Something other than deflake set the pin label, as kind does on its built-in images.
     #[serde(default)]
     pub foreign: bool,
     /// When `pin` took its value.
     pub since: Timestamp,
-    /// When it was deleted. `pin` is then what it was at that moment.
+    /// When the image was deleted. `pin` then keeps the value that it had at that moment.
     pub removed: Option<Timestamp>,
-    /// Set if it went while containerd could not be watched. The deletion then lies between this time and `removed`.
+    /// Set if the image was deleted while containerd could not be watched. The deletion then lies between this time and `removed`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_listed: Option<Timestamp>,
     /// In artifacts, the line that shows the deletion.
@@ -54,19 +54,20 @@ pub(crate) struct ImageState {
     pub removal_log: Option<LogRef>,
 }
 
+/// Whether an image is pinned. The kubelet's image garbage collection skips a pinned image.
 #[derive(Clone, Debug, Deserialize, Hash, PartialEq, Serialize)]
 pub(crate) enum Pin {
     /// A registry has the image, and no setting asks for a pin.
     Unwanted,
-    /// Observe mode left it unpinned.
+    /// Observe mode left the image unpinned.
     Withheld,
-    /// It has the label, which CRI does not report yet.
+    /// The image has the pin label, which CRI does not report yet.
     Labelled,
     /// CRI reports the pin, so the kubelet honours it.
     Pinned,
-    /// It has the label, which CRI ignores.
+    /// The image has the pin label, which CRI ignores.
     Ineffective,
-    /// containerd refused the label.
+    /// containerd refused the pin label.
     Failed(String),
 }
 
@@ -75,7 +76,7 @@ impl RuntimeReport {
         self.images.iter().filter(|(_, state)| state.removed.is_none())
     }
 
-    /// Leaves out the pins of others.
+    /// The number of present images in this state, not counting those that something other than deflake pinned.
     pub fn count(&self, pin: &Pin) -> usize {
         self.present().filter(|(_, state)| state.pin == *pin && !state.foreign).count()
     }

@@ -1,13 +1,17 @@
-//! The facts of every watched cluster, and what joins them: a Cluster's objects are in one, its Nodes in another.
+//! Holds the facts of every watched cluster, and joins them. A Cluster's objects are in its management cluster while its Nodes are
+//! in the workload cluster, so some facts have to be copied from one to the other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{ClusterFacts, ClusterId, ConnectionState, Container, DockerFacts, ImageName, Observation, Update};
+use super::{
+    ClusterFacts, ClusterId, ConnectionState, Container, DockerFacts, ImageName, NamespacedName, Observation, Update,
+};
 
-/// How long a cluster with no Cluster object may be silent. A load balancer's reload takes up to a minute.
-const SILENCE: SignedDuration = SignedDuration::from_secs(120);
+/// How long a cluster with no Cluster object may be unreachable before it counts as ended.
+/// A load balancer's reload takes up to a minute.
+const MAX_UNREACHABLE: SignedDuration = SignedDuration::from_secs(120);
 
 #[derive(Debug, Default)]
 pub(crate) struct World {
@@ -45,12 +49,13 @@ impl World {
         }
     }
 
-    /// Copies onto each cluster what its management cluster says of it. The copy stays when the objects move away.
+    /// Copies onto each cluster what its management cluster knows about it.
+    /// The copy is kept when `clusterctl move` takes the objects away.
     pub fn join(&mut self) {
         self.forget_ended_clusters();
         self.copy_machines();
         self.copy_cluster_phases();
-        self.name_notable_histories();
+        self.assign_history_ids();
         self.identify_moves();
     }
 
@@ -61,6 +66,7 @@ impl World {
         }
     }
 
+    /// Gives each cluster the `preLoadImages` of its machines. A machine whose object is gone is kept while its Node exists.
     fn copy_machines(&mut self) {
         let mut machines: BTreeMap<ClusterId, BTreeMap<String, BTreeSet<ImageName>>> = BTreeMap::new();
         for (manager, facts) in &self.clusters {
@@ -82,6 +88,7 @@ impl World {
         }
     }
 
+    /// Tells each cluster whether its control plane is initialized, and whether its Cluster object is being deleted.
     fn copy_cluster_phases(&mut self) {
         let mut phases = Vec::new();
         for (manager, facts) in &self.clusters {
@@ -101,8 +108,8 @@ impl World {
         }
     }
 
-    /// Fixes the cluster that a history's diagnoses will name, so that they keep their names while the Cluster moves.
-    fn name_notable_histories(&mut self) {
+    /// Sets the cluster ID of each history that has something to report, once, so that its diagnoses keep their names during a move.
+    fn assign_history_ids(&mut self) {
         for (manager, facts) in &mut self.clusters {
             let unnamed = facts.capi.histories().filter(|(_, history)| history.id.is_none() && history.is_notable());
             let ids: Vec<_> = unnamed.map(|(key, _)| (key.clone(), facts.diagnosed_id_of(manager, key))).collect();
@@ -124,13 +131,7 @@ impl World {
         }
         new_pauses.sort();
         for (since, created_paused, manager, cluster) in new_pauses {
-            let sources = self.clusters.values().filter_map(|facts| {
-                let pause = facts.capi.history(&cluster)?.pause.as_ref().filter(|pause| pause.unpaused.is_none())?;
-                // A source that the Cluster has left belongs to an earlier move, unless this is the late news of its arrival.
-                let is_source = created_paused || facts.capi.cluster(&cluster).is_some();
-                pause.move_began.filter(|_| is_source)
-            });
-            let began = sources.max().unwrap_or(since);
+            let began = self.current_move_began(&cluster, created_paused).unwrap_or(since);
             let history = self.clusters.get_mut(&manager).and_then(|facts| facts.capi.histories.get_mut(&cluster));
             if let Some(pause) = history.and_then(|history| history.pause.as_mut()) {
                 pause.move_began = Some(began);
@@ -138,34 +139,55 @@ impl World {
         }
     }
 
-    /// Whether a test cluster has ended: no Cluster object stands for it, and it is not coming back.
+    /// When the move began that has this Cluster paused in some management cluster, if there is such a move.
+    fn current_move_began(&self, cluster: &NamespacedName, created_paused: bool) -> Option<Timestamp> {
+        let mut began = None;
+        for facts in self.clusters.values() {
+            let Some(pause) = facts.capi.history(cluster).and_then(|history| history.pause.as_ref()) else { continue };
+            // A pause in a management cluster that the Cluster has left is from an earlier move. The exception is a Cluster that was
+            // created paused, because the watch event of its arrival can come after that of its deletion from the source.
+            let is_source = created_paused || facts.capi.cluster(cluster).is_some();
+            if pause.unpaused.is_none() && is_source {
+                began = began.max(pause.move_began);
+            }
+        }
+        began
+    }
+
+    /// Whether a test cluster has ended: no Cluster object describes it, and it is not coming back.
     pub fn has_ended(&self, id: &ClusterId, now: Timestamp) -> bool {
-        let Some(facts) = self.clusters.get(id).filter(|_| *id != ClusterId::home()) else { return false };
-        let mut managers = self.clusters.iter().filter(|(_, manager)| manager.connection == ConnectionState::Reachable);
-        let held = managers.any(|(manager_id, manager)| {
-            manager.capi.clusters().any(|cluster| manager.id_of(manager_id, &cluster.key()) == *id)
-        });
-        if held {
+        if *id == ClusterId::home() {
             return false;
         }
-        // Docker's word comes seconds before the connection is seen to fail, and a run can end within those seconds.
+        let Some(facts) = self.clusters.get(id) else { return false };
+        let mut managers = self.clusters.iter().filter(|(_, manager)| manager.connection == ConnectionState::Reachable);
+        let has_cluster_object = managers.any(|(manager_id, manager)| {
+            manager.capi.clusters().any(|cluster| manager.id_of(manager_id, &cluster.key()) == *id)
+        });
+        if has_cluster_object {
+            return false;
+        }
+        // Docker reports the deletion seconds before the connection is seen to fail, and a run can end within those seconds.
         if self.docker.is_cluster_deleted(id.name()) {
             return true;
         }
         let ConnectionState::Unreachable { since, .. } = facts.connection else { return false };
-        // While a node of it runs it may come back, however long that takes.
-        let is_lost = now.duration_since(since) >= SILENCE && !self.docker.runs_a_node_of(id.name());
+        // While one of its nodes runs, the cluster may come back, however long that takes.
+        let is_lost = now.duration_since(since) >= MAX_UNREACHABLE && !self.docker.runs_a_node_of(id.name());
         facts.deleting || is_lost
     }
 
-    /// The running containers that are nodes of this cluster. deflake enters no others.
+    /// The running containers that are nodes of this cluster. deflake runs commands in no other container.
     pub fn node_containers<'a>(&'a self, id: &'a ClusterId) -> impl Iterator<Item = &'a Container> {
         let facts = self.clusters.get(id);
         self.docker.containers.values().filter(move |container| {
-            let Some(facts) = facts.filter(|_| container.is_running_node()) else { return false };
+            let Some(facts) = facts else { return false };
+            if !container.is_running_node() {
+                return false;
+            }
             let node = facts.node(&container.name);
             if *id == ClusterId::home() {
-                // Its name is unknown, so only a provider ID ties a container to it.
+                // The name of deflake's own cluster is unknown, so only a Node's provider ID ties a container to it.
                 let ids = [
                     format!("docker:////{}", container.name),
                     format!("kind://docker/{}/{}", container.cluster, container.name),
@@ -183,7 +205,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::facts::{ClusterUpdate, ContainerExit, NamespacedName};
+    use crate::facts::{ClusterUpdate, ContainerExit};
     use crate::testing::{Scene, capi, deleting, node, time};
 
     fn workload() -> ClusterId {
@@ -191,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_clusters_own_nodes_are_entered() {
+    fn node_containers_are_only_the_clusters_own_nodes() {
         let mut scene = Scene::new();
         scene
             .capi(&capi("DockerMachine", "m1", json!({})))
@@ -220,8 +242,9 @@ mod tests {
     }
 
     #[test]
-    fn a_cluster_that_manages_itself_keeps_its_name_and_is_not_retired_by_itself() {
-        let (mut scene, key) = (Scene::new(), NamespacedName::new("ns", "c1"));
+    fn a_cluster_that_manages_itself_keeps_its_name_and_is_not_marked_as_deleting() {
+        let mut scene = Scene::new();
+        let key = NamespacedName::new("ns", "c1");
         scene.capi(&deleting(capi("Cluster", "c1", json!({})), 0));
         scene.world.clusters.get_mut(&ClusterId::home()).unwrap().managed.insert(key.clone(), ClusterId::home());
         scene.world.join();
@@ -230,8 +253,9 @@ mod tests {
     }
 
     #[test]
-    fn a_silent_kind_cluster_is_kept_while_its_node_runs() {
-        let (mut scene, id) = (Scene::new(), ClusterId::root_named("k"));
+    fn an_unreachable_kind_cluster_is_kept_while_its_node_runs() {
+        let mut scene = Scene::new();
+        let id = ClusterId::root_named("k");
         scene.inside(id.clone()).observe(ClusterUpdate::Unreachable("refused".into()));
         let node =
             Container { cluster: "k".into(), role: "control-plane".into(), running: true, ..Container::default() };
@@ -264,7 +288,8 @@ mod tests {
 
     #[test]
     fn a_kind_cluster_ends_with_its_containers_before_its_connection_fails() {
-        let (mut scene, id) = (Scene::new(), ClusterId::root_named("k"));
+        let mut scene = Scene::new();
+        let id = ClusterId::root_named("k");
         scene.inside(id.clone()).observe(ClusterUpdate::Reachable { uid: None }).world.docker.set_containers(vec![]);
         assert!(!scene.world.has_ended(&id, time(1)));
 
@@ -277,12 +302,12 @@ mod tests {
     }
 
     #[test]
-    fn a_moved_cluster_ends_after_a_long_silence_and_a_deleted_one_at_once() {
+    fn a_moved_cluster_ends_after_being_unreachable_for_long_and_a_deleted_one_at_once() {
         for (paused, ends_at_once) in [(true, false), (false, true)] {
             let cluster = deleting(capi("Cluster", "c1", json!({"paused": paused})), 0);
             let mut scene = Scene::new();
             scene.capi(&cluster).inside(workload()).observe(ClusterUpdate::Unreachable("refused".into())).world.join();
-            assert!(!scene.world.has_ended(&workload(), time(1000)), "its Cluster object holds it");
+            assert!(!scene.world.has_ended(&workload(), time(1000)), "its Cluster object still exists");
 
             scene.inside(ClusterId::home()).remove_capi(&cluster).world.join();
             assert_eq!(scene.world.has_ended(&workload(), time(119)), ends_at_once);

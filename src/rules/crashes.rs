@@ -1,4 +1,4 @@
-//! What the rules about crashed controllers share.
+//! Finds the recent crashes of controllers, for the ControllerOOM and EtcdSlow rules.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,16 @@ use crate::facts::{Crash, NamespacedName, PodView};
 /// How long a crash stays active once its Pod is ready again.
 const ACTIVE_AFTER_RECOVERY: SignedDuration = SignedDuration::from_secs(30);
 
-/// The Pod's last crash, if it is recent or the Pod has been down ever since. A container's status remembers it for ever.
+/// The Pod's last crash, if it is recent or the Pod has been down ever since. A container's status keeps its last crash
+/// indefinitely, so older crashes are ignored.
 pub(super) fn recent_crash(pod: &PodView, now: Timestamp) -> Option<&Crash> {
-    pod.crash
-        .as_ref()
-        .filter(|crash| pod.unready_since.unwrap_or(now).duration_since(crash.time) < ACTIVE_AFTER_RECOVERY)
+    let crash = pod.crash.as_ref()?;
+    // If the Pod became unready long after the crash, it recovered in between, and is down for another reason.
+    let healthy_until = pod.unready_since.unwrap_or(now);
+    (healthy_until.duration_since(crash.time) < ACTIVE_AFTER_RECOVERY).then_some(crash)
 }
 
-/// One finding for each workload with a recent crash, from the first of its crashes for which `explain` gives one.
+/// Returns one finding for each workload with a recent crash that `explain` recognises. Each such Pod becomes one of its effects.
 pub(super) fn findings_by_workload(
     scope: &Scope<'_>,
     explain: impl Fn(&NamespacedName, &PodView, &Crash) -> Option<Finding>,

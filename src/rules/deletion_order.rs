@@ -1,4 +1,5 @@
-//! Which of a Cluster's deleting objects cannot go before another has.
+//! Works out which of a Cluster's deleting objects wait for which. An owner waits for the objects that it owns, an object for its
+//! infrastructure, the control plane for the workers, and the Cluster for everything.
 
 use std::collections::{HashMap, HashSet};
 use std::ptr;
@@ -39,12 +40,13 @@ impl<'a> DeletionOrder<'a> {
         }
     }
 
-    /// Those that wait for no other.
-    pub fn deepest(&self) -> impl Iterator<Item = &'a CapiView> {
+    /// The deleting objects that wait for no other deleting object.
+    pub fn blockers(&self) -> impl Iterator<Item = &'a CapiView> {
         let mut waiting = HashSet::new();
-        for lower in &self.deleting {
-            // By address, because hashing names would take most of the time.
-            waiting.extend(self.directly_above(lower).filter(|upper| !ptr::eq(*upper, *lower)).map(ptr::from_ref));
+        for awaited in &self.deleting {
+            // Objects are compared by address, because hashing names would take most of the time.
+            waiting
+                .extend(self.direct_waiters(awaited).filter(|waiter| !ptr::eq(*waiter, *awaited)).map(ptr::from_ref));
         }
         if self.deleting.len() > 1 {
             waiting.extend(self.cluster.map(ptr::from_ref));
@@ -55,25 +57,24 @@ impl<'a> DeletionOrder<'a> {
         self.deleting.iter().copied().filter(move |view| !waits(view))
     }
 
-    /// Its owners, and the object whose infrastructure it is.
-    fn directly_above(&self, lower: &CapiView) -> impl Iterator<Item = &'a CapiView> {
-        let owners = lower.owners.iter().filter_map(|owner| self.by_uid.get(&*owner.uid));
-        owners.chain(self.by_infrastructure.get(&lower.object)).copied()
+    /// The objects that wait directly for `awaited`: its owners, and the object whose `infrastructureRef` names it.
+    fn direct_waiters(&self, awaited: &CapiView) -> impl Iterator<Item = &'a CapiView> {
+        let owners = awaited.owners.iter().filter_map(|owner| self.by_uid.get(&*owner.uid));
+        owners.chain(self.by_infrastructure.get(&awaited.object)).copied()
     }
 
     /// The objects that wait for the blocker, the nearest first and the Cluster last.
-    pub fn waiting_above(&self, blocker: &'a CapiView) -> Vec<&'a CapiView> {
+    pub fn waiting_for(&self, blocker: &'a CapiView) -> Vec<&'a CapiView> {
         let mut path = vec![blocker];
-        while let Some(lower) = path.last().copied().filter(|lower| !lower.is_cluster() && path.len() < MAX_LINKS) {
-            let for_workers = if lower.is_worker() { &self.waiting_for_workers[..] } else { &[] };
-            let uppers =
-                self.directly_above(lower).chain(for_workers.iter().copied()).filter(|upper| !upper.is_cluster());
-            // Owner references can form a ring.
-            let Some(upper) = uppers.chain(self.cluster).find(|upper| path.iter().all(|seen| seen.uid != upper.uid))
-            else {
-                break;
-            };
-            path.push(upper);
+        let mut awaited = blocker;
+        while !awaited.is_cluster() && path.len() < MAX_LINKS {
+            let control_plane = if awaited.is_worker() { &self.waiting_for_workers[..] } else { &[] };
+            let waiters = self.direct_waiters(awaited).chain(control_plane.iter().copied());
+            let mut waiters = waiters.filter(|waiter| !waiter.is_cluster()).chain(self.cluster);
+            // Owner references can form a cycle, so objects that are already on the path are skipped.
+            let Some(waiter) = waiters.find(|waiter| path.iter().all(|seen| seen.uid != waiter.uid)) else { break };
+            path.push(waiter);
+            awaited = waiter;
         }
         path.split_off(1)
     }

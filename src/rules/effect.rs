@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::ObjectRef;
 use crate::facts::{ImageName, NamespacedName};
 
-/// Something that a cause has broken. Effects are stored with a diagnosis, so their names and fields must stay readable.
+/// Something that a cause has broken. Effects are stored with a diagnosis, so variants and fields must not be renamed.
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub(crate) enum Effect {
     /// The node lacks an image that its Pods expect to find there.
@@ -39,9 +39,10 @@ impl Effect {
     }
 }
 
-/// The ways in which a run goes wrong.
+/// The kinds of thing that can break in a test run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum EffectKind {
+    /// A node lacks an image that a Pod needs.
     ImageMissing,
     /// A pull fails whether or not the node has the image.
     PullRefused,
@@ -49,24 +50,29 @@ pub(crate) enum EffectKind {
     LoadFailed,
     /// A manifest or a release cannot be fetched.
     DownloadFailed,
+    /// A webhook does not answer.
     WebhookRefused,
+    /// The API server does not trust a webhook's certificate.
     WebhookUntrusted,
+    /// An API server does not answer, or is not ready.
     ApiserverDown,
     /// A client does not trust an API server.
     EndpointUntrusted,
-    /// A kind or an object that should be there is not.
+    /// An API kind or an object that should exist does not.
     ApiMissing,
     /// A machine, a container or a load balancer is not created, or does not boot.
     MachineNotStarted,
     /// kubeadm fails, or a Machine never becomes a ready Node.
     NodeNotJoined,
-    /// A Pod does not become ready, or a Deployment available.
+    /// A Pod does not become ready, or a Deployment does not become available.
     PodNotReady,
-    /// An upgrade or a scaling does not end.
+    /// An upgrade or a scaling operation does not finish.
     RolloutStuck,
     /// Objects change when they should not, or a write conflicts.
     Unsettled,
+    /// `clusterctl move` fails.
     MoveBroken,
+    /// A deletion does not finish.
     DeletionBlocked,
     /// Stands for every kind: a custom cause may break anything, and an unrecognised error may come from anything.
     Anything,
@@ -94,7 +100,7 @@ pub(crate) fn distance(effects: &[EffectKind], symptoms: &[EffectKind]) -> Optio
     }
     let mut reached = effects.to_vec();
     let mut steps = 0;
-    // `leads_to` has no cycle, so this ends.
+    // `leads_to` has no cycle, so this loop ends.
     while !reached.is_empty() {
         if reached.iter().any(|effect| symptoms.contains(effect)) {
             return Some(steps);

@@ -1,4 +1,4 @@
-//! What the rules about `clusterctl move` share: how they report a write that a guard denied, and a line of a move's logs.
+//! Turns the writes that a guard flagged, and the log lines of `clusterctl move`, into evidence. The pause and move rules use it.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -6,7 +6,7 @@ use super::{Action, Attempt};
 use crate::api::{Link, LogRef, Outcome};
 use crate::facts::{ClusterHistory, ClusterId, Guard, GuardViolation, MoveLogEntry};
 
-/// These faults are moments, not states. Each stays active for this long.
+/// A flagged write is a single event with no end to observe, so its diagnosis stays active for this long.
 pub(super) const ACTIVE_FOR: SignedDuration = SignedDuration::from_secs(30);
 
 pub(super) fn recent_violations(
@@ -20,28 +20,34 @@ pub(super) fn recent_violations(
         .filter(move |violation| violation.guard == guard && now.duration_since(violation.last) < ACTIVE_FOR)
 }
 
-/// The link and the record of a write that a guard objected to. `place` says in which management cluster.
-pub(super) fn describe(violation: &GuardViolation, place: &str) -> (Link, Attempt) {
+/// The chain link for a write that a guard flagged, and the record of the guard's action. `location` names the management cluster.
+pub(super) fn describe(violation: &GuardViolation, location: &str) -> (Link, Attempt) {
     let GuardViolation { object, controller, verb, first, .. } = violation;
-    let (attempted, outcome, message) = if violation.denied {
-        ("tried", Outcome::Succeeded, format!("Did not let {controller} {verb} {object} in {place}"))
+    let write = format!("{verb} {object} in {location}");
+    let link = |message: String| Link::new(*first, object.clone(), message);
+    let attempt = |outcome, message| Attempt { action: Action::DenyWrite, time: *first, outcome, message };
+    if violation.denied {
+        (
+            link(format!("Controller {controller} tried to {write}")),
+            attempt(Outcome::Succeeded, format!("Did not let {controller} {write}")),
+        )
     } else {
         (
-            "went on",
-            Outcome::Skipped,
-            format!("Remediate mode would not have let {controller} {verb} {object} in {place}"),
+            link(format!("Controller {controller} was allowed to {write}")),
+            attempt(Outcome::Skipped, format!("Remediate mode would not have let {controller} {write}")),
         )
-    };
-    let link =
-        Link::new(*first, object.clone(), format!("Controller {controller} {attempted} to {verb} {object} in {place}"));
-    (link, Attempt { action: Action::DenyWrite, time: *first, outcome, message })
+    }
 }
 
 /// How a message names a management cluster.
 pub(super) fn management_cluster(id: &ClusterId) -> String {
-    id.reference().map_or("deflake's own management cluster".into(), |cluster| format!("management cluster {cluster}"))
+    match id.reference() {
+        Some(cluster) => format!("management cluster {cluster}"),
+        None => "deflake's own management cluster".into(),
+    }
 }
 
+/// A chain link that points to a line in a move's logs.
 pub(super) fn log_link((entry, line): &(MoveLogEntry, LogRef), message: String) -> Link {
     Link { time: entry.time, message, object_ref: None, log: Some(line.clone()) }
 }

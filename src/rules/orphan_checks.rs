@@ -1,4 +1,5 @@
-//! When it is safe to release a deletion that nothing else will. The rules ask this of the watches, and the repair again of live reads.
+//! Decides whether a KubeadmControlPlane's (KCP's) pre-terminate hook or CAPD's finalizer is orphaned, and so is safe to remove.
+//! The deletion rule runs these checks on watched objects, and the repair runs them again on objects that it has just read.
 
 use std::collections::HashSet;
 
@@ -6,25 +7,26 @@ use crate::api::ObjectRef;
 use crate::facts::{CapiFacts, CapiView, Stage};
 
 pub(crate) const KCP_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
-/// The Dev kinds use it too.
+/// CAPD sets this finalizer on both a `DockerMachine` and a `DevMachine`.
 pub(crate) const CAPD_FINALIZER: &str = "dockermachine.infrastructure.cluster.x-k8s.io";
 
 const KCP: &str = "KubeadmControlPlane";
 
-/// The first condition that does not hold.
+/// Why an object must be left alone. It completes the log message "leaving OBJECT alone: ...".
 pub(crate) type Refusal = &'static str;
 
 fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
-    condition.then_some(()).ok_or(otherwise)
+    if condition { Ok(()) } else { Err(otherwise) }
 }
 
-/// The checks, and what they need to know of all the objects. That is worked out once, however many objects are checked.
+/// The checks, with indexes of all objects. The indexes are built once, so that checking every object takes linear time.
 pub(crate) struct OrphanChecks<'a> {
     capi: &'a CapiFacts,
     /// By namespace and name.
     clusters_with_workers: HashSet<(&'a str, &'a str)>,
     /// The infrastructure machines that a Machine refers to.
     claimed: HashSet<&'a ObjectRef>,
+    /// False for a dump that leaves KCPs out, where an absent KCP may still exist.
     would_show_kcp: bool,
 }
 
@@ -42,11 +44,11 @@ impl<'a> OrphanChecks<'a> {
         }
     }
 
-    /// What both repairs need. Returns the Cluster.
-    fn is_abandoned(&self, object: &CapiView) -> Result<&'a CapiView, Refusal> {
+    /// Checks the conditions that both repairs share, and returns the object's Cluster.
+    fn check_shared_conditions(&self, object: &CapiView) -> Result<&'a CapiView, Refusal> {
         require(object.deleted.is_some(), "it is not deleting")?;
         require(!object.moving, "it is being moved")?;
-        require(!object.has_test_finalizer(), "a test holds it")?;
+        require(!object.has_test_finalizer(), "a test's finalizer holds it")?;
         let cluster = self.capi.cluster(&object.cluster_key()).ok_or("its Cluster is gone")?;
         require(!object.is_paused_in_any_way() && !cluster.is_paused_in_any_way(), "it is paused")?;
         Ok(cluster)
@@ -54,8 +56,11 @@ impl<'a> OrphanChecks<'a> {
 
     /// Whether KCP will never remove its hook from this Machine, and has no etcd work left to do. Returns the KCP, unless it is gone.
     pub fn hook_is_orphaned(&self, machine: &CapiView) -> Result<Option<&'a CapiView>, Refusal> {
-        require(machine.is_machine() && machine.hooks.iter().any(|hook| hook == KCP_HOOK), "it has no hook of KCP's")?;
-        let cluster = self.is_abandoned(machine)?;
+        require(
+            machine.is_machine() && machine.hooks.iter().any(|hook| hook == KCP_HOOK),
+            "it does not have KCP's hook",
+        )?;
+        let cluster = self.check_shared_conditions(machine)?;
         require(machine.waits_in(Stage::PreTerminateHook), "it is not waiting on the hook")?;
         require(
             !machine.hooks.iter().any(|hook| hook != KCP_HOOK && hook.starts_with("pre-terminate.")),
@@ -69,10 +74,10 @@ impl<'a> OrphanChecks<'a> {
         match kcp {
             Some(kcp) => require(
                 kcp.uid == owner.uid && kcp.deleted.is_some() && !kcp.paused,
-                "its KCP lives, and must remove the etcd member",
+                "its KCP is still active, and must remove the etcd member",
             )?,
             None if !self.would_show_kcp => return Err("its KCP was not dumped"),
-            None => require(cluster.deleted.is_some(), "its KCP is gone, but the Cluster lives")?,
+            None => require(cluster.deleted.is_some(), "its KCP is gone, but the Cluster is not deleting")?,
         }
         let has_workers = self.clusters_with_workers.contains(&(&cluster.object.namespace, &cluster.cluster));
         require(!has_workers, "workers remain")?;
@@ -83,9 +88,9 @@ impl<'a> OrphanChecks<'a> {
     pub fn finalizer_is_orphaned(&self, machine: &CapiView) -> Result<(), Refusal> {
         require(
             machine.is_capd_machine() && machine.finalizers.iter().any(|finalizer| finalizer == CAPD_FINALIZER),
-            "it has no finalizer of CAPD's",
+            "it does not have CAPD's finalizer",
         )?;
-        self.is_abandoned(machine)?;
+        self.check_shared_conditions(machine)?;
         require(!machine.owners.iter().any(|owner| owner.kind == "Machine"), "a Machine owns it")?;
         require(!self.claimed.contains(&machine.object), "a Machine refers to it, and will own it")
     }
@@ -103,7 +108,8 @@ mod tests {
     const HOOK: Check = |capi, machine| OrphanChecks::new(capi).hook_is_orphaned(machine).err();
     const FINALIZER: Check = |capi, machine| OrphanChecks::new(capi).finalizer_is_orphaned(machine).err();
 
-    /// The objection to releasing the object named m, once one field is changed. The empty path replaces or, with null, removes an object.
+    /// Why the object named m must be left alone after one field is changed.
+    /// An empty path replaces the object, or with null removes it.
     fn refusal(check: Check, mut objects: Vec<Value>, index: usize, path: &str, value: Value) -> Option<Refusal> {
         objects.resize(objects.len().max(index + 1), Value::Null);
         objects[index] = if path.is_empty() { value } else { with(objects[index].clone(), path, value) };
@@ -114,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn each_condition_that_the_repairs_share_stops_them_alone() {
+    fn each_condition_that_the_repairs_share_is_enough_to_refuse_them() {
         let annotated = |key: &str| json!({KCP_HOOK: "", key: ""});
         for (check, objects) in [(HOOK, orphaned_hook()), (FINALIZER, ownerless_machine())] {
             for (index, path, value, expected) in [
@@ -126,7 +132,7 @@ mod tests {
                     1,
                     "metadata.finalizers",
                     json!([CAPD_FINALIZER, "test.cluster.x-k8s.io/block"]),
-                    Some("a test holds it"),
+                    Some("a test's finalizer holds it"),
                 ),
                 (0, "spec.paused", json!(true), Some("it is paused")),
                 (0, "metadata.annotations", annotated("cluster.x-k8s.io/paused"), Some("it is paused")),
@@ -138,10 +144,10 @@ mod tests {
     }
 
     #[test]
-    fn each_condition_of_the_hook_stops_it_alone() {
-        let lives = Some("its KCP lives, and must remove the etcd member");
+    fn each_condition_of_the_hook_is_enough_to_refuse_the_repair() {
+        let kcp_active = Some("its KCP is still active, and must remove the etcd member");
         for (index, path, value, expected) in [
-            (1, "metadata.annotations", json!({}), Some("it has no hook of KCP's")),
+            (1, "metadata.annotations", json!({}), Some("it does not have KCP's hook")),
             (1, "status", json!({}), Some("it is not waiting on the hook")),
             (
                 1,
@@ -150,9 +156,9 @@ mod tests {
                 Some("another hook comes first"),
             ),
             (1, "metadata.ownerReferences", json!([]), Some("no KCP owns it")),
-            (2, "metadata.deletionTimestamp", Value::Null, lives),
-            (2, "metadata.uid", json!("another"), lives),
-            (2, "metadata.annotations", json!({"cluster.x-k8s.io/paused": ""}), lives),
+            (2, "metadata.deletionTimestamp", Value::Null, kcp_active),
+            (2, "metadata.uid", json!("another"), kcp_active),
+            (2, "metadata.annotations", json!({"cluster.x-k8s.io/paused": ""}), kcp_active),
             (2, "", Value::Null, None),
             (3, "", capi("Machine", "worker", json!({})), Some("workers remain")),
             (3, "", capi("MachinePool", "pool", json!({})), Some("workers remain")),
@@ -168,16 +174,16 @@ mod tests {
         let without_kcp = orphaned_hook()[..2].to_vec();
         assert_eq!(
             refusal(HOOK, without_kcp, 0, "metadata.deletionTimestamp", Value::Null),
-            Some("its KCP is gone, but the Cluster lives")
+            Some("its KCP is gone, but the Cluster is not deleting")
         );
     }
 
     #[test]
-    fn each_condition_of_the_finalizer_stops_it_alone() {
+    fn each_condition_of_the_finalizer_is_enough_to_refuse_the_repair() {
         let reference = json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "DockerMachine", "name": "m"});
         for (index, path, value, expected) in [
-            (1, "metadata.finalizers", json!(["other"]), "it has no finalizer of CAPD's"),
-            (1, "kind", json!("AWSMachine"), "it has no finalizer of CAPD's"),
+            (1, "metadata.finalizers", json!(["other"]), "it does not have CAPD's finalizer"),
+            (1, "kind", json!("AWSMachine"), "it does not have CAPD's finalizer"),
             (1, "metadata.ownerReferences", json!([{"kind": "Machine"}]), "a Machine owns it"),
             (
                 2,

@@ -1,4 +1,4 @@
-//! What the user lets deflake do.
+//! The settings that say what deflake may do: the mode, its overrides for single causes, and the optional features.
 
 use super::is_same_cause;
 
@@ -9,7 +9,9 @@ pub(crate) struct Policy {
     pub overrides: Vec<(String, CauseMode)>,
     /// Patterns of the images to pin even if a registry has them.
     pub pins: Vec<String>,
+    /// Whether deflake may use the Docker engine.
     pub docker: bool,
+    /// Whether to hide the deletions of `clusterctl move` from providers.
     pub shield: bool,
 }
 
@@ -28,7 +30,7 @@ pub(crate) enum CauseMode {
 }
 
 impl Mode {
-    /// As it is logged.
+    /// The mode's name in log messages.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Observe => "Observe",
@@ -44,7 +46,7 @@ impl Policy {
         names.filter(|name| self.mode_of(name) == CauseMode::Off).collect()
     }
 
-    /// The last `--cause` for this name, or else `--mode`.
+    /// The mode that the last `--cause` for this cause sets, or else the one that `--mode` sets.
     pub fn mode_of(&self, cause: &str) -> CauseMode {
         let default = match self.mode {
             Mode::Observe => CauseMode::Observe,

@@ -1,4 +1,4 @@
-//! The kubelet's image garbage collection ran, and deflake's pins kept the images that it would have deleted.
+//! Reports the flakes that deflake prevented: the kubelet's image garbage collection ran, and only a pin kept an image on the node.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use crate::facts::{ClusterFacts, ClusterId, EventCategory, ImageName, Pin};
 use crate::util::text::{count, list_all};
 
-/// The kubelet's default `imageMinimumGCAge`. It spares younger images, so a pin on one of those has prevented nothing.
+/// The kubelet's default `imageMinimumGCAge`. The kubelet never deletes a newer image, so a pin on such an image prevented nothing.
 const MINIMUM_AGE: SignedDuration = SignedDuration::from_mins(2);
 
-/// A sentence for each node on which that has happened, by node.
+/// By node, a sentence that says which images the pins protected from garbage collection.
 pub(crate) fn prevented_collections(id: &ClusterId, facts: &ClusterFacts) -> BTreeMap<String, String> {
     let mut prevented = BTreeMap::new();
     for event in facts.events.values().filter(|event| event.category == EventCategory::ReclaimingDisk) {
@@ -29,7 +29,7 @@ pub(crate) fn prevented_collections(id: &ClusterId, facts: &ClusterFacts) -> BTr
     prevented
 }
 
-/// The images that only deflake's pin protected from a collection at this time.
+/// The images that only deflake's pin protected from a garbage collection at this time.
 fn kept_images<'a>(facts: &'a ClusterFacts, node: &str, collection: Timestamp) -> Vec<&'a ImageName> {
     let (Some(view), Some(runtime)) = (facts.node(node), facts.runtimes.get(node)) else { return Vec::new() };
     let was_used = |image: &ImageName| {
@@ -59,7 +59,7 @@ mod tests {
     }
 
     #[test]
-    fn a_collection_that_the_pins_withstood_is_reported_with_the_images_that_needed_them() {
+    fn a_garbage_collection_is_reported_with_the_images_that_the_pins_protected() {
         let images = ["a:dev", "b:dev", "used:dev"].map(|image| (image, Pin::Pinned, None));
         let [message] = &prevented(&images, Some(300))[..] else { panic!() };
         let expected = "Node n1 in cluster k ran image garbage collection, and kept 2 pinned images that no Pod had used yet: a:dev and b:dev.";
@@ -73,6 +73,6 @@ mod tests {
         assert_eq!(prevented(&[("a:dev", Pin::Pinned, None)], Some(10)), none, "too young to be collected");
         assert_eq!(prevented(&[("used:dev", Pin::Pinned, None)], Some(300)), none, "in use");
         assert_eq!(prevented(&[("a:dev", Pin::Withheld, None)], Some(300)), none, "not pinned");
-        assert_eq!(prevented(&[("a:dev", Pin::Pinned, Some(300))], Some(300)), none, "removed all the same");
+        assert_eq!(prevented(&[("a:dev", Pin::Pinned, Some(300))], Some(300)), none, "removed despite the pin");
     }
 }

@@ -20,12 +20,10 @@ pub(crate) enum Action {
 }
 
 impl Action {
-    /// Those that keep a fault from happening, as opposed to repairing one.
+    /// The actions that keep a fault from happening, as opposed to repairing one.
     pub const PREVENTIVE: [Self; 2] = [Self::PinImage, Self::DenyWrite];
-}
 
-impl Action {
-    /// As it is stored and exported. It must not change.
+    /// The name in stored diagnoses and in metric labels. These names must not change.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::PinImage => "PinImage",
@@ -39,7 +37,7 @@ impl Action {
     }
 }
 
-/// One action and how it went.
+/// One action and its outcome.
 #[derive(Clone, Debug)]
 pub(crate) struct Attempt {
     pub action: Action,

@@ -1,4 +1,5 @@
-//! What people see go wrong, and how an effect spreads to it: from an image to Pods, to a Service, to its webhooks.
+//! Finds a cluster's visible symptoms: Pods that cannot pull an image, and webhooks with no ready Pod. Links each symptom to the
+//! finding whose effects explain it, and reports the rest as Undetermined.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +10,7 @@ use crate::api::{Link, ObjectRef};
 use crate::facts::{ClusterFacts, EventCategory, NamespacedName, PodView, PullFailure};
 use crate::util::text::{count, list};
 
-/// Longer than a Node's image list lags, so that the evidence for a lost image has time to arrive.
+/// This is longer than a Node's status takes to update its image list, so that the evidence for a lost image has time to arrive.
 const PULL_GRACE: SignedDuration = SignedDuration::from_secs(60);
 /// cert-manager and the providers take up to a minute to start serving in a healthy run.
 const WEBHOOK_GRACE: SignedDuration = SignedDuration::from_secs(180);
@@ -21,10 +22,11 @@ struct WaitingPod<'a> {
     failure: &'a PullFailure,
 }
 
-/// A webhook Service that has Pods, none of them ready. With no Pod at all it was scaled down or removed on purpose.
+/// A webhook Service that has Pods, none of them ready. A Service with no Pod at all was scaled down or removed on purpose.
 struct DownWebhook<'a> {
     service: &'a NamespacedName,
     configuration: ObjectRef,
+    /// The names of the webhooks that the Service serves.
     names: BTreeSet<&'a str>,
     pods: Vec<&'a NamespacedName>,
     since: Timestamp,
@@ -44,11 +46,13 @@ impl<'a> Symptoms<'a> {
     pub fn collect(scope: &Scope<'a>) -> Self {
         let mut waiting: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (key, pod, failure) in scope.pull_failures() {
+            let waiting_pod = WaitingPod { key, pod, failure };
             let unusable = Effect::ImageUnusable { workload: pod.workload.clone(), image: failure.image.clone() };
-            let missing = (!failure.always_pulls)
-                .then(|| Effect::ImageMissing { node: pod.node.clone(), image: failure.image.clone() });
-            for effect in missing.into_iter().chain([unusable]) {
-                waiting.entry(effect).or_default().push(WaitingPod { key, pod, failure });
+            waiting.entry(unusable).or_default().push(waiting_pod);
+            // A Pod that always pulls fails whether or not its node has the image.
+            if !failure.always_pulls {
+                let missing = Effect::ImageMissing { node: pod.node.clone(), image: failure.image.clone() };
+                waiting.entry(missing).or_default().push(waiting_pod);
             }
         }
         let facts = scope.facts;
@@ -64,11 +68,12 @@ impl<'a> Symptoms<'a> {
     /// Whether any symptom, explained or not, follows from these effects.
     pub fn follow_from(&self, effects: &[Effect]) -> bool {
         effects.iter().any(|effect| {
-            self.waiting.contains_key(effect) || self.webhooks.iter().any(|webhook| webhook.suffers(self.facts, effect))
+            self.waiting.contains_key(effect)
+                || self.webhooks.iter().any(|webhook| webhook.is_affected_by(self.facts, effect))
         })
     }
 
-    /// Marks what follows from these effects as explained, and returns it as the rest of a chain.
+    /// Marks the symptoms that follow from these effects as explained, and returns them as the rest of a chain.
     pub fn explain_by(&mut self, effects: &[Effect]) -> Vec<Link> {
         let mut chain = Vec::new();
         let mut down_pods = BTreeSet::new();
@@ -79,7 +84,7 @@ impl<'a> Symptoms<'a> {
         }
         for webhook in &self.webhooks {
             if webhook.pods.iter().any(|pod| down_pods.contains(pod))
-                || effects.iter().any(|effect| webhook.suffers(self.facts, effect))
+                || effects.iter().any(|effect| webhook.is_affected_by(self.facts, effect))
             {
                 self.explained_webhooks.insert(webhook.service);
                 chain.extend(webhook.links(self.facts));
@@ -88,47 +93,43 @@ impl<'a> Symptoms<'a> {
         chain
     }
 
-    /// The effects that stand for the symptoms explained so far.
+    /// The symptoms that have been explained so far, each as an `Effect`.
     pub fn explained(&self) -> impl Iterator<Item = Effect> {
         let pulls = self.by_workload().filter(|(_, pods)| pods.iter().all(|waiting| self.is_explained(waiting)));
         let webhooks = self.webhooks.iter().filter(|webhook| self.explained_webhooks.contains(webhook.service));
         pulls.map(|(effect, _)| effect.clone()).chain(webhooks.map(DownWebhook::effect))
     }
 
-    /// One Undetermined finding for each symptom that is left. Its grace starts again when an explanation ends.
+    /// Returns one Undetermined finding for each unexplained symptom. `last_explained` says when each symptom last had a cause, and
+    /// the symptom's grace period starts again at that time.
     pub fn undetermined(&mut self, last_explained: &BTreeMap<Effect, Timestamp>) -> Vec<Finding> {
-        let publish_after = |effect: &Effect, since: Timestamp, grace| {
-            since
-                .max(last_explained.get(effect).copied().unwrap_or(since))
-                .saturating_add(grace)
-                .unwrap_or(Timestamp::MAX)
+        let grace_end = |effect: &Effect, since: Timestamp, grace: SignedDuration| {
+            let start = last_explained.get(effect).map_or(since, |explained| since.max(*explained));
+            start.saturating_add(grace).unwrap_or(Timestamp::MAX)
         };
         let mut by_subject: BTreeMap<ObjectRef, Finding> = BTreeMap::new();
         for (effect, pods) in self.by_workload() {
-            if let Some(first) =
-                pods.iter().filter(|waiting| !self.is_explained(waiting)).min_by_key(|waiting| waiting.failure.since)
-            {
-                let publish_after = publish_after(effect, first.failure.first_observed, PULL_GRACE);
-                let finding = by_subject
-                    .entry(first.pod.workload.clone())
-                    .or_insert_with(|| unexplained_pull(self.facts, first, publish_after));
-                finding.effects.push(effect.clone());
-            }
+            let unexplained = pods.iter().filter(|waiting| !self.is_explained(waiting));
+            let Some(first) = unexplained.min_by_key(|waiting| waiting.failure.since) else { continue };
+            let publish_after = grace_end(effect, first.failure.first_observed, PULL_GRACE);
+            let finding = by_subject
+                .entry(first.pod.workload.clone())
+                .or_insert_with(|| unexplained_pull(self.facts, first, publish_after));
+            finding.effects.push(effect.clone());
         }
         let mut findings: Vec<_> = by_subject.into_values().collect();
+        // A webhook that is down because of one of these pulls joins that finding's chain, and gets no finding of its own.
         for finding in &mut findings {
             finding.chain.extend(self.explain_by(&finding.effects));
         }
         for webhook in self.webhooks.iter().filter(|webhook| !self.explained_webhooks.contains(webhook.service)) {
-            findings.push(unexplained_webhook(
-                webhook,
-                self.facts,
-                publish_after(&webhook.effect(), self.facts.on_our_clock(webhook.since), WEBHOOK_GRACE),
-            ));
+            let publish_after = grace_end(&webhook.effect(), self.facts.on_our_clock(webhook.since), WEBHOOK_GRACE);
+            findings.push(unexplained_webhook(webhook, self.facts, publish_after));
         }
         findings
     }
 
+    /// The waiting Pods, grouped by workload and image. Each pull failure is in exactly one group.
     fn by_workload(&self) -> impl Iterator<Item = (&Effect, &Vec<WaitingPod<'a>>)> {
         self.waiting.iter().filter(|(effect, _)| matches!(effect, Effect::ImageUnusable { .. }))
     }
@@ -165,6 +166,7 @@ fn down_webhooks(facts: &ClusterFacts) -> Vec<DownWebhook<'_>> {
 }
 
 impl<'a> DownWebhook<'a> {
+    /// Returns `None` unless the webhook behind the Service is down.
     fn behind(facts: &'a ClusterFacts, service: &'a NamespacedName, configuration: ObjectRef) -> Option<Self> {
         if facts.has_ready_endpoint(service) {
             return None;
@@ -186,7 +188,7 @@ impl<'a> DownWebhook<'a> {
     }
 
     /// Whether the effect is on the Service, one of its Pods, or a Pod's node.
-    fn suffers(&self, facts: &ClusterFacts, effect: &Effect) -> bool {
+    fn is_affected_by(&self, facts: &ClusterFacts, effect: &Effect) -> bool {
         match effect {
             Effect::WebhookRefused { service } => service == self.service,
             Effect::PodDown { pod } => self.pods.contains(&pod),
@@ -229,12 +231,16 @@ fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, publish_afte
         waiting.failure.image.short()
     );
     let (kinds, advice): (&[_], _) = if waiting.failure.always_pulls {
-        (&[EffectKind::PullRefused], "The Pod always pulls, so the registry's answer decides: pull the image by hand.")
+        (
+            &[EffectKind::PullRefused],
+            "The Pod has imagePullPolicy: Always. Pull the image by hand, and read the registry's error.",
+        )
     } else {
         (
             &[EffectKind::ImageMissing, EffectKind::PullRefused],
-            "Whether the node ever had the image decides. Look for its name in the node's containerd log, and for \"Removing image\" in \
-             the kubelet's. If it was never there, pull it by hand and read the registry's answer.",
+            "Check whether the image was ever on the node: look for its name in the node's containerd log, and for \
+             \"Removing image\" in the kubelet's log. If the image was never there, pull it by hand and \
+             read the registry's error.",
         )
     };
     let mut finding = Finding::undetermined(waiting.pod.workload.clone(), summary, kinds, advice);
@@ -254,13 +260,13 @@ fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, publish_afte
 
 fn unexplained_webhook(webhook: &DownWebhook<'_>, facts: &ClusterFacts, publish_after: Timestamp) -> Finding {
     let summary = format!("Webhook Service {} has no ready Pod, and the evidence does not say why.", webhook.service);
-    let advice = "Why the Pod is not ready decides: read its Events, its last state and its log.";
+    let advice = "Find out why the Pod is not ready: read its Events, the last state of its containers and its log.";
     let mut finding = Finding::undetermined(webhook.service_ref(), summary, &[EffectKind::WebhookRefused], advice);
     finding.publish_after = publish_after;
     finding.effects.push(webhook.effect());
-    finding.chain.extend(
-        webhook.pods.first().map(|pod| Link::new(webhook.since, pod.pod_ref(), format!("Pod {pod} is not ready"))),
-    );
+    if let Some(pod) = webhook.pods.first() {
+        finding.chain.push(Link::new(webhook.since, pod.pod_ref(), format!("Pod {pod} is not ready")));
+    }
     finding.chain.extend(webhook.links(facts));
     finding
 }

@@ -98,7 +98,7 @@ fn a_stuck_deletion_is_judged_by_what_the_dump_can_show() {
         let specs: Vec<_> = (!failure.is_empty()).then(|| spec("a", failure)).into_iter().collect();
         let report = diagnose(run(&specs, &files));
         assert_eq!(first(&report), expected, "{report:#}");
-        assert!(!report.to_string().contains("went before its objects"));
+        assert!(!report.to_string().contains("was removed before its objects"));
     }
 }
 

@@ -232,7 +232,7 @@ fn only_what_is_safe_is_repaired_and_what_is_deliberate_is_left_alone() {
         assert_eq!(diagnosed("drain")[0]["spec"]["cause"], "DrainBlocked");
         let stuck = cluster
             .wait_for_diagnosis("DeletionStuck", |diagnosis| diagnosis["spec"]["cluster"]["namespace"] == "no-cluster");
-        assert!(chain(&stuck)[0].contains("Cluster no-cluster/c1 went before its objects"), "{stuck}");
+        assert!(chain(&stuck)[0].contains("Cluster no-cluster/c1 was removed before its objects"), "{stuck}");
         assert!(!http_get(9810, "/metrics").unwrap().contains(r#"outcome="denied""#));
     });
 }

@@ -283,7 +283,7 @@ fn run_guards_its_kind_cluster_and_a_self_hosted_one_and_sees_a_machine_destroye
         management.delete(&CURRENT.path("DevMachine", "m1")).unwrap();
         docker("rm --force c1-m1").succeed();
         management.wait_for_diagnosis("PauseViolated", |diagnosis| {
-            chain(diagnosis).iter().any(|link| link.contains("Docker saw container c1-m1 end"))
+            chain(diagnosis).iter().any(|link| link.contains("Docker saw container c1-m1 exit"))
         });
         assert_eq!(management.causes(), ["PauseViolated"]);
 

@@ -14,7 +14,7 @@ type Labels = Vec<(&'static str, String)>;
 pub(crate) struct Metrics {
     diagnoses: Family<Labels, Counter>,
     active: Family<Labels, Gauge>,
-    held: Gauge,
+    pending: Gauge,
     remediations: Family<Labels, Counter>,
     admissions: Family<[(&'static str, &'static str); 2], Counter>,
     clusters_watched: Gauge,
@@ -29,9 +29,17 @@ impl Metrics {
         let mut registry = Registry::with_prefix("deflake");
         registry.register("diagnoses", "Occurrences of each cause", self.diagnoses.clone());
         registry.register("active_diagnoses", "Diagnoses whose fault is still there", self.active.clone());
-        registry.register("held_findings", "Findings that wait for their grace period or for room", self.held.clone());
+        registry.register(
+            "held_findings",
+            "Findings that wait for their grace period or for room under --max-diagnoses",
+            self.pending.clone(),
+        );
         registry.register("tasks", "Watches, probes and other tasks that are running", self.tasks.clone());
-        registry.register("remediations", "Actions, by outcome", self.remediations.clone());
+        registry.register(
+            "remediations",
+            "Pins, denials and repairs, by action and outcome",
+            self.remediations.clone(),
+        );
         registry.register("clusters_watched", "Clusters watched since the start", self.clusters_watched.clone());
         registry.register(
             "clusters_unreachable",
@@ -50,7 +58,7 @@ impl Metrics {
         );
         registry.register(
             "admission_requests",
-            "Writes that reached a guard, by what became of them",
+            "Writes that reached a guard, by guard and outcome",
             self.admissions.clone(),
         );
         registry
@@ -60,9 +68,12 @@ impl Metrics {
         self.admissions.get_or_create(&[("guard", guard), ("outcome", outcome)]).inc();
     }
 
+    /// Updates the counters.
     pub(super) fn count(&self, change: &Change) {
         match change {
-            Change::Began(cause) => drop(self.diagnoses.get_or_create(&vec![("cause", cause.clone())]).inc()),
+            Change::Began(cause) => {
+                self.diagnoses.get_or_create(&vec![("cause", cause.clone())]).inc();
+            }
             Change::Attempted(attempt) => {
                 let labels =
                     vec![("action", attempt.action.as_str().into()), ("outcome", attempt.outcome.as_str().into())];
@@ -72,6 +83,7 @@ impl Metrics {
         }
     }
 
+    /// Updates the gauges.
     pub(super) fn measure(&self, causes: &[String], tracker: &DiagnosisTracker, coverage: &Coverage) {
         let set = |gauge: &Gauge, value: usize| gauge.set(value.try_into().unwrap_or(i64::MAX));
         for cause in causes {
@@ -84,7 +96,7 @@ impl Metrics {
             &self.tasks,
             tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks()),
         );
-        set(&self.held, tracker.pending_count());
+        set(&self.pending, tracker.pending_count());
         set(&self.clusters_watched, coverage.clusters_watched);
         set(&self.clusters_unreachable, coverage.clusters_unreachable);
         set(&self.images_pinned, coverage.images_pinned);

@@ -1,4 +1,5 @@
-//! An API server that does not become ready, and the etcd that is often why.
+//! Explains why an API server is not ready: a post-start hook does not finish, or etcd is slow. Also finds controllers that
+//! exit because they cannot renew their leader election lease, which slow etcd causes too.
 
 use std::collections::BTreeMap;
 
@@ -20,9 +21,9 @@ pub(super) static RULE: Rule = Rule {
 pub(super) static APISERVER_STARTUP_STALL: Cause = Cause {
     name: "ApiserverStartupStall",
     origin: Some(Origin::Product),
-    meaning: "One of an API server's post-start hooks does not finish, or is fatal.",
-    evidence: "The same hook or informer check has failed /readyz for 30 s while etcd is well, or is failing when `deflake wait apiserver` \
-               times out. A log, given with --log, can show what blocks it.",
+    meaning: "One of an API server's post-start hooks does not finish, or fails and ends the process.",
+    evidence: "The same hook or informer check has failed /readyz for 30 s while etcd is healthy, or is failing when \
+               `deflake wait apiserver` times out. A log, given with --log, can show what blocks it.",
     action: "None.",
     advice: "Keep the API server's whole log, and pass it to `deflake wait apiserver --log`. The hook waits on an informer or a write, and \
              the error is logged long before the last lines.",
@@ -38,8 +39,8 @@ pub(super) static ETCD_SLOW: Cause = Cause {
     origin: Some(Origin::Environment),
     meaning: "etcd answers too slowly, so that an API server cannot start or controllers lose their leases.",
     evidence: "The API server's etcd check has failed for 30 s while its hooks wait, or for 60 s by itself. Or a provider's or webhook's \
-               container exited over a lost lease, which is Likely unless it names etcd; while Nodes come and go, its Pod must stay \
-               down for 2 min. \
+               container exited because it lost its leader election lease, which is Likely unless the error names etcd. While \
+               Nodes are being added or removed, the Pod must stay down for 2 min. \
                In a log, etcd waits 5 s for its disk, or its requests keep timing out.",
     action: "None.",
     advice: "Give etcd a faster disk or a tmpfs, or run fewer clusters on the host. Its log shows slow requests as \"took too long\".",
@@ -52,99 +53,132 @@ pub(super) static ETCD_SLOW: Cause = Cause {
     ],
 };
 
-/// A normal start takes up to 20 s, and an etcd leader change up to a minute.
+/// The grace period of a post-start hook. A normal start of an API server takes up to 20 s.
 pub(crate) const STARTING: SignedDuration = SignedDuration::from_secs(30);
-const ELECTING: SignedDuration = SignedDuration::from_secs(60);
-/// Controllers lose their leases as a matter of course for this long around the replacement of a control plane node.
-const NODE_REPLACEMENT: SignedDuration = SignedDuration::from_mins(5);
-const RECOVERY: SignedDuration = SignedDuration::from_mins(2);
-/// Every start logs a few failed lists and refused writes.
-const REPEATED: usize = 3;
+/// An etcd leader election takes up to a minute.
+const ETCD_ELECTION_GRACE: SignedDuration = SignedDuration::from_secs(60);
+/// Controllers lose their leases routinely for this long around the replacement of a control plane node.
+const NODE_REPLACEMENT_WINDOW: SignedDuration = SignedDuration::from_mins(5);
+/// How long a controller that lost its lease in that window may take to become ready again.
+const LEASE_RECOVERY_GRACE: SignedDuration = SignedDuration::from_mins(2);
+/// Every start logs a few failed lists and refused writes, so an error counts only if it is logged this many times.
+const MIN_BLOCKER_LINES: usize = 3;
 
 pub(crate) fn apiserver_ref() -> ObjectRef {
     ObjectRef::new("", "APIServer", "", "kube-apiserver")
 }
 
-fn from_log(line: &LogLine, message: String) -> Link {
+fn log_link(line: &LogLine, message: String) -> Link {
     Link { message, log: Some(line.place.clone()), ..Link::default() }
 }
 
-/// Each failing check, since when if that is known, and the link that shows it. The server's own answer outranks its log.
-fn failing(readiness: &Readiness) -> BTreeMap<&str, (Option<Timestamp>, Link)> {
+/// A `/readyz` check that fails.
+struct FailedCheck {
+    /// `None` if the check is known only from a log.
+    since: Option<Timestamp>,
+    link: Link,
+}
+
+/// The failing checks, by name. The log's list is used only if the server itself has reported none.
+fn failed_checks(readiness: &Readiness) -> BTreeMap<&str, FailedCheck> {
     let mut checks = BTreeMap::new();
-    let log = readiness.log.as_ref();
-    for (name, line) in log.into_iter().flat_map(|log| &log.failing).filter(|_| readiness.failing.is_empty()) {
-        checks.insert(name.as_str(), (None, from_log(line, format!("Check {name} fails: {}", line.text))));
-    }
     for (name, check) in &readiness.failing {
-        checks.insert(
-            name,
-            (
-                Some(check.since),
-                Link::new(check.since, apiserver_ref(), format!("Check {name} fails: {}", check.reason)),
-            ),
-        );
+        let link = Link::new(check.since, apiserver_ref(), format!("Check {name} fails: {}", check.reason));
+        checks.insert(name.as_str(), FailedCheck { since: Some(check.since), link });
     }
-    if let Some((name, line)) = log.and_then(|log| log.fatal.as_ref()) {
-        checks.insert(name, (None, from_log(line, format!("Hook {name} ends the process: {}", line.text))));
+    let Some(log) = &readiness.log else { return checks };
+    if readiness.failing.is_empty() {
+        for (name, line) in &log.failing {
+            let link = log_link(line, format!("Check {name} fails: {}", line.text));
+            checks.insert(name, FailedCheck { since: None, link });
+        }
+    }
+    if let Some((name, line)) = &log.fatal {
+        let link = log_link(line, format!("Hook {name} ends the process: {}", line.text));
+        checks.insert(name, FailedCheck { since: None, link });
     }
     checks
 }
 
-/// Needs no watch, because none works while the server is in this state.
+fn is_etcd_check(name: &str) -> bool {
+    name.starts_with("etcd")
+}
+
+fn is_startup_check(name: &str) -> bool {
+    name.starts_with("poststarthook/") || name == "informer-sync"
+}
+
+/// An error that the API server logs again and again while it starts.
+struct RepeatedError<'a> {
+    blocker: Blocker,
+    times: usize,
+    last_line: &'a LogLine,
+}
+
+fn repeated_error(log: &ApiserverLog) -> Option<RepeatedError<'_>> {
+    let (blocker, (times, last_line)) = log.blockers.iter().find(|(_, (times, _))| *times >= MIN_BLOCKER_LINES)?;
+    Some(RepeatedError { blocker: *blocker, times: *times, last_line })
+}
+
+/// Whether the API server's log shows that etcd holds up the start.
+fn log_blames_etcd(readiness: &Readiness, blocker: Option<Blocker>) -> bool {
+    let fatal = readiness.log.as_ref().and_then(|log| log.fatal.as_ref());
+    let died_of_etcd_error = fatal.is_some_and(|(_, line)| line.text.contains("etcd"));
+    // A server that has just passed its own etcd check is not waiting for etcd, whatever it logged before.
+    died_of_etcd_error || (readiness.failing.is_empty() && blocker == Some(Blocker::Etcd))
+}
+
+/// This check needs no watch, because watches do not work while the API server is not ready.
 fn check_readiness(scope: &Scope<'_>) -> Vec<Finding> {
     unready_apiserver(&scope.facts.readiness, scope.now).into_iter().collect()
 }
 
 /// Why an API server is not ready, from its failing checks, its log, or both.
 pub(crate) fn unready_apiserver(readiness: &Readiness, now: Timestamp) -> Option<Finding> {
-    let checks = failing(readiness);
-    let named = |wanted: fn(&str) -> bool| checks.iter().filter(|(name, _)| wanted(name)).collect::<Vec<_>>();
-    let (etcd, hooks) = (
-        named(|name| name.starts_with("etcd")),
-        named(|name| name.starts_with("poststarthook/") || name == "informer-sync"),
-    );
+    let checks = failed_checks(readiness);
+    let etcd: Vec<_> = checks.iter().filter(|(name, _)| is_etcd_check(name)).collect();
+    let hooks: Vec<_> = checks.iter().filter(|(name, _)| is_startup_check(name)).collect();
     if checks.contains_key("shutdown") || (etcd.is_empty() && hooks.is_empty()) {
         return None;
     }
-    let blocker = readiness.log.as_ref().and_then(|log| log.blockers.iter().find(|(_, (seen, _))| *seen >= REPEATED));
-    // A server that has just passed its own etcd check is not waiting for etcd, whatever it logged before.
-    let fatal = readiness.log.as_ref().and_then(|log| log.fatal.as_ref());
-    let logs_etcd = fatal.is_some_and(|(_, line)| line.text.contains("etcd"))
-        || (readiness.failing.is_empty() && matches!(blocker, Some((Blocker::Etcd, _))));
+    let repeated = readiness.log.as_ref().and_then(repeated_error);
+    let blocker = repeated.as_ref().map(|error| error.blocker);
+    let is_etcd_at_fault = !etcd.is_empty() || log_blames_etcd(readiness, blocker);
 
-    let culprits = if etcd.is_empty() { &hooks } else { &etcd };
-    let since = culprits.iter().filter_map(|(_, (since, _))| *since).min();
-    let lasting = since.map(|since| format!(" for {} s", now.duration_since(since).as_secs())).unwrap_or_default();
+    let root_checks = if etcd.is_empty() { &hooks } else { &etcd };
+    let since = root_checks.iter().filter_map(|(_, check)| check.since).min();
+    let duration = since.map(|since| format!(" for {} s", now.duration_since(since).as_secs())).unwrap_or_default();
     let hook_names = list(hooks.iter().map(|(name, _)| name));
-    let (cause, summary) = match (etcd.is_empty() && !logs_etcd, hooks.is_empty()) {
-        (true, _) => {
-            (&APISERVER_STARTUP_STALL, format!("The API server's start has been held up{lasting} by {hook_names}."))
-        }
-        (false, false) => {
-            (&ETCD_SLOW, format!("etcd has not answered{lasting}, and the API server's start waits in {hook_names}."))
-        }
-        (false, true) => (&ETCD_SLOW, format!("etcd has not answered the API server{lasting}.")),
+    let summary = if !is_etcd_at_fault {
+        format!("The API server's start has been held up{duration} by {hook_names}.")
+    } else if hooks.is_empty() {
+        format!("etcd has not answered the API server{duration}.")
+    } else {
+        format!("etcd has not answered{duration}, and the API server's start waits in {hook_names}.")
     };
+    let cause = if is_etcd_at_fault { &ETCD_SLOW } else { &APISERVER_STARTUP_STALL };
+
     let mut finding = Finding::new(cause, apiserver_ref(), summary);
-    finding.publish_after = since
-        .and_then(|since| since.saturating_add(if hooks.is_empty() { ELECTING } else { STARTING }).ok())
-        .unwrap_or(Timestamp::MIN);
-    if logs_etcd && etcd.is_empty() {
+    if let Some(since) = since {
+        let grace = if hooks.is_empty() { ETCD_ELECTION_GRACE } else { STARTING };
+        finding.publish_after = since.saturating_add(grace).unwrap_or(Timestamp::MIN);
+    }
+    if is_etcd_at_fault && etcd.is_empty() {
         finding.confidence = Confidence::Likely;
     }
-    finding.chain.extend(
-        blocker.map(|(_, (seen, line))| from_log(line, format!("Logged {}: {}", count(*seen, "time"), line.text))),
-    );
-    finding.chain.extend(etcd.iter().chain(&hooks).map(|(_, (_, link))| link.clone()));
-    if let Some(log) = &readiness.log
-        && cause.name == APISERVER_STARTUP_STALL.name
-    {
-        finding.advice = advice(log, blocker.map(|(blocker, _)| *blocker)).into();
+    if let Some(RepeatedError { times, last_line, .. }) = repeated {
+        finding.chain.push(log_link(last_line, format!("Logged {}: {}", count(times, "time"), last_line.text)));
+    }
+    for (_, check) in etcd.iter().chain(&hooks) {
+        finding.chain.push(check.link.clone());
+    }
+    if !is_etcd_at_fault && let Some(log) = &readiness.log {
+        finding.advice = advice(log, blocker).into();
     }
     Some(finding)
 }
 
+/// The advice for a stalled start, given what the log shows.
 fn advice(log: &ApiserverLog, blocker: Option<Blocker>) -> String {
     match blocker {
         Some(Blocker::StaleCache) => {
@@ -178,26 +212,31 @@ fn advice(log: &ApiserverLog, blocker: Option<Blocker>) -> String {
     }
 }
 
+/// Finds controllers that exited because they could not renew their leader election lease.
 fn lost_leases(scope: &Scope<'_>) -> Vec<Finding> {
     findings_by_workload(scope, |key, pod, crash| {
-        let words = crash.lost_lease.as_ref().filter(|_| !crash.out_of_memory)?;
+        if crash.out_of_memory {
+            return None;
+        }
+        let error = crash.lost_lease.as_ref()?;
         let mut finding = Finding::new(
             &ETCD_SLOW,
             pod.workload.clone(),
             format!("{} could not renew its lease in time, and exited.", pod.workload),
         );
-        if !words.contains("etcd") {
+        if !error.contains("etcd") {
             finding.confidence = Confidence::Likely;
         }
-        if scope.facts.nodes_changed.is_some_and(|changed| {
-            scope.facts.on_our_clock(crash.time).duration_since(changed).abs() < NODE_REPLACEMENT
-        }) {
-            finding.min_duration = RECOVERY;
+        let crashed = scope.facts.on_our_clock(crash.time);
+        if let Some(nodes_changed) = scope.facts.nodes_changed
+            && crashed.duration_since(nodes_changed).abs() < NODE_REPLACEMENT_WINDOW
+        {
+            finding.min_duration = LEASE_RECOVERY_GRACE;
         }
         finding.chain.push(Link::new(
             crash.time,
             key.pod_ref(),
-            format!("Container {} of Pod {key} exits: {words}", crash.container),
+            format!("Container {} of Pod {key} exits: {error}", crash.container),
         ));
         Some(finding)
     })
@@ -218,7 +257,8 @@ mod tests {
     }
 
     fn from_lines(lines: &[String]) -> Finding {
-        let (mut scene, mut log) = (Scene::new(), ApiserverLog::new("apiserver.log"));
+        let mut scene = Scene::new();
+        let mut log = ApiserverLog::new("apiserver.log");
         for line in lines.iter().flat_map(|line| line.lines()) {
             log.read_line(log.lines + 1, line);
         }
@@ -289,7 +329,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lost_lease_is_read_in_each_wording_and_is_confirmed_only_by_etcd() {
+    fn a_lost_lease_is_recognised_in_each_message_and_is_confirmed_only_by_etcd() {
         for (log, expected) in [
             (json!("main.go:1] \"Problem running manager\" err=\"leader election lost\""), Some(Confidence::Likely)),
             (json!("controllermanager.go:1] \"leaderelection lost\""), Some(Confidence::Likely)),
@@ -310,6 +350,6 @@ mod tests {
     fn a_lease_lost_while_nodes_are_replaced_gets_time_to_recover() {
         let mut scene = behind_webhook(&pod_crashed("web", "Error", "leader election lost", 100));
         assert_eq!(lost_leases(&scene.scope())[0].min_duration, SignedDuration::ZERO);
-        assert_eq!(lost_leases(&scene.node(&node("new", &[])).scope())[0].min_duration, RECOVERY);
+        assert_eq!(lost_leases(&scene.node(&node("new", &[])).scope())[0].min_duration, LEASE_RECOVERY_GRACE);
     }
 }

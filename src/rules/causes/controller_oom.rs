@@ -1,4 +1,4 @@
-//! A controller's container is killed at its memory limit.
+//! Finds controllers whose container was OOMKilled.
 
 use crate::api::{Link, Origin};
 use crate::rules::crashes::findings_by_workload;
@@ -9,9 +9,9 @@ pub(super) static RULE: Rule = Rule { causes: &[&CONTROLLER_OOM], check: Some(ch
 pub(super) static CONTROLLER_OOM: Cause = Cause {
     name: "ControllerOOM",
     origin: Some(Origin::Product),
-    meaning: "A controller is killed at its memory limit.",
+    meaning: "A controller is OOMKilled at its memory limit.",
     evidence: "A container of a provider, or of a Pod behind a webhook, ended as OOMKilled. \
-               In artifacts, a container's status or the kernel says so.",
+               In artifacts, a container's status or the kernel's log shows the kill.",
     action: "None.",
     advice: "Raise the container's memory limit, or find what made it grow.",
     references: &[("https://github.com/canonical/cluster-api-k8s/issues/89", &[])],
@@ -20,18 +20,21 @@ pub(super) static CONTROLLER_OOM: Cause = Cause {
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
     findings_by_workload(scope, |key, pod, crash| {
-        let limit = crash
-            .memory_limit
-            .as_ref()
-            .map_or("for lack of memory on its node".into(), |limit| format!("at its memory limit of {limit}"));
+        if !crash.out_of_memory {
+            return None;
+        }
+        let reason = match &crash.memory_limit {
+            Some(limit) => format!("at its memory limit of {limit}"),
+            None => "for lack of memory on its node".into(),
+        };
         let mut finding =
-            Finding::new(&CONTROLLER_OOM, pod.workload.clone(), format!("{} is killed {limit}.", pod.workload));
+            Finding::new(&CONTROLLER_OOM, pod.workload.clone(), format!("{} is killed {reason}.", pod.workload));
         finding.chain.push(Link::new(
             crash.time,
             key.pod_ref(),
             format!("Container {} of Pod {key} is OOMKilled", crash.container),
         ));
-        crash.out_of_memory.then_some(finding)
+        Some(finding)
     })
 }
 

@@ -1,4 +1,5 @@
-//! A deletion that does not end: follows it down to its deepest blocker, and names that one.
+//! Finds Cluster API deletions that do not finish. A deleting object usually waits for other objects, so the finding is about the
+//! blocker: the object that waits for no other.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
@@ -21,7 +22,7 @@ pub(super) static RULE: Rule = Rule {
 pub(super) static PRE_TERMINATE_HOOK_ORPHANED: Cause = Cause {
     name: "PreTerminateHookOrphaned",
     origin: Some(Origin::Product),
-    meaning: "A deleting Machine waits on KCP's pre-terminate hook, which KCP will never remove.",
+    meaning: "A deleting Machine waits on the pre-terminate hook of its KubeadmControlPlane (KCP), which will never remove it.",
     evidence: "For 45 s the Machine has waited on that hook alone, while its KCP is deleting (or is gone, and the Cluster is deleting), \
                no worker remains, and nothing is paused or moving.",
     action: "Removes that one annotation, after checking all of this again on live reads.",
@@ -33,7 +34,7 @@ pub(super) static PRE_TERMINATE_HOOK_ORPHANED: Cause = Cause {
 pub(super) static OWNERLESS_INFRA_MACHINE: Cause = Cause {
     name: "OwnerlessInfraMachine",
     origin: Some(Origin::Product),
-    meaning: "A deleting CAPD machine never got an owner Machine, so CAPD keeps its finalizer and the Cluster cannot go.",
+    meaning: "A deleting CAPD machine never got an owner Machine, so CAPD keeps its finalizer and the Cluster cannot be deleted.",
     evidence: "For 30 s the DockerMachine or DevMachine has been deleting with CAPD's finalizer, no Machine owns it or refers to it, and \
                nothing is paused or moving.",
     action: "Removes CAPD's finalizer and no other, after checking all of this again on live reads. The machine's container may be left.",
@@ -50,8 +51,7 @@ pub(super) static DRAIN_BLOCKED: Cause = Cause {
     origin: Some(Origin::Product),
     meaning: "A Machine's deletion waits on a drain or a volume detach.",
     evidence: "The Machine has been in that stage for 2 min. The e2e suite's node-drain namespaces are exempt. \
-               In a log, a \
-               PodDisruptionBudget has refused an eviction for 5 min.",
+               In a log, a PodDisruptionBudget has refused an eviction for 5 min.",
     action: "None.",
     advice: "The Machine's message names what is left. Look for a PodDisruptionBudget that allows no eviction, a Pod with a finalizer or a \
              volume that stays attached, or set the Machine's drain timeout.",
@@ -64,21 +64,26 @@ pub(super) static DELETION_STUCK: Cause = Cause {
     origin: Some(Origin::Product),
     meaning: "A Cluster's deletion waits on a finalizer or a hook that nothing is removing.",
     evidence: "The Cluster is deleting or gone, and none of its objects has begun or finished deleting for 2 min, or for 15 min where a \
-               provider other than CAPD may be waiting on a cloud. A finalizer of the e2e suite's, or a lifecycle hook, exempts the Cluster.",
-    action: "None. It names the deepest object that blocks the deletion.",
+               provider other than CAPD may be waiting on a cloud. A Cluster that waits on one of the e2e suite's finalizers, \
+               or on a lifecycle hook, is exempt.",
+    action: "None. The diagnosis names the deepest object that blocks the deletion.",
     advice: "Read the log of the controller that owns the finalizer or the hook. It is often waiting for something that was deleted first.",
     references: &[("https://github.com/kubernetes-sigs/cluster-api/issues/7559", &[])],
     effects: &[EffectKind::DeletionBlocked],
 };
 
-// The suite gives a deletion three minutes.
+// The e2e suite gives a deletion three minutes, so the first three grace periods are shorter than that.
 const HOOK_GRACE: SignedDuration = SignedDuration::from_secs(45);
 const OWNER_GRACE: SignedDuration = SignedDuration::from_secs(30);
 const STUCK_GRACE: SignedDuration = SignedDuration::from_mins(2);
+/// A provider can take much longer to delete cloud resources.
 const CLOUD_GRACE: SignedDuration = SignedDuration::from_mins(15);
 
-/// One Cluster's objects, as far as they are left.
-struct Family<'a> {
+/// The prefixes of the provider kinds that have no cloud resources to delete.
+const LOCAL_KIND_PREFIXES: [&str; 4] = ["Docker", "Dev", "InMemory", "Kubeadm"];
+
+/// The objects of one Cluster that still exist.
+struct ClusterObjects<'a> {
     scope: &'a Scope<'a>,
     orphans: &'a OrphanChecks<'a>,
     key: NamespacedName,
@@ -86,9 +91,22 @@ struct Family<'a> {
     history: Option<&'a ClusterHistory>,
     members: Vec<&'a CapiView>,
     order: DeletionOrder<'a>,
+    /// When any of the objects last appeared, started deleting or disappeared.
     last_progress: Option<Timestamp>,
-    /// What was deleted out of order, where that is the same for every blocker.
+    /// The evidence that the Cluster, its infrastructure or its control plane was deleted too early. It applies to every blocker.
     deleted_early: Option<Link>,
+}
+
+/// Why one object's deletion does not finish.
+struct Blockage {
+    cause: &'static Cause,
+    /// Completes a sentence whose subject is the object.
+    reason: String,
+    /// The grace period starts at this time or at the object's deletion, whichever is later.
+    since: Option<Timestamp>,
+    grace: SignedDuration,
+    remedy: Option<Remedy>,
+    is_fixed_upstream: bool,
 }
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
@@ -101,6 +119,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
         by_cluster.entry((&view.object.namespace, &view.cluster)).or_default().push(view);
     }
     let orphans = OrphanChecks::new(capi);
+    // A partial dump may leave out whole kinds. An absent object means something only if the dump has others of its kind.
     let kinds = LazyCell::new(|| capi.objects().map(|view| view.object.kind.as_str()).collect::<HashSet<_>>());
     let would_show = |kind: &str| !capi.partial || kinds.contains(kind);
 
@@ -109,22 +128,21 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
         let key = NamespacedName::new(namespace, name);
         let history = capi.history(&key);
         let last_deletion = members.iter().filter_map(|view| view.deleted).max();
-        let mut family = Family {
+        let last_deletion = last_deletion.map(|time| scope.facts.on_our_clock(time));
+        let mut objects = ClusterObjects {
             scope,
             orphans: &orphans,
             cluster: capi.cluster(&key),
             order: DeletionOrder::new(&members),
-            last_progress: last_deletion
-                .map(|time| scope.facts.on_our_clock(time))
-                .max(history.and_then(|history| history.progress)),
+            last_progress: last_deletion.max(history.and_then(|history| history.progress)),
             deleted_early: None,
             history,
             key,
             members,
         };
-        if !family.is_held_on_purpose() {
-            family.deleted_early = family.find_deleted_early(would_show);
-            findings.extend(family.findings());
+        if !objects.is_held_on_purpose() {
+            objects.deleted_early = objects.find_deleted_early(would_show);
+            findings.extend(objects.findings());
         }
     }
     findings
@@ -134,7 +152,8 @@ fn deleted_out_of_order(view: &CapiView, what: &str) -> Link {
     Link::new(view.deleted, view.object.clone(), format!("Deleted out of order: {} {what}", view.object))
 }
 
-impl Family<'_> {
+impl ClusterObjects<'_> {
+    /// Whether a pause, a test or a lifecycle hook holds the deletion.
     /// A pause counts even if the Cluster was deleted during it, as moves and adoption tests do.
     fn is_held_on_purpose(&self) -> bool {
         self.history.is_some_and(|history| history.paused_since().is_some())
@@ -144,83 +163,133 @@ impl Family<'_> {
 
     fn findings(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        // Many objects stuck side by side have one cause, most often a controller that is down.
-        let mut has_stuck = false;
-        for blocker in self.order.deepest().filter(|view| !view.paused && !view.moving) {
-            if let Some(finding) = self.finding(blocker, has_stuck) {
-                has_stuck |= finding.cause == DELETION_STUCK.name;
+        // Many objects that are stuck at once have one cause, most often a controller that is down, so DeletionStuck is reported once.
+        let mut has_reported_stuck = false;
+        for blocker in self.order.blockers().filter(|view| !view.paused && !view.moving) {
+            if let Some(blockage) = self.blockage(blocker, has_reported_stuck)
+                && let Some(finding) = self.finding(blocker, blockage)
+            {
+                has_reported_stuck |= finding.cause == DELETION_STUCK.name;
                 findings.push(finding);
             }
         }
         findings
     }
 
-    fn finding(&self, blocker: &CapiView, has_stuck: bool) -> Option<Finding> {
-        let (object, deleted) = (&blocker.object, blocker.deleted?);
-        let on_our_clock = |time| self.scope.facts.on_our_clock(time);
-        let mut is_fixed_upstream = false;
-        let words = blocker.stage.as_ref().map(|(_, words)| words).filter(|words| !words.is_empty());
-        let words = words.map(|words| format!(": {words}")).unwrap_or_default();
-        let (cause, why, since, grace, remedy) = if let Ok(kcp) = self.orphans.hook_is_orphaned(blocker) {
-            // The fix is for a KCP that is deleting, and skips its Machines that already were.
-            is_fixed_upstream = kcp.is_some();
-            let began = [
-                kcp.or(self.cluster).and_then(|view| view.deleted).map(on_our_clock),
-                self.history.and_then(|history| history.worker_gone),
-            ];
-            let remedy = Remedy::RemoveHook { machine: object.clone(), uid: blocker.uid.clone() };
-            let why = format!(
-                "waits on the hook of a KCP that is {}",
-                if kcp.is_some() { "itself deleting" } else { "gone" }
-            );
-            (&PRE_TERMINATE_HOOK_ORPHANED, why, began.into_iter().flatten().max(), HOOK_GRACE, Some(remedy))
-        } else if self.orphans.finalizer_is_orphaned(blocker).is_ok() {
-            is_fixed_upstream = true;
-            let remedy = Remedy::RemoveFinalizer { machine: object.clone(), uid: blocker.uid.clone() };
-            (
-                &OWNERLESS_INFRA_MACHINE,
-                "has no owner Machine, so CAPD keeps its finalizer".into(),
-                None,
-                OWNER_GRACE,
-                Some(remedy),
-            )
-        } else if blocker.waits_in(Stage::Drain) || blocker.waits_in(Stage::VolumeDetach) {
-            if is_deliberate(&object.namespace, DRAIN_BLOCKED.effects) {
-                return None;
-            }
-            let what = if blocker.waits_in(Stage::Drain) { "its node to drain" } else { "its volumes to detach" };
-            (&DRAIN_BLOCKED, format!("waits for {what}"), blocker.draining_since.map(on_our_clock), STUCK_GRACE, None)
-        } else if !has_stuck && self.cluster.is_none_or(|cluster| cluster.deleted.is_some()) {
-            let in_hook = blocker.waits_in(Stage::PreDrainHook) || blocker.waits_in(Stage::PreTerminateHook);
-            let (what, names) = if in_hook { ("hook", &blocker.hooks) } else { ("finalizer", &blocker.finalizers) };
-            let is_local =
-                ["Docker", "Dev", "InMemory", "Kubeadm"].iter().any(|prefix| object.kind.starts_with(prefix));
-            let grace = if is_local || object.api_group == "cluster.x-k8s.io" { STUCK_GRACE } else { CLOUD_GRACE };
-            (&DELETION_STUCK, format!("is held by {what} {}", list(names)), self.last_progress, grace, None)
-        } else {
-            return None;
-        };
+    /// The most specific explanation of why the blocker is still there.
+    fn blockage(&self, blocker: &CapiView, has_reported_stuck: bool) -> Option<Blockage> {
+        if let Ok(kcp) = self.orphans.hook_is_orphaned(blocker) {
+            return Some(self.orphaned_hook(blocker, kcp));
+        }
+        if self.orphans.finalizer_is_orphaned(blocker).is_ok() {
+            return Some(Self::orphaned_finalizer(blocker));
+        }
+        if blocker.waits_in(Stage::Drain) || blocker.waits_in(Stage::VolumeDetach) {
+            return self.blocked_drain(blocker);
+        }
+        let cluster_is_deleting_or_gone = self.cluster.is_none_or(|cluster| cluster.deleted.is_some());
+        if cluster_is_deleting_or_gone && !has_reported_stuck {
+            return Some(self.stuck(blocker));
+        }
+        None
+    }
 
-        let mut finding = Finding::new(cause, object.clone(), format!("{object} {why}."));
+    /// `kcp` is the Machine's deleting `KubeadmControlPlane`, or `None` if that is gone.
+    fn orphaned_hook(&self, machine: &CapiView, kcp: Option<&CapiView>) -> Blockage {
+        let owner_deleted = kcp.or(self.cluster).and_then(|view| view.deleted);
+        let owner_deleted = owner_deleted.map(|time| self.scope.facts.on_our_clock(time));
+        let last_worker_gone = self.history.and_then(|history| history.worker_gone);
+        let kcp_state = if kcp.is_some() { "itself deleting" } else { "gone" };
+        Blockage {
+            cause: &PRE_TERMINATE_HOOK_ORPHANED,
+            reason: format!("waits on the pre-terminate hook of a KubeadmControlPlane that is {kcp_state}"),
+            since: owner_deleted.max(last_worker_gone),
+            grace: HOOK_GRACE,
+            remedy: Some(Remedy::RemoveHook { machine: machine.object.clone(), uid: machine.uid.clone() }),
+            // The upstream bug is that a deleting KCP skips the Machines that were deleting before it. The fix needs the KCP to exist.
+            is_fixed_upstream: kcp.is_some(),
+        }
+    }
+
+    fn orphaned_finalizer(machine: &CapiView) -> Blockage {
+        Blockage {
+            cause: &OWNERLESS_INFRA_MACHINE,
+            reason: "has no owner Machine, so CAPD keeps its finalizer".into(),
+            since: None,
+            grace: OWNER_GRACE,
+            remedy: Some(Remedy::RemoveFinalizer { machine: machine.object.clone(), uid: machine.uid.clone() }),
+            is_fixed_upstream: true,
+        }
+    }
+
+    /// Returns `None` if a test blocks the drain on purpose.
+    fn blocked_drain(&self, machine: &CapiView) -> Option<Blockage> {
+        if is_deliberate(&machine.object.namespace, DRAIN_BLOCKED.effects) {
+            return None;
+        }
+        let awaited = if machine.waits_in(Stage::Drain) { "its node to drain" } else { "its volumes to detach" };
+        Some(Blockage {
+            cause: &DRAIN_BLOCKED,
+            reason: format!("waits for {awaited}"),
+            since: machine.draining_since.map(|time| self.scope.facts.on_our_clock(time)),
+            grace: STUCK_GRACE,
+            remedy: None,
+            is_fixed_upstream: false,
+        })
+    }
+
+    fn stuck(&self, blocker: &CapiView) -> Blockage {
+        let reason = if blocker.waits_in(Stage::PreDrainHook) || blocker.waits_in(Stage::PreTerminateHook) {
+            format!("is held by hook {}", list(&blocker.hooks))
+        } else {
+            format!("is held by finalizer {}", list(&blocker.finalizers))
+        };
+        let object = &blocker.object;
+        let is_local = object.api_group == "cluster.x-k8s.io"
+            || LOCAL_KIND_PREFIXES.iter().any(|prefix| object.kind.starts_with(prefix));
+        Blockage {
+            cause: &DELETION_STUCK,
+            reason,
+            since: self.last_progress,
+            grace: if is_local { STUCK_GRACE } else { CLOUD_GRACE },
+            remedy: None,
+            is_fixed_upstream: false,
+        }
+    }
+
+    fn finding(&self, blocker: &CapiView, blockage: Blockage) -> Option<Finding> {
+        let Blockage { cause, reason, since, grace, remedy, is_fixed_upstream } = blockage;
+        let object = &blocker.object;
+        let deleted = blocker.deleted?;
+        let deleted_on_our_clock = self.scope.facts.on_our_clock(deleted);
+        let grace_start = since.unwrap_or(deleted_on_our_clock).max(deleted_on_our_clock);
+
+        let mut finding = Finding::new(cause, object.clone(), format!("{object} {reason}."));
         finding.cluster = Some(self.scope.cluster_id(&self.key));
-        finding.publish_after = since.max(Some(on_our_clock(deleted)))?.saturating_add(grace).ok()?;
+        finding.publish_after = grace_start.saturating_add(grace).ok()?;
         finding.is_fixed_upstream = is_fixed_upstream;
         finding.remedies.extend(remedy);
         if cause.name == DELETION_STUCK.name {
             finding.confidence = Confidence::Likely;
         }
-        finding.chain.extend(self.out_of_order(blocker));
-        finding.chain.push(Link::new(deleted, object.clone(), format!("{object} is deleting, and {why}{words}")));
-        for view in self.order.waiting_above(blocker) {
+
+        finding.chain.extend(self.out_of_order_link(blocker));
+        let message = match &blocker.stage {
+            Some((_, detail)) if !detail.is_empty() => format!("{object} is deleting, and {reason}: {detail}"),
+            _ => format!("{object} is deleting, and {reason}"),
+        };
+        finding.chain.push(Link::new(deleted, object.clone(), message));
+        for view in self.order.waiting_for(blocker) {
             finding.chain.push(Link::new(None, view.object.clone(), format!("{} waits for it", view.object)));
         }
         Some(finding)
     }
 
+    /// Looks for an object that was deleted before its turn.
     /// Cluster API deletes workers, then the control plane, then the infrastructure, and the Cluster object last.
     fn find_deleted_early(&self, would_show: impl Fn(&str) -> bool) -> Option<Link> {
         let Some(cluster) = self.cluster else {
-            let message = format!("Deleted out of order: Cluster {} went before its objects", self.key);
+            let message = format!("Deleted out of order: Cluster {} was removed before its objects", self.key);
             return would_show("Cluster").then(|| Link::new(None, cluster_ref(&self.key), message));
         };
         if let Some(reference) = &cluster.infrastructure
@@ -235,12 +304,15 @@ impl Family<'_> {
         has_workers.then(|| deleted_out_of_order(control_plane, "was deleted while workers remained"))
     }
 
-    fn out_of_order(&self, blocker: &CapiView) -> Option<Link> {
+    fn out_of_order_link(&self, blocker: &CapiView) -> Option<Link> {
         if self.deleted_early.is_some() || self.cluster.is_none() {
             return self.deleted_early.clone();
         }
-        (blocker.waits_in(Stage::PreTerminateHook) && blocker.deleted <= self.order.control_plane?.deleted)
-            .then(|| deleted_out_of_order(blocker, "was already deleting when its control plane was deleted"))
+        let control_plane = self.order.control_plane?;
+        if blocker.waits_in(Stage::PreTerminateHook) && blocker.deleted <= control_plane.deleted {
+            return Some(deleted_out_of_order(blocker, "was already deleting when its control plane was deleted"));
+        }
+        None
     }
 }
 
@@ -258,14 +330,15 @@ mod tests {
         check(&Scene::new().all(objects).scope())
     }
 
-    fn verdicts(objects: &[Value]) -> Vec<(Cow<'static, str>, String, i64)> {
-        let verdict = |finding: Finding| {
+    /// The cause, the name of the subject and the end of the grace period of each finding.
+    fn outcomes(objects: &[Value]) -> Vec<(Cow<'static, str>, String, i64)> {
+        let outcome = |finding: Finding| {
             (finding.cause, finding.subject.name, finding.publish_after.duration_since(time(0)).as_secs())
         };
-        findings(objects).into_iter().map(verdict).collect()
+        findings(objects).into_iter().map(outcome).collect()
     }
 
-    fn going(kind: &str, name: &str) -> Value {
+    fn stuck_deleting(kind: &str, name: &str) -> Value {
         with(deleting(capi(kind, name, json!({})), 0), "metadata.finalizers", json!(["f"]))
     }
 
@@ -275,7 +348,7 @@ mod tests {
 
     #[test]
     fn an_orphaned_hook_is_traced_up_to_the_cluster() {
-        assert_eq!(verdicts(&orphaned_hook()), [("PreTerminateHookOrphaned".into(), "m".into(), 45)]);
+        assert_eq!(outcomes(&orphaned_hook()), [("PreTerminateHookOrphaned".into(), "m".into(), 45)]);
         let chain = chain(&orphaned_hook());
         assert!(chain[0].starts_with("Deleted out of order: Machine ns/m was already deleting"));
         assert_eq!(chain[2..], ["KubeadmControlPlane ns/kcp waits for it", "Cluster ns/c1 waits for it"]);
@@ -283,20 +356,20 @@ mod tests {
 
     #[test]
     fn a_worker_is_blamed_before_the_hook_whose_grace_starts_when_the_worker_has_gone() {
-        let worker = waiting_in(going("Machine", "worker"), "DrainingNode");
+        let worker = waiting_in(stuck_deleting("Machine", "worker"), "DrainingNode");
         let objects = [orphaned_hook(), vec![worker.clone()]].concat();
-        assert_eq!(verdicts(&objects), [("DrainBlocked".into(), "worker".into(), 120)]);
+        assert_eq!(outcomes(&objects), [("DrainBlocked".into(), "worker".into(), 120)]);
         assert_eq!(check(&Scene::new().all(&objects).at(100).remove_capi(&worker).scope())[0].publish_after, time(145));
     }
 
     #[test]
     fn a_drains_grace_starts_with_the_drain() {
         let draining = with(
-            waiting_in(going("Machine", "m"), "DrainingNode"),
+            waiting_in(stuck_deleting("Machine", "m"), "DrainingNode"),
             "status.deletion.nodeDrainStartTime",
             json!(time(200)),
         );
-        assert_eq!(verdicts(&[capi("Cluster", "c1", json!({})), draining]), [("DrainBlocked".into(), "m".into(), 320)]);
+        assert_eq!(outcomes(&[capi("Cluster", "c1", json!({})), draining]), [("DrainBlocked".into(), "m".into(), 320)]);
     }
 
     #[test]
@@ -304,22 +377,25 @@ mod tests {
         let mut objects = ownerless_machine();
         objects[1] = owned_by(objects[1].clone(), "DockerMachinePool", "infra");
         objects.extend([
-            owned_by(going("DockerMachinePool", "infra"), "MachinePool", "pool"),
-            going("MachinePool", "pool"),
+            owned_by(stuck_deleting("DockerMachinePool", "infra"), "MachinePool", "pool"),
+            stuck_deleting("MachinePool", "pool"),
         ]);
-        assert_eq!(verdicts(&objects), [("OwnerlessInfraMachine".into(), "m".into(), 30)]);
+        assert_eq!(outcomes(&objects), [("OwnerlessInfraMachine".into(), "m".into(), 30)]);
         assert_eq!(chain(&objects).len(), 4);
     }
 
     #[test]
-    fn other_blockers_are_one_diagnosis_and_a_cloud_gets_longer() {
-        let cluster = going("Cluster", "c1");
+    fn other_blockers_are_one_diagnosis_and_a_cloud_resource_gets_a_longer_grace_period() {
+        let cluster = stuck_deleting("Cluster", "c1");
         assert_eq!(
-            verdicts(&[cluster.clone(), going("KubeadmConfig", "a"), going("KubeadmConfig", "b")]),
+            outcomes(&[cluster.clone(), stuck_deleting("KubeadmConfig", "a"), stuck_deleting("KubeadmConfig", "b")]),
             [("DeletionStuck".into(), "a".into(), 120)]
         );
-        assert_eq!(verdicts(&[cluster, going("AWSCluster", "vpc")]), [("DeletionStuck".into(), "vpc".into(), 900)]);
-        assert!(chain(&[going("Machine", "m")])[0].contains("Cluster ns/c1 went before its objects"));
+        assert_eq!(
+            outcomes(&[cluster, stuck_deleting("AWSCluster", "vpc")]),
+            [("DeletionStuck".into(), "vpc".into(), 900)]
+        );
+        assert!(chain(&[stuck_deleting("Machine", "m")])[0].contains("Cluster ns/c1 was removed before its objects"));
     }
 
     #[test]
@@ -327,18 +403,25 @@ mod tests {
         let in_drain_test = |object| with(object, "metadata.namespace", json!("node-drain-x1"));
         for objects in [
             vec![
-                going("Cluster", "c1"),
-                with(going("Machine", "m"), "metadata.finalizers", json!(["test.cluster.x-k8s.io/cluster-deletion"])),
+                stuck_deleting("Cluster", "c1"),
+                with(
+                    stuck_deleting("Machine", "m"),
+                    "metadata.finalizers",
+                    json!(["test.cluster.x-k8s.io/cluster-deletion"]),
+                ),
             ],
-            vec![waiting_in(going("Cluster", "c1"), "WaitingForBeforeDeleteHook")],
-            vec![with(going("Cluster", "c1"), "spec.paused", json!(true)), going("Machine", "m")],
+            vec![waiting_in(stuck_deleting("Cluster", "c1"), "WaitingForBeforeDeleteHook")],
+            vec![with(stuck_deleting("Cluster", "c1"), "spec.paused", json!(true)), stuck_deleting("Machine", "m")],
             vec![
                 in_drain_test(capi("Cluster", "c1", json!({}))),
-                in_drain_test(waiting_in(going("Machine", "m"), "DrainingNode")),
+                in_drain_test(waiting_in(stuck_deleting("Machine", "m"), "DrainingNode")),
             ],
-            vec![capi("Cluster", "c1", json!({})), waiting_in(going("Machine", "m"), "WaitingForPreTerminateHook")],
+            vec![
+                capi("Cluster", "c1", json!({})),
+                waiting_in(stuck_deleting("Machine", "m"), "WaitingForPreTerminateHook"),
+            ],
         ] {
-            assert_eq!(verdicts(&objects), [], "{objects:?}");
+            assert_eq!(outcomes(&objects), [], "{objects:?}");
         }
     }
 
@@ -369,8 +452,9 @@ mod tests {
 
     #[test]
     fn a_providers_own_cluster_name_does_not_hide_its_object_from_its_cluster() {
-        let control_plane = with(going("GCPManagedControlPlane", "cp"), "spec.clusterName", json!("name-in-gke"));
-        let objects = [going("Cluster", "c1"), control_plane];
-        assert_eq!(verdicts(&objects), [("DeletionStuck".into(), "cp".into(), 900)]);
+        let control_plane =
+            with(stuck_deleting("GCPManagedControlPlane", "cp"), "spec.clusterName", json!("name-in-gke"));
+        let objects = [stuck_deleting("Cluster", "c1"), control_plane];
+        assert_eq!(outcomes(&objects), [("DeletionStuck".into(), "cp".into(), 900)]);
     }
 }

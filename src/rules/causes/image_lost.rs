@@ -1,4 +1,5 @@
-//! A Pod waits for an image that its node used to have.
+//! Finds preloaded images that were deleted from a node, and that a Pod now fails to pull. The cause is ImageGarbageCollected if the
+//! kubelet deleted them, and ImageRemoved if something else did.
 
 use std::collections::BTreeMap;
 
@@ -15,15 +16,17 @@ pub(super) static RULE: Rule =
 pub(crate) static IMAGE_GARBAGE_COLLECTED: Cause = Cause {
     name: "ImageGarbageCollected",
     origin: Some(Origin::Environment),
-    meaning: "The kubelet deleted a preloaded image that cannot be pulled again.",
-    evidence: "A Pod that does not always pull is failing to pull an image that its node had, and that no registry supplied. Confirmed \
-               when containerd reported the deletion while the kubelet was freeing disk space. Likely otherwise: periodic collection \
-               leaves no Event, and without access to containerd only preLoadImages or the Node's and Pods' status \
-               show that the image was there. \
+    meaning: "The kubelet's image garbage collection deleted a preloaded image that cannot be pulled again.",
+    evidence: "A Pod whose imagePullPolicy is not Always fails to pull an image that its node had, and that did not come from a \
+               registry. Confirmed when containerd reported the deletion while the kubelet was freeing disk space. Likely otherwise, \
+               because periodic image garbage collection leaves no Event. Without access to containerd, only preLoadImages or the \
+               status of the Node and its Pods show that the image was there. \
                In artifacts, the kubelet's and containerd's logs show the deletion.",
-    action: "Pins side-loaded images, so that the kubelet skips them. With Docker, loads a lost image again from the host.",
-    advice: "Load the image again, and keep deflake in remediate mode so that it stays. On throwaway nodes, the kubelet setting \
-             imageGCHighThresholdPercent: 100 with no disk eviction thresholds turns collection off.",
+    action: "Pins side-loaded images, so that image garbage collection skips them. With Docker, \
+             loads a lost image again from the host.",
+    advice: "Load the image again, and keep deflake in remediate mode so that the image is pinned. On throwaway nodes, \
+             the kubelet setting imageGCHighThresholdPercent: 100 with no disk eviction thresholds \
+             turns image garbage collection off.",
     references: &[("https://github.com/kubernetes-sigs/cluster-api/pull/11904", &["v1.8.11", "v1.9.6", "v1.10.0"])],
     effects: &[EffectKind::ImageMissing],
 };
@@ -32,111 +35,151 @@ pub(super) static IMAGE_REMOVED: Cause = Cause {
     name: "ImageRemoved",
     origin: Some(Origin::Environment),
     meaning: "Something other than the kubelet deleted a preloaded image that cannot be pulled again.",
-    evidence: "As for ImageGarbageCollected, but the kubelet cannot have done it: the image was pinned, or the node has collection \
-               turned off.",
-    action: "A pin stops only the kubelet. With Docker, loads the image again from the host.",
+    evidence: "As for ImageGarbageCollected, but the kubelet cannot have done it: the image was pinned, or the node has image \
+               garbage collection turned off.",
+    action: "With Docker, loads the image again from the host. A pin protects an image only from the kubelet.",
     advice: "Look for a script or clean-up job that runs crictl rmi or ctr images rm on the node, then load the image again.",
     references: &[],
     effects: &[EffectKind::ImageMissing],
 };
 
-/// Events and conditions have whole seconds, and one pass over many images takes a while.
-const SAME_PASS: SignedDuration = SignedDuration::from_secs(30);
+/// How far a deletion may be from a report of low disk space and still belong to it. Events and conditions are timed in whole
+/// seconds, and one garbage collection pass over many images takes a while.
+const GC_PASS_TOLERANCE: SignedDuration = SignedDuration::from_secs(30);
 
-/// The kubelet lists its victims before it deletes them, so a pin this new may have come too late.
-const PIN_RACE: SignedDuration = SignedDuration::from_secs(10);
+/// The kubelet chooses the images to delete before it deletes them, so a pin that is newer than this may have come too late.
+const PIN_RACE_WINDOW: SignedDuration = SignedDuration::from_secs(10);
 
-/// What shows that an image left a node.
-struct Loss<'a> {
+/// The evidence that an image was deleted from a node.
+struct LostImage<'a> {
     image: &'a ImageName,
     /// The deletion lies between these two times.
     after: Timestamp,
     before: Timestamp,
-    /// containerd's record, where it is watched.
+    /// containerd's record of the image, if deflake watches that containerd or has its log.
     state: Option<&'a ImageState>,
-    /// Whether a Pod is waiting for it now.
+    /// Whether a Pod is waiting for the image now.
     is_awaited: bool,
 }
 
-fn check(scope: &Scope<'_>) -> Vec<Finding> {
-    let mut losses: BTreeMap<(&str, &ImageName), Loss<'_>> = BTreeMap::new();
-    for (_, pod, failure) in scope.pull_failures().filter(|(.., failure)| !failure.always_pulls) {
-        if let Some(loss) = loss(scope, &pod.node, failure) {
-            losses.entry((&pod.node, &failure.image)).or_insert(loss);
-        }
-    }
-    let mut groups: BTreeMap<(&str, bool), Vec<Loss<'_>>> = BTreeMap::new();
-    for ((node, _), loss) in losses {
-        groups.entry((node, is_by_kubelet(scope, node, &loss))).or_default().push(loss);
-    }
-    // The first Pods to fail often hold up the ones that would need the other images, so those are listed too.
-    for ((node, by_kubelet), losses) in &mut groups {
-        let images = scope.facts.runtimes.get(*node).into_iter().flat_map(|runtime| &runtime.images);
-        for loss in images.filter_map(|(image, state)| witnessed_loss(scope, node, image, state)) {
-            let is_listed = losses.iter().any(|listed| listed.image == loss.image);
-            if !is_listed && !loss.image.is_digest() && is_by_kubelet(scope, node, &loss) == *by_kubelet {
-                losses.push(loss);
-            }
-        }
-        losses.sort_by_key(|loss| loss.before);
-    }
-    groups.into_iter().map(|((node, by_kubelet), losses)| finding(scope, node, by_kubelet, &losses)).collect()
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum DeletedBy {
+    SomethingElse,
+    Kubelet,
 }
 
-fn is_by_kubelet(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> bool {
-    let pinned_for =
-        loss.state.filter(|state| state.pin == Pin::Pinned).map(|state| loss.after.duration_since(state.since));
-    match pinned_for {
-        Some(time) if time >= PIN_RACE => false,
-        None if scope.facts.has_image_gc(node) => true,
-        _ => reclaiming(scope, node, loss).is_some(),
+/// Returns one finding for each node and cause.
+fn check(scope: &Scope<'_>) -> Vec<Finding> {
+    let mut groups: BTreeMap<(&str, DeletedBy), Vec<LostImage<'_>>> = BTreeMap::new();
+    for ((node, _), loss) in awaited_images(scope) {
+        groups.entry((node, who_deleted(scope, node, &loss))).or_default().push(loss);
     }
+    let mut findings = Vec::new();
+    for ((node, deleted_by), mut losses) in groups {
+        add_other_lost_images(scope, node, deleted_by, &mut losses);
+        losses.sort_by_key(|loss| loss.before);
+        findings.push(finding(scope, node, deleted_by, &losses));
+    }
+    findings
+}
+
+/// The lost images that a Pod is waiting for, by node and image.
+fn awaited_images<'a>(scope: &Scope<'a>) -> BTreeMap<(&'a str, &'a ImageName), LostImage<'a>> {
+    let mut losses = BTreeMap::new();
+    for (_, pod, failure) in scope.pull_failures() {
+        if !failure.always_pulls
+            && let Some(loss) = loss_behind_pull_failure(scope, &pod.node, failure)
+        {
+            losses.entry((pod.node.as_str(), &failure.image)).or_insert(loss);
+        }
+    }
+    losses
+}
+
+/// Adds the lost images that no Pod is waiting for yet. The first Pods to fail often hold up the Pods that would need them.
+fn add_other_lost_images<'a>(scope: &Scope<'a>, node: &str, deleted_by: DeletedBy, losses: &mut Vec<LostImage<'a>>) {
+    let Some(runtime) = scope.facts.runtimes.get(node) else { return };
+    for (image, state) in &runtime.images {
+        let Some(loss) = loss_reported_by_containerd(scope, node, image, state) else { continue };
+        let is_listed = losses.iter().any(|listed| listed.image == image);
+        if !is_listed && !image.is_digest() && who_deleted(scope, node, &loss) == deleted_by {
+            losses.push(loss);
+        }
+    }
+}
+
+fn who_deleted(scope: &Scope<'_>, node: &str, loss: &LostImage<'_>) -> DeletedBy {
+    let is_by_kubelet = match loss.state {
+        Some(state) if state.pin == Pin::Pinned => {
+            let pin_may_have_been_late = loss.after.duration_since(state.since) < PIN_RACE_WINDOW;
+            pin_may_have_been_late && low_disk_link(scope, node, loss).is_some()
+        }
+        _ => scope.facts.has_image_gc(node) || low_disk_link(scope, node, loss).is_some(),
+    };
+    if is_by_kubelet { DeletedBy::Kubelet } else { DeletedBy::SomethingElse }
 }
 
 /// The removal of an image that cannot be pulled again, as containerd reported it.
-fn witnessed_loss<'a>(scope: &Scope<'_>, node: &str, image: &'a ImageName, state: &'a ImageState) -> Option<Loss<'a>> {
+fn loss_reported_by_containerd<'a>(
+    scope: &Scope<'_>,
+    node: &str,
+    image: &'a ImageName,
+    state: &'a ImageState,
+) -> Option<LostImage<'a>> {
     let removed = state.removed?;
     let needed_pin = state.side_loaded || state.pin != Pin::Unwanted || scope.facts.preloads(node, image);
-    needed_pin.then_some(Loss {
-        image,
-        after: state.last_listed.unwrap_or(removed),
-        before: removed,
-        state: Some(state),
-        is_awaited: false,
-    })
+    if !needed_pin {
+        return None;
+    }
+    let after = state.last_listed.unwrap_or(removed);
+    Some(LostImage { image, after, before: removed, state: Some(state), is_awaited: false })
 }
 
-fn loss<'a>(scope: &Scope<'a>, node: &str, failure: &'a PullFailure) -> Option<Loss<'a>> {
+/// The best evidence that the node used to have the image that a Pod fails to pull.
+fn loss_behind_pull_failure<'a>(scope: &Scope<'a>, node: &str, failure: &'a PullFailure) -> Option<LostImage<'a>> {
     let image = &failure.image;
-    let runtime = scope.facts.runtimes.get(node);
-    if let Some(state) = runtime.and_then(|runtime| runtime.images.get(image)) {
+    if let Some(runtime) = scope.facts.runtimes.get(node)
+        && let Some(state) = runtime.images.get(image)
+    {
         if state.removed.is_some() {
-            return witnessed_loss(scope, node, image, state).map(|loss| Loss { is_awaited: true, ..loss });
+            let loss = loss_reported_by_containerd(scope, node, image, state)?;
+            return Some(LostImage { is_awaited: true, ..loss });
         }
-        let is_current = runtime.is_some_and(|runtime| runtime.error.is_none() && !runtime.is_from_logs);
-        let was_loaded_again = runtime.is_some_and(|runtime| runtime.is_from_logs) && state.since > failure.since;
-        if is_current || was_loaded_again {
+        let is_present_now = runtime.error.is_none() && !runtime.is_from_logs;
+        let was_loaded_again = runtime.is_from_logs && state.since > failure.since;
+        if is_present_now || was_loaded_again {
             return None;
         }
     }
-    // If the kubelet did not delete the image, that it was to be preloaded does not prove that anything else did.
-    if scope.facts.preloads(node, image)
-        && !scope.facts.kubelet_log_shows_no_collection(node)
-        && let Some(joined) = node_joined(scope, node)
-    {
-        return Some(Loss {
-            image,
-            after: joined.min(failure.since),
-            before: failure.since,
-            state: None,
-            is_awaited: true,
-        });
+    loss_shown_by_preload_list(scope, node, failure).or_else(|| loss_shown_by_status(scope, node, failure))
+}
+
+/// CAPD lets a node join only once it has every image in `preLoadImages`, so such an image was there.
+fn loss_shown_by_preload_list<'a>(scope: &Scope<'_>, node: &str, failure: &'a PullFailure) -> Option<LostImage<'a>> {
+    let image = &failure.image;
+    // If the kubelet's log shows no garbage collection, `preLoadImages` alone does not prove that something else deleted the image.
+    if !scope.facts.preloads(node, image) || scope.facts.kubelet_log_shows_no_collection(node) {
+        return None;
     }
-    // This pull policy pulls only what is absent, so an earlier sighting is enough, however stale the Node's list is.
-    // A sighting since the failure began may be a late load instead, until the image leaves the list again.
-    let seen = scope.facts.node_history.get(node)?.images.get(image).filter(|seen| !seen.pulled)?;
-    let before = if seen.first < failure.since { Some(failure.since) } else { seen.unlisted_at }?;
-    Some(Loss { image, after: seen.first.min(failure.since), before, state: None, is_awaited: true })
+    let joined = node_joined(scope, node)?;
+    Some(LostImage { image, after: joined.min(failure.since), before: failure.since, state: None, is_awaited: true })
+}
+
+/// The status of the Node, or of one of its Pods, has shown the image on the node.
+fn loss_shown_by_status<'a>(scope: &Scope<'_>, node: &str, failure: &'a PullFailure) -> Option<LostImage<'a>> {
+    let image = &failure.image;
+    let presence = scope.facts.node_history.get(node)?.images.get(image)?;
+    if presence.pulled {
+        return None;
+    }
+    let before = if presence.first < failure.since {
+        // The Pod pulls only an image that is absent, so the image is gone even if the Node's status still lists it.
+        failure.since
+    } else {
+        // An image that was first seen after the pull failed may have been loaded late. It is lost only if it disappears again.
+        presence.unlisted_at?
+    };
+    Some(LostImage { image, after: presence.first.min(failure.since), before, state: None, is_awaited: true })
 }
 
 /// When a node joined its cluster, or `None` if it has left. A dump may leave the Nodes out, and the time is then unknown.
@@ -147,10 +190,10 @@ fn node_joined(scope: &Scope<'_>, node: &str) -> Option<Timestamp> {
     }
 }
 
-/// Evidence that the kubelet was freeing disk space when the image went.
-fn reclaiming(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> Option<Link> {
+/// Evidence that the kubelet was freeing disk space when the image was deleted.
+fn low_disk_link(scope: &Scope<'_>, node: &str, loss: &LostImage<'_>) -> Option<Link> {
     let overlaps = |first: Timestamp, last: Timestamp| {
-        first.duration_since(loss.before) <= SAME_PASS && loss.after.duration_since(last) <= SAME_PASS
+        first.duration_since(loss.before) <= GC_PASS_TOLERANCE && loss.after.duration_since(last) <= GC_PASS_TOLERANCE
     };
     let subject = ObjectRef::node(node);
     if let Some(reclaim) =
@@ -160,18 +203,21 @@ fn reclaiming(scope: &Scope<'_>, node: &str, loss: &Loss<'_>) -> Option<Link> {
         return Some(Link { log: reclaim.log, ..Link::new(reclaim.first.min(loss.before), subject, message) });
     }
     let (start, end) = scope.facts.node_history.get(node)?.disk_pressure?;
-    overlaps(start, end.unwrap_or(scope.now))
-        .then(|| Link::new(start.min(loss.before), subject, "The node is under disk pressure"))
+    if !overlaps(start, end.unwrap_or(scope.now)) {
+        return None;
+    }
+    Some(Link::new(start.min(loss.before), subject, "The node is under disk pressure"))
 }
 
-fn finding(scope: &Scope<'_>, node: &str, by_kubelet: bool, losses: &[Loss<'_>]) -> Finding {
-    let sign = losses.iter().filter(|_| by_kubelet).find_map(|loss| reclaiming(scope, node, loss));
-    let witnessed = losses.iter().any(|loss| loss.state.is_some_and(|state| state.last_listed.is_none()));
-    let confirmed = witnessed && (sign.is_some() || !by_kubelet);
-    let (cause, culprit) = match (by_kubelet, confirmed) {
-        (true, true) => (&IMAGE_GARBAGE_COLLECTED, "The kubelet"),
-        (true, false) => (&IMAGE_GARBAGE_COLLECTED, "The kubelet most likely"),
-        (false, _) => (&IMAGE_REMOVED, "Something other than the kubelet"),
+fn finding(scope: &Scope<'_>, node: &str, deleted_by: DeletedBy, losses: &[LostImage<'_>]) -> Finding {
+    let by_kubelet = deleted_by == DeletedBy::Kubelet;
+    let low_disk = if by_kubelet { losses.iter().find_map(|loss| low_disk_link(scope, node, loss)) } else { None };
+    let saw_deletion = losses.iter().any(|loss| loss.state.is_some_and(|state| state.last_listed.is_none()));
+    let confirmed = saw_deletion && (low_disk.is_some() || !by_kubelet);
+    let (cause, culprit) = match deleted_by {
+        DeletedBy::Kubelet if confirmed => (&IMAGE_GARBAGE_COLLECTED, "The kubelet"),
+        DeletedBy::Kubelet => (&IMAGE_GARBAGE_COLLECTED, "The kubelet most likely"),
+        DeletedBy::SomethingElse => (&IMAGE_REMOVED, "Something other than the kubelet"),
     };
     let images = list_all(losses.iter().map(|loss| loss.image.short()));
     let noun = if losses.len() == 1 { "image" } else { "images" };
@@ -181,19 +227,21 @@ fn finding(scope: &Scope<'_>, node: &str, by_kubelet: bool, losses: &[Loss<'_>])
     if !confirmed {
         finding.confidence = Confidence::Likely;
     }
-    // The fix turns off periodic collection on CAPD's nodes. It does nothing for other nodes, or against eviction.
+    // The upstream fix turns off periodic image garbage collection on CAPD's nodes. It does not help other nodes, or stop eviction.
     finding.is_fixed_upstream = is_capd_node(scope, node) && !was_evicting(scope, node);
-    if by_kubelet && sign.is_none() {
+    if by_kubelet && low_disk.is_none() {
         finding.candidates.push(IMAGE_REMOVED.name.into());
     }
-    finding.chain.extend(sign);
+    finding.chain.extend(low_disk);
     for loss in losses {
         finding.chain.push(removal_link(node, loss));
         if loss.is_awaited {
             finding.effects.push(Effect::ImageMissing { node: node.into(), image: loss.image.clone() });
             finding.remedies.push(Remedy::RestoreImage { node: node.into(), image: loss.image.clone() });
         }
-        finding.attempts.extend(loss.state.and_then(|state| missed_pin(loss.image, state)));
+        if let Some(state) = loss.state {
+            finding.attempts.extend(missed_pin(loss.image, state));
+        }
     }
     finding
 }
@@ -216,7 +264,7 @@ fn was_evicting(scope: &Scope<'_>, node: &str) -> bool {
         || scope.facts.node_history.get(node).is_some_and(|history| history.disk_pressure.is_some())
 }
 
-fn removal_link(node: &str, loss: &Loss<'_>) -> Link {
+fn removal_link(node: &str, loss: &LostImage<'_>) -> Link {
     let image = loss.image;
     let Some(state) = loss.state else {
         return Link::new(
@@ -234,6 +282,7 @@ fn removal_link(node: &str, loss: &Loss<'_>) -> Link {
     Link { log: state.removal_log.clone(), ..Link::new(state.removed, ObjectRef::node(node), message) }
 }
 
+/// The record of a pin that the image needed and did not get.
 fn missed_pin(image: &ImageName, state: &ImageState) -> Option<Attempt> {
     let (outcome, message) = match &state.pin {
         Pin::Withheld => (Outcome::Skipped, format!("Remediate mode would have pinned {image}")),
@@ -259,17 +308,17 @@ mod tests {
         scene
     }
 
-    fn verdicts(scene: &Scene) -> Vec<(String, Confidence)> {
+    fn causes(scene: &Scene) -> Vec<(String, Confidence)> {
         check(&scene.scope()).iter().map(|finding| (finding.cause.to_string(), finding.confidence)).collect()
     }
 
     #[test]
-    fn a_witnessed_deletion_under_pressure_is_confirmed() {
+    fn a_deletion_that_containerd_reports_under_disk_pressure_is_confirmed() {
         let mut scene = waiting_pod_at(100);
         scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
         scene.runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
 
-        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Confirmed)]);
+        assert_eq!(causes(&scene), [("ImageGarbageCollected".into(), Confidence::Confirmed)]);
         assert_eq!(check(&scene.scope())[0].attempts[0].outcome, Outcome::Skipped);
     }
 
@@ -298,24 +347,24 @@ mod tests {
         scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim memory", 400));
         scene.runtime("n1", &[(APP, Pin::Withheld, Some(400))]);
 
-        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+        assert_eq!(causes(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
     }
 
     #[test]
-    fn a_stale_list_is_enough_without_an_agent() {
-        assert_eq!(verdicts(&waiting_pod_at(100)), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+    fn a_stale_node_image_list_is_enough_without_an_agent() {
+        assert_eq!(causes(&waiting_pod_at(100)), [("ImageGarbageCollected".into(), Confidence::Likely)]);
     }
 
     #[test]
-    fn an_image_beyond_the_cap_of_the_list_is_known_from_a_pod_that_ran_it() {
+    fn an_image_missing_from_a_truncated_node_image_list_is_known_from_a_pod_that_ran_it() {
         let others: Vec<String> = (0..50).map(|i| format!("big{i}")).collect();
         let mut scene = Scene::new();
         scene.node(&node("n1", &others.iter().map(String::as_str).collect::<Vec<_>>()));
         scene.at(100).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 100));
-        assert_eq!(verdicts(&scene), []);
+        assert_eq!(causes(&scene), []);
 
         scene.pod(&pod_running("old", "n1", APP, 5));
-        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+        assert_eq!(causes(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
     }
 
     #[test]
@@ -323,28 +372,28 @@ mod tests {
         let mut scene = Scene::new();
         scene.node(&node("n1", &[])).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 0));
         scene.at(20).node(&node("n1", &[APP]));
-        assert_eq!(verdicts(&scene), []);
+        assert_eq!(causes(&scene), []);
 
         scene.at(50).node(&node("n1", &[]));
-        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+        assert_eq!(causes(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
     }
 
     #[test]
     fn preload_images_are_evidence_enough_and_the_kubelets_settings_decide_the_cause() {
         let mut scene = Scene::preloaded(APP);
         scene.pod(&pod_failing("web", "c1-m1", APP, "IfNotPresent", 100));
-        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+        assert_eq!(causes(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
 
         scene.observe(crate::facts::ClusterUpdate::Kubelet("c1-m1".into(), Some(false)));
-        assert_eq!(verdicts(&scene), [("ImageRemoved".into(), Confidence::Likely)]);
+        assert_eq!(causes(&scene), [("ImageRemoved".into(), Confidence::Likely)]);
     }
 
     #[test]
-    fn a_pod_that_always_pulls_is_not_blamed_on_collection() {
+    fn a_pod_that_always_pulls_is_not_blamed_on_garbage_collection() {
         let mut scene = Scene::new();
         scene.node(&node("n1", &[APP])).at(100).pod(&pod_failing("web", "n1", APP, "Always", 100));
         scene.runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
-        assert_eq!(verdicts(&scene), []);
+        assert_eq!(causes(&scene), []);
     }
 
     #[test]
@@ -353,7 +402,7 @@ mod tests {
         pulled["status"]["images"] = json!([{"names": ["r.test/team/app@sha256:ab", APP]}, {"sizeBytes": 1}]);
         let mut scene = Scene::new();
         scene.node(&pulled).at(100).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 100));
-        assert_eq!(verdicts(&scene), []);
+        assert_eq!(causes(&scene), []);
     }
 
     #[test]
@@ -361,7 +410,7 @@ mod tests {
         let mut scene = waiting_pod_at(100);
         let mut replacement = node("n1", &[]);
         replacement["metadata"]["uid"] = json!("another");
-        assert_eq!(verdicts(scene.node(&replacement)), []);
+        assert_eq!(causes(scene.node(&replacement)), []);
     }
 
     #[test]
@@ -369,18 +418,18 @@ mod tests {
         let mut scene = waiting_pod_at(100);
         scene.runtime("n1", &[(APP, Pin::Pinned, Some(51))]);
         scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
-        assert_eq!(verdicts(&scene), [("ImageRemoved".into(), Confidence::Confirmed)]);
+        assert_eq!(causes(&scene), [("ImageRemoved".into(), Confidence::Confirmed)]);
 
         let mut kind_node = node("n1", &[APP]);
         kind_node["spec"]["providerID"] = json!("kind://docker/test/n1");
-        assert_eq!(verdicts(waiting_pod_at(100).node(&kind_node)), [("ImageRemoved".into(), Confidence::Likely)]);
+        assert_eq!(causes(waiting_pod_at(100).node(&kind_node)), [("ImageRemoved".into(), Confidence::Likely)]);
     }
 
     #[test]
-    fn a_collected_image_that_nothing_needs_is_no_finding() {
+    fn a_garbage_collected_image_that_nothing_needs_is_no_finding() {
         let mut scene = Scene::new();
         scene.node(&node("n1", &[APP])).runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
-        assert_eq!(verdicts(&scene), []);
+        assert_eq!(causes(&scene), []);
     }
 
     #[test]
@@ -403,15 +452,11 @@ mod tests {
         scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
         scene.runtime("n1", &[(APP, Pin::Pinned, Some(400))]);
         let facts = scene.world.clusters.values_mut().next().unwrap();
-        facts
-            .runtimes
-            .get_mut("n1")
-            .unwrap()
-            .images
-            .values_mut()
-            .for_each(|state| state.last_listed = Some(state.since));
+        for state in facts.runtimes.get_mut("n1").unwrap().images.values_mut() {
+            state.last_listed = Some(state.since);
+        }
 
-        assert_eq!(verdicts(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+        assert_eq!(causes(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
         assert_eq!(check(&scene.scope())[0].chain[1].time, None);
     }
 }

@@ -1,9 +1,12 @@
-//! What goes wrong around `clusterctl move`.
+//! Finds two faults of `clusterctl move`: a `ClusterResourceSetBinding` that is moved before its Cluster and then deleted as an
+//! orphan, and a move that stops halfway and leaves the Cluster paused.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::api::{Confidence, Link, LogRef, ObjectRef, Origin};
-use crate::facts::{ArtifactFacts, ClusterHistory, Guard, MoveLogEntry, MoveStep, NamespacedName, cluster_ref};
+use crate::facts::{
+    ArtifactFacts, CapiView, ClusterHistory, Guard, MoveLogEntry, MoveStep, NamespacedName, cluster_ref,
+};
 use crate::rules::guard_violations::{ACTIVE_FOR, describe, log_link, management_cluster, recent_violations};
 use crate::rules::{Cause, EffectKind, Finding, Rule, Scope};
 
@@ -28,7 +31,7 @@ pub(crate) static MOVE_ORDER_VIOLATED: Cause = Cause {
 pub(super) static MOVE_UNSAFE: Cause = Cause {
     name: "MoveUnsafe",
     origin: Some(Origin::Test),
-    meaning: "A move started on unsettled state, or broke off and left a Cluster paused.",
+    meaning: "A move was started before the Cluster was ready for it, or stopped halfway and left the Cluster paused.",
     evidence: "clusterctl paused the Cluster, or created it paused, and for 4 min none of its objects has been created or deleted. That \
                is longer than clusterctl retries a write. \
                In a log, clusterctl says why it will not start.",
@@ -39,8 +42,10 @@ pub(super) static MOVE_UNSAFE: Cause = Cause {
     effects: &[EffectKind::MoveBroken],
 };
 
-const SAME_MOVE: SignedDuration = SignedDuration::from_secs(60);
-const CLUSTERCTL_GIVES_UP: SignedDuration = SignedDuration::from_mins(4);
+/// Events that are at most this far apart are taken to belong to the same move.
+const SAME_MOVE_WINDOW: SignedDuration = SignedDuration::from_secs(60);
+/// This is longer than clusterctl retries a write, so a move that makes no progress for this long has stopped.
+const STALLED_MOVE_GRACE: SignedDuration = SignedDuration::from_mins(4);
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
     let mut findings = move_order_violated(scope);
@@ -49,41 +54,58 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
     findings
 }
 
+fn are_in_same_move(a: Timestamp, b: Timestamp) -> bool {
+    a.duration_since(b).abs() <= SAME_MOVE_WINDOW
+}
+
+/// Finds the fault in what the ordering guard and the watches reported.
 fn move_order_violated(scope: &Scope<'_>) -> Vec<Finding> {
-    let finding = |(key, history): (&NamespacedName, &ClusterHistory)| {
-        let violation = recent_violations(history, Guard::Ordering, scope.now).next();
-        let vanished = vanished_binding(history)
-            .filter(|(_, time)| scope.now.duration_since(*time.max(&history.arrived.unwrap_or(*time))) < ACTIVE_FOR);
-        let (binding, time) = violation.map(|violation| (&violation.object, violation.first)).or(vanished)?;
-        let culprit =
-            violation.map_or("the core controller".into(), |violation| format!("controller {}", violation.controller));
-        let mut finding = binding_created_early(binding.clone(), &culprit);
-        finding.cluster.clone_from(&history.id);
-        finding.chain.push(Link::new(
-            history.binding_appeared.map(|appeared| appeared.min(time)),
-            binding.clone(),
-            "The binding is created, and its Cluster is not there yet",
-        ));
-        if let Some(violation) = violation {
-            let (link, attempt) = describe(violation, &management_cluster(scope.id));
-            finding.chain.push(link);
-            finding.attempts.push(attempt);
-        }
-        finding.chain.extend(vanished.map(|(_, time)| Link::new(time, binding.clone(), "The binding is gone")));
-        let arrived = history
-            .arrived
-            .filter(|arrived| arrived.duration_since(time).abs() <= SAME_MOVE && history.left < Some(*arrived));
-        finding
-            .chain
-            .extend(arrived.map(|arrived| Link::new(arrived, cluster_ref(key), format!("Cluster {key} arrives"))));
-        // If the Cluster never comes, the binding was an orphan in the source, and the move's order is not at fault.
-        finding.is_fixed_upstream = arrived.is_some();
-        if violation.is_none() || arrived.is_none() {
-            finding.confidence = Confidence::Likely;
-        }
-        Some(finding)
+    scope.facts.capi.histories().filter_map(|(key, history)| binding_deleted_as_orphan(scope, key, history)).collect()
+}
+
+fn binding_deleted_as_orphan(scope: &Scope<'_>, key: &NamespacedName, history: &ClusterHistory) -> Option<Finding> {
+    let violation = recent_violations(history, Guard::Ordering, scope.now).next();
+    let vanished = vanished_binding(history).filter(|(_, vanished_at)| {
+        // The fault can be recognised only once the Cluster has arrived too.
+        let recognised_at = history.arrived.unwrap_or(*vanished_at).max(*vanished_at);
+        scope.now.duration_since(recognised_at) < ACTIVE_FOR
+    });
+    let (binding, deleted_at) = match violation {
+        Some(violation) => (&violation.object, violation.first),
+        None => vanished?,
     };
-    scope.facts.capi.histories().filter_map(finding).collect()
+    let controller = match violation {
+        Some(violation) => format!("controller {}", violation.controller),
+        None => "the core controller".into(),
+    };
+
+    let mut finding = binding_created_early(binding.clone(), &controller);
+    finding.cluster.clone_from(&history.id);
+    let created_at = history.binding_appeared.map(|appeared| appeared.min(deleted_at));
+    finding.chain.push(Link::new(
+        created_at,
+        binding.clone(),
+        "The binding is created, and its Cluster is not there yet",
+    ));
+    if let Some(violation) = violation {
+        let (link, attempt) = describe(violation, &management_cluster(scope.id));
+        finding.chain.push(link);
+        finding.attempts.push(attempt);
+    }
+    if let Some((_, vanished_at)) = vanished {
+        finding.chain.push(Link::new(vanished_at, binding.clone(), "The binding is gone"));
+    }
+    let arrived =
+        history.arrived.filter(|arrived| are_in_same_move(*arrived, deleted_at) && history.left < Some(*arrived));
+    if let Some(arrived) = arrived {
+        finding.chain.push(Link::new(arrived, cluster_ref(key), format!("Cluster {key} arrives")));
+    }
+    // If the Cluster never arrives, the binding was already an orphan in the source, and the move's order is not at fault.
+    finding.is_fixed_upstream = arrived.is_some();
+    if violation.is_none() || arrived.is_none() {
+        finding.confidence = Confidence::Likely;
+    }
+    Some(finding)
 }
 
 fn binding_created_early(binding: ObjectRef, controller: &str) -> Finding {
@@ -91,7 +113,7 @@ fn binding_created_early(binding: ObjectRef, controller: &str) -> Finding {
     Finding::new(&MOVE_ORDER_VIOLATED, binding, summary)
 }
 
-/// The same fault in artifacts: this cluster's core controller deletes a binding that a move created before its Cluster.
+/// Finds the fault in artifacts, where this cluster's core controller deletes a binding that a move created before its Cluster.
 fn move_order_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for deletion in scope.facts.artifacts.iter().flat_map(|artifacts| artifacts.move_log.values().flatten()) {
@@ -104,6 +126,7 @@ fn move_order_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
             continue;
         };
 
+        let (_, creation_line) = creation;
         let namespace = entry.namespace.as_deref().unwrap_or_default();
         let binding = ObjectRef::new("addons.cluster.x-k8s.io", "ClusterResourceSetBinding", namespace, name);
         findings.push(Finding {
@@ -119,14 +142,14 @@ fn move_order_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
             ],
             is_fixed_upstream: true,
             // The controller logs the same line after an ordinary deletion, so a move that ended is no evidence by itself.
-            fault_only_if: source.move_ended(&creation.1.path).then_some(EffectKind::MoveBroken),
+            fault_only_if: source.move_ended(&creation_line.path).then_some(EffectKind::MoveBroken),
             ..binding_created_early(binding, "the core controller")
         });
     }
     findings
 }
 
-/// The line on which clusterctl creates the named binding, if its log has not created the Cluster before.
+/// The line on which clusterctl creates the named binding, if no earlier line of that log creates the Cluster.
 fn early_creation<'a>(source: &'a ArtifactFacts, name: &str) -> Option<&'a (MoveLogEntry, LogRef)> {
     let clusters = source.logged(&MoveStep::ClusterCreated(name.into()));
     let mut bindings = source.logged(&MoveStep::BindingCreated(name.into())).iter();
@@ -135,39 +158,43 @@ fn early_creation<'a>(source: &'a ArtifactFacts, name: &str) -> Option<&'a (Move
     })
 }
 
-/// A new binding that went before the move that brought it had ended.
+/// A binding that a move created and that was deleted before the move ended, with the time of the deletion.
 fn vanished_binding(history: &ClusterHistory) -> Option<(&ObjectRef, Timestamp)> {
     let (binding, appeared, vanished) = history.binding_vanished.as_ref()?;
     let pause = history.pause.as_ref().filter(|pause| pause.created_paused)?;
-    let within = |a: Timestamp, b: Timestamp| a.duration_since(b).abs() <= SAME_MOVE;
-    let in_move = within(*appeared, pause.since) && pause.unpaused.is_none_or(|unpaused| unpaused > *vanished);
-    (within(*appeared, *vanished) && in_move).then_some((binding, *vanished))
+    let was_created_by_move = are_in_same_move(*appeared, pause.since);
+    let was_deleted_during_move =
+        are_in_same_move(*appeared, *vanished) && pause.unpaused.is_none_or(|unpaused| unpaused > *vanished);
+    (was_created_by_move && was_deleted_during_move).then_some((binding, *vanished))
 }
 
 fn move_unsafe(scope: &Scope<'_>) -> Vec<Finding> {
     let capi = &scope.facts.capi;
-    let findings = capi.clusters().filter(|_| capi.is_synced()).filter_map(|cluster| {
-        let (key, paused) = (cluster.key(), scope.facts.on_our_clock(cluster.paused_by_clusterctl?));
-        let last_step = capi.history(&key).and_then(|history| history.progress).unwrap_or(paused).max(paused);
-        let mut finding = Finding::new(
-            &MOVE_UNSAFE,
-            cluster.object.clone(),
-            format!("A move paused Cluster {key} and has not finished."),
-        );
-        finding.cluster = Some(scope.cluster_id(&key));
-        finding.confidence = Confidence::Likely;
-        finding.publish_after = last_step.saturating_add(CLUSTERCTL_GIVES_UP).ok()?;
-        finding.chain = vec![
-            Link::new(paused, cluster.object.clone(), "clusterctl pauses the Cluster"),
-            Link::new(
-                last_step,
-                cluster.object.clone(),
-                "Nothing of the Cluster is created or deleted here after this, and it is still paused",
-            ),
-        ];
-        Some(finding)
-    });
-    findings.collect()
+    if !capi.is_synced() {
+        return Vec::new();
+    }
+    capi.clusters().filter_map(|cluster| unfinished_move(scope, cluster)).collect()
+}
+
+/// A finding for a Cluster that clusterctl has paused. Each step of the move restarts the finding's grace period.
+fn unfinished_move(scope: &Scope<'_>, cluster: &CapiView) -> Option<Finding> {
+    let paused = scope.facts.on_our_clock(cluster.paused_by_clusterctl?);
+    let key = cluster.key();
+    let progress = scope.facts.capi.history(&key).and_then(|history| history.progress);
+    let last_step = progress.unwrap_or(paused).max(paused);
+
+    let summary = format!("A move paused Cluster {key} and has not finished.");
+    let mut finding = Finding::new(&MOVE_UNSAFE, cluster.object.clone(), summary);
+    finding.cluster = Some(scope.cluster_id(&key));
+    finding.confidence = Confidence::Likely;
+    finding.publish_after = last_step.saturating_add(STALLED_MOVE_GRACE).ok()?;
+    let stalled =
+        "None of the Cluster's objects is created or deleted here after this, and the Cluster is still paused";
+    finding.chain = vec![
+        Link::new(paused, cluster.object.clone(), "clusterctl pauses the Cluster"),
+        Link::new(last_step, cluster.object.clone(), stalled),
+    ];
+    Some(finding)
 }
 
 #[cfg(test)]
@@ -182,7 +209,7 @@ mod tests {
         capi("Cluster", "c1", json!({"paused": paused}))
     }
 
-    fn vanished(steps: impl FnOnce(&mut Scene, &Value)) -> bool {
+    fn is_violation(steps: impl FnOnce(&mut Scene, &Value)) -> bool {
         let binding = capi("ClusterResourceSetBinding", "c1", json!({"clusterName": "c1"}));
         let mut scene = Scene::new();
         steps(scene.capi(&binding).at(1), &binding);
@@ -191,19 +218,19 @@ mod tests {
 
     #[test]
     fn a_binding_that_vanishes_during_a_move_is_found_without_admission() {
-        assert!(vanished(|scene, binding| _ = scene.remove_capi(binding).at(40).capi(&cluster(true))));
+        assert!(is_violation(|scene, binding| _ = scene.remove_capi(binding).at(40).capi(&cluster(true))));
     }
 
     #[test]
-    fn other_ends_of_a_binding_are_no_violation() {
-        assert!(!vanished(|scene, binding| _ = scene.remove_capi(binding).capi(&cluster(false))), "no move");
+    fn other_deletions_of_a_binding_are_no_violation() {
+        assert!(!is_violation(|scene, binding| _ = scene.remove_capi(binding).capi(&cluster(false))), "no move");
         assert!(
-            !vanished(|scene, binding| _ = scene.remove_capi(binding).at(100).capi(&cluster(true))),
+            !is_violation(|scene, binding| _ = scene.remove_capi(binding).at(100).capi(&cluster(true))),
             "another move"
         );
         let moved = |binding: &Value| with(binding.clone(), "metadata.annotations", json!({DELETE_FOR_MOVE: ""}));
         assert!(
-            !vanished(|scene, binding| _ = scene.capi(&cluster(true)).capi(&moved(binding)).remove_capi(binding)),
+            !is_violation(|scene, binding| _ = scene.capi(&cluster(true)).capi(&moved(binding)).remove_capi(binding)),
             "moved on"
         );
         let there_and_back = |scene: &mut Scene, binding: &Value| {
@@ -218,16 +245,16 @@ mod tests {
             assert!(move_order_violated(&scene.scope()).is_empty());
             scene.at(4).capi(&cluster(true)).capi(binding);
         };
-        assert!(!vanished(there_and_back), "an old clusterctl, which marks nothing");
+        assert!(!is_violation(there_and_back), "an old clusterctl, which marks nothing");
         let made_again = |scene: &mut Scene, binding: &Value| {
             scene.capi(&cluster(true)).capi(&moved(binding)).remove_capi(binding).remove_capi(&cluster(true));
             scene.at(2).capi(binding).remove_capi(binding).at(8).capi(&cluster(true));
         };
-        assert!(!vanished(made_again), "created again by its ClusterResourceSet as the Cluster moved out");
+        assert!(!is_violation(made_again), "created again by its ClusterResourceSet as the Cluster moved out");
     }
 
     #[test]
-    fn only_a_pause_of_clusterctls_is_a_broken_move_and_progress_puts_it_off() {
+    fn only_a_pause_by_clusterctl_is_an_unfinished_move_and_progress_restarts_its_grace_period() {
         let paused_by = |manager| {
             with(
                 cluster(true),

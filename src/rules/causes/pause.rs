@@ -1,4 +1,5 @@
-//! A provider's controller acts on a Cluster that is paused, as it is on both sides of `clusterctl move`.
+//! Finds providers whose controllers act on a paused Cluster. `clusterctl move` pauses a Cluster in both the source and the target
+//! management cluster, and relies on every controller to leave it alone.
 
 use std::collections::BTreeMap;
 
@@ -30,44 +31,47 @@ pub(crate) static PAUSE_VIOLATED: Cause = Cause {
     action: "The pause guard denies the write. The optional shield hides a move's deletions from providers altogether.",
     advice: "Make the controller return early whenever the Cluster has spec.paused or the object has the paused annotation, in its \
              Reconcile as well as in its watch predicates. Until then, --shield protects moves.",
-    // Each fix is of one of CAPD's controllers, so only a finding with evidence of that controller names its releases.
+    // Each fix applies to one of CAPD's controllers, so a finding names the fixed releases only if it identifies that controller.
     references: &[(MACHINE_BUG[0].0, &[]), (MACHINE_POOL_BUG[0].0, &[])],
     effects: &[EffectKind::WebhookRefused, EffectKind::MoveBroken, EffectKind::ApiserverDown],
 };
 
-/// The longest from a deletion to its container's end. Any later, the move's target may be at work.
-const DESTRUCTION: SignedDuration = SignedDuration::from_secs(15);
+/// The longest time from a machine's deletion to its container's exit. A later exit may be the work of the move's target cluster.
+const MAX_EXIT_DELAY: SignedDuration = SignedDuration::from_secs(15);
+/// A deletion is timed when its watch event arrives, which can be just after the container has exited.
+const MIN_EXIT_DELAY: SignedDuration = SignedDuration::from_secs(-2);
 
 /// The upstream bug by which CAPD's controller of machines, or of machine pools, ignored the pause.
 fn capd_pause_bug(in_machine_pool: bool) -> References {
     if in_machine_pool { MACHINE_POOL_BUG } else { MACHINE_BUG }
 }
 
-/// A container that ended right after its machine was deleted under a pause.
-struct Destroyed<'a> {
+/// A machine whose container exited right after the machine was deleted while its Cluster was paused.
+struct DestroyedMachine<'a> {
     node: &'a str,
-    /// The machine or the machine pool whose deletion it followed.
+    /// The machine or the machine pool whose deletion came just before the exit.
     deleted: &'a ObjectRef,
     in_machine_pool: bool,
-    ended: Timestamp,
+    exited: Timestamp,
 }
 
 /// What happened in one management cluster during one move.
-struct Side<'a> {
+struct MoveSide<'a> {
     manager: &'a ClusterId,
     history: &'a ClusterHistory,
-    destroyed: Vec<Destroyed<'a>>,
+    destroyed: Vec<DestroyedMachine<'a>>,
 }
 
-impl Side<'_> {
+impl MoveSide<'_> {
     fn violations(&self) -> impl Iterator<Item = &GuardViolation> {
         self.history.violations.iter().filter(|violation| violation.guard == Guard::Pause)
     }
 
-    /// A destroyed node is news in two clusters: in the one that manages it, and in its own, whose webhooks it takes down.
-    fn is_news_in(&self, scope: &Scope<'_>) -> bool {
+    /// Whether to report this in the scope's cluster. A destroyed node is reported in its management cluster, and also in its own
+    /// cluster, whose webhooks may have run on it.
+    fn is_reported_in(&self, scope: &Scope<'_>) -> bool {
         let is_recent = recent_violations(self.history, Guard::Pause, scope.now).next().is_some()
-            || self.destroyed.iter().any(|machine| scope.now.duration_since(machine.ended) < ACTIVE_FOR);
+            || self.destroyed.iter().any(|machine| scope.now.duration_since(machine.exited) < ACTIVE_FOR);
         let lost_a_node = self.destroyed.iter().any(|machine| scope.facts.node(machine.node).is_some());
         if self.manager == scope.id {
             is_recent || lost_a_node
@@ -83,7 +87,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
     findings
 }
 
-/// The same fault in artifacts: the CAPD in this cluster logs that it deletes a machine's container.
+/// Finds the fault in artifacts, where this cluster's CAPD logs that it deletes a machine's container.
 fn pause_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
     let Some(artifacts) = &scope.facts.artifacts else { return Vec::new() };
     let mut findings = Vec::new();
@@ -91,7 +95,7 @@ fn pause_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
         let (entry, _) = deletion;
         let MoveStep::ContainerDeleted { machine, in_machine_pool } = &entry.step else { continue };
         let moved_out = MoveStep::MachineMovedOut(machine.clone());
-        // Loose files do not say which management cluster they are from.
+        // Files outside the suite's artifact layout do not say which management cluster they are from.
         let departure = if *scope.id == ClusterId::home() { None } else { artifacts.logged(&moved_out).first() };
         let mut chain = Vec::new();
         if let Some(departure) = departure {
@@ -99,7 +103,7 @@ fn pause_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
         }
         chain.push(log_link(deletion, format!("CAPD deletes the container of machine {machine}")));
 
-        // A machine that has moved out of a management cluster, and has not moved back, is not that cluster's to delete.
+        // A management cluster must not delete a machine that has moved out of it, unless the machine has moved back.
         let others = scope.world.clusters.iter().filter(|(id, _)| *id != scope.id);
         let has_moved_again =
             others.filter_map(|(_, facts)| facts.artifacts.as_ref()).any(|other| !other.logged(&moved_out).is_empty());
@@ -121,41 +125,27 @@ fn pause_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
     findings
 }
 
+/// Finds the fault in what the pause guard and Docker reported. Each move gets one finding, with evidence from both of its sides.
 fn pause_violated(scope: &Scope<'_>) -> Vec<Finding> {
-    let mut moves: BTreeMap<_, Vec<Side<'_>>> = BTreeMap::new();
+    let mut moves: BTreeMap<_, Vec<MoveSide<'_>>> = BTreeMap::new();
     for (manager, facts) in &scope.world.clusters {
         for (cluster, history) in facts.capi.histories() {
-            let side = Side { manager, history, destroyed: destroyed_machines(scope, cluster, history).collect() };
+            let side = MoveSide { manager, history, destroyed: destroyed_machines(scope, cluster, history).collect() };
             if side.violations().next().is_some() || !side.destroyed.is_empty() {
                 let began = history.pause.as_ref().map(|pause| pause.move_began.unwrap_or(pause.since));
                 moves.entry((cluster, &history.id, began)).or_default().push(side);
             }
         }
     }
-    moves.retain(|_, sides| sides.iter().any(|side| side.is_news_in(scope)));
+    moves.retain(|_, sides| sides.iter().any(|side| side.is_reported_in(scope)));
     moves.into_iter().filter_map(|((cluster, _, began), sides)| finding(cluster, began, &sides)).collect()
 }
 
-fn finding(cluster: &NamespacedName, began: Option<Timestamp>, sides: &[Side<'_>]) -> Option<Finding> {
-    let first_violation = sides.iter().flat_map(Side::violations).min_by_key(|violation| violation.first);
-    let mut finding = if let Some(GuardViolation { controller, object, in_machine_pool, .. }) = first_violation {
-        let summary = format!("Controller {controller} does not honour the pause of Cluster {cluster}.");
-        // The Dev kinds are newer than both bugs. Other controllers write CAPD's objects too.
-        let is_capd = object.kind.starts_with("DockerMachine") && controller.contains("capd");
-        let references = if is_capd { capd_pause_bug(*in_machine_pool) } else { &[] };
-        Finding {
-            references: owned_references(references),
-            ..Finding::new(&PAUSE_VIOLATED, cluster_ref(cluster), summary)
-        }
-    } else {
-        let Destroyed { node, in_machine_pool, .. } = sides.iter().flat_map(|side| &side.destroyed).next()?;
-        let summary =
-            format!("The infrastructure provider destroyed machine {node} while Cluster {cluster} was paused.");
-        Finding {
-            confidence: Confidence::Likely,
-            references: owned_references(capd_pause_bug(*in_machine_pool)),
-            ..Finding::new(&PAUSE_VIOLATED, cluster_ref(cluster), summary)
-        }
+fn finding(cluster: &NamespacedName, began: Option<Timestamp>, sides: &[MoveSide<'_>]) -> Option<Finding> {
+    let first_violation = sides.iter().flat_map(MoveSide::violations).min_by_key(|violation| violation.first);
+    let mut finding = match first_violation {
+        Some(violation) => finding_from_guard(cluster, violation),
+        None => finding_from_docker(cluster, sides.iter().flat_map(|side| &side.destroyed).next()?),
     };
     finding.occurrence = began;
     finding.is_fixed_upstream = true;
@@ -168,47 +158,70 @@ fn finding(cluster: &NamespacedName, began: Option<Timestamp>, sides: &[Side<'_>
     Some(finding)
 }
 
-fn add_links(finding: &mut Finding, cluster: &NamespacedName, side: &Side<'_>) {
-    let place = management_cluster(side.manager);
+fn finding_from_guard(cluster: &NamespacedName, violation: &GuardViolation) -> Finding {
+    let GuardViolation { controller, object, in_machine_pool, .. } = violation;
+    let summary = format!("Controller {controller} does not honour the pause of Cluster {cluster}.");
+    // DevMachine and the other Dev kinds are newer than both bugs. Controllers other than CAPD write DockerMachines too.
+    let is_capd = object.kind.starts_with("DockerMachine") && controller.contains("capd");
+    let references = if is_capd { capd_pause_bug(*in_machine_pool) } else { &[] };
+    Finding { references: owned_references(references), ..Finding::new(&PAUSE_VIOLATED, cluster_ref(cluster), summary) }
+}
+
+fn finding_from_docker(cluster: &NamespacedName, machine: &DestroyedMachine<'_>) -> Finding {
+    let node = machine.node;
+    let summary = format!("The infrastructure provider destroyed machine {node} while Cluster {cluster} was paused.");
+    Finding {
+        confidence: Confidence::Likely,
+        references: owned_references(capd_pause_bug(machine.in_machine_pool)),
+        ..Finding::new(&PAUSE_VIOLATED, cluster_ref(cluster), summary)
+    }
+}
+
+/// Adds the evidence from one management cluster to the finding.
+fn add_links(finding: &mut Finding, cluster: &NamespacedName, side: &MoveSide<'_>) {
+    let location = management_cluster(side.manager);
     let pause = side.history.pause.as_ref();
-    // The pause is timed when its news arrives, which can be just after the guard has seen a write.
+    // The pause is timed when its watch event arrives, which can be just after the guard has seen a write.
     let paused =
         pause.map(|pause| side.violations().map(|violation| violation.first).fold(pause.since, Timestamp::min));
     let verb = if pause.is_some_and(|pause| pause.created_paused) { "arrives paused" } else { "is paused" };
-    finding.chain.push(Link::new(paused, cluster_ref(cluster), format!("The Cluster {verb} in {place}")));
+    finding.chain.push(Link::new(paused, cluster_ref(cluster), format!("The Cluster {verb} in {location}")));
     for violation in side.violations() {
-        let (link, attempt) = describe(violation, &place);
+        let (link, attempt) = describe(violation, &location);
         finding.chain.push(link);
         finding.attempts.push(attempt);
     }
-    for Destroyed { node, deleted, ended, .. } in &side.destroyed {
-        let message = format!("{deleted} was deleted in {place}, and Docker saw container {node} end");
-        finding.chain.push(Link::new(*ended, (*deleted).clone(), message));
+    for DestroyedMachine { node, deleted, exited, .. } in &side.destroyed {
+        let message = format!("{deleted} was deleted in {location}, and Docker saw container {node} exit");
+        finding.chain.push(Link::new(*exited, (*deleted).clone(), message));
         finding.effects.push(Effect::NodeGone { node: (*node).into() });
     }
 }
 
+/// The machines that were deleted while the Cluster was paused, and whose containers exited as a result.
 fn destroyed_machines<'a>(
     scope: &Scope<'a>,
     cluster: &'a NamespacedName,
     history: &'a ClusterHistory,
-) -> impl Iterator<Item = Destroyed<'a>> + use<'a> {
+) -> impl Iterator<Item = DestroyedMachine<'a>> + use<'a> {
     let world = scope.world;
     history.deleted_while_paused.iter().filter_map(move |(node, machine)| {
         let DeletedMachine { object, time, pool, pool_deleted } = machine;
-        let ended = world.docker.exits.get(node).filter(|exit| exit.cluster == cluster.name)?.time;
-        // Once the pause is lifted, on either side of the move, deleting a machine is its provider's job again.
-        let mut lifts =
+        let exited = world.docker.exits.get(node).filter(|exit| exit.cluster == cluster.name)?.time;
+        // Once the Cluster is unpaused, on either side of the move, deleting a machine is its provider's job again.
+        let mut unpause_times =
             world.clusters.values().filter_map(|facts| facts.capi.history(cluster)?.pause.as_ref()?.unpaused);
-        if lifts.any(|unpaused| (*time..=ended).contains(&unpaused)) {
+        if unpause_times.any(|unpaused| (*time..=exited).contains(&unpaused)) {
             return None;
         }
-        // A deletion is timed when its news arrives, which can be just after the container's end.
-        let precedes_the_end =
-            |time: &Timestamp| (SignedDuration::from_secs(-2)..=DESTRUCTION).contains(&ended.duration_since(*time));
-        let mut deletions = pool_deleted.iter().map(|(pool, time)| (pool, time)).chain([(object, time)]);
-        let (deleted, _) = deletions.find(|(_, time)| precedes_the_end(time))?;
-        Some(Destroyed { node, deleted, in_machine_pool: pool.is_some(), ended })
+        let led_to_exit =
+            |deleted: Timestamp| (MIN_EXIT_DELAY..=MAX_EXIT_DELAY).contains(&exited.duration_since(deleted));
+        let deleted = match pool_deleted {
+            Some((pool, pool_time)) if led_to_exit(*pool_time) => pool,
+            _ if led_to_exit(*time) => object,
+            _ => return None,
+        };
+        Some(DestroyedMachine { node, deleted, in_machine_pool: pool.is_some(), exited })
     })
 }
 
@@ -224,8 +237,8 @@ mod tests {
         capi("Cluster", "c1", json!({"paused": paused}))
     }
 
-    /// Whether a container that ends at second 20 is a violation, after these steps.
-    fn destroyed(steps: impl FnOnce(&mut Scene, &Value)) -> bool {
+    /// Whether a container that exits at second 20 is a violation, after these steps.
+    fn is_violation(steps: impl FnOnce(&mut Scene, &Value)) -> bool {
         let machine = capi("DockerMachine", "m1", json!({}));
         let mut scene = Scene::new();
         steps(scene.capi(&cluster(false)).capi(&machine), &machine);
@@ -239,22 +252,22 @@ mod tests {
 
     #[test]
     fn a_container_destroyed_under_a_pause_is_found_without_admission() {
-        assert!(destroyed(
+        assert!(is_violation(
             |scene, machine| _ = scene.capi(&cluster(true)).at(19).remove_capi(machine).remove_capi(&cluster(true))
         ));
     }
 
     #[test]
-    fn other_ends_of_a_container_are_no_violation() {
-        assert!(!destroyed(|scene, machine| _ = scene.at(19).remove_capi(machine)), "not paused");
-        assert!(!destroyed(|scene, _| _ = scene.capi(&cluster(true))), "the machine was not deleted");
+    fn other_container_exits_are_no_violation() {
+        assert!(!is_violation(|scene, machine| _ = scene.at(19).remove_capi(machine)), "not paused");
+        assert!(!is_violation(|scene, _| _ = scene.capi(&cluster(true))), "the machine was not deleted");
         assert!(
-            !destroyed(|scene, machine| _ = scene.at(18).capi(&deleting(machine.clone(), 18)).capi(&cluster(true))),
+            !is_violation(|scene, machine| _ = scene.at(18).capi(&deleting(machine.clone(), 18)).capi(&cluster(true))),
             "deleted before"
         );
-        assert!(!destroyed(|scene, machine| _ = scene.capi(&cluster(true)).remove_capi(machine)), "long after");
+        assert!(!is_violation(|scene, machine| _ = scene.capi(&cluster(true)).remove_capi(machine)), "long after");
         assert!(
-            !destroyed(
+            !is_violation(
                 |scene, machine| _ = scene.capi(&cluster(true)).at(18).remove_capi(machine).capi(&cluster(false))
             ),
             "unpaused"
@@ -262,7 +275,7 @@ mod tests {
     }
 
     #[test]
-    fn a_container_that_ends_with_its_machine_pool_is_found_long_after_its_machine_went() {
+    fn a_container_that_exits_with_its_machine_pool_is_found_long_after_its_machine_was_deleted() {
         let pool = capi("DockerMachinePool", "pool", json!({}));
         let machine = owned_by(capi("DockerMachine", "m1", json!({})), "DockerMachinePool", "pool");
         let mut scene = Scene::new();

@@ -1,4 +1,4 @@
-//! A node that collects images holds some that deflake cannot protect.
+//! Finds nodes that have image garbage collection turned on, and on which deflake cannot pin the preloaded images.
 
 use jiff::SignedDuration;
 
@@ -12,40 +12,47 @@ pub(super) static RULE: Rule = Rule { causes: &[&PIN_INEFFECTIVE], check: Some(c
 pub(super) static PIN_INEFFECTIVE: Cause = Cause {
     name: "PinIneffective",
     origin: Some(Origin::Environment),
-    meaning: "An image that needs a pin cannot be pinned, on a node whose kubelet collects images.",
-    evidence: "containerd has refused the label for 10 s, or CRI does not report the image as pinned: 5 s after it was labelled, or \
-               60 s on a version that should be able to. Or a CAPD node has preLoadImages, its kubelet says that it collects images, \
-               and deflake has no way into its containerd.",
-    action: "None. It warns of a loss that has not happened yet.",
-    advice: "Use a node image with containerd 1.6.30, 1.7.14 or later, or turn collection off with the kubelet setting \
+    meaning: "An image that needs a pin cannot be pinned, on a node that has image garbage collection turned on.",
+    evidence: "containerd has refused the pin label for 10 s. Or CRI does not report the image as pinned 5 s after it was labelled \
+               (60 s if this containerd version supports pins). Or a CAPD node has preLoadImages, its kubelet has image garbage \
+               collection turned on, and deflake cannot reach its containerd.",
+    action: "None. The diagnosis warns that the kubelet may delete the images later.",
+    advice: "Use a node image with containerd 1.6.30, 1.7.14 or later, or turn image garbage collection off with the kubelet setting \
              imageGCHighThresholdPercent: 100 and no disk eviction thresholds.",
     references: &[],
     effects: &[],
 };
 
-/// A label also fails when its image has just been deleted, or containerd is restarting.
-const RETRYING: SignedDuration = SignedDuration::from_secs(10);
+/// Setting the pin label also fails briefly when the image has just been deleted, or containerd is restarting.
+const LABEL_RETRY_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
-/// Covers a new node, a restart of deflake and a restart of Docker.
-const ATTACHING: SignedDuration = SignedDuration::from_secs(60);
+/// How long it may take to reach a node's containerd after the node, deflake or Docker has started.
+const CONNECT_GRACE: SignedDuration = SignedDuration::from_secs(60);
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
-    let exposed = |node: &str| scope.facts.node(node).is_some() && scope.facts.has_image_gc(node);
-    let runtimes = scope.facts.runtimes.iter().filter(|(node, _)| exposed(node));
-    runtimes
-        .filter_map(|(node, runtime)| label_has_no_effect(scope, node, runtime))
-        .chain(scope.facts.machines.keys().filter_map(|node| no_way_in(scope, node)))
-        .collect()
+    let facts = scope.facts;
+    let mut findings = Vec::new();
+    for (node, runtime) in &facts.runtimes {
+        if facts.node(node).is_some() && facts.has_image_gc(node) {
+            findings.extend(label_has_no_effect(scope, node, runtime));
+        }
+    }
+    for node in facts.machines.keys() {
+        findings.extend(containerd_unreachable(scope, node));
+    }
+    findings
 }
 
-fn no_way_in(scope: &Scope<'_>, node: &str) -> Option<Finding> {
+/// A CAPD node has preloaded images, and deflake cannot reach its containerd to pin them.
+fn containerd_unreachable(scope: &Scope<'_>, node: &str) -> Option<Finding> {
     let facts = scope.facts;
-    let preloads = facts.machines.get(node).filter(|images| !images.is_empty())?;
-    facts.node(node)?;
-    // A node that was read once has its pins, and is now only going away.
-    if facts.kubelets.get(node) != Some(&Some(true))
-        || facts.runtimes.get(node).is_some_and(|runtime| !runtime.version.is_empty())
-    {
+    let preloads = facts.machines.get(node)?;
+    let reports_image_gc = facts.kubelets.get(node) == Some(&Some(true));
+    if preloads.is_empty() || facts.node(node).is_none() || !reports_image_gc {
+        return None;
+    }
+    // If deflake reached this containerd earlier, the images are pinned already, and the node is only shutting down.
+    if facts.runtimes.get(node).is_some_and(|runtime| !runtime.version.is_empty()) {
         return None;
     }
     let (reason, grace) = match &scope.world.docker.access {
@@ -53,33 +60,34 @@ fn no_way_in(scope: &Scope<'_>, node: &str) -> Option<Finding> {
         DockerAccess::Off => {
             ("deflake runs without Docker access, and no agent runs on the node".into(), SignedDuration::ZERO)
         }
-        DockerAccess::Failed(error) => (error.clone(), ATTACHING),
+        DockerAccess::Failed(error) => (error.clone(), CONNECT_GRACE),
         DockerAccess::Connected => match facts.runtimes.get(node).and_then(|runtime| runtime.error.as_ref()) {
-            Some(error) => (format!("ctr fails in the node's container: {error}"), ATTACHING),
-            None => ("The Docker engine that deflake uses has no booted container for the node".into(), ATTACHING),
+            Some(error) => (format!("ctr fails in the node's container: {error}"), CONNECT_GRACE),
+            None => ("The Docker engine that deflake uses has no booted container for the node".into(), CONNECT_GRACE),
         },
     };
     let summary = format!(
-        "The kubelet collects images, and deflake has no way to pin the {} that CAPD preloaded.",
-        preloads.len()
+        "The kubelet has image garbage collection turned on, and deflake cannot reach containerd to pin the {} that CAPD preloaded.",
+        count(preloads.len(), "image")
     );
     let mut finding = Finding::new(&PIN_INEFFECTIVE, ObjectRef::node(node), summary);
     finding.min_duration = grace;
-    finding.chain = vec![Link::new(None, ObjectRef::node(node), reason), at_risk(node, preloads)];
+    finding.chain = vec![Link::new(None, ObjectRef::node(node), reason), at_risk_link(node, preloads)];
     finding.advice =
         "Give deflake the Docker engine that CAPD uses: set the chart value docker.socket, or use `deflake run`. \
-        CAPD v1.8.11, v1.9.6, v1.10.0 and later turn collection off."
+        CAPD v1.8.11, v1.9.6, v1.10.0 and later turn image garbage collection off."
             .into();
     Some(finding)
 }
 
-fn at_risk<'a>(node: &str, images: impl IntoIterator<Item = &'a ImageName>) -> Link {
+fn at_risk_link<'a>(node: &str, images: impl IntoIterator<Item = &'a ImageName>) -> Link {
     let images = list(images.into_iter().map(ImageName::as_str));
     Link::new(None, ObjectRef::node(node), format!("The kubelet may delete {images} when the disk fills"))
 }
 
+/// containerd refuses the pin label, or accepts it and does not report the pin to the kubelet.
 fn label_has_no_effect(scope: &Scope<'_>, node: &str, runtime: &RuntimeReport) -> Option<Finding> {
-    // The images built into a CAPD node look side-loaded too, and a registry has them.
+    // The images built into a CAPD node look side-loaded too, but need no pin because a registry has them.
     let is_built_in = |image, state: &ImageState| {
         state.side_loaded && scope.facts.machines.get(node).is_some_and(|preloads| !preloads.contains(image))
     };
@@ -92,18 +100,19 @@ fn label_has_no_effect(scope: &Scope<'_>, node: &str, runtime: &RuntimeReport) -
         _ => format!("containerd {} keeps the pin label, but does not report it to the kubelet", runtime.version),
     };
     let summary = format!(
-        "containerd {} cannot pin, which leaves {} to the kubelet.",
+        "containerd {} cannot pin images, so image garbage collection may delete {}.",
         runtime.version,
         count(unprotected.len(), "image")
     );
     let mut finding = Finding::new(&PIN_INEFFECTIVE, ObjectRef::node(node), summary);
     finding.chain = vec![
         Link::new(first.since, ObjectRef::node(node), &reason),
-        at_risk(node, unprotected.iter().map(|(name, _)| *name)),
+        at_risk_link(node, unprotected.iter().map(|(name, _)| *name)),
     ];
     if first.pin != Pin::Ineffective {
-        // An agent gives the time by its node's clock, and a node that is reached through Docker is timed by ours.
-        finding.publish_after = first.since.max(scope.facts.on_our_clock(first.since)).saturating_add(RETRYING).ok()?;
+        // The time is on the node's clock if an agent reported it, and on deflake's if it was read through Docker. Use the later.
+        let failing_since = first.since.max(scope.facts.on_our_clock(first.since));
+        finding.publish_after = failing_since.saturating_add(LABEL_RETRY_GRACE).ok()?;
     }
     finding.attempts.push(Attempt {
         action: Action::PinImage,
@@ -133,8 +142,8 @@ mod tests {
     }
 
     #[test]
-    fn preloads_out_of_reach_are_reported_only_where_the_kubelet_is_known_to_collect() {
-        for (collects, access, expected) in [
+    fn an_unreachable_containerd_is_reported_only_if_image_gc_is_known_to_be_on() {
+        for (has_image_gc, access, expected) in [
             (Some(true), DockerAccess::Off, Some(0)),
             (Some(true), DockerAccess::Connected, Some(60)),
             (Some(true), DockerAccess::Unknown, None),
@@ -142,7 +151,8 @@ mod tests {
             (None, DockerAccess::Off, None),
         ] {
             let mut scene = Scene::preloaded("app:dev");
-            scene.observe(crate::facts::ClusterUpdate::Kubelet("c1-m1".into(), collects)).world.docker.access = access;
+            scene.observe(crate::facts::ClusterUpdate::Kubelet("c1-m1".into(), has_image_gc)).world.docker.access =
+                access;
             assert_eq!(check(&scene.scope()).first().map(|finding| finding.min_duration.as_secs()), expected);
             assert!(check(&scene.runtime("c1-m1", &[("app:dev", Pin::Pinned, None)]).scope()).is_empty());
         }

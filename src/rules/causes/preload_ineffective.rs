@@ -1,4 +1,4 @@
-//! A node has a preloaded image, and a Pod cannot use it.
+//! Finds Pods that cannot use an image that was preloaded on their node, because of their pull policy or the name that they use.
 
 use std::collections::BTreeMap;
 
@@ -27,26 +27,28 @@ pub(super) static IMAGE_PRELOAD_INEFFECTIVE: Cause = Cause {
     effects: &[EffectKind::ImageMissing, EffectKind::LoadFailed],
 };
 
-/// Images are loaded one by one, so the right name may still be on its way.
-const LOADING: SignedDuration = SignedDuration::from_secs(60);
+/// Images are loaded one by one, so the image with the right name may not have been loaded yet.
+const LOAD_GRACE: SignedDuration = SignedDuration::from_secs(60);
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
     let mut by_workload: BTreeMap<&ObjectRef, Finding> = BTreeMap::new();
-    let mut by_node = BTreeMap::new();
+    let mut loaded_by_node = BTreeMap::new();
     for (_, pod, failure) in scope.pull_failures() {
         let effect = Effect::ImageUnusable { workload: pod.workload.clone(), image: failure.image.clone() };
         if by_workload.get(&pod.workload).is_some_and(|known| known.effects.contains(&effect)) {
             continue;
         }
-        let loaded = by_node.entry(&pod.node).or_insert_with(|| side_loaded(scope, &pod.node));
-        if let Some(found) = pull_policy(loaded, pod, failure).or_else(|| other_name(scope, loaded, pod, failure)) {
-            by_workload.entry(&pod.workload).or_insert(found).effects.push(effect);
+        let loaded = loaded_by_node.entry(&pod.node).or_insert_with(|| side_loaded(scope, &pod.node));
+        let finding = ignored_by_pull_policy(loaded, pod, failure)
+            .or_else(|| loaded_under_another_name(scope, loaded, pod, failure));
+        if let Some(finding) = finding {
+            by_workload.entry(&pod.workload).or_insert(finding).effects.push(effect);
         }
     }
     by_workload.into_values().collect()
 }
 
-/// The images that were side-loaded on a node, and whether each is still there. containerd knows better than the Node's status.
+/// The images that were side-loaded on a node, and whether each is still there. containerd's report overrides the Node's status.
 fn side_loaded<'a>(scope: &Scope<'a>, node: &str) -> BTreeMap<&'a ImageName, bool> {
     let history = scope.facts.node_history.get(node).into_iter().flat_map(|history| &history.images);
     let mut images: BTreeMap<_, _> =
@@ -64,7 +66,12 @@ fn side_loaded<'a>(scope: &Scope<'a>, node: &str) -> BTreeMap<&'a ImageName, boo
     images
 }
 
-fn pull_policy(loaded: &BTreeMap<&ImageName, bool>, pod: &PodView, failure: &PullFailure) -> Option<Finding> {
+/// The Pod has `imagePullPolicy: Always`, so the kubelet does not use the preloaded image.
+fn ignored_by_pull_policy(
+    loaded: &BTreeMap<&ImageName, bool>,
+    pod: &PodView,
+    failure: &PullFailure,
+) -> Option<Finding> {
     let image = &failure.image;
     if !failure.always_pulls || !loaded.contains_key(image) {
         return None;
@@ -77,13 +84,14 @@ fn pull_policy(loaded: &BTreeMap<&ImageName, bool>, pod: &PodView, failure: &Pul
         Link::new(
             None,
             pod.workload.clone(),
-            "imagePullPolicy: Always makes the kubelet ask the registry all the same",
+            "imagePullPolicy: Always makes the kubelet ask the registry even though the node has the image",
         ),
     ];
     Some(finding)
 }
 
-fn other_name(
+/// The node has the image under another registry or tag than the one that the Pod asks for.
+fn loaded_under_another_name(
     scope: &Scope<'_>,
     loaded: &BTreeMap<&ImageName, bool>,
     pod: &PodView,
@@ -91,7 +99,7 @@ fn other_name(
 ) -> Option<Finding> {
     let wanted = &failure.image;
     let was_there = scope.facts.node_history.get(&pod.node).is_some_and(|history| history.images.contains_key(wanted));
-    // A node image has many built-in images, so a similar name alone says little of why a pull failed.
+    // A node image has many built-in images, so a similar name alone does not explain a failed pull.
     if !failure.is_unknown_name() || was_there || loaded.contains_key(wanted) {
         return None;
     }
@@ -99,7 +107,7 @@ fn other_name(
     let summary = format!("{} asks for {wanted}, but the node was given {similar}.", pod.workload);
     let mut finding = Finding::new(&IMAGE_PRELOAD_INEFFECTIVE, pod.workload.clone(), summary);
     finding.confidence = Confidence::Likely;
-    finding.publish_after = failure.first_observed.saturating_add(LOADING).ok()?;
+    finding.publish_after = failure.first_observed.saturating_add(LOAD_GRACE).ok()?;
     finding.candidates = super::causes_with_effects(&[EffectKind::PullRefused]);
     finding.chain = vec![Link::new(
         None,
@@ -129,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn another_name_is_likely_after_loading_has_had_its_time() {
+    fn another_name_is_likely_after_the_grace_period() {
         let found = findings("r.test/app:dev", "other.test/app:main", "IfNotPresent");
         assert_eq!((found[0].confidence, found[0].publish_after), (Confidence::Likely, time(70)));
     }

@@ -1,11 +1,13 @@
-//! A webhook does not answer, and its Pod has not crashed or lost its image.
+//! Finds webhooks that do not answer, either because their node is lost or for no deeper reason. Other rules cover a webhook
+//! whose Pod has crashed or cannot pull its image.
 
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
 use crate::api::{Confidence, Link, ObjectRef, Origin};
-use crate::facts::{Backend, PodView};
+use crate::facts::{Backend, ClusterFacts, NamespacedName, PodView};
+use crate::rules::crashes::recent_crash;
 use crate::rules::{Cause, Effect, EffectKind, Finding, Rule, Scope};
 
 pub(super) static RULE: Rule = Rule { causes: &[&WEBHOOK_NOT_SERVING, &NODE_LOST], check: Some(check), ..Rule::EMPTY };
@@ -13,7 +15,7 @@ pub(super) static RULE: Rule = Rule { causes: &[&WEBHOOK_NOT_SERVING, &NODE_LOST
 pub(super) static WEBHOOK_NOT_SERVING: Cause = Cause {
     name: "WebhookNotServing",
     origin: Some(Origin::Environment),
-    meaning: "A webhook is still starting, or its endpoints lag, with no deeper fault.",
+    meaning: "A webhook is still starting, or its endpoints are out of date, and nothing else is wrong with it.",
     evidence: "For 2 min (3 for cert-manager) nothing has answered, while its Pods have their images, have not just crashed and are on \
                ready Nodes. A webhook with no Pod at all is taken to be scaled down on purpose, except by `deflake wait webhooks`.",
     action: "None.",
@@ -35,7 +37,7 @@ pub(super) static NODE_LOST: Cause = Cause {
 };
 
 const GRACE: SignedDuration = SignedDuration::from_mins(2);
-/// Its webhook makes its own certificate, and is untrusted until its cainjector has won an election.
+/// cert-manager's webhook makes its own certificate, which is untrusted until cainjector has won its leader election.
 pub(super) const CERT_MANAGER_GRACE: SignedDuration = SignedDuration::from_mins(3);
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
@@ -44,78 +46,90 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
     findings
 }
 
+pub(super) fn is_cert_manager(backend: &Backend) -> bool {
+    backend.service().is_some_and(|service| service.namespace == "cert-manager")
+}
+
 fn not_serving(scope: &Scope<'_>) -> Vec<Finding> {
-    let facts = scope.facts;
-    let is_sound = |pod: &PodView| {
-        pod.pull_failures.is_empty()
-            && crate::rules::crashes::recent_crash(pod, scope.server_now()).is_none()
-            && facts.node(&pod.node).is_none_or(|node| node.unready_since.is_none())
+    let failing_calls = scope.facts.failing_calls(scope.now);
+    let mut findings = Vec::new();
+    for (backend, history) in &scope.facts.backends {
+        let event = failing_calls.get(backend).filter(|event| !event.is_about_a_certificate());
+        let event_error = event.map(|event| event.message.as_str());
+        if let Some(error) = history.latest.unreachable_reason().or(event_error) {
+            findings.extend(not_serving_finding(scope, backend, error));
+        }
+    }
+    findings
+}
+
+/// Returns `None` if the webhook was scaled down, or if another rule explains why calls to it fail.
+fn not_serving_finding(scope: &Scope<'_>, backend: &Backend, error: &str) -> Option<Finding> {
+    let pods = match backend.service() {
+        Some(service) => webhook_pods(scope.facts, service),
+        None => Vec::new(),
     };
-    let failing_calls = facts.failing_calls(scope.now);
-    let findings = facts.backends.iter().filter_map(|(backend, history)| {
-        let reported = failing_calls.get(backend).filter(|event| !event.is_about_a_certificate());
-        let refusal = history.latest.unreachable_reason().or(reported.map(|event| event.message.as_str()))?;
-        let mut pods: Vec<_> = backend.service().into_iter().flat_map(|service| facts.pods_behind(service)).collect();
-        if let Some(service) = backend.service().filter(|_| pods.is_empty()) {
-            // A Pod that waits for its volumes or for a node has no address, and so is no endpoint yet.
-            pods.extend(
-                facts
-                    .pods
-                    .iter()
-                    .filter(|(key, pod)| key.namespace == service.namespace && pod.is_provider() && !pod.terminating),
-            );
-        }
-        let scaled_down = pods.is_empty() && backend.service().is_some() && !scope.awaits_webhooks;
-        if scaled_down || !pods.iter().all(|(_, pod)| is_sound(pod)) {
-            return None;
-        }
-        let mut finding = Finding::new(
-            &WEBHOOK_NOT_SERVING,
-            backend.reference(),
-            format!("Nothing serves the webhook at {backend} yet."),
-        );
-        finding.confidence = Confidence::Likely;
-        finding.min_duration = if matches!(backend, Backend::Service(service, _) if service.namespace == "cert-manager")
-        {
-            CERT_MANAGER_GRACE
-        } else {
-            GRACE
-        };
-        let unready = pods.iter().find(|(_, pod)| pod.unready_since.is_some());
-        finding.chain.extend(unready.map(|(key, pod)| {
-            Link::new(pod.unready_since, key.pod_ref(), format!("Pod {key} is not ready, and has not crashed"))
-        }));
-        finding.chain.push(Link::new(None, backend.reference(), format!("A call to {backend} fails: {refusal}")));
-        finding.effects.extend(backend.service().map(|service| Effect::WebhookRefused { service: service.clone() }));
-        Some(finding)
-    });
-    findings.collect()
+    let is_scaled_down = pods.is_empty() && backend.service().is_some() && !scope.awaits_webhooks;
+    if is_scaled_down || pods.iter().any(|(_, pod)| has_deeper_fault(scope, pod)) {
+        return None;
+    }
+    let summary = format!("Nothing serves the webhook at {backend} yet.");
+    let mut finding = Finding::new(&WEBHOOK_NOT_SERVING, backend.reference(), summary);
+    finding.confidence = Confidence::Likely;
+    finding.min_duration = if is_cert_manager(backend) { CERT_MANAGER_GRACE } else { GRACE };
+    if let Some((key, pod)) = pods.iter().find(|(_, pod)| pod.unready_since.is_some()) {
+        let message = format!("Pod {key} is not ready, and has not crashed");
+        finding.chain.push(Link::new(pod.unready_since, key.pod_ref(), message));
+    }
+    finding.chain.push(Link::new(None, backend.reference(), format!("A call to {backend} fails: {error}")));
+    if let Some(service) = backend.service() {
+        finding.effects.push(Effect::WebhookRefused { service: service.clone() });
+    }
+    Some(finding)
+}
+
+/// The Pods behind the Service or, if it has no endpoints, the provider Pods in its namespace.
+fn webhook_pods<'a>(facts: &'a ClusterFacts, service: &'a NamespacedName) -> Vec<(&'a NamespacedName, &'a PodView)> {
+    let endpoints: Vec<_> = facts.pods_behind(service).collect();
+    if !endpoints.is_empty() {
+        return endpoints;
+    }
+    // A Pod that waits for its volumes or for a node has no address, so it is not an endpoint yet.
+    let in_namespace = facts.pods.iter().filter(|(key, _)| key.namespace == service.namespace);
+    in_namespace.filter(|(_, pod)| pod.is_provider() && !pod.terminating).collect()
+}
+
+fn has_deeper_fault(scope: &Scope<'_>, pod: &PodView) -> bool {
+    !pod.pull_failures.is_empty()
+        || recent_crash(pod, scope.server_now()).is_some()
+        || scope.facts.node(&pod.node).is_some_and(|node| node.unready_since.is_some())
 }
 
 fn node_lost(scope: &Scope<'_>) -> Vec<Finding> {
     let facts = scope.facts;
-    let down = facts.backends.keys().filter_map(Backend::service).filter(|service| !facts.has_ready_endpoint(service));
-    let nodes: BTreeSet<_> =
-        down.flat_map(|service| facts.pods_behind(service)).map(|(_, pod)| pod.node.as_str()).collect();
-    let findings = nodes.into_iter().filter_map(|node| {
-        let since = facts.node(node)?.unready_since?;
-        let mut finding = Finding::new(
-            &NODE_LOST,
-            ObjectRef::node(node),
-            format!("Node {node} stopped being Ready, and took a webhook with it."),
-        );
-        finding.publish_after = facts.on_our_clock(since).saturating_add(GRACE).ok()?;
-        let ended = scope.world.docker.exits.get(node);
-        finding.chain.extend(
-            ended.map(|exit| Link::new(exit.time, ObjectRef::node(node), "Docker saw the node's container end")),
-        );
-        finding.chain.push(Link::new(since, ObjectRef::node(node), "The Node is not Ready"));
-        // A provider may have destroyed the machine during a pause.
-        finding.yields_to_deeper_cause = true;
-        finding.effects.push(Effect::NodeGone { node: node.into() });
-        Some(finding)
-    });
-    findings.collect()
+    let mut nodes = BTreeSet::new();
+    for service in facts.backends.keys().filter_map(Backend::service) {
+        if !facts.has_ready_endpoint(service) {
+            nodes.extend(facts.pods_behind(service).map(|(_, pod)| pod.node.as_str()));
+        }
+    }
+    nodes.into_iter().filter_map(|node| node_lost_finding(scope, node)).collect()
+}
+
+/// Returns `None` if the Node is Ready.
+fn node_lost_finding(scope: &Scope<'_>, node: &str) -> Option<Finding> {
+    let since = scope.facts.node(node)?.unready_since?;
+    let summary = format!("Node {node} stopped being Ready, and a webhook that ran on it is down.");
+    let mut finding = Finding::new(&NODE_LOST, ObjectRef::node(node), summary);
+    finding.publish_after = scope.facts.on_our_clock(since).saturating_add(GRACE).ok()?;
+    if let Some(exit) = scope.world.docker.exits.get(node) {
+        finding.chain.push(Link::new(exit.time, ObjectRef::node(node), "Docker saw the node's container exit"));
+    }
+    finding.chain.push(Link::new(since, ObjectRef::node(node), "The Node is not Ready"));
+    // A provider may have destroyed the machine during a pause, and PauseViolated is then the cause.
+    finding.yields_to_deeper_cause = true;
+    finding.effects.push(Effect::NodeGone { node: node.into() });
+    Some(finding)
 }
 
 #[cfg(test)]
@@ -128,7 +142,9 @@ mod tests {
 
     fn causes(node: &Value, pod: Option<Value>) -> Vec<String> {
         let mut scene = Scene::new();
-        pod.inspect(|pod| _ = scene.pod(pod));
+        if let Some(pod) = pod {
+            scene.pod(&pod);
+        }
         scene.node(node).webhook("web", false).probed("web", ProbeResult::default());
         not_serving(&scene.scope())
             .into_iter()

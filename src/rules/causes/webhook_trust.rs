@@ -1,10 +1,11 @@
-//! The API server does not trust a webhook's certificate.
+//! Finds webhooks whose certificate the API server does not trust, and works out whether the caBundle or the Pod's certificate is
+//! out of date.
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::webhook_down::CERT_MANAGER_GRACE;
+use super::webhook_down::{CERT_MANAGER_GRACE, is_cert_manager};
 use crate::api::{Link, ObjectRef, Origin};
-use crate::facts::{Backend, BackendHistory, DryRunResult, NamespacedName};
+use crate::facts::{Backend, BackendHistory, BundleTrust, DryRunResult, NamespacedName, ProbeResult};
 use crate::rules::{Cause, EffectKind, Finding, Remedy, Rule, Scope};
 use crate::util::text::count;
 
@@ -14,11 +15,13 @@ pub(super) static WEBHOOK_CERT_MISMATCH: Cause = Cause {
     name: "WebhookCertMismatch",
     origin: Some(Origin::Environment),
     meaning: "The API server does not trust a webhook's certificate: the CA is not injected yet, or the Pod still serves the old one.",
-    evidence: "A ready Pod serves a certificate that the caBundle does not accept, or Events or the dry run of `deflake wait` show an x509 error. The certificate \
-               in the Pod's Secret shows which side lags. It must last 4 s if it can be repaired, else 30 s, or 3 min for cert-manager. \
+    evidence: "A ready Pod serves a certificate that the caBundle does not accept, or Events or the dry run of `deflake wait` show an \
+               x509 error. The certificate in the Pod's Secret shows whether the caBundle or the Pod is out of date. The mismatch must \
+               last 4 s if it can be repaired, else 30 s, or 3 min for cert-manager. \
                A caBundle that is still empty gets 30 s, and more while cainjector is filling others. \
                In artifacts, a test fails on an x509 error from a webhook, or a log repeats one for 3 min.",
-    action: "Has the kubelet refresh the Pod's Secret volume, or has cainjector inject again. If cainjector does nothing, copies the CA itself.",
+    action: "Makes the kubelet refresh the Pod's Secret volume, or makes cainjector update the caBundle. If cainjector does nothing, \
+             deflake copies the CA into the caBundle.",
     advice: "Run `deflake wait webhooks` after installing or upgrading providers. Do not delete the Secret: a self-signed issuer makes a \
              new CA each time.",
     references: &[
@@ -32,99 +35,113 @@ pub(super) static WEBHOOK_CERT_MISMATCH: Cause = Cause {
 const GRACE_BEFORE_REPAIR: SignedDuration = SignedDuration::from_secs(4);
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
 /// A cainjector that has changed nothing for this long is no longer working through a queue.
-const BETWEEN_INJECTIONS: SignedDuration = SignedDuration::from_secs(20);
+const CAINJECTOR_IDLE_AFTER: SignedDuration = SignedDuration::from_secs(20);
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
     let changes = scope.facts.backends.values().flat_map(|history| &history.changes);
     let last_change = changes.filter_map(|change| change.time).max();
     let failing_calls = scope.facts.failing_calls(scope.now);
-    let findings =
-        scope.facts.backends.iter().filter_map(|(backend, history)| {
-            // A handshake shows the certificate as it is now, so an Event counts only where none could be made.
-            let reported = failing_calls
-                .get(backend)
-                .filter(|event| event.is_about_a_certificate() && history.latest.served.is_empty());
-            if !history.latest.is_untrusted() && reported.is_none() {
-                return None;
-            }
-            let mut finding = finding(backend, history, last_change);
-            finding.chain.extend(reported.map(|event| {
-                Link::new(event.last, event.object.clone(), format!("{}: {}", event.object, event.message))
-            }));
-            Some(finding)
-        });
-    findings.collect()
+    let mut findings = Vec::new();
+    for (backend, history) in &scope.facts.backends {
+        // A TLS handshake shows the current certificate, so an Event counts only if deflake could not make a handshake.
+        let x509_event = if history.latest.served.is_empty() {
+            failing_calls.get(backend).filter(|event| event.is_about_a_certificate())
+        } else {
+            None
+        };
+        if !history.latest.is_untrusted() && x509_event.is_none() {
+            continue;
+        }
+        let mut finding = finding(backend, history, last_change);
+        if let Some(event) = x509_event {
+            finding.chain.push(Link::new(
+                event.last,
+                event.object.clone(),
+                format!("{}: {}", event.object, event.message),
+            ));
+        }
+        findings.push(finding);
+    }
+    findings
 }
 
 /// `last_change` is the latest change to any webhook's certificate or caBundle in the cluster.
 fn finding(backend: &Backend, history: &BackendHistory, last_change: Option<Timestamp>) -> Finding {
-    let seen = &history.latest;
-    let (stale, lagging): (Vec<_>, Vec<_>) = (seen.stale_pods().collect(), seen.lagging_configurations().collect());
-    let summary = match (lagging.first(), stale.first()) {
-        (Some(_), _) if seen.secret.is_some() => format!(
-            "The CA of the webhook at {backend} is not injected into {}.",
-            count(lagging.len(), "configuration")
-        ),
-        (_, Some(pod)) => format!("{pod} still serves an old certificate, which the API server no longer trusts."),
-        _ => format!("The API server does not trust the certificate of the webhook at {backend}."),
+    let probe = &history.latest;
+    let stale_pods: Vec<_> = probe.stale_pods().collect();
+    let stale_bundles: Vec<_> = probe.lagging_configurations().collect();
+    let summary = if !stale_bundles.is_empty() && probe.secret.is_some() {
+        let configurations = count(stale_bundles.len(), "configuration");
+        format!("The CA of the webhook at {backend} is not injected into {configurations}.")
+    } else if let Some(pod) = stale_pods.first() {
+        format!("{pod} still serves an old certificate, which the API server no longer trusts.")
+    } else {
+        format!("The API server does not trust the certificate of the webhook at {backend}.")
     };
     let mut finding = Finding::new(&WEBHOOK_CERT_MISMATCH, backend.reference(), summary);
     finding.chain.extend(history.changes.iter().cloned());
-    let served_by = |pod: &ObjectRef| {
-        seen.served
-            .iter()
-            .find(|(known, _)| known == pod)
-            .and_then(|(_, served)| served.as_deref().ok())
-            .unwrap_or_default()
-    };
-    if let Some((trust, pod)) = lagging.first().and_then(|trust| Some((trust, trust.rejects.first()?))) {
-        let holds = trust.bundle.as_ref().map_or("is empty".into(), |bundle| format!("is {bundle}"));
-        let message = format!(
-            "The caBundle of {} {holds}, and does not accept certificate {} of {pod}",
-            trust.configuration,
-            served_by(pod)
-        );
-        finding.chain.push(Link::new(None, trust.configuration.clone(), message));
+    if let Some(trust) = stale_bundles.first() {
+        finding.chain.extend(rejection_link(probe, trust));
     }
-    if let Some((secret, certificate)) = &seen.secret {
-        for &pod in &stale {
-            finding.chain.push(Link::new(
-                None,
-                pod.clone(),
-                format!("{pod} serves certificate {}, while Secret {secret} holds {certificate}", served_by(pod)),
-            ));
+    if let Some((secret, certificate)) = &probe.secret {
+        for pod in stale_pods {
+            let served = certificate_served_by(probe, pod);
+            let message = format!("{pod} serves certificate {served}, while Secret {secret} holds {certificate}");
+            finding.chain.push(Link::new(None, pod.clone(), message));
             finding.remedies.push(Remedy::RefreshSecretVolume {
                 pod: NamespacedName::new(&pod.namespace, &pod.name),
                 backend: backend.clone(),
             });
         }
-        let injectable = lagging.iter().filter(|trust| trust.injected_from_secret);
-        finding.remedies.extend(injectable.map(|trust| Remedy::InjectCa {
-            configuration: trust.configuration.clone(),
-            backend: backend.clone(),
-            secret: secret.clone(),
-        }));
+        for trust in stale_bundles.iter().filter(|trust| trust.injected_from_secret) {
+            finding.remedies.push(Remedy::InjectCa {
+                configuration: trust.configuration.clone(),
+                backend: backend.clone(),
+                secret: secret.clone(),
+            });
+        }
     }
-    // `clusterctl init` creates dozens of large CRDs at once. cainjector fills them one by one, and the Pods may be ready first.
-    let awaits_first_injection = !lagging.is_empty() && lagging.iter().all(|trust| trust.bundle.is_none());
-    if awaits_first_injection && let Some(time) = last_change {
-        finding.publish_after = time.saturating_add(BETWEEN_INJECTIONS).unwrap_or(time);
-    }
-    finding.min_duration = match backend.service() {
-        _ if !finding.remedies.is_empty() && !awaits_first_injection => GRACE_BEFORE_REPAIR,
-        Some(service) if service.namespace == "cert-manager" => CERT_MANAGER_GRACE,
-        _ => GRACE,
-    };
-    if let DryRunResult::Untrusted(error) = &seen.call {
+    if let DryRunResult::Untrusted(error) = &probe.call {
         finding.chain.push(Link::new(None, backend.reference(), format!("A dry run fails: {error}")));
     }
+
+    // `clusterctl init` creates dozens of large CRDs at once. cainjector fills them one by one, and the Pods may be ready first.
+    let awaits_first_injection = !stale_bundles.is_empty() && stale_bundles.iter().all(|trust| trust.bundle.is_none());
+    if awaits_first_injection && let Some(time) = last_change {
+        finding.publish_after = time.saturating_add(CAINJECTOR_IDLE_AFTER).unwrap_or(time);
+    }
+    finding.min_duration = if !finding.remedies.is_empty() && !awaits_first_injection {
+        GRACE_BEFORE_REPAIR
+    } else if is_cert_manager(backend) {
+        CERT_MANAGER_GRACE
+    } else {
+        GRACE
+    };
     finding
+}
+
+/// The evidence that a caBundle rejects the certificate that a Pod serves.
+fn rejection_link(probe: &ProbeResult, trust: &BundleTrust) -> Option<Link> {
+    let pod = trust.rejects.first()?;
+    let configuration = &trust.configuration;
+    let bundle = trust.bundle.as_deref().unwrap_or("empty");
+    let served = certificate_served_by(probe, pod);
+    let message =
+        format!("The caBundle of {configuration} is {bundle}, and does not accept certificate {served} of {pod}");
+    Some(Link::new(None, configuration.clone(), message))
+}
+
+/// Returns the empty string if the handshake with the Pod failed.
+fn certificate_served_by<'a>(probe: &'a ProbeResult, pod: &ObjectRef) -> &'a str {
+    match probe.served.iter().find(|(probed, _)| probed == pod) {
+        Some((_, Ok(certificate))) => certificate,
+        _ => "",
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::facts::{BundleTrust, ProbeResult};
     use crate::testing::Scene;
 
     /// Each argument names a certificate, which the bundle of the same name accepts.
@@ -134,7 +151,7 @@ mod tests {
             configuration: ObjectRef::new("", "Configuration", "", "web"),
             bundle: Some(bundle.into()),
             accepts_secret: bundle == secret,
-            rejects: Vec::from_iter((bundle != served).then(|| pod.clone())),
+            rejects: if bundle == served { Vec::new() } else { vec![pod.clone()] },
             injected_from_secret: true,
         };
         let secret = Some((NamespacedName::new("ns", "cert"), secret.into()));
@@ -152,7 +169,7 @@ mod tests {
     }
 
     #[test]
-    fn the_side_that_lags_is_the_one_repaired() {
+    fn whichever_of_the_pod_and_the_ca_bundle_is_out_of_date_is_repaired() {
         let stale = after_rotation(probe("new", "new", "old")).unwrap();
         assert!(
             matches!(stale.remedies[..], [Remedy::RefreshSecretVolume { .. }])
@@ -170,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bundle_that_is_not_cainjectors_to_fill_is_left_alone() {
+    fn a_bundle_that_cainjector_does_not_manage_is_left_alone() {
         let mut unmanaged = probe("old", "new", "new");
         unmanaged.trust[0].injected_from_secret = false;
         let finding = after_rotation(unmanaged).unwrap();

@@ -1,6 +1,8 @@
+//! Tests of how the evaluator joins findings and symptoms into diagnoses, and carries published diagnoses over.
+
 use super::*;
-use crate::facts::Pin;
-use crate::testing::{Scene, node, node_event, pod_failing, pod_running, time};
+use crate::facts::{ClusterUpdate, Guard, GuardViolation, NamespacedName, Pin, ProbeResult};
+use crate::testing::{Scene, node, node_event, pod_crashed, pod_failing, pod_running, pod_starting, time};
 
 const APP: &str = "r.test/team/app:dev";
 
@@ -11,78 +13,79 @@ fn broken_webhook() -> Scene {
     scene
 }
 
-fn collected() -> Scene {
+/// As `broken_webhook`, with evidence that image garbage collection deleted the image.
+fn garbage_collected() -> Scene {
     let mut scene = broken_webhook();
     scene.runtime("n1", &[(APP, Pin::Withheld, Some(51))]);
     scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
     scene
 }
 
-fn evaluate(scene: &Scene, open: &[ActiveDiagnosis<'_>]) -> Evaluation {
-    Evaluator::default().evaluate(&RuleSet::default(), &scene.scope(), open)
+fn evaluate(scene: &Scene, active: &[ActiveDiagnosis<'_>]) -> Evaluation {
+    Evaluator::default().evaluate(&RuleSet::default(), &scene.scope(), active)
 }
 
-fn only(evaluation: Evaluation) -> Diagnosis {
+fn only_diagnosis(evaluation: Evaluation) -> Diagnosis {
     let [found] = evaluation.found.try_into().unwrap();
     found
 }
 
-fn opened(found: &Diagnosis) -> [ActiveDiagnosis<'_>; 1] {
+fn as_active(found: &Diagnosis) -> [ActiveDiagnosis<'_>; 1] {
     let Diagnosis { name, finding, .. } = found;
     let confidence = finding.is_named().then_some(finding.confidence);
     [ActiveDiagnosis { name, cause: &finding.cause, confidence, effects: &finding.effects }]
 }
 
-fn kinds(found: &Diagnosis) -> Vec<&str> {
+fn chain_kinds(found: &Diagnosis) -> Vec<&str> {
     found.finding.chain.iter().map(|link| link.object_ref.as_ref().unwrap().kind.as_str()).collect()
 }
 
 #[test]
 fn one_chain_runs_from_the_removal_to_the_webhook() {
-    let found = only(evaluate(&collected(), &[]));
+    let found = only_diagnosis(evaluate(&garbage_collected(), &[]));
     assert_eq!(found.finding.cause, "ImageGarbageCollected");
-    assert_eq!(kinds(&found), ["Node", "Node", "Pod", "Service", "ValidatingWebhookConfiguration"]);
+    assert_eq!(chain_kinds(&found), ["Node", "Node", "Pod", "Service", "ValidatingWebhookConfiguration"]);
 }
 
 #[test]
 fn a_failed_call_ends_the_chain_unless_it_is_about_a_certificate() {
     let call =
         |error| format!(r#"Error creating: failed calling webhook "check.web.test": failed to call webhook: {error}"#);
-    let mut scene = collected();
+    let mut scene = garbage_collected();
     scene.event(&node_event("caller", "FailedCreate", &call("x509: certificate signed by unknown authority"), 101));
-    assert_eq!(kinds(&only(evaluate(&scene, &[]))).len(), 5);
+    assert_eq!(chain_kinds(&only_diagnosis(evaluate(&scene, &[]))).len(), 5);
 
     scene.event(&node_event("caller", "FailedCreate", &call("connect: connection refused"), 101));
-    assert!(only(evaluate(&scene, &[])).finding.chain[5].message.ends_with("connection refused"));
+    assert!(only_diagnosis(evaluate(&scene, &[])).finding.chain[5].message.ends_with("connection refused"));
 }
 
 #[test]
 fn a_thousand_waiting_pods_are_one_diagnosis() {
-    let mut scene = collected();
+    let mut scene = garbage_collected();
     for i in 0..999 {
         scene.pod(&pod_failing(&format!("job{i}"), "n1", APP, "IfNotPresent", 200));
     }
-    assert!(only(evaluate(&scene, &[])).finding.chain[2].message.contains("and 999 other Pods"));
+    assert!(only_diagnosis(evaluate(&scene, &[])).finding.chain[2].message.contains("and 999 other Pods"));
 }
 
 #[test]
 fn a_bare_pull_failure_is_one_undetermined_with_candidates_after_its_grace() {
-    let found = only(evaluate(&broken_webhook(), &[]));
-    let status = &found.finding;
+    let found = only_diagnosis(evaluate(&broken_webhook(), &[]));
+    let finding = &found.finding;
     assert_eq!(
-        (found.finding.cause.as_ref(), status.origin, found.finding.publish_after),
+        (found.finding.cause.as_ref(), finding.origin, found.finding.publish_after),
         ("Undetermined", None, time(160))
     );
     assert!(
-        status.candidates.contains(&"ImageGarbageCollected".into())
-            && status.candidates.contains(&"ImageTagMissing".into())
+        finding.candidates.contains(&"ImageGarbageCollected".into())
+            && finding.candidates.contains(&"ImageTagMissing".into())
     );
-    assert_eq!(kinds(&found), ["Pod", "Service", "ValidatingWebhookConfiguration"]);
+    assert_eq!(chain_kinds(&found), ["Pod", "Service", "ValidatingWebhookConfiguration"]);
 }
 
 #[test]
-fn a_pod_that_always_pulls_stays_out_of_a_collection_chain() {
-    let mut scene = collected();
+fn a_pod_that_always_pulls_stays_out_of_a_garbage_collection_chain() {
+    let mut scene = garbage_collected();
     scene.pod(&pod_failing("other", "n1", APP, "Always", 100));
     let found = evaluate(&scene, &[]).found;
     assert_eq!(
@@ -94,23 +97,23 @@ fn a_pod_that_always_pulls_stays_out_of_a_collection_chain() {
 
 #[test]
 fn a_published_diagnosis_keeps_its_symptoms_when_a_restart_loses_the_evidence() {
-    let before = only(evaluate(&collected(), &[]));
-    let open = opened(&before);
+    let before = only_diagnosis(evaluate(&garbage_collected(), &[]));
+    let active = as_active(&before);
 
-    let after = evaluate(&broken_webhook(), &open);
+    let after = evaluate(&broken_webhook(), &active);
 
     assert!(after.found.is_empty());
     assert_eq!(after.carried_over[0].name, before.name.as_str());
 }
 
 #[test]
-fn a_repair_is_still_called_for_when_a_restart_leaves_only_weaker_evidence() {
-    let before = only(evaluate(broken_webhook().runtime("n1", &[(APP, Pin::Pinned, Some(51))]), &[]));
+fn a_repair_is_still_proposed_when_a_restart_leaves_only_weaker_evidence() {
+    let before = only_diagnosis(evaluate(broken_webhook().runtime("n1", &[(APP, Pin::Pinned, Some(51))]), &[]));
     let mut restarted = Scene::new();
     restarted.node(&node("n1", &[APP])).at(100).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 100));
-    assert_eq!(only(evaluate(&restarted, &[])).finding.cause, "ImageGarbageCollected");
+    assert_eq!(only_diagnosis(evaluate(&restarted, &[])).finding.cause, "ImageGarbageCollected");
 
-    let after = evaluate(&restarted, &opened(&before));
+    let after = evaluate(&restarted, &as_active(&before));
 
     let [CarriedOver { name, cause, remedies }] = &after.carried_over[..] else { panic!("{after:?}") };
     assert_eq!((name, cause.as_str(), remedies), (&before.name, "ImageRemoved", &before.finding.remedies));
@@ -118,40 +121,42 @@ fn a_repair_is_still_called_for_when_a_restart_leaves_only_weaker_evidence() {
 }
 
 #[test]
-fn undetermined_stays_until_the_cause_that_replaces_it_is_due() {
-    let (mut scene, mut evaluator) = (broken_webhook(), Evaluator::default());
-    let before = only(evaluate(&scene, &[]));
+fn undetermined_stays_until_the_cause_that_replaces_it_is_published() {
+    let mut scene = broken_webhook();
+    let mut evaluator = Evaluator::default();
+    let before = only_diagnosis(evaluate(&scene, &[]));
     let mut throttled = pod_failing("web", "n1", APP, "IfNotPresent", 100);
     throttled["metadata"]["uid"] = "another".into();
     throttled["status"]["containerStatuses"][0]["state"]["waiting"]["message"] =
         "429 Too Many Requests - Server message: toomanyrequests: slow down".into();
 
-    let early = evaluator.evaluate(&RuleSet::default(), &scene.at(600).pod(&throttled).scope(), &opened(&before));
+    let early = evaluator.evaluate(&RuleSet::default(), &scene.at(600).pod(&throttled).scope(), &as_active(&before));
     assert!(early.superseded.is_empty() && early.carried_over.len() == 1);
     assert_eq!(
-        evaluator.evaluate(&RuleSet::default(), &scene.at(900).scope(), &opened(&before)).superseded,
+        evaluator.evaluate(&RuleSet::default(), &scene.at(900).scope(), &as_active(&before)).superseded,
         [before.name.as_str()]
     );
 }
 
 #[test]
 fn later_evidence_supersedes_undetermined() {
-    let before = only(evaluate(&broken_webhook(), &[]));
-    let open = opened(&before);
+    let before = only_diagnosis(evaluate(&broken_webhook(), &[]));
+    let active = as_active(&before);
 
-    assert!(evaluate(&broken_webhook(), &open).superseded.is_empty());
-    assert_eq!(evaluate(&collected(), &open).superseded, [before.name.as_str()]);
+    assert!(evaluate(&broken_webhook(), &active).superseded.is_empty());
+    assert_eq!(evaluate(&garbage_collected(), &active).superseded, [before.name.as_str()]);
 }
 
 #[test]
 fn a_webhook_gets_a_new_grace_period_when_its_pod_finally_starts() {
-    let (mut scene, mut evaluator) = (collected(), Evaluator::default());
+    let mut scene = garbage_collected();
+    let mut evaluator = Evaluator::default();
     evaluator.evaluate(&RuleSet::default(), &scene.at(1000).scope(), &[]);
     let mut starting = pod_running("web", "n1", APP, 1001);
     starting["status"]["conditions"] =
         pod_failing("web", "n1", APP, "IfNotPresent", 100)["status"]["conditions"].clone();
 
-    let found = only(evaluator.evaluate(&RuleSet::default(), &scene.at(1001).pod(&starting).scope(), &[]));
+    let found = only_diagnosis(evaluator.evaluate(&RuleSet::default(), &scene.at(1001).pod(&starting).scope(), &[]));
 
     assert_eq!((found.finding.subject.kind.as_str(), found.finding.publish_after), ("Service", time(1180)));
 }
@@ -166,34 +171,33 @@ fn a_ready_or_scaled_down_webhook_is_no_symptom() {
 #[test]
 fn a_crash_takes_the_webhook_into_its_own_chain() {
     let mut scene = Scene::new();
-    scene.at(100).pod(&crate::testing::pod_crashed("web", "OOMKilled", "", 100)).webhook("web", false);
-    let found = only(evaluate(scene.probed("web", crate::facts::ProbeResult::default()), &[]));
+    scene.at(100).pod(&pod_crashed("web", "OOMKilled", "", 100)).webhook("web", false);
+    let found = only_diagnosis(evaluate(scene.probed("web", ProbeResult::default()), &[]));
     assert_eq!(found.finding.cause, "ControllerOOM");
-    assert_eq!(kinds(&found), ["Pod", "Service", "ValidatingWebhookConfiguration"]);
+    assert_eq!(chain_kinds(&found), ["Pod", "Service", "ValidatingWebhookConfiguration"]);
 }
 
 #[test]
 fn a_pull_that_queued_for_minutes_still_gets_its_grace() {
     let mut scene = Scene::new();
-    scene.pod(&crate::testing::pod_starting("web", 0)).at(300).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 0));
-    assert_eq!(only(evaluate(&scene, &[])).finding.publish_after, time(360));
+    scene.pod(&pod_starting("web", 0)).at(300).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 0));
+    assert_eq!(only_diagnosis(evaluate(&scene, &[])).finding.publish_after, time(360));
 }
 
 #[test]
-fn a_denial_is_diagnosed_while_the_watches_are_not_current() {
-    let violation = crate::facts::GuardViolation {
-        guard: crate::facts::Guard::Pause,
+fn a_denial_is_diagnosed_while_the_watches_are_not_synced() {
+    let violation = GuardViolation {
+        guard: Guard::Pause,
         object: crate::api::ObjectRef::new("", "DockerMachine", "ns", "m"),
         controller: "capd-system/capd-manager".into(),
         verb: "delete".into(),
         denied: true,
         in_machine_pool: false,
-        first: crate::testing::time(0),
-        last: crate::testing::time(0),
+        first: time(0),
+        last: time(0),
     };
     let mut scene = Scene::new();
-    scene
-        .observe(crate::facts::ClusterUpdate::GuardViolation(crate::facts::NamespacedName::new("ns", "c1"), violation));
+    scene.observe(ClusterUpdate::GuardViolation(NamespacedName::new("ns", "c1"), violation));
     assert!(!scene.facts().is_synced());
 
     let [found] = &Evaluation::without_watches(&scene.scope()).found[..] else { panic!("the denial is not recorded") };

@@ -1,3 +1,5 @@
+//! Tests of when the tracker publishes, updates, closes and evicts diagnoses.
+
 use jiff::SignedDuration;
 
 use super::*;
@@ -5,7 +7,8 @@ use crate::api::{Confidence, Link, MAX_REMEDIATIONS, ObjectRef, REMEDIATED};
 use crate::rules::{Action, Effect, Finding, IMAGE_GARBAGE_COLLECTED};
 use crate::testing::{image, time};
 
-fn found(name: &str, links: usize) -> Diagnosis {
+/// A diagnosis whose chain has this many links.
+fn diagnosis(name: &str, links: usize) -> Diagnosis {
     let finding = Finding {
         confidence: Confidence::Likely,
         chain: vec![Link::default(); links],
@@ -33,13 +36,13 @@ fn step(
 }
 
 fn names(tracker: &DiagnosisTracker) -> Vec<&str> {
-    tracker.published().map(|it| it.name.as_str()).collect()
+    tracker.published().map(|diagnosis| diagnosis.name.as_str()).collect()
 }
 
 #[test]
 fn a_grace_period_delays_publishing() {
     let mut tracker = DiagnosisTracker::default();
-    let slow = || edited(found("a", 1), |finding| finding.publish_after = time(60));
+    let slow = || edited(diagnosis("a", 1), |finding| finding.publish_after = time(60));
     assert!(step(&mut tracker, [slow()], 59).is_empty());
     assert_eq!(tracker.pending_count(), 1);
     assert_eq!(step(&mut tracker, [slow()], 60).len(), 1);
@@ -48,9 +51,9 @@ fn a_grace_period_delays_publishing() {
 #[test]
 fn a_fault_that_returns_is_counted_and_a_flicker_is_not() {
     let mut tracker = DiagnosisTracker::default();
-    step(&mut tracker, [found("a", 1)], 0);
+    step(&mut tracker, [diagnosis("a", 1)], 0);
     step(&mut tracker, [], 1);
-    step(&mut tracker, [found("a", 1)], 2);
+    step(&mut tracker, [diagnosis("a", 1)], 2);
     step(&mut tracker, [], 10);
     let closed = step(&mut tracker, [], 12).remove(0);
     assert_eq!(
@@ -58,18 +61,18 @@ fn a_fault_that_returns_is_counted_and_a_flicker_is_not() {
         (false, 1, Some(time(2)))
     );
 
-    let again = step(&mut tracker, [found("a", 1)], 20).remove(0);
+    let again = step(&mut tracker, [diagnosis("a", 1)], 20).remove(0);
     assert_eq!((again.status().is_active(), again.status().count, again.status().first_seen), (true, 2, Some(time(0))));
 }
 
 #[test]
-fn a_restart_carries_a_diagnosis_on_without_a_write() {
-    let stored = step(&mut DiagnosisTracker::default(), [found("a", 3)], 0);
+fn a_diagnosis_survives_a_restart_without_a_write() {
+    let stored = step(&mut DiagnosisTracker::default(), [diagnosis("a", 3)], 0);
     let mut tracker = DiagnosisTracker::new(Retention::default(), stored, time(5));
 
-    assert_eq!(tracker.active_in(&ClusterId::home())[0].effects, found("a", 3).finding.effects);
+    assert_eq!(tracker.active_in(&ClusterId::home())[0].effects, diagnosis("a", 3).finding.effects);
     assert!(step(&mut tracker, [], 6).is_empty());
-    assert!(step(&mut tracker, [found("a", 1)], 15).is_empty());
+    assert!(step(&mut tracker, [diagnosis("a", 1)], 15).is_empty());
     let status = tracker.published().next().unwrap().status();
     assert_eq!((status.count, status.chain.len()), (1, 3));
 }
@@ -78,7 +81,7 @@ fn a_restart_carries_a_diagnosis_on_without_a_write() {
 fn a_diagnosis_that_changes_every_second_is_written_ever_more_rarely() {
     let mut tracker = DiagnosisTracker::default();
     let writes = (0..600).flat_map(|second| {
-        let mut changing = found("a", 1);
+        let mut changing = diagnosis("a", 1);
         changing.finding.summary = second.to_string();
         step(&mut tracker, [changing], second)
     });
@@ -86,8 +89,8 @@ fn a_diagnosis_that_changes_every_second_is_written_ever_more_rarely() {
     assert!((10..30).contains(&writes), "{writes} writes in ten minutes, where one a minute is the least");
 }
 
-fn of(cause: &str, name: &str) -> Diagnosis {
-    let mut found = found(name, 1);
+fn of_cause(cause: &str, name: &str) -> Diagnosis {
+    let mut found = diagnosis(name, 1);
     found.finding.cause = cause.to_owned().into();
     found
 }
@@ -95,14 +98,14 @@ fn of(cause: &str, name: &str) -> Diagnosis {
 fn denial(name: &str) -> Diagnosis {
     let attempt =
         Attempt { action: Action::DenyWrite, time: time(0), outcome: Outcome::Succeeded, message: name.into() };
-    edited(of("Denied", name), |finding| finding.attempts = vec![attempt])
+    edited(of_cause("Denied", name), |finding| finding.attempts = vec![attempt])
 }
 
 fn limited_to(limit: usize) -> DiagnosisTracker {
     DiagnosisTracker::new(Retention { limit, age: SignedDuration::from_secs(100) }, Vec::new(), time(0))
 }
 
-/// The names, with the hash of a summary's left out.
+/// The names, without the hash that ends a summary's name.
 fn short_names(tracker: &DiagnosisTracker) -> Vec<&str> {
     names(tracker).into_iter().map(|name| name.rsplit_once('-').map_or(name, |(stem, _)| stem)).collect()
 }
@@ -110,11 +113,11 @@ fn short_names(tracker: &DiagnosisTracker) -> Vec<&str> {
 #[test]
 fn closed_diagnoses_make_room_and_expire_but_active_ones_do_not() {
     let mut tracker = limited_to(2);
-    step(&mut tracker, ["a", "b", "c"].map(|name| of(name, name)), 0);
+    step(&mut tracker, ["a", "b", "c"].map(|name| of_cause(name, name)), 0);
     assert_eq!(names(&tracker), ["a", "b"]);
 
     for second in [1, 3, 4] {
-        step(&mut tracker, ["b", "c"].map(|name| of(name, name)), second);
+        step(&mut tracker, ["b", "c"].map(|name| of_cause(name, name)), second);
     }
     assert_eq!(names(&tracker), ["b", "c"]);
 
@@ -126,21 +129,22 @@ fn closed_diagnoses_make_room_and_expire_but_active_ones_do_not() {
 }
 
 #[test]
-fn a_storm_is_folded_and_neither_erases_other_causes_nor_keeps_them_out() {
+fn many_diagnoses_of_one_cause_are_folded_and_do_not_displace_other_causes() {
     let mut tracker = limited_to(5);
-    let storm = || (0..9).map(|number| of("Storm", &format!("s{number}")));
-    step(&mut tracker, [of("Earlier", "earlier")], 0);
+    let flood = || (0..9).map(|number| of_cause("Storm", &format!("s{number}")));
+    step(&mut tracker, [of_cause("Earlier", "earlier")], 0);
     for second in [1, 3, 4] {
-        step(&mut tracker, storm(), second);
+        step(&mut tracker, flood(), second);
     }
     assert_eq!(short_names(&tracker), ["earlier", "s0", "s1", "s2", "storm-folded"]);
 
     let writes: Vec<_> =
-        (10..13).map(|second| step(&mut tracker, storm().chain([of("Later", "later")]), second).len()).collect();
+        (10..13).map(|second| step(&mut tracker, flood().chain([of_cause("Later", "later")]), second).len()).collect();
     assert_eq!((short_names(&tracker), writes), (vec!["earlier", "later", "s0", "s1", "storm-folded"], vec![2, 0, 0]));
 
-    let summary =
-        |tracker: &DiagnosisTracker| tracker.published().last().map(|it| (it.history.count, it.history.is_active()));
+    let summary = |tracker: &DiagnosisTracker| {
+        tracker.published().last().map(|diagnosis| (diagnosis.history.count, diagnosis.history.is_active()))
+    };
     assert_eq!(summary(&tracker), Some((7, true)));
     step(&mut tracker, [], 20);
     tracker.expire(|_| true, time(20));
@@ -148,14 +152,14 @@ fn a_storm_is_folded_and_neither_erases_other_causes_nor_keeps_them_out() {
 }
 
 #[test]
-fn the_record_of_a_denial_outlasts_a_storm_and_gets_in_during_one() {
+fn the_record_of_a_denial_is_kept_and_admitted_when_the_limit_is_reached() {
     let mut tracker = limited_to(4);
-    let storm = || (0..9).map(|number| of(&format!("Cause{}", number / 2), &format!("s{number}")));
+    let flood = || (0..9).map(|number| of_cause(&format!("Cause{}", number / 2), &format!("s{number}")));
     step(&mut tracker, [denial("before")], 0);
     for second in [1, 3, 4, 5] {
-        step(&mut tracker, storm(), second);
+        step(&mut tracker, flood(), second);
     }
-    step(&mut tracker, storm().chain([denial("during")]), 6);
+    step(&mut tracker, flood().chain([denial("during")]), 6);
 
     assert!(names(&tracker).contains(&"before") && names(&tracker).contains(&"during"), "{:?}", names(&tracker));
     assert_eq!(names(&tracker).len(), 4);
@@ -169,54 +173,54 @@ fn a_store_that_is_full_of_denials_folds_them_with_their_records() {
         step(&mut tracker, [], second + 1);
         step(&mut tracker, [], second + 4);
     }
-    let records = tracker.published().flat_map(|it| &it.history.remediations);
+    let records = tracker.published().flat_map(|diagnosis| &diagnosis.history.remediations);
     let mut messages: Vec<_> = records.map(|record| record.message.as_str()).collect();
     messages.sort_unstable();
     assert_eq!((messages, names(&tracker).len()), (vec!["a", "b", "c", "d", "e"], 3));
 }
 
 #[test]
-fn an_effect_of_a_later_release_costs_a_stored_diagnosis_nothing_else() {
-    let mut stored = step(&mut DiagnosisTracker::default(), [found("a", 1)], 0);
+fn an_unknown_effect_in_a_stored_diagnosis_is_skipped_and_the_rest_is_loaded() {
+    let mut stored = step(&mut DiagnosisTracker::default(), [diagnosis("a", 1)], 0);
     let source = ClusterId::root_named("kind");
-    let state = serde_json::json!({"source": source, "effects": [{"Unheard": {}}, found("a", 1).finding.effects[0]]});
+    let state = serde_json::json!({"source": source, "effects": [{"FromALaterRelease": {}}, diagnosis("a", 1).finding.effects[0]]});
     stored[0].metadata.annotations = Some([("deflake.dev/state".into(), state.to_string())].into());
 
     let tracker = DiagnosisTracker::new(Retention::default(), stored, time(5));
 
-    assert_eq!(tracker.active_in(&source).iter().map(|open| open.effects.len()).collect::<Vec<_>>(), [1]);
+    assert_eq!(tracker.active_in(&source).iter().map(|active| active.effects.len()).collect::<Vec<_>>(), [1]);
 }
 
 #[test]
 fn an_outage_neither_resolves_a_fault_nor_counts_it_again() {
     let stuck = || {
-        let mut found = found("a", 1);
+        let mut found = diagnosis("a", 1);
         found.finding.subject = ObjectRef::new("cluster.x-k8s.io", "Machine", "ns", "m");
         found
     };
     let mut tracker = DiagnosisTracker::default();
-    step(&mut tracker, [stuck(), found("b", 1)], 0);
+    step(&mut tracker, [stuck(), diagnosis("b", 1)], 0);
     tracker.update(&ClusterId::home(), Evaluation { is_partial: true, ..Evaluation::default() }, time(1));
     for second in 50..200 {
         // The probes are back after ten seconds, and Cluster API's watches much later.
-        let found = (second >= 60).then(|| found("b", 1)).into_iter().collect();
+        let found = if second >= 60 { vec![diagnosis("b", 1)] } else { Vec::new() };
         tracker.update(
             &ClusterId::home(),
             Evaluation { found, lacks_capi: true, ..Evaluation::default() },
             time(second),
         );
     }
-    step(&mut tracker, [stuck(), found("b", 1)], 200);
-    assert_eq!(tracker.published().map(|it| it.history.count).collect::<Vec<_>>(), [1, 1]);
+    step(&mut tracker, [stuck(), diagnosis("b", 1)], 200);
+    assert_eq!(tracker.published().map(|diagnosis| diagnosis.history.count).collect::<Vec<_>>(), [1, 1]);
 }
 
 #[test]
-fn an_interrupted_repair_stays_on_record_when_the_next_is_needless() {
-    let (mut tracker, remedy) =
-        (DiagnosisTracker::default(), Remedy::RestoreImage { node: "n".into(), image: image("app") });
-    step(&mut tracker, [found("a", 1)], 0);
+fn an_interrupted_repair_stays_on_record_when_the_next_is_not_needed() {
+    let mut tracker = DiagnosisTracker::default();
+    let remedy = Remedy::RestoreImage { node: "n".into(), image: image("app") };
+    step(&mut tracker, [diagnosis("a", 1)], 0);
     tracker.begin_repair("a", &remedy, time(0));
-    let mut tracker = DiagnosisTracker::new(Retention::default(), step(&mut tracker, [found("a", 1)], 0), time(5));
+    let mut tracker = DiagnosisTracker::new(Retention::default(), step(&mut tracker, [diagnosis("a", 1)], 0), time(5));
     tracker.begin_repair("a", &remedy, time(6));
     tracker.end_repair("a", None, time(6));
 
@@ -232,7 +236,7 @@ fn repeated_attempts_are_recorded_once_and_bounded() {
     let mut tracker = DiagnosisTracker::default();
     let attempt =
         |i| Attempt { action: Action::PinImage, time: time(i), outcome: Outcome::Skipped, message: String::new() };
-    let with_attempts = || edited(found("a", 1), |finding| finding.attempts = (0..40).map(attempt).collect());
+    let with_attempts = || edited(diagnosis("a", 1), |finding| finding.attempts = (0..40).map(attempt).collect());
 
     let written = step(&mut tracker, [with_attempts()], 50).remove(0);
 
@@ -241,9 +245,9 @@ fn repeated_attempts_are_recorded_once_and_bounded() {
     assert!(step(&mut tracker, [with_attempts()], 60).is_empty());
 }
 
-/// Users keep these objects across upgrades, so this file is never edited: a new format gets a new one.
+/// Users keep these objects across upgrades, so the fixture is never edited: a new format gets a new one.
 #[test]
-fn a_stored_v1alpha1_diagnosis_opens_whole() {
+fn a_stored_v1alpha1_diagnosis_loads_without_loss() {
     let stored: serde_json::Value = serde_json::from_str(include_str!("../../../tests/stored/v1alpha1.json")).unwrap();
     let object: FlakeDiagnosis = serde_json::from_value(stored.clone()).unwrap();
     assert_eq!(serde_json::json!(Diagnosis::from_object(object.clone()).to_object()), stored);
