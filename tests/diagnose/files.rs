@@ -1,4 +1,4 @@
-//! Files as people really have them, and input that is no use.
+//! Tests `deflake diagnose` on files in other encodings, in archives, damaged or empty.
 
 use std::io::Write;
 
@@ -33,7 +33,7 @@ fn zip(files: &[(String, Vec<u8>)]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
-fn each_line(text: &str, change: impl Fn(&str) -> String) -> Vec<u8> {
+fn map_lines(text: &str, change: impl Fn(&str) -> String) -> Vec<u8> {
     text.lines().map(change).collect::<String>().into()
 }
 
@@ -45,10 +45,10 @@ fn however_the_files_were_saved_the_result_is_the_same() {
         ("a BOM", |text| format!("\u{feff}{text}").into()),
         ("UTF-16", |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
         ("colours", |text| {
-            each_line(text, |line| format!("\x1b[31m{}\x1b[0m\n", line.replace("image", "\x1b[1mimage")))
+            map_lines(text, |line| format!("\x1b[31m{}\x1b[0m\n", line.replace("image", "\x1b[1mimage")))
         }),
-        ("GitHub's times", |text| each_line(text, |line| format!("2031-01-02T03:04:05.1234567Z {line}\n"))),
-        ("Jenkins' times", |text| each_line(text, |line| format!("[2031-01-02T03:04:05.123Z] {line}\r\n"))),
+        ("GitHub's times", |text| map_lines(text, |line| format!("2031-01-02T03:04:05.1234567Z {line}\n"))),
+        ("Jenkins' times", |text| map_lines(text, |line| format!("[2031-01-02T03:04:05.123Z] {line}\r\n"))),
         ("gzip under the old name", |text| gzip(text.as_bytes())),
         ("invalid UTF-8", |text| [text.as_bytes(), b"# \xff\xfe\xc3\n"].concat()),
         (
@@ -68,7 +68,8 @@ fn however_the_files_were_saved_the_result_is_the_same() {
 
 #[test]
 fn an_archive_is_read_as_its_folder_is_from_a_file_or_a_pipe() {
-    let (clean, plain) = (diagnose(EXAMPLE), files(EXAMPLE));
+    let clean = diagnose(EXAMPLE);
+    let plain = files(EXAMPLE);
     let in_folder: Vec<_> =
         plain.iter().rev().map(|(path, content)| (format!("top/{path}"), content.clone())).collect();
     let nested = zip(&[("top.tgz".into(), gzip(&tar(&plain)))]);
@@ -87,7 +88,8 @@ fn an_archive_is_read_as_its_folder_is_from_a_file_or_a_pipe() {
 
 #[test]
 fn what_cannot_be_read_is_named_and_the_rest_is_diagnosed() {
-    let (folder, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let outside = tempfile::tempdir().unwrap();
     for (path, content) in files(EXAMPLE) {
         put(folder.path(), &path, content);
     }
@@ -109,6 +111,25 @@ fn what_cannot_be_read_is_named_and_the_rest_is_diagnosed() {
 }
 
 #[test]
+fn utf16_without_a_byte_order_mark_and_cr_line_ends_are_named_as_the_cause() {
+    let text = "kind: Node\nmetadata:\n  name: a\n";
+    let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let folder = tempfile::tempdir().unwrap();
+    put(folder.path(), "junit.xml", junit(&[Spec { name: "a".into(), ..Spec::default() }]));
+    put(folder.path(), "cr.yaml", text.replace('\n', "\r"));
+    put(folder.path(), "utf16", &utf16);
+    put(folder.path(), "utf16.yaml", &utf16);
+
+    let report = diagnose(folder.path());
+    let gaps = texts(&report["coverage"]["gaps"]);
+    let no_bom = "UTF-16 without a byte order mark";
+    for (file, cause) in [("cr.yaml:", "CR alone"), ("utf16:", no_bom), ("utf16.yaml:", no_bom)] {
+        assert!(gaps.iter().any(|gap| gap.starts_with(file) && gap.contains(cause)), "{gaps:?}");
+    }
+    assert!(String::from_utf8(piped(&["diagnose", "-"], &utf16).stderr).unwrap().contains(no_bom));
+}
+
+#[test]
 fn a_binary_journal_is_counted_and_not_scanned_but_a_log_with_nuls_is_read() {
     let error = b"MESSAGE=inotify_init: too many open files\n";
     // A journal is mostly small 64-bit integers, with each message in plain text between them.
@@ -123,9 +144,9 @@ fn a_binary_journal_is_counted_and_not_scanned_but_a_log_with_nuls_is_read() {
     assert_eq!(texts(&coverage["gaps"]), [""; 0]);
     assert!(String::from_utf8(piped(&["diagnose", "-"], &journal).stderr).unwrap().contains("not text"));
 
-    let holed = [b"started\n", &[0; 4000][..], b"\n", error].concat();
-    let frame = [&b"\x01\0\0\0\0\0\0\x78"[..], &[b'a'; 0x77], b"\n"].concat();
-    for log in [holed, [&frame.repeat(50)[..], error].concat()] {
+    let log_with_nuls = [b"started\n", &[0; 4000][..], b"\n", error].concat();
+    let docker_frame = [&b"\x01\0\0\0\0\0\0\x78"[..], &[b'a'; 0x77], b"\n"].concat();
+    for log in [log_with_nuls, [&docker_frame.repeat(50)[..], error].concat()] {
         assert_eq!(causes(&json(piped(&["diagnose", "-o", "json", "-"], &log))), ["InotifyExhausted"]);
     }
 }

@@ -1,4 +1,4 @@
-//! Waits for an API server's readiness.
+//! `deflake wait apiserver`: polls `/readyz` until the API server is ready, and diagnoses a timeout.
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Read};
@@ -14,13 +14,15 @@ use crate::api::{Coverage, Link};
 use crate::cluster::probe::{Ready, check_readyz};
 use crate::cluster::{Target, client};
 use crate::facts::{ApiserverLog, ClusterId, ClusterUpdate, Observation, Update};
+use crate::offline::parse::open_text_file;
 use crate::report::Report;
 use crate::rules::{Diagnosis, DiagnosisTracker, EffectKind, Engine, EngineOptions, Finding, apiserver_ref};
 use crate::util::net::is_loopback;
 use crate::util::tasks::now;
 use crate::util::text::list;
 
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// The rest of a longer log line is skipped.
 const MAX_LINE: u64 = 64 << 10;
 
 #[derive(Args, Debug)]
@@ -49,10 +51,9 @@ pub(crate) struct Options {
 
 impl Options {
     fn direct_client(&self, server: &http::Uri) -> Result<Client, Box<dyn Error>> {
-        let host = server
-            .host()
-            .filter(|_| matches!(server.scheme_str(), Some("https" | "http")))
-            .ok_or("--server must be a URL such as https://127.0.0.1:6443")?;
+        let (Some("https" | "http"), Some(host)) = (server.scheme_str(), server.host()) else {
+            return Err("--server must be a URL such as https://127.0.0.1:6443".into());
+        };
         let mut config = Config::new(server.clone());
         if let Some(path) = &self.certificate_authority {
             use rustls::pki_types::CertificateDer;
@@ -64,15 +65,15 @@ impl Options {
         }
         config.accept_invalid_certs = config.root_cert.is_none();
         if let Some(token) = self.token.as_deref().map(str::trim) {
-            let unchecked = config.accept_invalid_certs || server.scheme_str() == Some("http");
-            if unchecked && !is_loopback(host) && !self.insecure_skip_tls_verify {
+            let is_unverified = config.accept_invalid_certs || server.scheme_str() == Some("http");
+            if is_unverified && !is_loopback(host) && !self.insecure_skip_tls_verify {
                 return Err(
                     "a token needs an https --server with --certificate-authority, or --insecure-skip-tls-verify"
                         .into(),
                 );
             }
             if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err("the token has characters that no token can have".into());
+                return Err("the token may contain only printable ASCII characters, and no spaces".into());
             }
             config.auth_info.token = Some(token.to_owned().into());
         }
@@ -92,9 +93,9 @@ pub(super) async fn wait(
     };
     let mut engine = Engine::new(std::sync::Arc::default(), EngineOptions::default(), DiagnosisTracker::default());
     engine.observe(Observation::new(now(), Update::ClusterAdded(ClusterId::home())));
-    let mut silence = "no answer yet".to_owned();
-    progress.last = "the API server to answer".into();
-    if tokio::time::timeout(timeout, poll(&client, &mut engine, &mut silence, progress)).await.is_ok() {
+    let mut last_error = "no answer yet".to_owned();
+    progress.awaited = "the API server to answer".into();
+    if tokio::time::timeout(timeout, poll(&client, &mut engine, &mut last_error, progress)).await.is_ok() {
         return Ok(Ok("The API server is ready".into()));
     }
     let mut gaps = Vec::new();
@@ -108,11 +109,11 @@ pub(super) async fn wait(
             Err(error) => gaps.push(format!("Cannot read {}: {error}", path.display())),
         }
     }
-    Ok(Err(diagnose(engine, &silence, gaps)))
+    Ok(Err(diagnose(engine, &last_error, gaps)))
 }
 
-/// Returns once the server is ready. Asking for reasons can take seconds, so that goes on beside the polling.
-async fn poll(client: &Client, engine: &mut Engine, silence: &mut String, progress: &mut Progress) {
+/// Returns once the server is ready. Fetching the reason of each failed check can take seconds, so it runs beside the polling.
+async fn poll(client: &Client, engine: &mut Engine, last_error: &mut String, progress: &mut Progress) {
     let mut reasons = std::collections::BTreeMap::new();
     let mut explaining = Box::pin(Fuse::terminated());
     loop {
@@ -131,49 +132,49 @@ async fn poll(client: &Client, engine: &mut Engine, silence: &mut String, progre
                     explaining.set(Ready::No(failing.clone()).explained(client).fuse());
                 }
                 for (name, reason) in &mut failing {
-                    reasons.get(name).inspect(|known| reason.clone_from(known));
+                    if let Some(known) = reasons.get(name) {
+                        reason.clone_from(known);
+                    }
                 }
                 engine.observe(Observation::of_cluster(now(), &ClusterId::home(), ClusterUpdate::Readiness(failing)));
             }
-            // The checks that failed last stay, because a fatal hook ends the server.
+            // The last failed checks are kept, because a post-start hook that fails makes the API server exit.
             Err(error) => {
                 progress.waiting_for(format!("the API server to answer: {error}"));
-                *silence = error.message;
+                *last_error = error.message;
             }
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
 fn read_log(path: &Path) -> std::io::Result<ApiserverLog> {
-    let (mut file, mut log) =
-        (BufReader::new(std::fs::File::open(path)?), ApiserverLog::new(&path.display().to_string()));
+    let mut file = BufReader::new(open_text_file(path)?);
+    let mut log = ApiserverLog::new(&path.display().to_string());
     let mut line = Vec::new();
     while file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
         if !line.ends_with(b"\n") {
             file.skip_until(b'\n')?;
         }
-        // Dropping NULs and a byte order mark reads the ASCII of a UTF-16 file too.
-        line.retain(|byte| *byte != 0);
-        log.read_line(log.lines + 1, String::from_utf8_lossy(&line).trim_start_matches(['\u{feff}', '\u{fffd}']));
+        log.read_line(log.lines + 1, &String::from_utf8_lossy(&line));
         line.clear();
     }
     Ok(log)
 }
 
-fn diagnose(mut engine: Engine, silence: &str, gaps: Vec<String>) -> Report {
+fn diagnose(mut engine: Engine, last_error: &str, gaps: Vec<String>) -> Report {
     let id = ClusterId::home();
     let time = now();
     let failing = list(engine.world().clusters.values().flat_map(|facts| facts.readiness.failing.keys()));
     engine.ignore_grace_periods();
     engine.evaluate(&id, time);
     if engine.tracker.published().next().is_none() {
-        let seen = if failing.is_empty() { silence.to_owned() } else { format!("these checks fail: {failing}") };
+        let observed = if failing.is_empty() { last_error.to_owned() } else { format!("these checks fail: {failing}") };
         let summary = "The API server is not ready, and the evidence does not say why.".into();
-        let advice = "The API server's log decides: pass it with --log. A 401 or 403 can mean that its RBAC rules are not loaded yet, \
+        let advice = "Pass the API server's log with --log to find the cause. A 401 or 403 can mean that its RBAC rules are not loaded yet, \
             or that it needs a token.";
         let mut finding = Finding::undetermined(apiserver_ref(), summary, &[EffectKind::ApiserverDown], advice);
-        finding.chain.push(Link::new(time, apiserver_ref(), seen));
+        finding.chain.push(Link::new(time, apiserver_ref(), observed));
         engine.add_findings(&id, vec![finding], time);
     }
     let unreachable = usize::from(failing.is_empty());

@@ -1,4 +1,4 @@
-//! `deflake wait`: replaces a script's sleep-and-poll loop, and explains a timeout. It needs nothing installed.
+//! `deflake wait`: replaces a script's sleep-and-poll loop, and explains a timeout. It needs nothing installed in the cluster.
 
 mod apiserver;
 
@@ -42,32 +42,32 @@ pub(crate) struct Common {
     timeout: SignedDuration,
 }
 
-/// A sentence on success, or the diagnoses at the timeout.
+/// A success message, or the diagnoses at the timeout.
 pub(crate) type Outcome = Result<String, Report>;
 
-/// Says on stderr what is being waited for, each time that changes.
+/// Prints what the command is waiting for to stderr, each time that changes.
 pub(crate) struct Progress {
     start: Instant,
-    last: String,
+    awaited: String,
 }
 
 impl Progress {
     pub fn waiting_for(&mut self, what: String) {
-        if what != self.last {
+        if what != self.awaited {
             let _ = writeln!(
                 std::io::stderr(),
                 "[{:5.1} s] waiting for {}",
                 self.start.elapsed().as_secs_f64(),
                 printable(&what)
             );
-            self.last = what;
+            self.awaited = what;
         }
     }
 }
 
 /// Returns what to print, and whether the wait succeeded.
 pub(crate) async fn run(command: Command) -> Result<(String, bool), Box<dyn Error>> {
-    let mut progress = Progress { start: Instant::now(), last: String::new() };
+    let mut progress = Progress { start: Instant::now(), awaited: String::new() };
     let outcome = match command {
         Command::Apiserver { common, options } => {
             apiserver::wait(&common.target.target(), options, common.timeout.unsigned_abs(), &mut progress).await?
@@ -78,13 +78,13 @@ pub(crate) async fn run(command: Command) -> Result<(String, bool), Box<dyn Erro
                 .await?
         }
     };
-    let took = progress.start.elapsed().as_secs_f64();
+    let elapsed = progress.start.elapsed().as_secs_f64();
     Ok(match outcome {
-        Ok(sentence) => (format!("{sentence} after {took:.1} s\n"), true),
+        Ok(message) => (format!("{message} after {elapsed:.1} s\n"), true),
         Err(report) => (
             format!(
-                "Timed out after {took:.1} s, waiting for {}\n{}",
-                printable(&progress.last),
+                "Timed out after {elapsed:.1} s, waiting for {}\n{}",
+                printable(&progress.awaited),
                 report.render(Format::Text)?
             ),
             false,

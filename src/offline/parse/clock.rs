@@ -1,13 +1,17 @@
-//! The times in logs. One with no zone is taken for UTC.
+//! Parses the timestamps in logs, and fills in a missing year or date. A timestamp with no time zone is read as UTC.
 
 use jiff::civil::{Date, DateTime, Time, date};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-/// Stands in for a missing year until all files are read. It is a leap year, so every date exists in it.
+use super::evidence::Evidence;
+
+/// A placeholder for a missing year until all files are read. It is a leap year, so every date exists in it.
 const NO_YEAR: i16 = 1972;
-/// Stands in for a missing date in the same way.
+/// A placeholder for a missing date.
 const NO_DATE: Date = date(NO_YEAR - 1, 1, 1);
+/// February 29 exists once in this many years.
+const LEAP_CYCLE: i16 = 4;
 const HALF_A_YEAR: SignedDuration = SignedDuration::from_hours(183 * 24);
 
 fn in_utc(time: DateTime) -> Option<Timestamp> {
@@ -24,7 +28,7 @@ pub(super) fn dateless(time: &str) -> Option<Timestamp> {
     in_utc(NO_DATE.to_datetime(time.parse().ok()?))
 }
 
-/// RFC 3339, and its looser relatives.
+/// RFC 3339, also with slashes in the date, a space before the time, or no time zone.
 pub(super) fn dated(text: &str) -> Option<Timestamp> {
     let text = text.replace('/', "-");
     text.parse().ok().or_else(|| in_utc(text.parse().ok()?))
@@ -35,20 +39,47 @@ pub(super) fn ginkgo(text: &str) -> Option<Timestamp> {
     in_utc(DateTime::strptime("%m/%d/%y %H:%M:%S%.f", text).ok()?)
 }
 
-pub(super) fn has_year(time: &Timestamp) -> bool {
+fn has_year(time: &Timestamp) -> bool {
     TimeZone::UTC.to_datetime(*time).year() > NO_YEAR + 1
 }
 
-/// A log's next time. With no year, January follows December.
-pub(super) fn after(previous: Option<Timestamp>, time: Timestamp) -> Timestamp {
+/// Moves a time with no year into the next year if the log has just gone from December to January.
+pub(super) fn roll_over_year(previous: Option<Timestamp>, time: Timestamp) -> Timestamp {
     let is_next_year = !has_year(&time)
         && previous.is_some_and(|previous| !has_year(&previous) && previous.duration_since(time) > HALF_A_YEAR);
-    let next_year = || in_utc(TimeZone::UTC.to_datetime(time).with().year(NO_YEAR + 1).build().ok()?);
-    is_next_year.then(next_year).flatten().unwrap_or(time)
+    if !is_next_year {
+        return time;
+    }
+    let next_year = TimeZone::UTC.to_datetime(time).with().year(NO_YEAR + 1).build();
+    next_year.ok().and_then(in_utc).unwrap_or(time)
 }
 
-/// Supplies a missing year, or a missing date.
-pub(super) fn settle(time: Timestamp, anchor: Option<Timestamp>, today: Timestamp) -> Timestamp {
+/// Gives each time with no year the year that puts it nearest to the run's other times, or else just before `today`.
+pub(super) fn fill_in_years(evidence: &mut Evidence, today: Timestamp) {
+    let anchor = first_time_with_year(evidence);
+    let mut spans: Vec<_> = evidence.match_spans.iter_mut().collect();
+    for failure in evidence.tests.iter_mut().filter_map(|test| test.failure.as_mut()) {
+        spans.extend(&mut failure.match_spans);
+        spans.extend(&mut failure.earlier);
+    }
+    let span_times = spans.into_iter().flat_map(|span| [&mut span.first, &mut span.last]).flatten();
+    let new_years_event_times = evidence.log_events.iter_mut().filter_map(|event| event.time.as_mut());
+    let range_times = evidence.log_time_ranges.iter_mut().flat_map(|range| [&mut range.first, &mut range.last]);
+    for time in span_times.chain(new_years_event_times).chain(range_times) {
+        *time = complete_date(*time, anchor, today);
+    }
+}
+
+fn first_time_with_year(evidence: &Evidence) -> Option<Timestamp> {
+    let test_times = evidence.tests.iter().filter_map(|test| test.start.or(test.failure.as_ref()?.time));
+    let latest_dump = evidence.objects.iter().filter_map(|dumped| dumped.latest).max();
+    let log_ends = evidence.log_time_ranges.iter().map(|range| range.last);
+    let match_times = evidence.match_spans.iter().filter_map(|span| span.first);
+    test_times.chain(evidence.job.started).chain(latest_dump).chain(log_ends).chain(match_times).find(has_year)
+}
+
+/// Supplies a missing year or date. `anchor` is a complete time from the same run.
+fn complete_date(time: Timestamp, anchor: Option<Timestamp>, today: Timestamp) -> Timestamp {
     if has_year(&time) {
         return time;
     }
@@ -57,12 +88,14 @@ pub(super) fn settle(time: Timestamp, anchor: Option<Timestamp>, today: Timestam
     let dates: Vec<_> = if civil.date() == NO_DATE {
         vec![day.yesterday(), Ok(day), day.tomorrow()]
     } else {
-        (day.year() - 4..=day.year().saturating_add(1)).map(|year| civil.date().with().year(year).build()).collect()
+        (day.year() - LEAP_CYCLE..=day.year().saturating_add(1))
+            .map(|year| civil.date().with().year(year).build())
+            .collect()
     };
     let options = dates.into_iter().filter_map(|date| in_utc(date.ok()?.to_datetime(civil.time())));
     let chosen = match anchor {
         Some(anchor) => options.min_by_key(|option| option.duration_since(anchor).abs()),
-        // A log's clock may be a few zones ahead.
+        // A log's clock may be in a time zone that is ahead of UTC.
         None => options.filter(|option| option.duration_since(today).as_hours() < 24).max(),
     };
     chosen.unwrap_or(time)
@@ -82,11 +115,16 @@ mod tests {
     #[test]
     fn a_missing_year_comes_from_other_evidence_or_else_from_the_calendar() {
         let today = at("2027-01-10T00:00:00Z");
-        let eve = yearless(12, 31, "23:59:58.5").unwrap();
-        assert_eq!(settle(eve, Some(at("2025-01-01T00:03:00Z")), today), at("2024-12-31T23:59:58.5Z"));
-        assert_eq!(settle(eve, None, today), at("2026-12-31T23:59:58.5Z"));
-        assert_eq!(settle(yearless(2, 29, "01:00:00").unwrap(), None, today), at("2024-02-29T01:00:00Z"));
-        assert_eq!(after(Some(eve), yearless(1, 1, "00:00:00.5").unwrap()).duration_since(eve).as_secs(), 2);
+        let new_years_eve = yearless(12, 31, "23:59:58.5").unwrap();
+        assert_eq!(complete_date(new_years_eve, Some(at("2025-01-01T00:03:00Z")), today), at("2024-12-31T23:59:58.5Z"));
+        assert_eq!(complete_date(new_years_eve, None, today), at("2026-12-31T23:59:58.5Z"));
+        assert_eq!(complete_date(yearless(2, 29, "01:00:00").unwrap(), None, today), at("2024-02-29T01:00:00Z"));
+        assert_eq!(
+            roll_over_year(Some(new_years_eve), yearless(1, 1, "00:00:00.5").unwrap())
+                .duration_since(new_years_eve)
+                .as_secs(),
+            2
+        );
         assert_eq!(yearless(2, 30, "01:00:00"), None);
     }
 
@@ -98,7 +136,7 @@ mod tests {
             let (time, anchor) = (Timestamp::from_second(second).unwrap(), Timestamp::from_second(second + offset).unwrap());
             let civil = TimeZone::UTC.to_datetime(time);
             let logged = yearless(civil.month(), civil.day(), &civil.time().to_string()).unwrap();
-            prop_assert_eq!(settle(logged, Some(anchor), Timestamp::UNIX_EPOCH), time);
+            prop_assert_eq!(complete_date(logged, Some(anchor), Timestamp::UNIX_EPOCH), time);
         }
     }
 }

@@ -1,22 +1,33 @@
-//! Finds a test's first failure, its times and its clean-up in the timeline that Ginkgo prints.
+//! Turns a JUnit test case into a test result. Ginkgo's timeline in the case's output gives the times, the retries and
+//! the failures.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use regex::Regex;
 
 use super::ArtifactPath;
+use super::ansi::strip_colours;
 use super::clock::ginkgo;
-use super::decode::uncoloured;
-use super::evidence::{Evidence, Failure, MatchSpan, Source, Test, TestStatus, is_suite_node};
+use super::evidence::{Evidence, MatchSpan, Source};
+use super::test_case::{Failure, Test, TestStatus, is_suite_node};
 use crate::rules::RuleSet;
 use crate::util::text::{pattern, sanitize};
 
-const MAX_LATER: usize = 4;
+const MAX_LATER_FAILURES: usize = 4;
+/// Limits on the text that is kept, in characters.
+const MAX_TEST_NAME: usize = 1024;
+const MAX_MESSAGE: usize = 900;
+const MAX_LATER_MESSAGE: usize = 400;
+/// ` @ ` and a timestamp fit in this many bytes.
+const MAX_TIME_LENGTH: usize = 40;
+/// How long a word must be to count as a possible name of a Kubernetes object.
+const NAME_LENGTH: RangeInclusive<usize> = 2..=253;
 
 static TIME: LazyLock<Regex> = LazyLock::new(|| pattern(r" @ ([0-9]{2}/[0-9]{2}/[0-9]{2} [0-9:]{8}(?:\.[0-9]+)?)"));
-/// The message, and the rest of the line that says where and when.
+/// Captures a failure's message, its Ginkgo node such as `It`, and its location and time.
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?ms)^[ \t]*\[(?:FAILED|TIMEDOUT|PANICKED|ABORTED)\] (.*?)^[ \t]*In \[([^\]\n]+)\] at: ([^\n]*)")
 });
@@ -24,9 +35,9 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
 static DUMP: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^[ \t]+[\[{]\r?$|^[ \t]*In \[[^\]\n]+\] at: "));
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<\*?[\w.]+ \| (?:0x[0-9a-f]+|len:\d+, cap:\d+)>: ?"));
 
-/// Some text of a JUnit file, and the line on which it starts.
+/// The text of an XML element, and the line on which the element starts. The line is 0 if there is no such element.
 #[derive(Debug, Default)]
-pub(super) struct Passage {
+pub(super) struct ElementText {
     pub text: String,
     pub line: usize,
 }
@@ -37,15 +48,15 @@ pub(super) struct Case {
     pub name: String,
     pub class: String,
     pub from_ginkgo: bool,
-    /// `None` if it did not run.
+    /// `None` if the test did not run.
     pub status: Option<TestStatus>,
     pub message: String,
-    pub failure: Passage,
-    pub output: Passage,
+    pub failure: ElementText,
+    pub output: ElementText,
 }
 
-fn plain(text: &str) -> String {
-    String::from_utf8_lossy(&uncoloured(text.as_bytes())).into_owned()
+fn without_colours(text: &str) -> String {
+    String::from_utf8_lossy(&strip_colours(text.as_bytes())).into_owned()
 }
 
 fn time_in(text: &str) -> Option<Timestamp> {
@@ -53,18 +64,18 @@ fn time_in(text: &str) -> Option<Timestamp> {
 }
 
 fn last_time_in(text: &str) -> Option<Timestamp> {
-    text.rmatch_indices(" @ ").find_map(|(at, _)| time_in(&text[at..text.floor_char_boundary(at + 40)]))
+    text.rmatch_indices(" @ ").find_map(|(at, _)| time_in(&text[at..text.floor_char_boundary(at + MAX_TIME_LENGTH)]))
 }
 
-/// A failure's words on one line, without Gomega's dumps and addresses.
-fn gist(text: &str) -> String {
+/// A failure's message on one line, without Gomega's dumps and addresses.
+fn one_line_message(text: &str) -> String {
     let text = DUMP.find(text).filter(|dump| dump.start() > 0).map_or(text, |dump| &text[..dump.start()]);
     let text = ADDRESS.replace_all(text.trim_start().trim_start_matches("[FAILED] "), "");
     let text = sanitize(&text, usize::MAX);
-    sanitize(&text.split_whitespace().collect::<Vec<_>>().join(" "), 900)
+    sanitize(&text.split_whitespace().collect::<Vec<_>>().join(" "), MAX_MESSAGE)
 }
 
-/// XML keeps a whole text on one line as often as not, so every episode points to the element's start.
+/// Scans an element's text for log patterns. XML often has the whole text on one line, so every match points to the element's start.
 fn match_spans(source: &Source, rules: &RuleSet, text: &str, line: usize, explicit_input: bool) -> Vec<MatchSpan> {
     let mut evidence = Evidence::default();
     let source = Arc::new(Source { path: source.path.clone(), parsed_path: ArtifactPath::default(), explicit_input });
@@ -73,30 +84,36 @@ fn match_spans(source: &Source, rules: &RuleSet, text: &str, line: usize, explic
 }
 
 impl Case {
-    /// It only reports that another process failed.
-    pub fn is_echo(&self) -> bool {
-        let echoes = ["failed on Ginkgo parallel process", "Interrupted by Other Ginkgo Process"];
-        echoes.iter().any(|echo| self.message.contains(echo) || self.failure.text.contains(echo))
+    pub fn has_failure(&self) -> bool {
+        self.failure.line > 0
+    }
+
+    /// Whether the case only reports that another Ginkgo process failed.
+    pub fn is_interrupted(&self) -> bool {
+        let phrases = ["failed on Ginkgo parallel process", "Interrupted by Other Ginkgo Process"];
+        phrases.iter().any(|phrase| self.message.contains(phrase) || self.failure.text.contains(phrase))
     }
 
     pub fn into_test(self, source: &Source, rules: &RuleSet) -> Option<Test> {
-        let (output, body, message) = (plain(&self.output.text), plain(&self.failure.text), plain(&self.message));
+        let output = without_colours(&self.output.text);
+        let body = without_colours(&self.failure.text);
+        let message = without_colours(&self.message);
         let status = match self.status? {
-            TestStatus::Failed if self.is_echo() => TestStatus::Interrupted,
+            TestStatus::Failed if self.is_interrupted() => TestStatus::Interrupted,
             TestStatus::Passed if output.contains("Attempt #1 Failed") => TestStatus::Flaky,
-            // The set-up and the clean-up of a suite are no tests while they pass.
+            // A suite's setup and cleanup are reported only if they fail.
             TestStatus::Passed if is_suite_node(&self.name) => return None,
             status => status,
         };
-        // The element holds the last attempt's failure, and a pass has none. Each attempt has clusters of its own.
-        let last_retry = output.rfind("Retrying ↺").filter(|_| self.failure.line > 0);
+        // Each attempt creates its own clusters, so only one is read: the last if the test failed, and otherwise the first.
+        let last_retry = if self.has_failure() { output.rfind("Retrying ↺") } else { None };
         let attempt = output[last_retry.unwrap_or(0)..].split("Attempt #1 Failed").next().unwrap_or_default();
         let title = self.name.to_lowercase();
-        let is_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        let words = [&title, &message, &body, attempt].into_iter().flat_map(|text| text.split(|c| !is_name(c)));
-        let words: BTreeSet<_> = words.filter(|word| (2..=253).contains(&word.len())).collect();
+        let is_name_char = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        let words = [&title, &message, &body, attempt].into_iter().flat_map(|text| text.split(|c| !is_name_char(c)));
+        let words: BTreeSet<_> = words.filter(|word| NAME_LENGTH.contains(&word.len())).collect();
         Some(Test {
-            name: sanitize(&self.name, 1024),
+            name: sanitize(&self.name, MAX_TEST_NAME),
             status,
             words: words.into_iter().map(Box::from).collect(),
             start: time_in(attempt),
@@ -111,23 +128,25 @@ impl Case {
         let first = failures.next();
         let before = first.as_ref().and_then(|first| first.get(0)).map_or(attempt, |whole| &attempt[..whole.start()]);
 
-        let from_timeline = first.as_ref().map_or("", |first| first.get(0).map_or("", |whole| whole.as_str()));
+        let from_timeline = first.as_ref().map_or("", |first| &first[0]);
         let (text, line) = match (body.trim(), message.trim()) {
-            ("", "") if self.failure.line == 0 => (from_timeline.to_owned(), self.output.line),
+            ("", "") if !self.has_failure() => (from_timeline.to_owned(), self.output.line),
             (body, message) if body.contains(message) => (body.to_owned(), self.failure.line),
             (body, message) => (format!("{message}\n{body}"), self.failure.line),
         };
-        let later =
-            failures.take(MAX_LATER).map(|later| sanitize(&format!("In {}: {}", &later[2], gist(&later[1])), 400));
-        // People write rules from the message as a report shows it, on one line.
-        let is_teams = |span: &MatchSpan| span.pattern_match().is_some_and(crate::rules::PatternMatch::is_custom);
-        let joined = match_spans(source, rules, &gist(&text), line, true).into_iter().filter(is_teams);
+        let later = failures
+            .take(MAX_LATER_FAILURES)
+            .map(|later| sanitize(&format!("In {}: {}", &later[2], one_line_message(&later[1])), MAX_LATER_MESSAGE));
+        // Users write custom rules from the one-line message in a report, so those rules are also matched against that form.
+        let is_custom = |span: &MatchSpan| span.pattern_match().is_some_and(crate::rules::PatternMatch::is_custom);
+        let custom_matches =
+            match_spans(source, rules, &one_line_message(&text), line, true).into_iter().filter(is_custom);
         Failure {
-            message: gist(&text),
+            message: one_line_message(&text),
             log: source.at(line),
             time: time_in(&text).or_else(|| time_in(first.as_ref()?.get(3)?.as_str())),
             step: before.rfind("STEP: ").and_then(|step| time_in(&before[step..])),
-            match_spans: joined.chain(match_spans(source, rules, &text, line, true)).collect(),
+            match_spans: custom_matches.chain(match_spans(source, rules, &text, line, true)).collect(),
             earlier: match_spans(source, rules, before, self.output.line, false),
             later: later.collect(),
         }

@@ -7,8 +7,10 @@ use quick_xml::Reader;
 use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 
-use super::evidence::{Evidence, Source, TestStatus, is_suite_node};
-use super::ginkgo::{Case, Passage};
+use super::decode::count_newlines;
+use super::evidence::{Evidence, Source};
+use super::ginkgo::{Case, ElementText};
+use super::test_case::{TestStatus, is_suite_node};
 use crate::report::junit::OWN_SUITE;
 use crate::rules::RuleSet;
 
@@ -16,8 +18,8 @@ pub(super) fn looks_like_junit(head: &str) -> bool {
     head.trim_start().starts_with('<') && head.contains("<testsuite")
 }
 
-pub(super) fn is_named_like_junit(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
+pub(super) fn is_named_like_junit(source: &Source) -> bool {
+    let name = source.file_name();
     name.starts_with("junit") && name.rsplit('.').next() == Some("xml")
 }
 
@@ -34,10 +36,12 @@ fn attribute(element: &BytesStart<'_>, name: &str) -> String {
         .unwrap_or_default()
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// The child element of a `testcase` whose text is being read.
+#[derive(Clone, Copy, Default)]
 enum Inside {
     Failure,
     Output,
+    #[default]
     Other,
 }
 
@@ -48,21 +52,21 @@ struct Suite {
     line: usize,
     /// How many cases the file has before this suite's.
     earlier_cases: usize,
-    /// Each attribute or property that says that it failed.
-    failure_marks: Vec<String>,
-    /// Ginkgo also gives one for a suite that was only skipped.
+    /// Each attribute or property that says that the suite failed.
+    failure_indicators: Vec<String>,
+    /// Ginkgo's `SpecialSuiteFailureReason`. It does not imply failure, because a skipped suite has a reason too.
     special_reason: String,
 }
 
 impl Suite {
     fn start(element: &BytesStart<'_>, line: usize, earlier_cases: usize) -> Self {
         let counts = ["failures", "errors"].map(|name| (name, attribute(element, name).parse().unwrap_or(0_u64)));
-        let marks = counts.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!("{name}={count}"));
+        let indicators = counts.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!("{name}={count}"));
         Self {
             name: attribute(element, "name"),
             line,
             earlier_cases,
-            failure_marks: marks.collect(),
+            failure_indicators: indicators.collect(),
             ..Self::default()
         }
     }
@@ -71,31 +75,38 @@ impl Suite {
     fn read_property(&mut self, element: &BytesStart<'_>) {
         let value = attribute(element, "value");
         match attribute(element, "name").as_str() {
-            "SuiteSucceeded" if value == "false" => self.failure_marks.push("SuiteSucceeded=false".into()),
+            "SuiteSucceeded" if value == "false" => self.failure_indicators.push("SuiteSucceeded=false".into()),
             "SpecialSuiteFailureReason" => self.special_reason = value,
             _ => {}
         }
     }
 
-    /// A case that stands for the suite, if the suite failed and none of its cases says why.
+    /// A failed case for the suite as a whole, if the suite failed and none of its cases says why.
     fn unlisted_failure(self, cases: &[Case]) -> Option<Case> {
         let own = &cases[self.earlier_cases..];
-        let (echoes, failures): (Vec<_>, Vec<_>) =
-            own.iter().filter(|case| case.failure.line > 0).partition(|case| case.is_echo());
-        if self.name == OWN_SUITE || !failures.is_empty() || (self.failure_marks.is_empty() && echoes.is_empty()) {
+        let (interrupted, failures): (Vec<_>, Vec<_>) =
+            own.iter().filter(|case| case.has_failure()).partition(|case| case.is_interrupted());
+        if self.name == OWN_SUITE
+            || !failures.is_empty()
+            || (self.failure_indicators.is_empty() && interrupted.is_empty())
+        {
             return None;
         }
-        let mut marks = self.failure_marks;
-        marks.extend(echoes.first().map(|case| format!("{} was interrupted", case.name)));
-        marks.extend(Some(self.special_reason).filter(|reason| !reason.is_empty()));
-        let marks = marks.join(", ");
+        let mut reasons = self.failure_indicators;
+        if let Some(case) = interrupted.first() {
+            reasons.push(format!("{} was interrupted", case.name));
+        }
+        if !self.special_reason.is_empty() {
+            reasons.push(self.special_reason);
+        }
+        let reasons = reasons.join(", ");
         Some(Case {
             name: format!("[Suite] {}", self.name),
-            // No other case is an attempt of this one.
+            // A unique class keeps `merge_attempts` from merging this case with another.
             class: self.line.to_string(),
             status: Some(TestStatus::Failed),
-            failure: Passage {
-                text: format!("The suite failed, with no failed test in its report: {marks}"),
+            failure: ElementText {
+                text: format!("The suite failed, with no failed test in its report: {reasons}"),
                 line: self.line,
             },
             ..Case::default()
@@ -103,57 +114,85 @@ impl Suite {
     }
 }
 
+/// Collects test cases from the XML reader's events.
+#[derive(Default)]
+struct CaseCollector {
+    cases: Vec<Case>,
+    suite: Suite,
+    open_case: Option<Case>,
+    inside: Inside,
+    depth: usize,
+}
+
+impl CaseCollector {
+    fn start_element(&mut self, element: &BytesStart<'_>, line: usize) {
+        self.depth += 1;
+        match (element.local_name().as_ref(), &mut self.open_case) {
+            ("testsuite", _) => self.suite = Suite::start(element, line, self.cases.len()),
+            ("testcase", _) if self.suite.name != OWN_SUITE => {
+                self.open_case = Some(start_case(element, &self.suite.name))
+            }
+            ("property", None) => self.suite.read_property(element),
+            (name, Some(case)) => self.inside = start_child(case, name, element, line),
+            _ => {}
+        }
+    }
+
+    fn end_element(&mut self, name: &str) {
+        self.depth = self.depth.saturating_sub(1);
+        self.inside = Inside::Other;
+        let finished = match name {
+            "testcase" => self.open_case.take(),
+            "testsuite" => std::mem::take(&mut self.suite).unlisted_failure(&self.cases),
+            _ => None,
+        };
+        self.cases.extend(finished);
+    }
+
+    fn add_text(&mut self, text: &str) {
+        match (self.inside, &mut self.open_case) {
+            (Inside::Failure, Some(case)) => case.failure.text.push_str(text),
+            (Inside::Output, Some(case)) => case.output.text.push_str(text),
+            _ => {}
+        }
+    }
+}
+
 pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: &mut Evidence) {
     let mut reader = Reader::from_str(text);
-    (reader.config_mut().expand_empty_elements, reader.config_mut().allow_dangling_amp) = (true, true);
-    let (mut cases, mut case, mut inside) = (Vec::new(), None::<Case>, Inside::Other);
-    let (mut line, mut counted, mut suite, mut depth) = (1, 0, Suite::default(), 0_usize);
+    reader.config_mut().expand_empty_elements = true;
+    reader.config_mut().allow_dangling_amp = true;
+    let mut collector = CaseCollector::default();
+    let mut line = 1;
+    let mut counted = 0;
     let is_whole = loop {
         let position = usize::try_from(reader.buffer_position()).unwrap_or(usize::MAX).clamp(counted, text.len());
-        line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..position]).count();
+        line += count_newlines(&text.as_bytes()[counted..position]);
         counted = position;
-        let content = match reader.read_event() {
-            Ok(Event::Start(element)) => {
-                depth += 1;
-                match (element.local_name().as_ref(), &mut case) {
-                    ("testsuite", _) => suite = Suite::start(&element, line, cases.len()),
-                    ("testcase", _) if suite.name != OWN_SUITE => case = Some(start_case(&element, &suite.name)),
-                    ("property", None) => suite.read_property(&element),
-                    (name, Some(case)) => inside = enter(case, name, &element, line),
-                    _ => {}
-                }
-                continue;
-            }
-            Ok(Event::End(element)) => {
-                (depth, inside) = (depth.saturating_sub(1), Inside::Other);
-                cases.extend(case.take_if(|_| element.local_name().as_ref() == "testcase"));
-                if element.local_name().as_ref() == "testsuite" {
-                    let failure = std::mem::take(&mut suite).unlisted_failure(&cases);
-                    cases.extend(failure);
-                }
-                continue;
-            }
-            Ok(Event::Text(text)) => text.into_inner(),
-            Ok(Event::CData(text)) => text.into_inner(),
+        match reader.read_event() {
+            Ok(Event::Start(element)) => collector.start_element(&element, line),
+            Ok(Event::End(element)) => collector.end_element(element.local_name().as_ref()),
+            Ok(Event::Text(text)) => collector.add_text(&text.into_inner()),
+            Ok(Event::CData(text)) => collector.add_text(&text.into_inner()),
             Ok(Event::GeneralRef(name)) => {
                 let entity = format!("&{};", &*name);
-                unescape(&entity).map_or_else(|_| entity.clone(), std::borrow::Cow::into_owned).into()
+                collector.add_text(unescape(&entity).as_deref().unwrap_or(&entity));
             }
-            Ok(Event::Eof) => break depth == 0,
+            Ok(Event::Eof) => break collector.depth == 0,
             Err(_) => break false,
-            Ok(_) => continue,
-        };
-        match (inside, &mut case) {
-            (Inside::Failure, Some(case)) => case.failure.text.push_str(&content),
-            (Inside::Output, Some(case)) => case.output.text.push_str(&content),
-            _ => {}
+            Ok(_) => {}
         }
     };
     if !is_whole {
         note_cut_off(source, line, evidence);
     }
-    // A case that was cut off before any failure may have had one.
-    cases.extend(case.filter(|case| case.status == Some(TestStatus::Failed)));
+    let mut cases = collector.cases;
+    // An unfinished case that has not failed yet is dropped, because its failure may be in the missing part.
+    if let Some(case) = collector.open_case
+        && case.status == Some(TestStatus::Failed)
+    {
+        cases.push(case);
+    }
     evidence.recognised += usize::from(is_whole || !cases.is_empty());
     merge_attempts(&mut cases);
     evidence.tests.extend(cases.into_iter().filter_map(|case| case.into_test(source, rules)));
@@ -173,19 +212,22 @@ fn start_case(element: &BytesStart<'_>, suite: &str) -> Case {
     }
 }
 
-fn enter(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usize) -> Inside {
-    let is_first_failure = case.failure.line == 0;
+fn start_child(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usize) -> Inside {
+    let is_first_failure = !case.has_failure();
     match name {
         "skipped" => case.status = None,
         "system-out" | "system-err" => {
             case.output.text.push('\n');
-            case.output.line = if case.output.line == 0 { line } else { case.output.line };
+            if case.output.line == 0 {
+                case.output.line = line;
+            }
             return Inside::Output;
         }
-        // Surefire's elements for an attempt that a later one made good.
+        // Surefire's elements for a test that passed on retry start with `flaky`.
         "failure" | "error" | "flakyFailure" | "flakyError" if is_first_failure => {
             case.status = Some(if name.starts_with("flaky") { TestStatus::Flaky } else { TestStatus::Failed });
-            (case.message, case.failure) = (attribute(element, "message"), Passage { text: String::new(), line });
+            case.message = attribute(element, "message");
+            case.failure = ElementText { text: String::new(), line };
             return Inside::Failure;
         }
         _ => {}
@@ -196,9 +238,10 @@ fn enter(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usize) -> 
 /// Runners other than Ginkgo list each attempt as a case. Ginkgo lists a suite's set-up once for each process.
 fn merge_attempts(cases: &mut Vec<Case>) {
     let key = |case: &Case| (case.class.clone(), case.name.clone());
-    let with = |status| cases.iter().filter(|case| case.status == Some(status)).map(key).collect::<BTreeSet<_>>();
-    let (passed, failed) = (with(TestStatus::Passed), with(TestStatus::Failed));
-    cases.sort_by_key(Case::is_echo);
+    let keys_with = |status| cases.iter().filter(|case| case.status == Some(status)).map(key).collect::<BTreeSet<_>>();
+    let passed = keys_with(TestStatus::Passed);
+    let failed = keys_with(TestStatus::Failed);
+    cases.sort_by_key(Case::is_interrupted);
     let mut seen = BTreeSet::new();
     cases.retain_mut(|case| match case.status {
         _ if case.from_ginkgo && !is_suite_node(&case.name) => true,
@@ -227,12 +270,12 @@ mod tests {
         evidence
     }
 
-    fn verdicts(cases: &str) -> Vec<TestStatus> {
+    fn statuses(cases: &str) -> Vec<TestStatus> {
         results(cases).tests.iter().map(|test| test.status).collect()
     }
 
     #[test]
-    fn each_way_of_writing_an_outcome_gives_its_verdict() {
+    fn each_way_of_writing_an_outcome_gives_its_status() {
         use TestStatus::*;
         let retried = "<system-err>[FAILED] Boom\nIn [It] at: a.go:1\nAttempt #1 Failed.  Retrying</system-err>";
         for (cases, expected) in [
@@ -255,7 +298,7 @@ mod tests {
                 &[Failed, Interrupted],
             ),
         ] {
-            assert_eq!(verdicts(cases), expected, "{cases}");
+            assert_eq!(statuses(cases), expected, "{cases}");
         }
     }
 
@@ -283,7 +326,7 @@ mod tests {
         }
 
         #[test]
-        fn any_soup_of_tags_ends(text in r"(<testcase>|</testcase>|<failure>|</failure>|<system-err>|<!\[CDATA\[|&#|[<>&;/a\n]){0,30}") {
+        fn arbitrary_tags_give_no_more_tests_than_test_cases(text in r"(<testcase>|</testcase>|<failure>|</failure>|<system-err>|<!\[CDATA\[|&#|[<>&;/a\n]){0,30}") {
             prop_assert!(results(&text).tests.len() <= text.matches("<testcase").count());
         }
     }

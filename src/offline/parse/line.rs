@@ -1,4 +1,4 @@
-//! One line of a log: its time, its host, and the names in it.
+//! Parses one line of a log into its time, its host, its message, and the cluster and namespace that it mentions.
 
 use std::sync::LazyLock;
 
@@ -10,10 +10,12 @@ use super::evidence::Mentions;
 use crate::util::text::pattern;
 
 const ISO: &str = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";
+/// A CI prefix is searched for in this many bytes at the start of a line.
+const MAX_CI_PREFIX: usize = 200;
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
 /// What a CI system or `ts` puts before each line. `gh run view` adds the job and the step.
-pub(super) static CI_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
+static CI_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r"(?m)^(?:(?:[^\t\n]*\t){{2}})?(?:\[?({ISO})\]?|\[[0-9:]{{8}}(?:\.[0-9]+)?\]:?)(?: |\t|\r?$)"))
 });
 static JOURNALD: LazyLock<Regex> =
@@ -21,6 +23,7 @@ static JOURNALD: LazyLock<Regex> =
 static KLOG: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[IWEF]([0-9]{2})([0-9]{2}) ([0-9:]{8}\.[0-9]+) "));
 /// From v1.14, the e2e framework starts each line of clusterctl's logs with the time of day.
 static CLUSTERCTL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6}) "));
+/// The time field of a logrus or JSON entry.
 static FIELD: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r#"(?:^time=|"(?:ts|time|timestamp)": ?)(?:"({ISO})|([0-9]{{10}})([0-9]{{3}})?)"#))
 });
@@ -34,13 +37,13 @@ static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[ ,{"](?:[Nn]ame
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Line<'a> {
-    /// As its program, or the journal, wrote it.
+    /// The line as the program or the journal wrote it, without a CI system's or the container runtime's prefix.
     pub text: &'a str,
-    /// Without its header too.
+    /// `text` without journald's header.
     pub message: &'a str,
-    /// `None` if it is not an entry in a known format.
+    /// `None` if the line is not an entry in a known format.
     pub time: Option<Timestamp>,
-    /// When a CI system received it, which can be long after it was written.
+    /// When a CI system received the line, which can be long after it was written.
     pub received: Option<Timestamp>,
     pub host: Option<&'a str>,
 }
@@ -49,18 +52,20 @@ impl<'a> Line<'a> {
     pub fn parse(raw: &'a str) -> Self {
         let text = raw.trim_start_matches('\u{feff}').trim_end();
         let mut line = Self { text, ..Self::default() };
-        while let Some(prefix) =
-            line.text.starts_with(|c: char| c.is_ascii_graphic()).then(|| ci_prefix(line.text)).flatten()
-        {
-            (line.received, line.text) = (prefix.0.or(line.received), prefix.1);
+        while let Some((received, rest)) = split_ci_prefix(line.text) {
+            line.received = received.or(line.received);
+            line.text = rest;
         }
-        let cri =
-            ["stdout F ", "stderr F ", "stdout P ", "stderr P "].iter().find_map(|tag| line.text.strip_prefix(tag));
-        if cri.is_some() || LEVEL.is_match(line.text) {
-            (line.time, line.text) = (line.received, cri.unwrap_or(line.text));
+        // The container runtime and zap's console format start an entry with its own time, which looks like a CI prefix.
+        let cri_tags = ["stdout F ", "stderr F ", "stdout P ", "stderr P "];
+        if let Some(rest) = cri_tags.iter().find_map(|tag| line.text.strip_prefix(tag)) {
+            line.time = line.received;
+            line.text = rest;
+        } else if LEVEL.is_match(line.text) {
+            line.time = line.received;
         }
-        if let Some(header) =
-            line.text.get(2..3).filter(|third| *third == ":").and_then(|_| CLUSTERCTL.captures(line.text))
+        if line.text.get(2..3) == Some(":")
+            && let Some(header) = CLUSTERCTL.captures(line.text)
         {
             line.time = line.time.or_else(|| dateless(&header[1]));
             line.text = &line.text[header[0].len()..];
@@ -69,7 +74,8 @@ impl<'a> Line<'a> {
         if let Some(header) = JOURNALD.captures(line.message) {
             let month = MONTHS.iter().zip(1..).find(|(name, _)| **name == &header[1]).map(|(_, number)| number);
             line.time = line.time.or_else(|| yearless(month?, header[2].parse().ok()?, &header[3]));
-            (line.host, line.message) = (header.get(4).map(|host| host.as_str()), &line.message[header[0].len()..]);
+            line.host = header.get(4).map(|host| host.as_str());
+            line.message = &line.message[header[0].len()..];
         }
         if let Some(header) = KLOG.captures(line.message) {
             line.time = line.time.or_else(|| yearless(header[1].parse().ok()?, header[2].parse().ok()?, &header[3]));
@@ -86,8 +92,8 @@ impl<'a> Line<'a> {
 
     pub fn mentions(&self) -> Mentions {
         let cluster = CLUSTER.captures(self.text);
-        let of_cluster = cluster.as_ref().and_then(|found| found.get(1).or(found.get(3)));
-        let namespace = of_cluster.or_else(|| NAMESPACE.captures(self.text)?.get(1));
+        let cluster_namespace = cluster.as_ref().and_then(|found| found.get(1).or(found.get(3)));
+        let namespace = cluster_namespace.or_else(|| NAMESPACE.captures(self.text)?.get(1));
         Mentions {
             cluster: cluster.as_ref().map(|found| found[2].into()),
             namespace: namespace.map(|name| name.as_str().into()),
@@ -96,10 +102,24 @@ impl<'a> Line<'a> {
     }
 }
 
-fn ci_prefix(text: &str) -> Option<(Option<Timestamp>, &str)> {
-    let head = &text[..text.floor_char_boundary(200)];
-    let may_have = head.starts_with(|c: char| c.is_ascii_digit() || c == '[') || head.contains('\t');
-    let prefix = may_have.then(|| CI_PREFIX.captures(head))??;
+/// Removes the CI prefix from every line, if the first line has one.
+pub(super) fn strip_ci_prefixes(text: String) -> String {
+    let head = &text[..text.floor_char_boundary(MAX_CI_PREFIX)];
+    let has_prefix = CI_PREFIX.find(head).is_some_and(|prefix| prefix.start() == 0);
+    if has_prefix { CI_PREFIX.replace_all(&text, "").into_owned() } else { text }
+}
+
+/// If the line starts with a CI prefix, returns the time in the prefix and the rest of the line.
+fn split_ci_prefix(text: &str) -> Option<(Option<Timestamp>, &str)> {
+    // These checks spare most lines the regular expression.
+    if !text.starts_with(|c: char| c.is_ascii_graphic()) {
+        return None;
+    }
+    let head = &text[..text.floor_char_boundary(MAX_CI_PREFIX)];
+    if !head.starts_with(|c: char| c.is_ascii_digit() || c == '[') && !head.contains('\t') {
+        return None;
+    }
+    let prefix = CI_PREFIX.captures(head)?;
     let whole = prefix.get(0).filter(|whole| whole.start() == 0)?;
     Some((prefix.get(1).and_then(|time| dated(time.as_str())), &text[whole.end()..]))
 }

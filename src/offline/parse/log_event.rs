@@ -1,4 +1,5 @@
-//! Steps that programs log in any run. None is a fault, but together they can show one.
+//! Parses the log lines that record an action, such as an image deletion or a step of `clusterctl move`. No such event is a
+//! fault by itself, but the rules find faults in their sequence.
 
 use std::sync::LazyLock;
 
@@ -16,71 +17,82 @@ pub(crate) enum LogEventKind {
     ReleaseInstalled(String),
 }
 
-type Reader = fn(&Captures<'_>) -> Option<LogEventKind>;
+type BuildEvent = fn(&Captures<'_>) -> Option<LogEventKind>;
 
+/// Limits on the kubelet's messages, in characters.
+const MAX_RECLAIM_MESSAGE: usize = 300;
+const MAX_PULL_MESSAGE: usize = 600;
+
+/// Each regular expression, and the function that builds the event from its captures.
 /// `~` stands for a double quote, with as many backslashes as the log gives it.
-const READERS: [(&str, Reader); 14] = [
+const EVENT_FORMATS: [(&str, BuildEvent); 14] = [
     (
         r"((?:Disk usage on image filesystem is [^\x22]*over the high threshold|[Ee]viction manager: attempting to reclaim.{0,20}(?:ephemeral-storage|inodes)).*)",
-        |found| Some(Node(NodeLogEvent::DiskReclaimStarted(sanitize(&found[1].replace('"', ""), 300)))),
+        |captures| {
+            Some(Node(NodeLogEvent::DiskReclaimStarted(sanitize(&captures[1].replace('"', ""), MAX_RECLAIM_MESSAGE))))
+        },
     ),
-    (r"Removing image .{0,60}?sha256:([0-9a-f]{12,64})", |found| {
-        Some(Node(NodeLogEvent::ImageCollected(found[1].into())))
+    (r"Removing image .{0,60}?sha256:([0-9a-f]{12,64})", |captures| {
+        Some(Node(NodeLogEvent::ImageCollected(captures[1].into())))
     }),
-    (r"RemoveImage ~sha256:([0-9a-f]{12,64})", |found| {
-        Some(Node(NodeLogEvent::ImageDeleted(ImageRef::Id(found[1].into()))))
+    (r"RemoveImage ~sha256:([0-9a-f]{12,64})", |captures| {
+        Some(Node(NodeLogEvent::ImageDeleted(ImageRef::Id(captures[1].into()))))
     }),
     // containerd 1.6 prints the event as a Go struct.
-    (r"ImageCreate event (?:name: ?~|&ImageCreate\{Name:)([^\s\x22\\,]+)", |found| {
-        Some(Node(NodeLogEvent::ImageCreated(handle(&found[1])?)))
+    (r"ImageCreate event (?:name: ?~|&ImageCreate\{Name:)([^\s\x22\\,]+)", |captures| {
+        Some(Node(NodeLogEvent::ImageCreated(image_ref(&captures[1])?)))
     }),
-    (r"ImageDelete event (?:name: ?~|&ImageDelete\{Name:)([^\s\x22\\,]+)", |found| {
-        Some(Node(NodeLogEvent::ImageDeleted(handle(&found[1])?)))
+    (r"ImageDelete event (?:name: ?~|&ImageDelete\{Name:)([^\s\x22\\,]+)", |captures| {
+        Some(Node(NodeLogEvent::ImageDeleted(image_ref(&captures[1])?)))
     }),
-    (r"PullImage ~([^\s\x22\\]+)~ returns image reference ~sha256:([0-9a-f]{12,64})", |found| {
-        Some(Node(NodeLogEvent::ImagePulled { name: ImageName::parse(&found[1])?, id: found[2].into() }))
+    (r"PullImage ~([^\s\x22\\]+)~ returns image reference ~sha256:([0-9a-f]{12,64})", |captures| {
+        Some(Node(NodeLogEvent::ImagePulled { name: ImageName::parse(&captures[1])?, id: captures[2].into() }))
     }),
     (
         r"with ((?:ErrImagePull|ImagePullBackOff|ErrImageNeverPull): .*?image ~([^\s\x22\\]+)~.*?) pod=~([^/\s]+)/([^\s\x22\\]+)",
-        |found| {
-            let message = sanitize(&found[1].replace(['\\', '"'], ""), 600);
+        |captures| {
+            let message = sanitize(&captures[1].replace(['\\', '"'], ""), MAX_PULL_MESSAGE);
             Some(Node(NodeLogEvent::PullFailed {
-                pod: NamespacedName::new(&found[3], &found[4]),
-                image: ImageName::parse(&found[2])?,
+                pod: NamespacedName::new(&captures[3], &captures[4]),
+                image: ImageName::parse(&captures[2])?,
                 message,
             }))
         },
     ),
     (
         r"Deleting machine container.*?[ \x22](?:DockerMachine|DevMachine|name)(?:~)?[=:](?:\{~name~:)?~(?:[\w.-]+/)?([\w.-]+)",
-        |found| Some(Move(MoveStep::ContainerDeleted { machine: found[1].into(), in_machine_pool: false })),
+        |captures| Some(Move(MoveStep::ContainerDeleted { machine: captures[1].into(), in_machine_pool: false })),
     ),
-    (r"Deleting Docker container.*?[ \x22]container(?:~)?[=:]~([\w.-]+)", |found| {
-        Some(Move(MoveStep::ContainerDeleted { machine: found[1].into(), in_machine_pool: true }))
+    (r"Deleting Docker container.*?[ \x22]container(?:~)?[=:]~([\w.-]+)", |captures| {
+        Some(Move(MoveStep::ContainerDeleted { machine: captures[1].into(), in_machine_pool: true }))
     }),
-    (r"Deleting (?:DockerMachine|DevMachine)=~([\w.-]+)", |found| {
-        Some(Move(MoveStep::MachineMovedOut(found[1].into())))
+    (r"Deleting (?:DockerMachine|DevMachine)=~([\w.-]+)", |captures| {
+        Some(Move(MoveStep::MachineMovedOut(captures[1].into())))
     }),
-    (r"Creating (Cluster|ClusterResourceSetBinding)=~([\w.-]+)", |found| {
-        let name = found[2].into();
-        Some(Move(if &found[1] == "Cluster" { MoveStep::ClusterCreated(name) } else { MoveStep::BindingCreated(name) }))
+    (r"Creating (Cluster|ClusterResourceSetBinding)=~([\w.-]+)", |captures| {
+        let name = captures[2].into();
+        Some(Move(if &captures[1] == "Cluster" {
+            MoveStep::ClusterCreated(name)
+        } else {
+            MoveStep::BindingCreated(name)
+        }))
     }),
     ("Resuming the target cluster", |_| Some(Move(MoveStep::TargetResumed))),
     (
         r"Binding because the owner Cluster no longer.*?[ \x22](?:ClusterResourceSetBinding|name)(?:~)?[=:](?:\{~name~:)?~(?:[\w.-]+/)?([\w.-]+)",
-        |found| Some(Move(MoveStep::BindingDeleted(found[1].into()))),
+        |captures| Some(Move(MoveStep::BindingDeleted(captures[1].into()))),
     ),
-    (r"Installing (?:provider )?[Pp]rovider=~cluster-api~ [Vv]ersion=~(v[\w.+-]+)", |found| {
-        Some(ReleaseInstalled(found[1].into()))
+    (r"Installing (?:provider )?[Pp]rovider=~cluster-api~ [Vv]ersion=~(v[\w.+-]+)", |captures| {
+        Some(ReleaseInstalled(captures[1].into()))
     }),
 ];
 
-static PATTERNS: LazyLock<[Regex; READERS.len()]> =
-    LazyLock::new(|| READERS.map(|(source, _)| pattern(&source.replace('~', r#"\\*""#))));
-static ANY: LazyLock<RegexSet> =
+static PATTERNS: LazyLock<[Regex; EVENT_FORMATS.len()]> =
+    LazyLock::new(|| EVENT_FORMATS.map(|(source, _)| pattern(&source.replace('~', r#"\\*""#))));
+static ANY_PATTERN: LazyLock<RegexSet> =
     LazyLock::new(|| RegexSet::new(PATTERNS.iter().map(Regex::as_str)).unwrap_or_default());
 
-fn handle(name: &str) -> Option<ImageRef> {
+fn image_ref(name: &str) -> Option<ImageRef> {
     name.strip_prefix("sha256:")
         .map(|id| ImageRef::Id(id.into()))
         .or_else(|| ImageName::parse(name).map(ImageRef::Name))
@@ -88,7 +100,10 @@ fn handle(name: &str) -> Option<ImageRef> {
 
 impl LogEventKind {
     pub fn of(line: &str) -> Option<Self> {
-        ANY.matches(line).into_iter().find_map(|index| READERS[index].1(&PATTERNS[index].captures(line)?))
+        ANY_PATTERN.matches(line).into_iter().find_map(|index| {
+            let (_, build_event) = EVENT_FORMATS[index];
+            build_event(&PATTERNS[index].captures(line)?)
+        })
     }
 }
 
@@ -180,11 +195,11 @@ mod tests {
     }
 
     #[test]
-    fn each_programs_wording_is_read_and_has_a_needle() {
+    fn each_sample_line_is_parsed_and_contains_a_prefilter_literal() {
         for (line, kind) in samples() {
             assert_eq!(LogEventKind::of(line), Some(kind), "{line}");
             assert!(
-                LOG_EVENT_LITERALS.iter().any(|needle| line.to_lowercase().contains(&needle.to_lowercase())),
+                LOG_EVENT_LITERALS.iter().any(|literal| line.to_lowercase().contains(&literal.to_lowercase())),
                 "{line}"
             );
         }
@@ -195,7 +210,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_prefix_does_not_hide_a_deed(prefix in "[0-9:TZ .é-]{0,40}", (line, kind) in prop::sample::select(samples())) {
+        fn a_prefix_does_not_hide_an_event(prefix in "[0-9:TZ .é-]{0,40}", (line, kind) in prop::sample::select(samples())) {
             prop_assert_eq!(LogEventKind::of(&format!("{prefix}{line}")), Some(kind));
         }
     }

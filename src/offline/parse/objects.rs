@@ -15,32 +15,28 @@ use crate::facts::{
 use crate::rules::RuleSet;
 use crate::util::text::{SHORTEST_SECRET, sanitize};
 
-/// A Secret's values under these keys are ordinary words.
+const MAX_NAME_LENGTH: usize = 253;
+/// A Secret's values under these keys are ordinary words, which must not be redacted from other text.
 const PUBLIC_KEYS: [&str; 5] = ["format", "namespace", "description", "expiration", "auth-extra-groups"];
 
-/// `line_of` finds some text in the file, near the object.
-pub(super) fn read(
-    mut object: Value,
-    source: &Arc<Source>,
-    line_of: &mut dyn FnMut(&str) -> usize,
-    rules: &RuleSet,
-    evidence: &mut Evidence,
-) {
-    let (kind, key) = (object.text("kind").to_owned(), object.key());
-    let line = line_of(&key.name);
-    match kind.as_str() {
-        "Secret" => return evidence.secrets.extend(secret_values(&object)),
-        "FlakeDiagnosis" => {
-            // The error could quote the object.
-            let unreadable = super::saved::read_object(&object, evidence).is_err();
-            let gap = || format!("{}:{line}: not a valid FlakeDiagnosis", source.path);
-            return evidence.gaps.extend(unreadable.then(gap));
+/// Adds the object, and the log patterns that match its status messages, to the evidence. `line` is the line of its name.
+pub(super) fn read(mut object: Value, source: &Arc<Source>, line: usize, rules: &RuleSet, evidence: &mut Evidence) {
+    let kind = object.text("kind").to_owned();
+    let key = object.key();
+    if kind == "Secret" {
+        evidence.secrets.extend(secret_values(&object));
+        return;
+    }
+    if kind == "FlakeDiagnosis" {
+        // The parser's message is left out, because it could quote the object.
+        if super::saved::read_object(&object, evidence).is_err() {
+            evidence.gaps.push(format!("{}:{line}: not a valid FlakeDiagnosis", source.path));
         }
-        _ => {}
+        return;
     }
     supply_uids(&mut object);
     let reference = ObjectRef::new(object.group(), &kind, &key.namespace, &key.name);
-    let event = (kind == "Event").then(|| event(&mut object)).flatten();
+    let event = if kind == "Event" { warning_event(&mut object) } else { None };
     let (subject, messages) = match &event {
         Some(EventView { object, first, last, message, .. }) => {
             (object.clone(), vec![StatusMessage { first: *first, last: Some(*last), message: message.clone() }])
@@ -48,55 +44,61 @@ pub(super) fn read(
         None => (reference.clone(), status_messages(&object)),
     };
     let cluster = if subject.kind == "Cluster" { subject.name.as_str() } else { object.label(CLUSTER_NAME_LABEL) };
-    let some = |name: &str| (!name.is_empty()).then(|| sanitize(name, 253));
-    let mentions =
-        Mentions { cluster: some(cluster), namespace: some(&subject.namespace), object: Some(subject.clone()) };
+    let non_empty = |name: &str| (!name.is_empty()).then(|| sanitize(name, MAX_NAME_LENGTH));
+    let mentions = Mentions {
+        cluster: non_empty(cluster),
+        namespace: non_empty(&subject.namespace),
+        object: Some(subject.clone()),
+    };
     for StatusMessage { first, last, message } in messages {
-        evidence.match_spans.extend(rules.scanner().scan_message(&message).into_iter().map(|reading| MatchSpan {
-            kind: MatchKind::LogPattern(reading, format!("{subject}: {message}")),
-            source: source.clone(),
-            mentions: mentions.clone(),
-            line,
-            first: Some(first).filter(|first| *first != Timestamp::UNIX_EPOCH),
-            last,
-            count: 1,
-            ongoing: last.is_none(),
-            quoted: false,
-            is_info_level: false,
+        evidence.match_spans.extend(rules.scanner().scan_message(&message).into_iter().map(|pattern_match| {
+            MatchSpan {
+                kind: MatchKind::LogPattern(pattern_match, format!("{subject}: {message}")),
+                source: source.clone(),
+                mentions: mentions.clone(),
+                line,
+                first: Some(first).filter(|first| *first != Timestamp::UNIX_EPOCH),
+                last,
+                count: 1,
+                ongoing: last.is_none(),
+                quoted: false,
+                is_info_level: false,
+            }
         }));
     }
-    let update = update(&object, event);
+    let update = cluster_update(&object, event);
     evidence.objects.push(DumpedObject {
         object: reference,
         source: source.clone(),
         line,
-        latest: latest(&object),
-        cluster_created: object.time("metadata.creationTimestamp").filter(|_| kind == "Cluster"),
+        latest: latest_timestamp(&object),
+        cluster_created: if kind == "Cluster" { object.time("metadata.creationTimestamp") } else { None },
         update,
     });
 }
 
-fn update(object: &Value, event: Option<EventView>) -> Option<ClusterUpdate> {
-    fn change<V: View>(object: &Value) -> Option<WatchEvent<V>> {
+fn cluster_update(object: &Value, event: Option<EventView>) -> Option<ClusterUpdate> {
+    fn apply_event<V: View>(object: &Value) -> Option<WatchEvent<V>> {
         Some(WatchEvent::Apply(object.key(), V::decode(object)?))
     }
     match (object.group(), object.text("kind")) {
-        ("", "Node") => change(object).map(ClusterUpdate::Nodes),
-        ("", "Pod") => change(object).map(ClusterUpdate::Pods),
+        ("", "Node") => apply_event(object).map(ClusterUpdate::Nodes),
+        ("", "Pod") => apply_event(object).map(ClusterUpdate::Pods),
         (_, "Event") => event.map(|event| ClusterUpdate::Events(WatchEvent::Apply(object.key(), event))),
-        (_, "EndpointSlice") => change(object).map(ClusterUpdate::EndpointSlices),
-        (_, "MutatingWebhookConfiguration") => change(object).map(ClusterUpdate::MutatingWebhooks),
-        (_, "ValidatingWebhookConfiguration") => change(object).map(ClusterUpdate::ValidatingWebhooks),
-        (_, "CustomResourceDefinition") => change(object).map(ClusterUpdate::ConversionWebhooks),
-        (group, kind) if group.ends_with("cluster.x-k8s.io") => {
-            Some(ClusterUpdate::Capi(format!("{}s.{group}", kind.to_lowercase()), change::<CapiView>(object)?.into()))
-        }
+        (_, "EndpointSlice") => apply_event(object).map(ClusterUpdate::EndpointSlices),
+        (_, "MutatingWebhookConfiguration") => apply_event(object).map(ClusterUpdate::MutatingWebhooks),
+        (_, "ValidatingWebhookConfiguration") => apply_event(object).map(ClusterUpdate::ValidatingWebhooks),
+        (_, "CustomResourceDefinition") => apply_event(object).map(ClusterUpdate::ConversionWebhooks),
+        (group, kind) if group.ends_with("cluster.x-k8s.io") => Some(ClusterUpdate::Capi(
+            format!("{}s.{group}", kind.to_lowercase()),
+            apply_event::<CapiView>(object)?.into(),
+        )),
         _ => None,
     }
 }
 
-/// A Warning Event of either API.
-fn event(object: &mut Value) -> Option<EventView> {
+/// Decodes a core or `events.k8s.io` Event, unless its type is Normal.
+fn warning_event(object: &mut Value) -> Option<EventView> {
     for (new, old) in
         [("note", "message"), ("regarding", "involvedObject"), ("deprecatedLastTimestamp", "lastTimestamp")]
     {
@@ -104,26 +106,26 @@ fn event(object: &mut Value) -> Option<EventView> {
             object[old] = value;
         }
     }
-    EventView::decode(object).filter(|_| object["type"] != "Normal")
+    if object["type"] == "Normal" { None } else { EventView::decode(object) }
 }
 
 /// People strip UIDs from what they paste, and the rules tell objects apart by them.
 fn supply_uids(object: &mut Value) {
-    let stand_in = |kind: &str, name: &str| json!(format!("{kind}/{name}"));
+    let placeholder = |kind: &str, name: &str| json!(format!("{kind}/{name}"));
     if object.text("metadata.uid").is_empty() {
-        let uid = stand_in(object.text("kind"), object.text("metadata.name"));
+        let uid = placeholder(object.text("kind"), object.text("metadata.name"));
         let Some(metadata) = object.get_mut("metadata").filter(|metadata| metadata.is_object()) else { return };
         metadata["uid"] = uid;
         for owner in metadata["ownerReferences"].as_array_mut().into_iter().flatten().filter(|owner| owner.is_object())
         {
-            owner["uid"] = stand_in(owner.text("kind"), owner.text("name"));
+            owner["uid"] = placeholder(owner.text("kind"), owner.text("name"));
         }
     }
 }
 
 /// A Pod's deletion timestamp lies ahead by its grace period, and a certificate's times by months, so those are left out.
-fn latest(object: &Value) -> Option<Timestamp> {
-    let deleted = object.time("metadata.deletionTimestamp").filter(|_| object["kind"] != "Pod");
+fn latest_timestamp(object: &Value) -> Option<Timestamp> {
+    let deleted = if object["kind"] == "Pod" { None } else { object.time("metadata.deletionTimestamp") };
     let own = ["metadata.creationTimestamp", "lastTimestamp", "status.lastUpdated", "spec.renewTime"]
         .map(|path| object.time(path));
     let conditions = object.items("status.conditions").iter();
@@ -133,7 +135,7 @@ fn latest(object: &Value) -> Option<Timestamp> {
     own.into_iter().chain(conditions).chain(writes).chain([deleted]).flatten().max()
 }
 
-/// Each value as it is stored, and each line of it as a program would print it.
+/// The Secret's single-line values, both base64-encoded and decoded.
 fn secret_values(secret: &Value) -> Vec<String> {
     let entries = ["data", "stringData"].into_iter().filter_map(|field| secret[field].as_object()).flatten();
     let values =

@@ -1,28 +1,36 @@
-//! Tells the runs apart when a folder or an archive holds several. One run's log must not explain another's test.
+//! Groups files by run when a folder or an archive holds several runs, so that one run's logs never explain another's failure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Evidence;
 
+/// What Prow, the suite and deflake write at the top level of a run's folder.
 const TOP_FOLDERS: [&str; 4] = ["artifacts", "_artifacts", "clusters", "deflake"];
 const TOP_FILES: [&str; 3] = ["build-log.txt", "started.json", "finished.json"];
 
-/// The path up to and with its last slash.
+/// The offset at which each component of the path starts.
+fn component_starts(path: &str) -> impl Iterator<Item = usize> {
+    std::iter::once(0).chain(path.match_indices('/').map(|(slash, _)| slash + 1))
+}
+
+/// The path up to and including its last slash.
 fn folder_of(path: &str) -> &str {
     path.rfind('/').map_or("", |slash| &path[..=slash])
 }
 
-/// The folder of the run that a file lies in, if its path shows what Prow or the suite writes at the top of one.
-fn top_of(path: &str) -> Option<&str> {
-    let starts = std::iter::once(0).chain(path.match_indices('/').map(|(slash, _)| slash + 1));
+/// The folder of the file's run, if the path contains one of `TOP_FOLDERS` or `TOP_FILES`.
+fn run_folder_of(path: &str) -> Option<&str> {
+    let starts = component_starts(path);
     let is_top = |start: &usize| match path[*start..].split_once('/') {
         Some((folder, _)) => TOP_FOLDERS.contains(&folder),
         None => TOP_FILES.contains(&&path[*start..]),
     };
-    // A folder of runs may itself be called artifacts, or lie in a checkout of deflake.
+    // The innermost match wins, because a folder of runs may itself be called `artifacts` or `deflake`. An outer match wins
+    // only if it is the direct parent, as in `artifacts/clusters`.
     let tops: Vec<_> = starts.filter(is_top).collect();
-    let is_right_under = |outer: usize, inner: usize| path[outer..inner].matches('/').count() == 1;
-    let top = tops.into_iter().rev().reduce(|inner, outer| if is_right_under(outer, inner) { outer } else { inner })?;
+    let is_direct_parent = |outer: usize, inner: usize| path[outer..inner].matches('/').count() == 1;
+    let top =
+        tops.into_iter().rev().reduce(|inner, outer| if is_direct_parent(outer, inner) { outer } else { inner })?;
     Some(&path[..top])
 }
 
@@ -31,29 +39,30 @@ fn roots(files: &[(String, Evidence)]) -> BTreeSet<String> {
     let has_results = |(path, evidence): &&(String, Evidence)| {
         !evidence.tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))
     };
-    let all: BTreeSet<_> = files.iter().filter_map(|(path, _)| top_of(path)).collect();
-    let holds_runs = |top: &str| all.range(top..).skip(1).take(2).filter(|inner| inner.starts_with(top)).count() == 2;
-    let tops: BTreeSet<_> = all.iter().copied().filter(|top| !holds_runs(top)).collect();
+    let candidates: BTreeSet<_> = files.iter().filter_map(|(path, _)| run_folder_of(path)).collect();
+    let holds_several_runs =
+        |top: &str| candidates.range(top..).skip(1).take(2).filter(|inner| inner.starts_with(top)).count() == 2;
+    let tops: BTreeSet<_> = candidates.iter().copied().filter(|top| !holds_several_runs(top)).collect();
     let root = |(path, _): &(String, Evidence)| enclosing(&tops, path).unwrap_or(folder_of(path)).to_owned();
     let mut roots: BTreeSet<_> = files.iter().filter(has_results).map(root).collect();
-    // A report that someone saved beside the runs.
+    // A report that was saved beside the runs does not make their parent folder a run.
     roots.retain(|root| !root.is_empty() || tops.contains(""));
     if roots.len() > 1 { roots } else { BTreeSet::new() }
 }
 
 /// The outermost of these folders that holds the path.
 fn enclosing<'a, S: std::borrow::Borrow<str> + Ord>(folders: &BTreeSet<S>, path: &'a str) -> Option<&'a str> {
-    let ends = std::iter::once(0).chain(path.match_indices('/').map(|(slash, _)| slash + 1));
+    let ends = component_starts(path);
     ends.map(|end| &path[..end]).find(|folder| folders.contains(*folder))
 }
 
-/// Each run's folder, which is empty if there is only one, and its evidence.
+/// Each run's folder, which is empty if there is only one run, and its evidence.
 pub(super) fn split(files: Vec<(String, Evidence)>) -> Vec<(String, Evidence)> {
     let roots = roots(&files);
     let parents: BTreeSet<_> = roots.iter().map(|root| folder_of(root.trim_end_matches('/'))).collect();
     let mut runs: BTreeMap<String, Evidence> = BTreeMap::new();
     for (path, evidence) in files {
-        // What lies beside the runs is one too, if only to say that it cannot be read.
+        // A file or folder beside the runs also counts as a run, so that it is reported even if it cannot be read.
         let sibling = || {
             let parent = parents.iter().rfind(|parent| path.starts_with(**parent))?;
             Some(path[parent.len()..].find('/').map_or(&*path, |slash| &path[..parent.len() + slash]))
@@ -61,7 +70,7 @@ pub(super) fn split(files: Vec<(String, Evidence)>) -> Vec<(String, Evidence)> {
         let run = if roots.is_empty() { "" } else { enclosing(&roots, &path).or_else(sibling).unwrap_or(&path) };
         runs.entry(run.trim_end_matches('/').into()).or_default().merge(evidence);
     }
-    // A loose file that says nothing, such as a README, is no run.
+    // A single file with no evidence, such as a README, is not a run.
     runs.retain(|_, run| roots.is_empty() || run.recognised > 0 || run.files > 1 || !run.gaps.is_empty());
     if runs.is_empty() { vec![(String::new(), Evidence::default())] } else { runs.into_iter().collect() }
 }

@@ -1,4 +1,4 @@
-//! The diagnoses that deflake itself saved or logged during a run.
+//! Reads the diagnoses that deflake itself saved or logged during a run.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -6,17 +6,17 @@ use serde_json::Value;
 use super::Evidence;
 use crate::api::FlakeDiagnosis;
 
-/// Whether the line was one on which the controller logged a diagnosis.
+/// Returns whether the line is a diagnosis that the controller logged. Such a line must not be scanned for log patterns.
 pub(super) fn read_line(line: &str, evidence: &mut Evidence) -> bool {
     let entry = line.find('{').and_then(|start| serde_json::from_str::<Value>(&line[start..]).ok());
     match entry {
         Some(entry) => read_object(&entry["diagnosis"], evidence).is_ok(),
-        // A cut-off line still quotes errors, which are not this log's own.
+        // A diagnosis that was cut off still quotes errors from other logs.
         None => line.contains("deflake.dev/"),
     }
 }
 
-/// The controller logs a diagnosis again at each change, so a later one replaces the one before.
+/// The controller logs a diagnosis again at each change, so the latest version replaces earlier versions.
 pub(super) fn read_object(object: &Value, evidence: &mut Evidence) -> serde_json::Result<()> {
     let diagnosis = FlakeDiagnosis::deserialize(object)?;
     evidence.saved.retain(|known| known.name() != diagnosis.name());

@@ -1,0 +1,61 @@
+//! One test's result, and its first failure.
+
+use jiff::Timestamp;
+
+use super::evidence::{Evidence, MatchSpan};
+use crate::api::LogRef;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TestStatus {
+    Passed,
+    Failed,
+    /// The test failed, and then passed on retry.
+    Flaky,
+    /// Another test's failure stopped this test.
+    Interrupted,
+}
+
+#[derive(Debug)]
+pub(crate) struct Test {
+    pub name: String,
+    pub status: TestStatus,
+    /// Each word in the test's output that could be the name of an object, sorted.
+    pub words: Vec<Box<str>>,
+    pub start: Option<Timestamp>,
+    /// The last timestamp in the test's output.
+    pub end: Option<Timestamp>,
+    pub failure: Option<Failure>,
+}
+
+impl Test {
+    /// Each word of the output, and each of its prefixes that ends before a hyphen, because objects are named after their cluster.
+    pub fn possible_names(&self) -> impl Iterator<Item = &str> {
+        self.words.iter().flat_map(|word| word.match_indices('-').map(|(dash, _)| &word[..dash]).chain([&**word]))
+    }
+
+    /// Whether what the suite printed is this test's alone: it is the only test, or it sets up or cleans up the suite.
+    pub fn has_all_output(&self, evidence: &Evidence) -> bool {
+        evidence.tests.len() == 1 || is_suite_node(&self.name)
+    }
+}
+
+/// Ginkgo lists nodes such as `[SynchronizedBeforeSuite]` among the tests.
+pub(super) fn is_suite_node(name: &str) -> bool {
+    name.starts_with('[') && name.split(']').next().is_some_and(|node| node.contains("Suite"))
+}
+
+/// A test's first failure.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub message: String,
+    pub log: LogRef,
+    pub time: Option<Timestamp>,
+    /// When the step that failed began.
+    pub step: Option<Timestamp>,
+    /// The log patterns that match the failure message.
+    pub match_spans: Vec<MatchSpan>,
+    /// The log patterns that match what the test printed before it failed.
+    pub earlier: Vec<MatchSpan>,
+    /// The failures that followed, most often in the clean-up.
+    pub later: Vec<String>,
+}
