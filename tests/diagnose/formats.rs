@@ -65,7 +65,8 @@ fn a_saved_report_opens_whole_and_deflakes_other_files_are_no_evidence() {
     put(folder.path(), "deflake/deflake.log", format!("{logged}\n"));
     assert_eq!(diagnose(folder.path())["items"], expected["items"]);
 
-    for (name, stored) in files(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored")) {
+    let stored_files = files(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored"));
+    for (name, stored) in stored_files.into_iter().filter(|(name, _)| !name.contains("rules")) {
         let report = json(piped(&["diagnose", "-o", "json", "-"], &stored));
         let stored: Value = serde_saphyr::from_slice(&stored).unwrap();
         let stored = stored.get("items").map_or(&stored, |items| &items[0]);

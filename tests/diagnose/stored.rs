@@ -9,7 +9,8 @@ const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored");
 #[test]
 fn a_saved_v1alpha1_report_opens_whole() {
     let path = format!("{STORED}/v1alpha1-report.json");
-    assert_eq!(diagnose(&path), serde_json::from_slice::<Value>(&std::fs::read(&path).unwrap()).unwrap());
+    let saved: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    assert_keeps_every_field(&diagnose(&path), &saved);
 }
 
 #[test]

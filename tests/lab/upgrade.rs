@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::runs::assert_keeps_every_field;
 
 const APP: &str = "registry.test/app:dev";
 const LOST: &str = "registry.test/lost:dev";
@@ -68,6 +69,6 @@ fn diagnoses_pins_and_saved_reports_survive() {
 
         let opened =
             Command::new(&*DEFLAKE).args(["diagnose", "--output", "json", &write("saved.json", &saved)]).succeed();
-        assert_eq!(serde_json::from_str::<Value>(&opened).unwrap(), serde_json::from_str::<Value>(&saved).unwrap());
+        assert_keeps_every_field(&serde_json::from_str(&opened).unwrap(), &serde_json::from_str(&saved).unwrap());
     });
 }

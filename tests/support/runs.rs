@@ -47,6 +47,21 @@ pub fn causes(report: &Value) -> Vec<&str> {
     report["items"].as_array().unwrap().iter().map(|item| item["spec"]["cause"].as_str().unwrap()).collect()
 }
 
+/// A later release may add fields to what it opens, but may not lose or change any.
+pub fn assert_keeps_every_field(opened: &Value, saved: &Value) {
+    match (opened, saved) {
+        (Value::Object(_), Value::Object(fields)) => {
+            for (name, field) in fields {
+                assert_keeps_every_field(&opened[name], field);
+            }
+        }
+        (Value::Array(opened), Value::Array(saved)) if opened.len() == saved.len() => {
+            opened.iter().zip(saved).for_each(|(opened, saved)| assert_keeps_every_field(opened, saved));
+        }
+        _ => assert_eq!(opened, saved),
+    }
+}
+
 /// What a replay must give as it was live: each diagnosis's name, cause, cluster, subject, summary, chain and number of occurrences.
 pub fn replayable_parts(report: &Value) -> Vec<Value> {
     let mut parts = Vec::new();

@@ -115,8 +115,10 @@ impl Evaluator {
         for Diagnosis { name, finding, .. } in found {
             let (name, first) = earlier.remove_entry(name).unwrap_or_else(|| (name.clone(), now));
             let first = *self.first_found.entry(name).or_insert(first);
-            finding.publish_after =
-                finding.publish_after.max(first.saturating_add(finding.min_duration).unwrap_or(first));
+            if !finding.min_duration.is_zero() {
+                let lasted_long_enough = first.saturating_add(finding.min_duration).unwrap_or(first);
+                finding.publish_after = finding.publish_after.max(lasted_long_enough);
+            }
         }
     }
 
