@@ -18,7 +18,7 @@ pub(crate) struct Coverage {
     pub images_would_pin: usize,
     /// What deflake cannot see, and why.
     pub gaps: Vec<String>,
-    /// The flakes that would have happened without deflake, and that left nothing to diagnose.
+    /// The flakes that deflake prevented and that therefore have no diagnosis, such as the deletion of an image that it had pinned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prevented: Vec<String>,
     /// The exit status of the command that `deflake run` ran, as a shell reports it. `None` until the command ends.

@@ -13,7 +13,7 @@ use crate::api::FlakeDiagnosis;
 use crate::cluster::Target;
 use crate::controller::publish::{load_coverage, load_diagnoses};
 use crate::controller::scan_once;
-use crate::offline::select::{Gathered, Grouping, Progress, diagnose_runs, first_missing_path};
+use crate::offline::select::{Grouping, Progress, RunResult, diagnose_runs, first_missing_path};
 use crate::offline::triage::{self, Release, Triage};
 use crate::report::{FailOn, Format, Report, matches_fail_on, wants_colour};
 
@@ -83,7 +83,7 @@ pub(super) struct TriageOptions {
 
 impl FailOnOptions {
     /// Fails if `--fail-on` is set and an input was not read, so that a mistyped path cannot pass for a run with no faults.
-    fn check_all_inputs_read(&self, inputs: &[PathBuf], results: &[Gathered]) -> Result<(), String> {
+    fn check_all_inputs_read(&self, inputs: &[PathBuf], results: &[RunResult]) -> Result<(), String> {
         if self.fail_on.is_empty() {
             return Ok(());
         }
@@ -139,8 +139,8 @@ pub(super) async fn diagnose(options: DiagnoseOptions) -> CommandResult {
     Ok(exit_code)
 }
 
-fn combined_report(results: Vec<Gathered>) -> Report {
-    Report::combine_runs(results.into_iter().map(|Gathered { name, run, .. }| match run {
+fn combined_report(results: Vec<RunResult>) -> Report {
+    Report::combine_runs(results.into_iter().map(|RunResult { name, run, .. }| match run {
         Ok(run) => (name, Ok(run.report)),
         Err(error) => (name, Err(error.to_string())),
     }))

@@ -9,20 +9,21 @@ use kube::api::LogParams;
 
 use super::request::{DEFAULT_DEADLINE, call_once};
 use super::{ClusterClient, ObservationSender};
-use crate::facts::{ClusterUpdate, Crash, NamespacedName, lost_lease};
+use crate::facts::{ClusterUpdate, Crash, NamespacedName, find_lost_lease_line};
 use crate::util::tasks::Backoff;
 
 const TAIL_LINES: i64 = 100;
 const MAX_LOG_BYTES: u32 = 256 * 1024;
 
-pub(crate) async fn fetch_crash_log(
+pub(crate) async fn check_crash_log_for_lost_lease(
     connection: ClusterClient,
     observations: ObservationSender,
     pod: NamespacedName,
     crash: Crash,
 ) {
     let mut backoff = Backoff::default();
-    // The crash moves from the current log to the previous log when the kubelet restarts the container, so both are tried.
+    // The crash moves from the current log to the previous log when the kubelet restarts the container. So both are
+    // read, and then the previous log again, in case the restart came in between.
     for previous in [crash.restarted, !crash.restarted, true] {
         let pods = Api::namespaced(connection.client().await, &pod.namespace);
         let params = LogParams {
@@ -33,7 +34,7 @@ pub(crate) async fn fetch_crash_log(
             ..LogParams::default()
         };
         if let Ok(log) = call_once(DEFAULT_DEADLINE, read_log(&pods, &pod.name, &params)).await
-            && let Some(line) = lost_lease(&log)
+            && let Some(line) = find_lost_lease_line(&log)
         {
             observations.send(ClusterUpdate::LostLease(pod, crash.time, line)).await;
             return;

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::connections::ClusterConnections;
 use super::events::EngineSender;
-use crate::cluster::fetch_crash_log;
+use crate::cluster::check_crash_log_for_lost_lease;
 use crate::cluster::probe::{ProbeOptions, ProbeTarget, WebhookProber};
 use crate::facts::{Backend, ClusterId, ClusterUpdate, NamespacedName, Observation, ProbeResult, World};
 use crate::rules::Engine;
@@ -95,7 +95,12 @@ impl WebhookProbes {
             }
         }
         converge(&mut self.log_readers, wanted, |(id, pod, _), (client, crash)| {
-            spawn(fetch_crash_log(client.clone(), self.sender.observations(id), pod.clone(), crash.clone()))
+            spawn(check_crash_log_for_lost_lease(
+                client.clone(),
+                self.sender.observations(id),
+                pod.clone(),
+                crash.clone(),
+            ))
         });
     }
 }

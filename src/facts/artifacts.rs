@@ -12,7 +12,7 @@ use crate::api::{LogRef, ObjectRef};
 pub(crate) struct ArtifactFacts {
     /// The file and line of each dumped object.
     pub object_locations: HashMap<ObjectRef, LogRef>,
-    /// By node.
+    /// Keyed by node name.
     pub(super) node_logs: BTreeMap<String, NodeLog>,
     /// The lines that log each step of a move.
     pub move_log: BTreeMap<MoveStep, Vec<(MoveLogEntry, LogRef)>>,
@@ -26,9 +26,9 @@ pub(crate) enum MoveStep {
     /// clusterctl creates the `ClusterResourceSetBinding` of this name in the target.
     BindingCreated(String),
     /// clusterctl deletes the CAPD machine of this name from the source.
-    MachineMovedOut(String),
+    MachineDeletedFromSource(String),
     /// clusterctl unpauses the target, which ends the move.
-    TargetResumed,
+    TargetUnpaused,
     /// The core controller deletes the `ClusterResourceSetBinding` of this name as an orphan.
     BindingDeleted(String),
     /// CAPD deletes a machine's container.
@@ -53,6 +53,6 @@ impl ArtifactFacts {
 
     /// Whether the move that is logged in this file ran to its end.
     pub fn move_ended(&self, path: &str) -> bool {
-        self.logged(&MoveStep::TargetResumed).iter().any(|(_, line)| line.path == path)
+        self.logged(&MoveStep::TargetUnpaused).iter().any(|(_, line)| line.path == path)
     }
 }

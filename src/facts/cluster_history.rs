@@ -73,9 +73,9 @@ pub(crate) struct ClusterHistory {
     /// The latest pause. Its `unpaused` stays `None` if the Cluster is deleted while paused.
     pub pause: Option<Pause>,
     /// When the Cluster was seen to be created.
-    pub arrived: Option<Timestamp>,
+    pub created_at: Option<Timestamp>,
     /// When the Cluster was last seen to start deleting or to disappear.
-    pub left: Option<Timestamp>,
+    pub removed_at: Option<Timestamp>,
     /// When any of the Cluster's objects last appeared, started deleting or disappeared.
     pub progress: Option<Timestamp>,
     /// When a worker Machine or a `MachinePool` last disappeared.
@@ -121,12 +121,12 @@ impl ClusterHistory {
         if view.is_cluster() {
             self.observe_cluster(view, old.is_none(), appeared, now);
             if gone || began_deleting {
-                self.left = Some(now);
+                self.removed_at = Some(now);
                 self.binding_appeared = None;
                 self.binding_vanished = None;
             }
         } else if view.is_binding() && appeared {
-            let has_just_left = self.left.is_some_and(|left| now.duration_since(left) <= MOVE_OUT_PERIOD);
+            let has_just_left = self.removed_at.is_some_and(|left| now.duration_since(left) <= MOVE_OUT_PERIOD);
             self.binding_appeared = if has_just_left { None } else { Some(now) };
         } else if view.is_binding() && gone && live && !view.moving {
             self.binding_vanished = self.binding_appeared.map(|appeared| (view.object.clone(), appeared, now));
@@ -156,7 +156,7 @@ impl ClusterHistory {
             self.deleted_while_paused.clear();
         }
         if appeared {
-            self.arrived = Some(now);
+            self.created_at = Some(now);
         }
         let was_paused = self.paused_since().is_some();
         if cluster.paused && !was_paused {

@@ -41,13 +41,13 @@ impl Crash {
             restarted: status.state.terminated.is_none(),
             out_of_memory: terminated.reason == "OOMKilled",
             memory_limit: (!memory_limit.is_empty()).then(|| memory_limit.into()),
-            lost_lease: lost_lease(terminated.message),
+            lost_lease: find_lost_lease_line(terminated.message),
         })
     }
 }
 
 /// If a log shows a lost leader election lease, returns the etcd error that caused the loss, or else the line about the loss.
-pub(crate) fn lost_lease(log: &str) -> Option<String> {
+pub(crate) fn find_lost_lease_line(log: &str) -> Option<String> {
     let loss = log.lines().rfind(|line| LOST_LEASE.is_match(line))?;
     let etcd_error =
         log.lines().rfind(|line| line.contains("etcdserver:") && (line.contains("lock") || line.contains("lease")));

@@ -36,7 +36,7 @@ pub(crate) use self::capi_view::{CLUSTER_NAME_LABEL, CapiView, DELETE_FOR_MOVE, 
 pub(crate) use self::cluster::{ClusterFacts, ConnectionState};
 pub(crate) use self::cluster_history::{ClusterHistory, DeletedMachine, Guard, GuardViolation};
 pub(crate) use self::container::{Container, ContainerExit, DockerAccess, DockerFacts};
-pub(crate) use self::crash::{Crash, lost_lease};
+pub(crate) use self::crash::{Crash, find_lost_lease_line};
 pub(crate) use self::event::{EventCategory, EventView};
 pub(crate) use self::id::ClusterId;
 pub(crate) use self::image::ImageName;

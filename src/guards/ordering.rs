@@ -39,7 +39,7 @@ impl EarlyBindings {
     /// Whether the core controller is deleting an early binding only because it does not see the Cluster yet.
     pub fn is_premature_deletion(&self, request: &Request, facts: &ClusterFacts, now: Timestamp) -> bool {
         let is_core_controller = request.service_account().is_some_and(|account| facts.providers.is_core(&account));
-        if request.operation != Operation::Delete || !is_core_controller || request.is_marked_for_move() {
+        if request.operation != Operation::Delete || !is_core_controller || request.has_delete_for_move_annotation() {
             return false;
         }
         let Some(binding) = guarded_binding(request, facts) else { return false };
@@ -47,13 +47,13 @@ impl EarlyBindings {
 
         let cluster = request.cluster();
         let history = facts.capi.history(&cluster);
-        // A move back reuses the Cluster's name, so a removal from before the binding's creation does not count.
-        let removed_at = history.and_then(|history| history.left);
+        // Moving a Cluster back reuses its name, so a removal from before the binding's creation does not count.
+        let removed_at = history.and_then(|history| history.removed_at);
         if removed_at.is_some_and(|removed_at| removed_at >= binding_created_at) {
             return false;
         }
         let Some(cluster) = facts.capi.cluster(&cluster) else { return true };
-        let arrived_at = history.and_then(|history| history.arrived);
+        let arrived_at = history.and_then(|history| history.created_at);
         let just_arrived = arrived_at.is_some_and(|arrived_at| now.duration_since(arrived_at) < CACHE_LAG);
         just_arrived && cluster.deleted.is_none()
     }

@@ -23,7 +23,7 @@ pub(super) fn forbidden_verb(request: &Request, facts: &ClusterFacts, now: Times
     let paused_since = match facts.capi.history(&request.cluster()).and_then(ClusterHistory::paused_since) {
         Some(paused_since) => paused_since,
         // clusterctl marks an object only after pausing its Cluster, so the Cluster is paused even if the watch lags.
-        None if request.is_marked_for_move() => now,
+        None if request.has_delete_for_move_annotation() => now,
         None => return None,
     };
     let grace_has_ended = now.duration_since(paused_since) >= IN_FLIGHT_GRACE_PERIOD;
@@ -65,7 +65,8 @@ fn advances_deletion(request: &Request, paused_since: Timestamp, grace_has_ended
     }
     // The last write of an ordinary reconcile can land on an object that a quick move has just deleted. That is harmless,
     // unless the provider may go on to destroy infrastructure, or the write shows that the controller has begun the deletion.
-    let deleted_while_paused = request.is_marked_for_move() || deleted_at.as_second() >= paused_since.as_second();
+    let deleted_while_paused =
+        request.has_delete_for_move_annotation() || deleted_at.as_second() >= paused_since.as_second();
     let is_infrastructure = request.kind.group.starts_with("infrastructure.");
     let begins_deletion = count_deleting_reasons(&new_status) > count_deleting_reasons(&old_status);
     deleted_while_paused && (is_infrastructure || begins_deletion)

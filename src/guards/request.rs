@@ -27,7 +27,7 @@ pub(crate) trait RequestExt {
     fn is_in_machine_pool(&self) -> bool;
 
     /// Whether the stored object already has clusterctl's delete-for-move annotation.
-    fn is_marked_for_move(&self) -> bool;
+    fn has_delete_for_move_annotation(&self) -> bool;
 
     /// The stored object's deletion timestamp.
     fn deleted_at(&self) -> Option<Timestamp>;
@@ -56,7 +56,7 @@ impl RequestExt for Request {
         self.kind.kind.ends_with("MachinePool") || label(self, MACHINE_POOL_LABEL).is_some()
     }
 
-    fn is_marked_for_move(&self) -> bool {
+    fn has_delete_for_move_annotation(&self) -> bool {
         self.old_object.as_ref().is_some_and(|stored| stored.annotations().contains_key(DELETE_FOR_MOVE))
     }
 

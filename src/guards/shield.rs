@@ -27,7 +27,7 @@ impl MarkedObjects {
     pub fn observe(&mut self, request: &Request, now: Timestamp) {
         self.marked_at.retain(|_, marked_at| now.duration_since(*marked_at) < SHIELD_PERIOD);
         if let Some(uid) = uid_if_marked(request)
-            && !request.is_marked_for_move()
+            && !request.has_delete_for_move_annotation()
             && request.service_account().is_none()
             && self.marked_at.len() < MAX_TRACKED_OBJECTS
         {

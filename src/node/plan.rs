@@ -112,8 +112,8 @@ pub(super) fn plan<'a>(
     let mut digest_names = BTreeSet::new();
     let mut tag_names = BTreeSet::new();
     for (record, image) in &named {
-        let names = if image.is_digest() { &mut digest_names } else { &mut tag_names };
-        names.insert((image.repository(), record.digest.as_str()));
+        let known = if image.is_digest() { &mut digest_names } else { &mut tag_names };
+        known.insert((image.repository(), record.digest.as_str()));
     }
 
     let mut planned = Vec::new();

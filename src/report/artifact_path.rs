@@ -11,7 +11,7 @@ const SHARED_CLUSTER: &str = "bootstrap";
 pub(crate) enum DumpPhase {
     /// The dump was not made by the suite, so it may lack some kinds of object.
     #[default]
-    Partial,
+    NotBySuite,
     /// The suite made the dump after a spec and before its clean-up.
     AfterSpec,
     BeforeDeletion,

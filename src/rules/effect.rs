@@ -94,7 +94,7 @@ impl EffectKind {
 }
 
 /// How many steps lead from one of these effects to one of those symptoms. `None` if the effects cannot explain any of them.
-pub(crate) fn distance(effects: &[EffectKind], symptoms: &[EffectKind]) -> Option<usize> {
+pub(crate) fn causal_steps(effects: &[EffectKind], symptoms: &[EffectKind]) -> Option<usize> {
     if effects.contains(&EffectKind::Anything) || (symptoms.contains(&EffectKind::Anything) && !effects.is_empty()) {
         return Some(0);
     }
@@ -118,8 +118,8 @@ mod tests {
 
     #[test]
     fn a_lost_image_can_take_a_webhook_down_but_never_makes_it_untrusted() {
-        assert_eq!(distance(&[ImageMissing], &[WebhookRefused]), Some(2));
-        assert_eq!(distance(&[ImageMissing], &[WebhookUntrusted]), None);
-        assert_eq!(distance(&[], &[Anything]), None);
+        assert_eq!(causal_steps(&[ImageMissing], &[WebhookRefused]), Some(2));
+        assert_eq!(causal_steps(&[ImageMissing], &[WebhookUntrusted]), None);
+        assert_eq!(causal_steps(&[], &[Anything]), None);
     }
 }

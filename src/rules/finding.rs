@@ -16,7 +16,7 @@ pub(crate) enum EvidenceSource {
     /// deflake watched the run, and saved the diagnosis or recorded the observations behind it.
     Watched,
     /// The state of objects and nodes.
-    State,
+    ObjectState,
     /// An error message that matches a log pattern.
     LogPattern,
 }
@@ -76,7 +76,7 @@ impl Finding {
             cause: cause.name.into(),
             origin: cause.origin,
             confidence: Confidence::Confirmed,
-            source: EvidenceSource::State,
+            source: EvidenceSource::ObjectState,
             cluster: None,
             subject,
             occurrence: None,
@@ -121,13 +121,13 @@ impl Finding {
     }
 
     /// Whether it has a cause other than Undetermined.
-    pub fn is_named(&self) -> bool {
+    pub fn has_known_cause(&self) -> bool {
         self.origin.is_some()
     }
 
     /// The kinds of thing that this fault can have broken. With no cause to go by, those are only the ones that were seen.
     pub fn effect_kinds(&self) -> Vec<EffectKind> {
-        if self.is_named() {
+        if self.has_known_cause() {
             return self.possible_effects.to_vec();
         }
         let mut kinds: Vec<_> = self.effects.iter().map(Effect::kind).collect();

@@ -30,6 +30,6 @@ pub(super) const GINKGO_FAILED: &str = "Test Suite Failed";
 pub(super) const GINKGO_TOTALS: &str = " Passed | ";
 
 /// Whether Ginkgo says on this line that a suite has failed.
-pub(crate) fn is_ginkgos_failure(line: &str) -> bool {
+pub(crate) fn is_ginkgo_failure(line: &str) -> bool {
     line == GINKGO_FAILED || (line.starts_with("FAIL! ") && line.contains(GINKGO_TOTALS))
 }

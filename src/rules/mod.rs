@@ -33,7 +33,7 @@ mod symptoms;
 mod tracker;
 
 pub(crate) use self::cause::{Cause, CauseDescription, UNDETERMINED, is_same_cause};
-pub(crate) use self::causes::apiserver::{STARTING, apiserver_ref, unready_apiserver};
+pub(crate) use self::causes::apiserver::{APISERVER_STARTUP_GRACE, apiserver_ref, unready_apiserver};
 pub(crate) use self::causes::image_lost::IMAGE_GARBAGE_COLLECTED;
 pub(crate) use self::causes::moves::MOVE_ORDER_VIOLATED;
 pub(crate) use self::causes::pause::PAUSE_VIOLATED;
@@ -41,12 +41,12 @@ pub(crate) use self::causes::{built_in_causes, candidates_for};
 pub(crate) use self::custom_rules::{MAX_RULE_FILE, parse_rules};
 pub(crate) use self::deliberate::{causes_faults_on_purpose, is_deliberate};
 pub(crate) use self::diagnosis::{Diagnosis, History};
-pub(crate) use self::effect::{Effect, EffectKind, distance};
+pub(crate) use self::effect::{Effect, EffectKind, causal_steps};
 pub(crate) use self::engine::{Engine, EngineOptions, ProposedRepair};
 pub(crate) use self::finding::{EvidenceSource, Finding};
 #[cfg(test)]
 pub(crate) use self::log_literals::LOG_EVENT_LITERALS;
-pub(crate) use self::log_literals::is_ginkgos_failure;
+pub(crate) use self::log_literals::is_ginkgo_failure;
 use self::log_pattern::LogPattern;
 pub(crate) use self::orphan_checks::{CAPD_FINALIZER, KCP_HOOK, OrphanChecks};
 pub(crate) use self::pattern_match::PatternMatch;

@@ -43,7 +43,10 @@ pub(crate) fn has_as_much_evidence(new: &Finding, old: &Finding) -> bool {
 pub(crate) fn supersedes(named: &Diagnosis, undetermined: &Diagnosis) -> bool {
     let linked = named.finding.chain.iter().filter_map(|link| link.object_ref.as_ref());
     let is_about_it = linked.chain([&named.finding.subject]).any(|object| *object == undetermined.finding.subject);
-    named.finding.is_named() && !undetermined.finding.is_named() && named.cluster == undetermined.cluster && is_about_it
+    named.finding.has_known_cause()
+        && !undetermined.finding.has_known_cause()
+        && named.cluster == undetermined.cluster
+        && is_about_it
 }
 
 /// Orders findings by how well they can explain a failure, the best first.
@@ -56,7 +59,11 @@ pub(crate) struct Rank {
 
 impl Rank {
     pub fn of(finding: &Finding) -> Self {
-        Self { is_undetermined: !finding.is_named(), source: finding.source, confidence: Reverse(finding.confidence) }
+        Self {
+            is_undetermined: !finding.has_known_cause(),
+            source: finding.source,
+            confidence: Reverse(finding.confidence),
+        }
     }
 }
 
@@ -71,7 +78,7 @@ pub(crate) fn without_repeats(diagnoses: &[&Diagnosis]) -> Vec<usize> {
         let is_repeat = match finding.source {
             EvidenceSource::Watched => false,
             // A dump can give thousands of these, and only a watched diagnosis or one of the same subject can cover one.
-            EvidenceSource::State if finding.is_named() => {
+            EvidenceSource::ObjectState if finding.has_known_cause() => {
                 subjects.contains(&subject) || watched.iter().any(|better| covers(better, diagnosis))
             }
             _ => kept.iter().rev().any(|better| covers(diagnoses[*better], diagnosis)),
@@ -96,7 +103,7 @@ fn covers(better: &Diagnosis, other: &Diagnosis) -> bool {
             || (was_watched && in_same_cluster);
     }
     // A log pattern names no image, so this is `drop_those_with_a_deeper_cause` by the kind of effect alone.
-    let lost_an_image = better.is_named()
+    let lost_an_image = better.has_known_cause()
         && better.source != EvidenceSource::LogPattern
         && better.possible_effects.contains(&EffectKind::ImageMissing);
     if other.source == EvidenceSource::LogPattern {
@@ -105,6 +112,6 @@ fn covers(better: &Diagnosis, other: &Diagnosis) -> bool {
             first_line.is_some_and(|line| better.chain.iter().any(|link| link.log.as_ref() == Some(line)));
         return cites_the_same_line || (lost_an_image && other.possible_effects.contains(&EffectKind::PullRefused));
     }
-    let is_an_unexplained_pull = !other.is_named() && other.effect_kinds() == [EffectKind::ImageMissing];
+    let is_an_unexplained_pull = !other.has_known_cause() && other.effect_kinds() == [EffectKind::ImageMissing];
     is_an_unexplained_pull && lost_an_image && was_watched
 }

@@ -20,9 +20,9 @@ const FINGERPRINT_DIGITS: usize = 8;
 
 /// One or more certificates: a server's chain, leaf first, or a bundle of CAs.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Chain(pub(super) Vec<CertificateDer<'static>>);
+pub(crate) struct CertificateChain(pub(super) Vec<CertificateDer<'static>>);
 
-impl Chain {
+impl CertificateChain {
     /// Parses PEM in base64, which is the form of a `caBundle`. Returns `None` if it holds no certificate.
     pub fn from_base64(base64: &str) -> Option<Self> {
         Self::from_pem(&BASE64_STANDARD.decode(base64).ok()?)
@@ -77,7 +77,7 @@ fn fingerprint(certificate: &CertificateDer<'_>) -> String {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ServingSecret {
     pub key: NamespacedName,
-    pub certificate: Chain,
+    pub certificate: CertificateChain,
     /// `ca.crt`, in base64 like a `caBundle`.
     pub ca_bundle: String,
     /// The name of the cert-manager Certificate that the Secret belongs to.
@@ -88,7 +88,8 @@ impl ServingSecret {
     /// Returns `None` unless the Secret holds a certificate for this host.
     pub fn decode(secret: &Secret, host: &str) -> Option<Self> {
         let data = secret.data.as_ref()?;
-        let certificate = Chain::from_pem(&data.get("tls.crt")?.0).filter(|chain| chain.covers_host(host))?;
+        let certificate =
+            CertificateChain::from_pem(&data.get("tls.crt")?.0).filter(|chain| chain.covers_host(host))?;
         Some(Self {
             key: NamespacedName::new(&secret.namespace().unwrap_or_default(), &secret.name_any()),
             certificate,
@@ -116,11 +117,13 @@ mod tests {
     use super::*;
 
     /// A certificate like those that cert-manager's self-signed issuer makes for the providers: it has no subject, and is its own CA.
-    fn self_signed() -> Chain {
+    fn self_signed() -> CertificateChain {
         let mut params = CertificateParams::new(["web.ns.svc".into()]).unwrap();
         params.distinguished_name = DistinguishedName::new();
-        Chain::from_base64(&BASE64_STANDARD.encode(params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem()))
-            .unwrap()
+        CertificateChain::from_base64(
+            &BASE64_STANDARD.encode(params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem()),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -134,6 +137,6 @@ mod tests {
 
     #[test]
     fn a_placeholder_bundle_trusts_nothing() {
-        assert!(!self_signed().is_issued_by(Chain::from_base64("Cg==").as_ref(), "web.ns.svc"));
+        assert!(!self_signed().is_issued_by(CertificateChain::from_base64("Cg==").as_ref(), "web.ns.svc"));
     }
 }

@@ -15,7 +15,7 @@ use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::Chain;
+use super::CertificateChain;
 use crate::facts::NamespacedName;
 use crate::util::text::root_error;
 use crate::util::tls::provider;
@@ -25,7 +25,7 @@ const CLOSE_DEADLINE: Duration = Duration::from_millis(500);
 
 /// The served certificate chain, or the error if the port refuses connections. `None` means that deflake itself could not
 /// reach the server, which says nothing about the webhook.
-pub(crate) type Handshake = Option<Result<Chain, String>>;
+pub(crate) type Handshake = Option<Result<CertificateChain, String>>;
 
 /// Dials the Pod's IP address if one is given, and otherwise uses a port forward through the API server.
 pub(super) async fn handshake_with_pod(
@@ -77,7 +77,7 @@ pub(super) async fn handshake_with(address: impl ToSocketAddrs, host: &str) -> H
 async fn read_certificate(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     host: &str,
-) -> Result<Chain, Box<dyn std::error::Error + Send + Sync>> {
+) -> Result<CertificateChain, Box<dyn std::error::Error + Send + Sync>> {
     let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -86,7 +86,7 @@ async fn read_certificate(
     let server_name = ServerName::try_from(host.to_owned())?;
     let mut stream = TlsConnector::from(Arc::new(config)).connect(server_name, stream).await?;
     let (_, connection) = stream.get_ref();
-    let chain = Chain(connection.peer_certificates().ok_or("the server sent no certificate")?.to_vec());
+    let chain = CertificateChain(connection.peer_certificates().ok_or("the server sent no certificate")?.to_vec());
     let _ = stream.shutdown().await;
     // A port forward delivers the closing bytes only while the stream is being read.
     let _ = timeout(CLOSE_DEADLINE, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;

@@ -8,7 +8,7 @@ mod sample;
 mod target;
 mod webhook;
 
-pub(crate) use self::certificate::{Chain, ServingSecret};
+pub(crate) use self::certificate::{CertificateChain, ServingSecret};
 pub(crate) use self::readiness::{Ready, check_readyz};
 pub(super) use self::readiness::{get_readyz, parse_readyz};
 pub(crate) use self::target::{ProbeTarget, ReadyPod};

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::dry_run::DryRun;
 use super::handshake::handshake_with;
 use super::target::Configuration;
-use super::{Chain, ProbeTarget, ServingSecret};
+use super::{CertificateChain, ProbeTarget, ServingSecret};
 use crate::api::ObjectRef;
 use crate::cluster::{ClusterClient, ObservationSender};
 use crate::facts::{Backend, BundleTrust, ClusterUpdate, DryRunResult, ProbeResult, Webhook};
@@ -43,7 +43,7 @@ pub(crate) struct ProbeOptions {
 }
 
 /// A Pod or a URL, with the certificate chain that it serves or the error with which it refuses connections.
-type Served = (ObjectRef, Result<Chain, String>);
+type Served = (ObjectRef, Result<CertificateChain, String>);
 
 pub(crate) struct WebhookProber {
     backend: Backend,
@@ -142,8 +142,9 @@ impl WebhookProber {
     ) -> BundleTrust {
         let host = self.backend.host();
         let distinct_bundles: BTreeSet<_> = configuration.webhooks.iter().map(|webhook| &webhook.bundle).collect();
-        let bundles: Vec<_> = distinct_bundles.into_iter().map(|bundle| Chain::from_base64(bundle)).collect();
-        let is_trusted = |chain: &Chain| {
+        let bundles: Vec<_> =
+            distinct_bundles.into_iter().map(|bundle| CertificateChain::from_base64(bundle)).collect();
+        let is_trusted = |chain: &CertificateChain| {
             bundles.iter().all(|bundle| match bundle {
                 Some(bundle) => chain.is_issued_by(Some(bundle), &host),
                 // Without a bundle the API server uses the system's CAs, which can sign for a URL but never for a Service.
@@ -153,7 +154,7 @@ impl WebhookProber {
         let untrusted = served.iter().filter(|(_, chain)| chain.as_ref().is_ok_and(|chain| !is_trusted(chain)));
         BundleTrust {
             configuration: reference.clone(),
-            bundle: bundles.first().and_then(Option::as_ref).map(Chain::fingerprints),
+            bundle: bundles.first().and_then(Option::as_ref).map(CertificateChain::fingerprints),
             accepts_secret: secret.is_some_and(|secret| is_trusted(&secret.certificate)),
             rejects: untrusted.map(|(pod, _)| pod.clone()).collect(),
             injected_from_secret: secret.is_some_and(|secret| secret.is_source_of(configuration.injection.as_ref())),

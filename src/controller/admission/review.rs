@@ -50,8 +50,8 @@ pub(super) fn encode_outcome(allowed: AdmissionResponse, outcome: AdmissionOutco
             denied
         }
         AdmissionOutcome::DropFinalizers => {
-            let path = PointerBuf::from_tokens(["metadata", "finalizers"]);
-            let patch = Patch(vec![PatchOperation::Remove(RemoveOperation { path })]);
+            let finalizers = PointerBuf::from_tokens(["metadata", "finalizers"]);
+            let patch = Patch(vec![PatchOperation::Remove(RemoveOperation { path: finalizers })]);
             allowed.clone().with_patch(patch).unwrap_or(allowed)
         }
     };

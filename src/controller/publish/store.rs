@@ -37,17 +37,17 @@ pub(crate) async fn load_diagnoses(client: &Client) -> Result<Vec<FlakeDiagnosis
         Err(error) if error.is_forbidden() => return Err(LoadError::Forbidden(error)),
         Err(error) => return Err(LoadError::Other(error)),
     };
-    let mut diagnoses = Vec::new();
+    let mut readable = Vec::new();
     for mut object in objects {
         let name = object.name_any();
         // Server-side apply rejects an object that has managed fields.
         object.metadata.managed_fields = None;
         match object.try_parse() {
-            Ok(diagnosis) => diagnoses.push(diagnosis),
+            Ok(diagnosis) => readable.push(diagnosis),
             Err(error) => tracing::warn!(name, %error, "skipping an unreadable diagnosis"),
         }
     }
-    Ok(diagnoses)
+    Ok(readable)
 }
 
 /// Loads the newest coverage that a controller has stored in any namespace. Returns `None` if the user may not list ConfigMaps.

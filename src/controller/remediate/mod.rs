@@ -123,11 +123,11 @@ impl Executor {
     pub fn start_approved(&mut self, stores: &BTreeMap<ClusterId, DiagnosisStore>) {
         for approved in self.approved.drain(..) {
             let logged = crate::util::output::written();
-            let stored = stores.get(&approved.cluster.root()).map(|store| store.stored(&approved.diagnosis));
+            let write_done = stores.get(&approved.cluster.root()).map(|store| store.stored(&approved.diagnosis));
             let published = async move {
                 logged.await;
-                if let Some(stored) = stored {
-                    stored.await;
+                if let Some(write_done) = write_done {
+                    write_done.await;
                 }
             };
             let record = self.record.clone();

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::repair::RepairOutcome;
 use crate::api::ObjectRef;
-use crate::cluster::probe::{Chain, ProbeOptions, ReadyPod, ServingSecret};
+use crate::cluster::probe::{CertificateChain, ProbeOptions, ReadyPod, ServingSecret};
 use crate::cluster::{ApiError, crd_resource, dynamic_api, get_opt, get_secret, merge_patch, resource_of};
 use crate::facts::{Backend, CRD_KIND, NamespacedName, View, WebhookConfigView};
 use crate::util::tasks::now;
@@ -144,7 +144,7 @@ impl<'a> InjectionState<'a> {
     }
 
     fn bundle_trusts_the_secret(&self, bundle: &str) -> bool {
-        self.secret.certificate.is_issued_by(Chain::from_base64(bundle).as_ref(), &self.backend.host())
+        self.secret.certificate.is_issued_by(CertificateChain::from_base64(bundle).as_ref(), &self.backend.host())
     }
 
     /// The change that cainjector would make. A merge patch replaces a list whole, so the resource version is a precondition.

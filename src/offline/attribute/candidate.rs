@@ -14,24 +14,25 @@ use crate::rules::{Diagnosis, EffectKind, EvidenceSource, Finding};
 /// How many other files that show the same cause are cited in a chain.
 const MAX_SUPPORTING_FILES: usize = 3;
 
+/// Whether what a candidate reports is abnormal.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Severity {
+pub(super) enum FaultStatus {
     /// No healthy run shows this.
     Fault,
-    /// A healthy run passes through this state, and it is not known to have lasted any longer here.
+    /// This also occurs in healthy runs, and is not known to have outlasted its grace period.
     WithinGrace,
-    /// It is a fault only if a test fails in this way just as it happens.
+    /// This is a fault only if a test fails with this effect at about the same time.
     FaultOnlyIf(EffectKind),
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
     pub diagnosis: Diagnosis,
-    pub severity: Severity,
+    pub fault_status: FaultStatus,
     /// The kinds of failure that it can explain.
     pub effects: Vec<EffectKind>,
-    /// The clusters and namespaces that can show which test it belongs to.
-    pub owner_names: Vec<String>,
+    /// The names that show which test it belongs to, because each test prints those of its own clusters and namespaces.
+    pub clusters_and_namespaces: Vec<String>,
     /// The namespaces of the Pods that it takes down, if it is known to affect only those.
     pub pod_namespaces: BTreeSet<String>,
     pub began: Option<Timestamp>,
@@ -40,13 +41,13 @@ pub(super) struct Candidate {
     /// For a state in a dump, the time from which it has lasted longer than it does in a healthy run.
     pub grace_ends: Option<Timestamp>,
     /// It is from the dump that the suite takes when deleting a Cluster times out.
-    pub from_clean_up: bool,
+    pub from_deletion_timeout_dump: bool,
     /// It is from the output that the suite printed for all its specs at once.
     pub from_suite_output: bool,
 }
 
 impl Candidate {
-    pub fn new(diagnosis: Diagnosis, owner_names: Vec<String>) -> Self {
+    pub fn new(diagnosis: Diagnosis, clusters_and_namespaces: Vec<String>) -> Self {
         let Diagnosis { finding, history, .. } = &diagnosis;
         let objects = finding.chain.iter().filter_map(|link| link.object_ref.as_ref());
         let mut pod_namespaces: BTreeSet<_> =
@@ -56,14 +57,14 @@ impl Candidate {
         }
         let first_link = finding.chain.iter().filter_map(|link| link.time).min();
         Self {
-            severity: finding.fault_only_if.map_or(Severity::Fault, Severity::FaultOnlyIf),
+            fault_status: finding.fault_only_if.map_or(FaultStatus::Fault, FaultStatus::FaultOnlyIf),
             effects: finding.effect_kinds(),
-            owner_names,
+            clusters_and_namespaces,
             pod_namespaces,
             began: finding.occurrence.or(first_link.into_iter().chain(history.first_seen).min()),
             ended: if history.is_active() { None } else { history.last_seen },
             grace_ends: None,
-            from_clean_up: false,
+            from_deletion_timeout_dump: false,
             from_suite_output: false,
             diagnosis,
         }
@@ -78,27 +79,26 @@ impl Candidate {
             namespace: Some(finding.logged_namespace.clone().unwrap_or_else(|| finding.subject.namespace.clone())),
             object: None,
         };
-        // The grace period of a failed pull only waits for more evidence, and there is no more to come.
         let is_failed_pull = finding.effects.iter().any(|effect| effect.image().is_some());
         let is_repairable = !finding.remedies.is_empty();
         let grace_ends = finding.publish_after;
 
-        let mut candidate = Self::new(diagnosis, run.owner_names(&mentions, &found_in));
-        candidate.from_clean_up = found_in.dump == DumpPhase::DeletionTimedOut;
-        if is_failed_pull
-            || candidate.from_clean_up
-            || candidate.finding().occurrence.is_some()
-            || candidate.ended.is_some()
-        {
+        let mut candidate = Self::new(diagnosis, run.clusters_and_namespaces(&mentions, &found_in));
+        candidate.from_deletion_timeout_dump = found_in.dump == DumpPhase::DeletionTimedOut;
+        // A grace period lets a state clear by itself, or lets more evidence about a failed pull arrive. That cannot happen to a
+        // one-off event, a fault that has ended, a deletion that has timed out, or a pull in a run that is over.
+        let is_one_off_event = candidate.finding().occurrence.is_some();
+        if is_one_off_event || candidate.ended.is_some() || candidate.from_deletion_timeout_dump || is_failed_pull {
             return candidate;
         }
         candidate.grace_ends = Some(grace_ends);
         if grace_ends > run.end {
-            // Nothing changes in a stuck deletion, so a dump of it alone holds no later time. If it needs a repair, it is probably stuck.
-            if found_in.dump == DumpPhase::Partial && is_repairable && run.evidence.log_time_ranges.is_empty() {
+            // Objects that a user dumped by hand, with no logs, do not show how long a deletion has been stuck: nothing writes to
+            // them any more. If the rule proposes a repair, the deletion is probably stuck, so it is reported as Likely.
+            if found_in.dump == DumpPhase::NotBySuite && is_repairable && run.evidence.log_time_ranges.is_empty() {
                 candidate.diagnosis.finding.confidence = Confidence::Likely;
             } else {
-                candidate.severity = Severity::WithinGrace;
+                candidate.fault_status = FaultStatus::WithinGrace;
             }
         }
         candidate
@@ -116,8 +116,8 @@ impl Candidate {
         self.finding().source
     }
 
-    pub fn is_named(&self) -> bool {
-        self.finding().is_named()
+    pub fn has_known_cause(&self) -> bool {
+        self.finding().has_known_cause()
     }
 
     /// Lower is a better explanation. Of two equally good ones, the earlier is nearer to the root cause.
@@ -126,7 +126,7 @@ impl Candidate {
     }
 
     /// The diagnosis. If it rests on a log line, a few other files that show the same cause are cited too.
-    pub fn supported_by<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Diagnosis {
+    pub fn diagnosis_with_supporting_logs<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Diagnosis {
         let mut diagnosis = self.diagnosis.clone();
         if self.source() != EvidenceSource::LogPattern {
             return diagnosis;

@@ -1,6 +1,6 @@
 //! The diagnosis of one failed test: the candidate that fits best, or else Undetermined with the causes that remain possible.
 
-use super::candidate::{Candidate, Severity};
+use super::candidate::{Candidate, FaultStatus};
 use super::failed_test::{FailedTest, Timing};
 use super::ownership::Ownership;
 use super::{log_matches, symptoms};
@@ -29,14 +29,14 @@ impl FailedTest<'_> {
             (None, Some(fitting)) => fitting,
             (None, None) => return self.undetermined(),
         };
-        let mut diagnosis = best.supported_by(fitting.iter().copied());
+        let mut diagnosis = best.diagnosis_with_supporting_logs(fitting.iter().copied());
         let finding = &mut diagnosis.finding;
         if let Some(stated) = stated.first() {
             finding.confidence = finding.confidence.max(stated.finding().confidence);
         }
-        let rivals = if stated.is_empty() { fitting.clone() } else { stated.iter().collect() };
-        for rival in rivals.iter().rev().filter(|rival| rival.is_named()) {
-            put_first(&mut finding.candidates, rival.cause());
+        let alternatives = if stated.is_empty() { fitting.clone() } else { stated.iter().collect() };
+        for alternative in alternatives.iter().rev().filter(|alternative| alternative.has_known_cause()) {
+            put_first(&mut finding.candidates, alternative.cause());
         }
         finding.candidates.retain(|name| *name != finding.cause);
         diagnosis
@@ -45,15 +45,17 @@ impl FailedTest<'_> {
     /// What went wrong in the test's own clusters after it had failed.
     pub fn fallout(&self) -> Vec<String> {
         let mut faults = Vec::new();
-        for candidate in
-            self.candidates.iter().filter(|candidate| candidate.severity == Severity::Fault && candidate.is_named())
+        for candidate in self
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.fault_status == FaultStatus::Fault && candidate.has_known_cause())
         {
-            let is_later = if candidate.from_clean_up {
+            let is_later = if candidate.from_deletion_timeout_dump {
                 !self.is_about_deleting()
             } else {
                 self.timing_of(candidate) == Timing::AfterTheFailure
             };
-            if is_later && self.ownership(&candidate.owner_names) == Ownership::Own {
+            if is_later && self.ownership(&candidate.clusters_and_namespaces) == Ownership::Own {
                 faults.push(format!("{}: {}", candidate.cause(), candidate.diagnosis.redacted_summary()));
             }
         }
@@ -68,7 +70,7 @@ impl FailedTest<'_> {
             let subject = symptoms::webhook_service_in(span).unwrap_or_else(|| self.subject());
             log_matches::candidate_about(self.run, span, subject, self.cluster())
         });
-        candidates.filter(|candidate| candidate.severity == Severity::Fault).collect()
+        candidates.filter(|candidate| candidate.fault_status == FaultStatus::Fault).collect()
     }
 
     /// The candidates that can explain the failure, the best first.
@@ -78,7 +80,7 @@ impl FailedTest<'_> {
         fits.sort_by_key(|(fit, _)| *fit);
         let mut fitting: Vec<_> = fits.into_iter().map(|(_, candidate)| candidate).collect();
         fitting.extend(printed_earlier.iter().filter(|candidate| self.can_follow_from(&candidate.effects)));
-        fitting.sort_by_key(|candidate| !candidate.is_named());
+        fitting.sort_by_key(|candidate| !candidate.has_known_cause());
         fitting
     }
 
@@ -87,7 +89,7 @@ impl FailedTest<'_> {
         let agrees = |other: &&Candidate| {
             other.cause() == stated.cause()
                 && other.source() != EvidenceSource::LogPattern
-                && self.ownership(&other.owner_names) != Ownership::AnotherTests
+                && self.ownership(&other.clusters_and_namespaces) != Ownership::OtherTest
                 && self.timing_of(other) <= Timing::Unknown
         };
         self.candidates.iter().copied().find(agrees).unwrap_or(stated)
@@ -116,19 +118,19 @@ impl FailedTest<'_> {
 
     fn is_not_ruled_out(&self, candidate: &Candidate) -> bool {
         let timing = self.timing_of(candidate);
-        let may_be_a_fault = match candidate.severity {
-            Severity::Fault => true,
-            Severity::FaultOnlyIf(_) => timing == Timing::Unknown,
-            Severity::WithinGrace => false,
+        let may_be_a_fault = match candidate.fault_status {
+            FaultStatus::Fault => true,
+            FaultStatus::FaultOnlyIf(_) => timing == Timing::Unknown,
+            FaultStatus::WithinGrace => false,
         };
         let may_be_in_time = timing == Timing::OnAnotherClock
             || (candidate.source() != EvidenceSource::LogPattern && timing < Timing::BeforeTheTest);
-        let can_cause_it = !candidate.from_clean_up && self.can_follow_from(&candidate.effects);
-        candidate.is_named()
+        let can_cause_it = !candidate.from_deletion_timeout_dump && self.can_follow_from(&candidate.effects);
+        candidate.has_known_cause()
             && may_be_a_fault
             && may_be_in_time
             && can_cause_it
-            && self.ownership(&candidate.owner_names) != Ownership::AnotherTests
+            && self.ownership(&candidate.clusters_and_namespaces) != Ownership::OtherTest
     }
 
     /// The errors during the test, in its own clusters or in shared ones, that lasted longer than they do in a healthy run.
@@ -136,11 +138,11 @@ impl FailedTest<'_> {
         let mut errors = Vec::new();
         for &span in &self.match_spans {
             let Some(found) = span.pattern_match() else { continue };
-            let ownership = self.ownership(&self.run.owner_names_of(span));
+            let ownership = self.ownership(&self.run.clusters_and_namespaces_of(span));
             let timing = self.timing(span.first, if span.ongoing { None } else { span.last });
             let may_be_another_specs_output = span.source.parsed_path.file_kind == FileKind::SuiteOutput
-                && !self.test.has_all_output(self.run.evidence);
-            if ownership != Ownership::AnotherTests
+                && !self.test.owns_suite_output(self.run.evidence);
+            if ownership != Ownership::OtherTest
                 && timing < Timing::BeforeTheTest
                 && !may_be_another_specs_output
                 && log_matches::lasted_longer_than(span, found.normal_for(), self.run)
@@ -153,7 +155,7 @@ impl FailedTest<'_> {
 
     /// One span for each cause that an error points to and that could give this failure. The test's own output comes first.
     fn hints<'a>(&'a self, errors: &[NearbyError<'a>]) -> Vec<&'a MatchSpan> {
-        let possible = candidates_for(&self.effects);
+        let possible = candidates_for(&self.observed_effects);
         let points_to_a_possible_cause = |span: &MatchSpan| {
             symptoms::hinted_cause(span).is_some_and(|cause| possible.iter().any(|name| name == cause))
         };

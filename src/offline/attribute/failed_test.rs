@@ -3,20 +3,20 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::candidate::{Candidate, Severity};
+use super::candidate::{Candidate, FaultStatus};
 use super::ownership::{Owners, Ownership};
 use super::run::Run;
 use super::symptoms;
 use crate::api::{Link, ObjectRef};
 use crate::offline::parse::{Failure, MatchSpan, Test, TestStatus};
 use crate::rules::precedence::Rank;
-use crate::rules::{EffectKind, EvidenceSource, distance};
+use crate::rules::{EffectKind, EvidenceSource, causal_steps};
 use crate::util::text::shorten;
 
 /// The kind of an object reference that stands for a test.
 pub(super) const TEST_KIND: &str = "Test";
 const MAX_NAME: usize = 253;
-/// Objects have whole seconds, and a dump is taken a moment after the failure.
+/// Kubernetes timestamps have a resolution of one second, and a dump is taken a moment after the failure.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(2);
 /// A fault that ended this shortly before a failure may still have caused it.
 const JUST_BEFORE: SignedDuration = SignedDuration::from_mins(2);
@@ -33,9 +33,10 @@ pub(super) struct FailedTest<'a> {
     /// The run's candidates and pattern matches, without those that plainly belong to another test.
     pub candidates: Vec<&'a Candidate>,
     pub match_spans: Vec<&'a MatchSpan>,
-    /// The symptoms in the failure's own message, and what they show to be broken.
+    /// The matches in the failure's own message that show a symptom.
     pub symptoms: Vec<&'a MatchSpan>,
-    pub effects: Vec<EffectKind>,
+    /// What those symptoms show to be broken. It is `[Anything]` if the message shows no known symptom.
+    pub observed_effects: Vec<EffectKind>,
 }
 
 /// When something happened, relative to the failure. The most relevant comes first.
@@ -67,7 +68,7 @@ impl FailedTest<'_> {
 
     /// The name of the test's cluster, if it prints one.
     pub fn cluster(&self) -> Option<&str> {
-        self.owners.printed_by(self.index).iter().copied().find(|name| self.run.is_cluster(name))
+        self.owners.names_printed_by(self.index).iter().copied().find(|name| self.run.is_cluster(name))
     }
 
     /// The last step of a chain that explains this failure.
@@ -77,8 +78,8 @@ impl FailedTest<'_> {
         Link { log: Some(self.failure.log.clone()), ..link }
     }
 
-    pub fn ownership(&self, owner_names: &[String]) -> Ownership {
-        self.owners.ownership(self.index, owner_names)
+    pub fn ownership(&self, clusters_and_namespaces: &[String]) -> Ownership {
+        self.owners.ownership(self.index, clusters_and_namespaces)
     }
 
     /// `ended` is `None` for something that is not known to have ended.
@@ -100,29 +101,29 @@ impl FailedTest<'_> {
 
     /// Whether a fault with these effects can lead to this failure.
     pub fn can_follow_from(&self, effects: &[EffectKind]) -> bool {
-        distance(effects, &self.effects).is_some()
+        causal_steps(effects, &self.observed_effects).is_some()
     }
 
     /// Whether the test failed while it was waiting for a deletion.
     pub fn is_about_deleting(&self) -> bool {
-        self.effects.contains(&EffectKind::DeletionBlocked)
+        self.observed_effects.contains(&EffectKind::DeletionBlocked)
             || (!self.has_known_symptom() && self.failure.message.to_lowercase().contains("delet"))
     }
 
     /// `None` if the candidate cannot explain the failure.
     pub fn fit(&self, candidate: &Candidate) -> Option<Fit> {
-        let ownership = self.ownership(&candidate.owner_names);
+        let ownership = self.ownership(&candidate.clusters_and_namespaces);
         let timing = self.timing_of(candidate);
-        let is_ruled_out = ownership == Ownership::AnotherTests
+        let is_ruled_out = ownership == Ownership::OtherTest
             || timing >= Timing::BeforeTheTest
             || !self.can_follow_from(&candidate.effects)
             || self.fails_on_another_webhook(candidate)
-            || (candidate.from_suite_output && !self.test.has_all_output(self.run.evidence));
+            || (candidate.from_suite_output && !self.test.owns_suite_output(self.run.evidence));
         if is_ruled_out || !self.is_enough_evidence(candidate, ownership, timing) {
             return None;
         }
         Some(Fit {
-            is_undetermined: !candidate.is_named(),
+            is_undetermined: !candidate.has_known_cause(),
             ownership,
             source: candidate.source(),
             ended_well_before: timing == Timing::EarlierInTheTest,
@@ -132,34 +133,41 @@ impl FailedTest<'_> {
 
     /// The weaker a candidate is, the more closely it must match what the test failed on.
     fn is_enough_evidence(&self, candidate: &Candidate, ownership: Ownership, timing: Timing) -> bool {
-        let is_direct_cause = self.has_known_symptom() && distance(&candidate.effects, &self.effects) == Some(0);
+        // A direct cause has the observed effect itself, with no other effect in between.
+        let is_direct_cause =
+            self.has_known_symptom() && causal_steps(&candidate.effects, &self.observed_effects) == Some(0);
+        // A cause from a rule file does not declare its effects.
         let is_custom_cause = candidate.effects == [EffectKind::Anything];
-        if candidate.from_clean_up {
+        if candidate.from_deletion_timeout_dump {
             return self.is_about_deleting();
         }
-        if let Severity::FaultOnlyIf(effect) = candidate.severity {
+        if let FaultStatus::FaultOnlyIf(effect) = candidate.fault_status {
+            // Such a candidate is a write during a move, or a controller's crash. A crash fails a test only through a webhook call.
             return self.failed_during(effect, candidate)
                 && (effect == EffectKind::MoveBroken || self.webhook_service().is_some());
         }
         let failed_within_grace =
             candidate.grace_ends.zip(self.failure.time).is_some_and(|(grace_ends, failed)| grace_ends > failed);
-        if failed_within_grace || candidate.severity == Severity::WithinGrace {
-            // A healthy run passes through this state, but this test waited for that very thing and gave up.
-            return candidate.source() == EvidenceSource::State && is_direct_cause && candidate.ended.is_none();
+        if failed_within_grace || candidate.fault_status == FaultStatus::WithinGrace {
+            // This state is normally transient. It counts only if it never ended and is exactly what the test timed out on.
+            return candidate.source() == EvidenceSource::ObjectState && is_direct_cause && candidate.ended.is_none();
         }
         if timing == Timing::EarlierInTheTest {
+            // The fault ended minutes before the failure, so the test's symptom must point to it. If deflake watched the fault
+            // end, the recovery is certain, whereas a log may simply have stopped repeating the error.
             let matches_the_symptom =
                 if ownership == Ownership::Own { self.has_known_symptom() } else { is_direct_cause };
             return is_custom_cause || (candidate.source() != EvidenceSource::Watched && matches_the_symptom);
         }
-        // A fault that could be any spec's does not explain a failure that could be anything, unless it hit the host at that moment.
-        let could_be_any_specs = ownership == Ownership::Shared && self.run.evidence.tests.len() > 1;
-        let hit_the_host = candidate.owner_names.is_empty() && timing == Timing::AtTheFailure;
-        self.has_known_symptom() || !could_be_any_specs || hit_the_host || is_custom_cause
+        // If the failure shows no known symptom, a fault that several tests share is weak evidence. It counts only if it affected
+        // the whole host at the time of the failure, or if a rule file names it.
+        let is_shared_by_tests = ownership == Ownership::Shared && self.run.evidence.tests.len() > 1;
+        let is_host_wide_at_failure = candidate.clusters_and_namespaces.is_empty() && timing == Timing::AtTheFailure;
+        self.has_known_symptom() || !is_shared_by_tests || is_host_wide_at_failure || is_custom_cause
     }
 
     fn has_known_symptom(&self) -> bool {
-        self.effects != [EffectKind::Anything]
+        self.observed_effects != [EffectKind::Anything]
     }
 
     /// The Service of the webhook whose call failed the test.
@@ -172,7 +180,7 @@ impl FailedTest<'_> {
             && self.webhook_service().is_some_and(|service| !candidate.pod_namespaces.contains(&service.namespace))
     }
 
-    /// Whether the test failed in this way just as the candidate happened.
+    /// Whether the test failed with this effect at about the time of the candidate.
     fn failed_during(&self, effect: EffectKind, candidate: &Candidate) -> bool {
         let mut shown = self.failure.match_spans.iter().filter_map(symptoms::effects_of);
         if !shown.any(|effects| effects.contains(&effect)) {
@@ -184,17 +192,18 @@ impl FailedTest<'_> {
             return if is_move { self.has_paused_cluster(candidate) } else { candidate.ended.is_none() };
         };
         let recently = failed.saturating_sub(JUST_BEFORE).unwrap_or(failed);
-        // Machines are deleted on purpose in the step before a move, but a Pod stays down for a while after it has crashed.
-        let earliest = if is_move { self.failure.step.unwrap_or(recently) } else { recently };
+        // For a move, only what happened since the failing step began counts, because the step before it deletes Machines on
+        // purpose. A crash counts for longer, because its Pod stays down for a while.
+        let earliest = if is_move { self.failure.step_started.unwrap_or(recently) } else { recently };
         began >= earliest
     }
 
     fn has_paused_cluster(&self, candidate: &Candidate) -> bool {
-        let printed = self.owners.printed_by(self.index);
+        let printed = self.owners.names_printed_by(self.index);
         self.run
             .clusters
             .paused
             .iter()
-            .any(|name| candidate.owner_names.contains(name) || printed.contains(&name.as_str()))
+            .any(|name| candidate.clusters_and_namespaces.contains(name) || printed.contains(&name.as_str()))
     }
 }

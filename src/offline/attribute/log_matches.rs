@@ -2,12 +2,12 @@
 
 use jiff::SignedDuration;
 
-use super::candidate::{Candidate, Severity};
+use super::candidate::{Candidate, FaultStatus};
 use super::run::Run;
 use crate::api::{Confidence, Link, ObjectRef};
 use crate::facts::{ApiserverLog, Readiness};
 use crate::offline::parse::{FileKind, MatchKind, MatchSpan};
-use crate::rules::{Diagnosis, EvidenceSource, Finding, STARTING, unready_apiserver};
+use crate::rules::{APISERVER_STARTUP_GRACE, Diagnosis, EvidenceSource, Finding, unready_apiserver};
 use crate::util::text::{count, sanitize};
 
 /// The kind of the subject of a finding that names no object, only its file.
@@ -77,14 +77,15 @@ pub(super) fn candidate_about(
             let chain = link(span).into_iter().collect();
             (Finding { chain, source: EvidenceSource::LogPattern, ..found.finding(subject)? }, found.normal_for())
         }
-        MatchKind::Unready(log) => {
-            (apiserver_finding(log, span, run)?, if log.fatal.is_some() { SignedDuration::ZERO } else { STARTING })
-        }
+        MatchKind::Unready(log) => (
+            apiserver_finding(log, span, run)?,
+            if log.fatal.is_some() { SignedDuration::ZERO } else { APISERVER_STARTUP_GRACE },
+        ),
     };
     let cluster = run.clusters.id(span.mentions.cluster.as_deref().or(cluster));
-    let mut candidate = Candidate::new(Diagnosis::new(&cluster, finding), run.owner_names_of(span));
-    if candidate.severity == Severity::Fault && !lasted_longer_than(span, normal_for, run) {
-        candidate.severity = Severity::WithinGrace;
+    let mut candidate = Candidate::new(Diagnosis::new(&cluster, finding), run.clusters_and_namespaces_of(span));
+    if candidate.fault_status == FaultStatus::Fault && !lasted_longer_than(span, normal_for, run) {
+        candidate.fault_status = FaultStatus::WithinGrace;
     }
     candidate.began = span.first;
     candidate.ended = if span.ongoing { None } else { span.last };
@@ -99,7 +100,7 @@ pub(super) fn candidate_about(
 
 fn apiserver_finding(log: &ApiserverLog, span: &MatchSpan, run: &Run<'_>) -> Option<Finding> {
     let mut finding = unready_apiserver(&Readiness { log: Some(log.clone()), ..Readiness::default() }, run.end)?;
-    if log.fatal.is_none() && span.lasted() < STARTING {
+    if log.fatal.is_none() && span.lasted() < APISERVER_STARTUP_GRACE {
         finding.confidence = Confidence::Likely;
     }
     if let Some(last) = finding.chain.last_mut() {

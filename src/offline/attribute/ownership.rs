@@ -14,7 +14,7 @@ pub(super) enum Ownership {
     Own,
     /// It is about the host or the bootstrap cluster, or nothing shows whose it is.
     Shared,
-    AnotherTests,
+    OtherTest,
 }
 
 /// Whether the test prints the name, alone or as the start of one of its objects' names.
@@ -46,7 +46,8 @@ pub(super) struct Owners<'a> {
 
 impl<'a> Owners<'a> {
     pub fn new(run: &'a Run<'a>, candidates: &'a [Candidate]) -> Self {
-        let names = run.known_names.iter().chain(candidates.iter().flat_map(|candidate| &candidate.owner_names));
+        let names =
+            run.known_names.iter().chain(candidates.iter().flat_map(|candidate| &candidate.clusters_and_namespaces));
         let mut tests_by_name: BTreeMap<&str, Vec<usize>> = names.map(|name| (name.as_str(), Vec::new())).collect();
         let mut printed = Vec::new();
         for (index, test) in run.evidence.tests.iter().enumerate() {
@@ -79,14 +80,18 @@ impl<'a> Owners<'a> {
         }
     }
 
-    pub fn printed_by(&self, test: usize) -> &[&'a str] {
+    pub fn names_printed_by(&self, test: usize) -> &[&'a str] {
         &self.printed[test]
     }
 
-    pub fn index<T, N: AsRef<[String]>>(&self, evidence: &'a [T], owner_names: impl Fn(&'a T) -> N) -> ByTest<'a, T> {
+    pub fn index<T, N: AsRef<[String]>>(
+        &self,
+        evidence: &'a [T],
+        clusters_and_namespaces: impl Fn(&'a T) -> N,
+    ) -> ByTest<'a, T> {
         let mut index = ByTest { of_one_test: BTreeMap::new(), others: Vec::new() };
         for item in evidence {
-            match self.owners_of(owner_names(item).as_ref()).first() {
+            match self.owners_of(clusters_and_namespaces(item).as_ref()).first() {
                 Some([test]) => index.of_one_test.entry(*test).or_default().push(item),
                 _ => index.others.push(item),
             }
@@ -100,12 +105,12 @@ impl<'a> Owners<'a> {
         let Some(first) = owners.first() else {
             // If a spec prints its cluster's name, evidence from a cluster that no spec prints is not attributed to it.
             let is_unknown = names.is_empty() || self.printed[test].is_empty();
-            return if is_unknown { Ownership::Shared } else { Ownership::AnotherTests };
+            return if is_unknown { Ownership::Shared } else { Ownership::OtherTest };
         };
         if **first == [test] {
             Ownership::Own
         } else if owners.iter().any(|tests| !tests.contains(&test)) {
-            Ownership::AnotherTests
+            Ownership::OtherTest
         } else if owners.iter().any(|tests| tests.len() == 1) {
             Ownership::Own
         } else {

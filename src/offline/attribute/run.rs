@@ -36,9 +36,11 @@ impl<'a> Run<'a> {
 
         let mut names = run.cluster_folders.clone();
         names.extend(
-            objects.iter().flat_map(|dumped| run.owner_names(&Mentions::default(), &dumped.source.parsed_path)),
+            objects
+                .iter()
+                .flat_map(|dumped| run.clusters_and_namespaces(&Mentions::default(), &dumped.source.parsed_path)),
         );
-        names.extend(evidence.match_spans.iter().flat_map(|span| run.owner_names_of(span)));
+        names.extend(evidence.match_spans.iter().flat_map(|span| run.clusters_and_namespaces_of(span)));
         names.extend(run.clusters.all().flat_map(|cluster| [cluster.name.clone(), cluster.namespace.clone()]));
         names.retain(|name| !is_shared_namespace(name));
         run.known_names = names;
@@ -50,7 +52,7 @@ impl<'a> Run<'a> {
     }
 
     /// The names that can show which test some evidence belongs to, from what it mentions and from its file's path. Clusters come first.
-    pub fn owner_names(&self, mentions: &Mentions, path: &ArtifactPath) -> Vec<String> {
+    pub fn clusters_and_namespaces(&self, mentions: &Mentions, path: &ArtifactPath) -> Vec<String> {
         let clusters: Vec<_> = mentions.cluster.as_deref().into_iter().chain(path.own_cluster()).collect();
         let namespaces_of_clusters =
             clusters.iter().filter_map(|name| self.clusters.get(name)).map(|cluster| &cluster.namespace);
@@ -63,8 +65,8 @@ impl<'a> Run<'a> {
         names
     }
 
-    pub fn owner_names_of(&self, span: &MatchSpan) -> Vec<String> {
-        self.owner_names(&span.mentions, &span.source.parsed_path)
+    pub fn clusters_and_namespaces_of(&self, span: &MatchSpan) -> Vec<String> {
+        self.clusters_and_namespaces(&span.mentions, &span.source.parsed_path)
     }
 
     /// In a provider's own layout, the first name in the path that is one test's. A machine's name starts with its cluster's.

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::api::ObjectRef;
 use crate::offline::parse::{MatchKind, MatchSpan};
-use crate::rules::{EffectKind, Finding, PatternMatch, candidates_for, distance};
+use crate::rules::{EffectKind, Finding, PatternMatch, candidates_for, causal_steps};
 use crate::util::text::pattern;
 
 /// How many symptoms give their advice.
@@ -55,7 +55,10 @@ fn is_nearer_to_the_cause(symptom: &[EffectKind], other: &[EffectKind]) -> bool 
     match (symptom, other) {
         ([EffectKind::Anything], _) => false,
         (_, [EffectKind::Anything]) => true,
-        _ => distance(symptom, other).is_some() && (distance(other, symptom).is_none() || symptom.len() < other.len()),
+        _ => {
+            causal_steps(symptom, other).is_some()
+                && (causal_steps(other, symptom).is_none() || symptom.len() < other.len())
+        }
     }
 }
 

@@ -66,7 +66,7 @@ fn candidate(diagnosis: Diagnosis, run: &Run<'_>) -> Candidate {
     };
     let was_prevented =
         diagnosis.history.condition(REMEDIATED).is_some_and(|condition| condition.reason == "Prevented");
-    let mut candidate = Candidate::new(diagnosis, run.owner_names(&mentions, &ArtifactPath::default()));
+    let mut candidate = Candidate::new(diagnosis, run.clusters_and_namespaces(&mentions, &ArtifactPath::default()));
     if was_prevented {
         candidate.effects.clear();
     }

@@ -22,8 +22,8 @@ pub(super) fn explain_tests(run: &Run<'_>, candidates: &[Candidate]) -> (Vec<Dia
         watched.map(|candidate| (candidate.diagnosis.name.clone(), candidate.diagnosis.clone())).collect();
 
     let owners = Owners::new(run, candidates);
-    let candidates = owners.index(candidates, |candidate| &candidate.owner_names);
-    let match_spans = owners.index(&run.evidence.match_spans, |span| run.owner_names_of(span));
+    let candidates = owners.index(candidates, |candidate| &candidate.clusters_and_namespaces);
+    let match_spans = owners.index(&run.evidence.match_spans, |span| run.clusters_and_namespaces_of(span));
     let tests = run.evidence.tests.iter().enumerate();
     let mut failures: Vec<_> = tests.filter_map(|(index, test)| Some((index, test, test.failure.as_ref()?))).collect();
     // Flaky tests come last, so that a diagnosis is labelled flaky only if it explains no test that failed for good.
@@ -40,7 +40,7 @@ pub(super) fn explain_tests(run: &Run<'_>, candidates: &[Candidate]) -> (Vec<Dia
             failure,
             candidates: candidates.for_test(index),
             match_spans: match_spans.for_test(index),
-            effects: symptoms::combined_effects(&symptoms),
+            observed_effects: symptoms::combined_effects(&symptoms),
             symptoms,
         };
         results.push(attribute(&failed, &mut diagnoses));
@@ -63,21 +63,21 @@ fn attribute(failed: &FailedTest<'_>, diagnoses: &mut BTreeMap<String, Diagnosis
     if is_flaky {
         explanation.mark(FLAKY_LABEL);
     }
-    let diagnosis = diagnoses.entry(explanation.name.clone()).or_insert(explanation);
-    if !is_flaky && !diagnosis.tests.contains(&test.name) {
-        diagnosis.tests.push(test.name.clone());
+    let shared = diagnoses.entry(explanation.name.clone()).or_insert(explanation);
+    if !is_flaky && !shared.tests.contains(&test.name) {
+        shared.tests.push(test.name.clone());
     }
     // The failure's own message may be the evidence, and is then quoted only once.
     let is_a_test = |link: &Link| link.object_ref.as_ref().is_some_and(|object| object.kind == TEST_KIND);
-    diagnosis.finding.chain.retain(|link| link.log.as_ref() != Some(&failure.log) || is_a_test(link));
-    diagnosis.finding.chain.push(failed.failure_link());
+    shared.finding.chain.retain(|link| link.log.as_ref() != Some(&failure.log) || is_a_test(link));
+    shared.finding.chain.push(failed.failure_link());
     TestResult {
         name: test.name.clone(),
         outcome: if is_flaky { TestOutcome::Flaky } else { TestOutcome::Failed },
         failure: failure.message.clone(),
         time: failure.time,
         log: LogRef { path: sanitize(&failure.log.path, MAX_PATH), ..failure.log },
-        diagnosis: diagnosis.name.clone(),
+        diagnosis: shared.name.clone(),
         fallout: failed.fallout(),
     }
 }

@@ -4,14 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 
 use jiff::SignedDuration;
 
-use super::candidate::{Candidate, Severity};
+use super::candidate::{Candidate, FaultStatus};
 use super::log_matches::{self, lasted_longer_than};
 use super::run::Run;
 use super::symptoms;
 use crate::offline::parse::{FileKind, MatchSpan};
 use crate::rules::precedence::without_repeats;
 use crate::rules::{
-    Diagnosis, EffectKind, EvidenceSource, Finding, candidates_for, causes_faults_on_purpose, distance, is_deliberate,
+    Diagnosis, EffectKind, EvidenceSource, Finding, candidates_for, causal_steps, causes_faults_on_purpose,
+    is_deliberate,
 };
 
 /// Every log has errors that pass. One in a file that the user did not single out must have lasted this long.
@@ -24,8 +25,8 @@ pub(super) fn explain(run: &Run<'_>, mut candidates: Vec<Candidate>, gaps: &mut 
     gaps.extend(states_within_grace(&candidates));
     candidates.retain(|candidate| {
         let is_intended = candidate.source() == EvidenceSource::LogPattern
-            && is_on_purpose(&candidate.owner_names, &candidate.effects);
-        candidate.severity == Severity::Fault && !is_intended
+            && is_on_purpose(&candidate.clusters_and_namespaces, &candidate.effects);
+        candidate.fault_status == FaultStatus::Fault && !is_intended
     });
     // Watched diagnoses come first and keep their order.
     candidates
@@ -33,8 +34,9 @@ pub(super) fn explain(run: &Run<'_>, mut candidates: Vec<Candidate>, gaps: &mut 
     let all: Vec<_> = candidates.iter().map(|candidate| &candidate.diagnosis).collect();
     let faults: Vec<_> = without_repeats(&all).into_iter().map(|index| &candidates[index]).collect();
 
-    let mut diagnoses: Vec<_> = faults.iter().map(|fault| fault.supported_by(candidates.iter())).collect();
-    let nothing_can_have_failed_it = faults.iter().all(|fault| fault.is_named() && fault.effects.is_empty());
+    let mut diagnoses: Vec<_> =
+        faults.iter().map(|fault| fault.diagnosis_with_supporting_logs(candidates.iter())).collect();
+    let nothing_can_have_failed_it = faults.iter().all(|fault| fault.has_known_cause() && fault.effects.is_empty());
     if let Some(unexplained) = unexplained_errors(run, &candidates, &faults) {
         diagnoses.push(unexplained);
     } else if run.evidence.failed_outside_tests() && nothing_can_have_failed_it {
@@ -46,17 +48,18 @@ pub(super) fn explain(run: &Run<'_>, mut candidates: Vec<Candidate>, gaps: &mut 
 /// A gap for each state that may have been about to pass when the evidence ended.
 fn states_within_grace(candidates: &[Candidate]) -> Vec<String> {
     let faults: BTreeSet<_> =
-        candidates.iter().filter(|it| it.severity == Severity::Fault).map(Candidate::cause).collect();
-    let states =
-        candidates.iter().filter(|it| it.severity == Severity::WithinGrace && it.source() == EvidenceSource::State);
+        candidates.iter().filter(|it| it.fault_status == FaultStatus::Fault).map(Candidate::cause).collect();
+    let states = candidates
+        .iter()
+        .filter(|it| it.fault_status == FaultStatus::WithinGrace && it.source() == EvidenceSource::ObjectState);
     let unresolved = states.filter(|it| it.ended.is_none() && !faults.contains(it.cause()));
     unresolved
         .map(|it| format!("Still within its grace period when the evidence ends: {}", it.finding().summary))
         .collect()
 }
 
-fn is_on_purpose(owner_names: &[String], effects: &[EffectKind]) -> bool {
-    owner_names.iter().any(|name| is_deliberate(name, effects))
+fn is_on_purpose(clusters_and_namespaces: &[String], effects: &[EffectKind]) -> bool {
+    clusters_and_namespaces.iter().any(|name| is_deliberate(name, effects))
 }
 
 /// One Undetermined diagnosis for the symptoms that none of the faults explains or, if there is no fault, for the hints.
@@ -66,7 +69,7 @@ fn unexplained_errors(run: &Run<'_>, candidates: &[Candidate], faults: &[&Candid
     let is_unexplained_symptom = |span: &&MatchSpan| {
         let Some(effects) = symptoms::effects_of(span) else { return false };
         is_lasting_symptom(run, span, effects)
-            && faults.iter().all(|fault| distance(&fault.effects, effects).is_none())
+            && faults.iter().all(|fault| causal_steps(&fault.effects, effects).is_none())
             && !cited.contains(&span.source.at(span.line))
     };
     let symptoms = symptoms::root_symptoms(run.evidence.match_spans.iter().filter(is_unexplained_symptom));
@@ -87,7 +90,7 @@ fn unexplained_errors(run: &Run<'_>, candidates: &[Candidate], faults: &[&Candid
 
 fn is_lasting_symptom(run: &Run<'_>, span: &MatchSpan, effects: &[EffectKind]) -> bool {
     let Some(found) = span.pattern_match() else { return false };
-    if is_on_purpose(&run.owner_names_of(span), effects) {
+    if is_on_purpose(&run.clusters_and_namespaces_of(span), effects) {
         return false;
     }
     // A command's output ends when the command fails, so its error need not persist.
@@ -114,7 +117,8 @@ fn hints<'a>(run: &Run<'a>, symptoms: &[&MatchSpan], faults: &[&Candidate]) -> V
         let was_singled_out = span.source.explicit_input && (span.quoted || span.ongoing);
         let counts = if symptoms.is_empty() {
             // With no symptom beside it, a hint must itself look like a failure.
-            let may_be_on_purpose = || run.owner_names_of(span).iter().any(|name| causes_faults_on_purpose(name));
+            let may_be_on_purpose =
+                || run.clusters_and_namespaces_of(span).iter().any(|name| causes_faults_on_purpose(name));
             !span.is_info_level
                 && (was_singled_out || (persists(run, span, found.normal_for()) && !may_be_on_purpose()))
         } else {

@@ -18,11 +18,11 @@ use crate::util::text::pattern;
 /// After this many names that are not found in the text, line numbers are no longer searched for.
 const MAX_MISSES: usize = 20;
 
-static YAML: LazyLock<Regex> = LazyLock::new(|| {
+static LOOKS_LIKE_YAML: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?mR)^(?:- )?(?:apiVersion: \S+|kind: \w+|items:)\s*$|\A(?:---\s+)?(?:coverage|tests):\s*$")
 });
 /// The first key of an object, a list or a saved report. Tools that rewrite JSON may put their keys in any order.
-static JSON: LazyLock<Regex> = LazyLock::new(|| {
+static LOOKS_LIKE_JSON: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"\A\s*(?:\[\s*)?\{\s*"(?:(?:apiVersion|kind|items|metadata)"\s*:|(?:spec|status|data|coverage)"\s*:\s*\{|tests"\s*:\s*\[)"#,
     )
@@ -32,18 +32,18 @@ static POD_LOG: LazyLock<Regex> = LazyLock::new(|| {
         r"(?ms)^==== START logs for container \S+ of pod ([^/\s]+)/(\S+) ====\r?\n(.*?)(?:^==== END logs [^\n]*|\z)",
     )
 });
-static FRAMING: LazyLock<Regex> = LazyLock::new(|| pattern(r"\A(?:(?:\$ |```).*\n)+"));
+static PASTE_PREFIX: LazyLock<Regex> = LazyLock::new(|| pattern(r"\A(?:(?:\$ |```).*\n)+"));
 static SECRET: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?mR)^[\s-]*"?kind"?: ?"?Secret(?:List)?\b|"kind": ?"Secret(?:List)?""#));
 
 /// An audit log also has a `kind` on each line, but must be read as a log.
 pub(super) fn looks_like_objects(head: &str) -> bool {
-    (YAML.is_match(head) || JSON.is_match(strip_framing(head))) && !head.contains("audit.k8s.io/")
+    (LOOKS_LIKE_YAML.is_match(head) || LOOKS_LIKE_JSON.is_match(strip_framing(head))) && !head.contains("audit.k8s.io/")
 }
 
 /// Removes the shell command and the Markdown fence that often surround pasted output.
 fn strip_framing(mut text: &str) -> &str {
-    if let Some(framing) = FRAMING.find(text) {
+    if let Some(framing) = PASTE_PREFIX.find(text) {
         text = &text[framing.end() - 1..];
     }
     text.trim_end().strip_suffix("```").unwrap_or(text)
@@ -70,7 +70,7 @@ pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: 
 
 fn read_objects(source: &Arc<Source>, text: &str, first_line: usize, rules: &RuleSet, evidence: &mut Evidence) {
     let body = strip_framing(text);
-    let Parsed { documents, error } = if JSON.is_match(body) { parse_json(body) } else { parse_yaml(body) };
+    let Parsed { documents, error } = if LOOKS_LIKE_JSON.is_match(body) { parse_json(body) } else { parse_yaml(body) };
     let mut objects = Vec::new();
     for document in documents {
         read_saved_report(&document, source, evidence);
@@ -78,11 +78,12 @@ fn read_objects(source: &Arc<Source>, text: &str, first_line: usize, rules: &Rul
     }
 
     let is_empty_list = error.is_none() && (text.contains("items") || text.trim().is_empty());
+    // A Secret is never read as a log, because a log line may be quoted in the report.
     if objects.is_empty() && !is_empty_list && !SECRET.is_match(text) {
         // The text may be prose or a log that quotes a few lines of an object.
         let _ = super::log::read(source, first_line, text.as_bytes(), rules, evidence);
         let has_data_extension = [".yaml", ".yml", ".json"].iter().any(|extension| source.path.ends_with(extension));
-        if !has_data_extension && !text.starts_with("apiVersion:") && !JSON.is_match(body) {
+        if !has_data_extension && !text.starts_with("apiVersion:") && !LOOKS_LIKE_JSON.is_match(body) {
             return;
         }
     } else if error.is_none() || !objects.is_empty() {

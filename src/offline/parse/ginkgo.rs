@@ -145,7 +145,7 @@ impl Case {
             message: one_line_message(&text),
             log: source.at(line),
             time: time_in(&text).or_else(|| time_in(first.as_ref()?.get(3)?.as_str())),
-            step: before.rfind("STEP: ").and_then(|step| time_in(&before[step..])),
+            step_started: before.rfind("STEP: ").and_then(|step| time_in(&before[step..])),
             match_spans: custom_matches.chain(match_spans(source, rules, &text, line, true)).collect(),
             earlier: match_spans(source, rules, before, self.output.line, false),
             later: later.collect(),

@@ -15,7 +15,7 @@ use super::readiness::ReadinessTracker;
 use super::time_zone::is_written_by_suite;
 use super::{ArtifactPath, FileKind, LogEventKind};
 use crate::facts::NodeLogEvent;
-use crate::rules::{PatternMatch, RuleSet, is_ginkgos_failure};
+use crate::rules::{PatternMatch, RuleSet, is_ginkgo_failure};
 use crate::util::text::{count, excerpt, sanitize};
 
 const MAX_SPANS_PER_PATTERN: usize = 500;
@@ -133,7 +133,7 @@ impl LogScan {
         }
         if scan.has_facts {
             self.readiness.read_line(&self.source, number, time, line.text);
-            if is_ginkgos_failure(line.message) {
+            if is_ginkgo_failure(line.message) {
                 let message = format!("Ginkgo ends with \"{}\"", sanitize(line.message, MAX_GINKGO_SUMMARY));
                 self.found.note_run_failure(self.source.at(number), message);
             }
@@ -197,7 +197,7 @@ impl LogScan {
         let span = MatchSpan {
             kind: MatchKind::LogPattern(pattern_match, text),
             source: self.source.clone(),
-            mentions: mentions,
+            mentions,
             line: number,
             first: time,
             last: time,

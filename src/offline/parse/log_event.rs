@@ -67,7 +67,7 @@ const EVENT_FORMATS: [(&str, BuildEvent); 14] = [
         Some(Move(MoveStep::ContainerDeleted { machine: captures[1].into(), in_machine_pool: true }))
     }),
     (r"Deleting (?:DockerMachine|DevMachine)=~([\w.-]+)", |captures| {
-        Some(Move(MoveStep::MachineMovedOut(captures[1].into())))
+        Some(Move(MoveStep::MachineDeletedFromSource(captures[1].into())))
     }),
     (r"Creating (Cluster|ClusterResourceSetBinding)=~([\w.-]+)", |captures| {
         let name = captures[2].into();
@@ -77,7 +77,7 @@ const EVENT_FORMATS: [(&str, BuildEvent); 14] = [
             MoveStep::BindingCreated(name)
         }))
     }),
-    ("Resuming the target cluster", |_| Some(Move(MoveStep::TargetResumed))),
+    ("Resuming the target cluster", |_| Some(Move(MoveStep::TargetUnpaused))),
     (
         r"Binding because the owner Cluster no longer.*?[ \x22](?:ClusterResourceSetBinding|name)(?:~)?[=:](?:\{~name~:)?~(?:[\w.-]+/)?([\w.-]+)",
         |captures| Some(Move(MoveStep::BindingDeleted(captures[1].into()))),
@@ -180,9 +180,9 @@ mod tests {
                 r#"{"msg":"Deleting machine container","DockerMachine":{"name":"m1"}}"#,
                 Move(MoveStep::ContainerDeleted { machine: "m1".into(), in_machine_pool: false }),
             ),
-            (r#"Deleting DockerMachine="m1" Namespace="ns""#, Move(MoveStep::MachineMovedOut("m1".into()))),
+            (r#"Deleting DockerMachine="m1" Namespace="ns""#, Move(MoveStep::MachineDeletedFromSource("m1".into()))),
             (r#"Creating Cluster="c1" Namespace="ns""#, Move(MoveStep::ClusterCreated("c1".into()))),
-            ("Resuming the target cluster", Move(MoveStep::TargetResumed)),
+            ("Resuming the target cluster", Move(MoveStep::TargetUnpaused)),
             (
                 r#""deleting ClusterResourceSetBinding because the owner Cluster no longer exists" ClusterResourceSetBinding="ns/c1""#,
                 Move(MoveStep::BindingDeleted("c1".into())),

@@ -34,7 +34,7 @@ impl Test {
     }
 
     /// Whether what the suite printed is this test's alone: it is the only test, or it sets up or cleans up the suite.
-    pub fn has_all_output(&self, evidence: &Evidence) -> bool {
+    pub fn owns_suite_output(&self, evidence: &Evidence) -> bool {
         evidence.tests.len() == 1 || is_suite_node(&self.name)
     }
 }
@@ -51,7 +51,7 @@ pub(crate) struct Failure {
     pub log: LogRef,
     pub time: Option<Timestamp>,
     /// When the step that failed began.
-    pub step: Option<Timestamp>,
+    pub step_started: Option<Timestamp>,
     /// The log patterns that match the failure message.
     pub match_spans: Vec<MatchSpan>,
     /// The log patterns that match what the test printed before it failed.

@@ -118,7 +118,7 @@ fn convert_to_utc(evidence: &mut Evidence, offset: SignedDuration) {
     for test in &mut evidence.tests {
         times.extend([test.start.as_mut(), test.end.as_mut()]);
         if let Some(failure) = &mut test.failure {
-            times.extend([failure.time.as_mut(), failure.step.as_mut()]);
+            times.extend([failure.time.as_mut(), failure.step_started.as_mut()]);
             spans.extend(&mut failure.earlier);
         }
     }

@@ -33,7 +33,7 @@ pub(super) fn replay(
     let mut replayed = Vec::new();
     // The suite dumps the same objects at several moments, so each dump is replayed by itself.
     for (phase, files) in group_files(evidence, objects) {
-        let is_partial_dump = phase == DumpPhase::Partial;
+        let is_partial_dump = phase == DumpPhase::NotBySuite;
         let mut converter = Converter { clusters, is_partial_dump, start, end, schedule: Schedule::default() };
         let mut folders = BTreeMap::new();
         for (name, files) in files {
@@ -97,7 +97,7 @@ fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> V
     }
     let mut diagnoses = engine.tracker.into_diagnoses();
     // A symptom that went away with no cause found says nothing about the run.
-    diagnoses.retain(|(_, diagnosis)| diagnosis.finding.is_named() || !diagnosis.history.has_ended());
+    diagnoses.retain(|(_, diagnosis)| diagnosis.finding.has_known_cause() || !diagnosis.history.has_ended());
     for (_, diagnosis) in &mut diagnoses {
         // That a fault was there when the files were written does not mean that it still is.
         if !diagnosis.history.has_ended() {
@@ -105,7 +105,7 @@ fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> V
         }
     }
     diagnoses.sort_by_cached_key(|(id, it)| {
-        (id.clone(), !it.finding.is_named(), it.finding.subject.clone(), it.finding.occurrence)
+        (id.clone(), !it.finding.has_known_cause(), it.finding.subject.clone(), it.finding.occurrence)
     });
     diagnoses
 }

@@ -17,7 +17,7 @@ use crate::rules::RuleSet;
 const PARALLEL_RUNS: usize = 4;
 
 /// The result of diagnosing one run.
-pub(crate) struct Gathered {
+pub(crate) struct RunResult {
     pub name: String,
     /// The web page of a remote run.
     pub url: Option<String>,
@@ -31,7 +31,7 @@ pub(crate) async fn diagnose_runs(
     grouping: Grouping,
     rules: &Arc<RuleSet>,
     progress: &Progress,
-) -> Vec<Gathered> {
+) -> Vec<RunResult> {
     let storage = LazyStorage::default();
     let sources = resolve_arguments(arguments, since, grouping, &storage).await;
     let has_remote_run = sources.iter().any(|source| matches!(source, Ok(RunSource::Remote(_))));
@@ -40,9 +40,9 @@ pub(crate) async fn diagnose_runs(
     let diagnose = async |source: Result<RunSource, Unresolved>| match source {
         Ok(source) => match diagnose_source(&source, &storage, rules, progress).await {
             Ok(results) => results,
-            Err(error) => vec![Gathered { name: source.name(), url: source.url(), run: Err(error) }],
+            Err(error) => vec![RunResult { name: source.name(), url: source.url(), run: Err(error) }],
         },
-        Err(Unresolved { name, error }) => vec![Gathered { name, url: None, run: Err(error) }],
+        Err(Unresolved { name, error }) => vec![RunResult { name, url: None, run: Err(error) }],
     };
     futures::stream::iter(sources).map(diagnose).buffered(concurrency).concat().await
 }
@@ -53,11 +53,11 @@ async fn diagnose_source(
     storage: &LazyStorage,
     rules: &Arc<RuleSet>,
     progress: &Progress,
-) -> Result<Vec<Gathered>, RunError> {
+) -> Result<Vec<RunResult>, RunError> {
     let (inputs, gaps) = match source {
         RunSource::Remote(location) => {
             let run = remote::diagnose(storage.get()?, location, rules, progress).await;
-            return Ok(vec![Gathered { name: source.name(), url: source.url(), run }]);
+            return Ok(vec![RunResult { name: source.name(), url: source.url(), run }]);
         }
         RunSource::Local(paths) => local::list_inputs(paths)?,
         RunSource::RemoteFile(file) => (vec![download_file(storage.get()?, file).await?], Vec::new()),
@@ -66,7 +66,7 @@ async fn diagnose_source(
     for (folder, evidence) in read_evidence(inputs, gaps, rules.clone(), progress).await? {
         let name = source.name_of_run_in(&folder);
         let run = Run::from_evidence(&name, evidence, rules);
-        results.push(Gathered { name, url: source.url(), run });
+        results.push(RunResult { name, url: source.url(), run });
     }
     Ok(results)
 }

@@ -8,7 +8,7 @@ mod run;
 mod selection;
 mod source;
 
-pub(crate) use self::diagnose::{Gathered, diagnose_runs};
+pub(crate) use self::diagnose::{RunResult, diagnose_runs};
 pub(crate) use self::local::first_missing_path;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::run::Run;

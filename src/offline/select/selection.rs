@@ -53,7 +53,7 @@ impl Selection {
         unwanted.retain(|name| !wanted.contains(name));
 
         let needs_suite_output =
-            !results_are_conclusive || failed_tests.iter().any(|test| test.has_all_output(results));
+            !results_are_conclusive || failed_tests.iter().any(|test| test.owns_suite_output(results));
         Some(Self { wanted, unwanted, needs_suite_output })
     }
 

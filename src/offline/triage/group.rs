@@ -13,6 +13,7 @@ pub(super) struct Group {
     /// The normalized error message that the failures share. Only failures with an undetermined cause are grouped by it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
+    /// Whether the cause lies in the environment, the test or the product.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
     pub status: UpstreamStatus,
@@ -32,7 +33,7 @@ pub(super) struct Group {
     pub example_run: String,
     /// For each failure whose run tested a known release, the newer releases that have the fix.
     #[serde(skip)]
-    missing_fixes: Vec<Vec<String>>,
+    releases_with_fix: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -70,7 +71,7 @@ impl Group {
             failures: Vec::new(),
             example: diagnosis.clone(),
             example_run: run.name.clone(),
-            missing_fixes: Vec::new(),
+            releases_with_fix: Vec::new(),
         }
     }
 
@@ -95,15 +96,15 @@ impl Group {
             self.last_seen = Some(self.last_seen.unwrap_or(time).max(time));
         }
         if let Some(release) = run.release {
-            self.missing_fixes.push(release.missing_fixes(&diagnosis.status().references));
+            self.releases_with_fix.push(release.releases_with_fix(&diagnosis.status().references));
         }
         self.failures.push(Occurrence { run: run.name.clone(), test, time, error });
     }
 
     /// Call this after the last `add`. An upgrade helps only if every run with a known release lacks the fix.
     pub fn mark_if_fixed_in_newer_release(&mut self) {
-        if let Some(fixes) = self.missing_fixes.first()
-            && self.missing_fixes.iter().all(|fixes| !fixes.is_empty())
+        if let Some(fixes) = self.releases_with_fix.first()
+            && self.releases_with_fix.iter().all(|fixes| !fixes.is_empty())
         {
             self.status = UpstreamStatus::FixedInNewerRelease;
             self.fixed_in = fixes.clone();

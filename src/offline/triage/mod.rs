@@ -17,7 +17,7 @@ pub(crate) use self::release::Release;
 pub(crate) use self::render::Format;
 use self::run::{Failure, RunOutcome, RunSummary};
 use crate::api::FlakeDiagnosis;
-use crate::offline::select::Gathered;
+use crate::offline::select::RunResult;
 use crate::util::text::list;
 
 #[derive(Debug, Serialize)]
@@ -31,7 +31,7 @@ pub(crate) struct Triage {
 
 impl Triage {
     /// `default_release` is assumed for runs whose artifacts do not say which release they tested.
-    pub fn new(gathered: Vec<Gathered>, default_release: Option<Release>) -> Self {
+    pub fn new(gathered: Vec<RunResult>, default_release: Option<Release>) -> Self {
         let mut failed = Grouper::default();
         let mut flaky = Grouper::default();
         let mut runs = Vec::new();

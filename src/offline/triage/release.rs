@@ -65,7 +65,7 @@ impl Release {
     }
 
     /// Returns the releases that contain a fix which this release certainly lacks.
-    pub(super) fn missing_fixes(self, references: &[Reference]) -> Vec<String> {
+    pub(super) fn releases_with_fix(self, references: &[Reference]) -> Vec<String> {
         references
             .iter()
             .filter(|reference| reference.url.starts_with(CLUSTER_API_URL) && self.lacks_fix(reference))
@@ -100,7 +100,9 @@ mod tests {
     fn a_fix_is_missing_only_from_releases_that_surely_came_before_it() {
         let fixed_in = ["v1.8.11", "v1.9.6", "v1.10.0"].map(String::from).to_vec();
         let lacks = |release: Release, url: &str| {
-            !release.missing_fixes(&[Reference { url: format!("{url}pull/1"), fixed_in: fixed_in.clone() }]).is_empty()
+            !release
+                .releases_with_fix(&[Reference { url: format!("{url}pull/1"), fixed_in: fixed_in.clone() }])
+                .is_empty()
         };
         for (tested, expected) in [
             ("v1.7.9", true),

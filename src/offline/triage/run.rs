@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::release::{Release, job_name_in_path};
 use crate::api::{FlakeDiagnosis, TestOutcome};
-use crate::offline::select::{Gathered, Run};
+use crate::offline::select::{Run, RunResult};
 use crate::report::Report;
 use crate::util::text::{is_web_address, sanitize};
 
@@ -66,7 +66,7 @@ pub(super) struct Failure<'a> {
     pub error: String,
 }
 
-pub(super) fn summarize(gathered: &Gathered, default_release: Option<Release>) -> (RunSummary, Vec<Failure<'_>>) {
+pub(super) fn summarize(gathered: &RunResult, default_release: Option<Release>) -> (RunSummary, Vec<Failure<'_>>) {
     let mut summary = RunSummary {
         name: gathered.name.clone(),
         url: gathered.url.clone().filter(|url| is_web_address(url)),

@@ -54,7 +54,7 @@ pub(super) static ETCD_SLOW: Cause = Cause {
 };
 
 /// The grace period of a post-start hook. A normal start of an API server takes up to 20 s.
-pub(crate) const STARTING: SignedDuration = SignedDuration::from_secs(30);
+pub(crate) const APISERVER_STARTUP_GRACE: SignedDuration = SignedDuration::from_secs(30);
 /// An etcd leader election takes up to a minute.
 const ETCD_ELECTION_GRACE: SignedDuration = SignedDuration::from_secs(60);
 /// Controllers lose their leases routinely for this long around the replacement of a control plane node.
@@ -160,7 +160,7 @@ pub(crate) fn unready_apiserver(readiness: &Readiness, now: Timestamp) -> Option
 
     let mut finding = Finding::new(cause, apiserver_ref(), summary);
     if let Some(since) = since {
-        let grace = if hooks.is_empty() { ETCD_ELECTION_GRACE } else { STARTING };
+        let grace = if hooks.is_empty() { ETCD_ELECTION_GRACE } else { APISERVER_STARTUP_GRACE };
         finding.publish_after = since.saturating_add(grace).unwrap_or(Timestamp::MIN);
     }
     if is_etcd_at_fault && etcd.is_empty() {

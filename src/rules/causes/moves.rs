@@ -67,7 +67,7 @@ fn binding_deleted_as_orphan(scope: &Scope<'_>, key: &NamespacedName, history: &
     let violation = recent_violations(history, Guard::Ordering, scope.now).next();
     let vanished = vanished_binding(history).filter(|(_, vanished_at)| {
         // The fault can be recognised only once the Cluster has arrived too.
-        let recognised_at = history.arrived.unwrap_or(*vanished_at).max(*vanished_at);
+        let recognised_at = history.created_at.unwrap_or(*vanished_at).max(*vanished_at);
         scope.now.duration_since(recognised_at) < ACTIVE_FOR
     });
     let (binding, deleted_at) = match violation {
@@ -95,8 +95,9 @@ fn binding_deleted_as_orphan(scope: &Scope<'_>, key: &NamespacedName, history: &
     if let Some((_, vanished_at)) = vanished {
         finding.chain.push(Link::new(vanished_at, binding.clone(), "The binding is gone"));
     }
-    let arrived =
-        history.arrived.filter(|arrived| are_in_same_move(*arrived, deleted_at) && history.left < Some(*arrived));
+    let arrived = history
+        .created_at
+        .filter(|arrived| are_in_same_move(*arrived, deleted_at) && history.removed_at < Some(*arrived));
     if let Some(arrived) = arrived {
         finding.chain.push(Link::new(arrived, cluster_ref(key), format!("Cluster {key} arrives")));
     }

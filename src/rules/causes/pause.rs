@@ -94,7 +94,7 @@ fn pause_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
     for deletion in artifacts.move_log.values().flatten() {
         let (entry, _) = deletion;
         let MoveStep::ContainerDeleted { machine, in_machine_pool } = &entry.step else { continue };
-        let moved_out = MoveStep::MachineMovedOut(machine.clone());
+        let moved_out = MoveStep::MachineDeletedFromSource(machine.clone());
         // Files outside the suite's artifact layout do not say which management cluster they are from.
         let departure = if *scope.id == ClusterId::home() { None } else { artifacts.logged(&moved_out).first() };
         let mut chain = Vec::new();

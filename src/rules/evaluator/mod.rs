@@ -132,7 +132,7 @@ impl Evaluator {
     ) {
         // A cause that is still in its grace period may never be published, and the symptom would then have no diagnosis.
         let cause_is_pending = evaluation.found.iter().any(|Diagnosis { finding, .. }| {
-            finding.publish_after > now && finding.is_named() && symptoms.follow_from(&finding.effects)
+            finding.publish_after > now && finding.has_known_cause() && symptoms.follow_from(&finding.effects)
         });
         for old in active {
             let is_found_again = self.first_found.contains_key(old.name);

@@ -32,7 +32,7 @@ fn only_diagnosis(evaluation: Evaluation) -> Diagnosis {
 
 fn as_active(found: &Diagnosis) -> [ActiveDiagnosis<'_>; 1] {
     let Diagnosis { name, finding, .. } = found;
-    let confidence = finding.is_named().then_some(finding.confidence);
+    let confidence = finding.has_known_cause().then_some(finding.confidence);
     [ActiveDiagnosis { name, cause: &finding.cause, confidence, effects: &finding.effects }]
 }
 

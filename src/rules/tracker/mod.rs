@@ -148,7 +148,7 @@ impl DiagnosisTracker {
             .map(|Entry { diagnosis: Diagnosis { name, finding, .. }, effects, .. }| ActiveDiagnosis {
                 name,
                 cause: &finding.cause,
-                confidence: finding.is_named().then_some(finding.confidence),
+                confidence: finding.has_known_cause().then_some(finding.confidence),
                 effects,
             })
             .collect()
