@@ -22,9 +22,9 @@ pub(super) fn for_service() {
     let writer = || Deferred(|line: &[u8]| drop(stderr().write_all(line)));
     let subscriber = tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).with_writer(writer);
     if stderr().is_terminal() {
-        subscriber.init()
+        subscriber.init();
     } else {
-        subscriber.json().flatten_event(true).with_span_list(false).init()
+        subscriber.json().flatten_event(true).with_span_list(false).init();
     }
 }
 

@@ -122,7 +122,7 @@ impl CrdLoader {
         loop {
             match read_crd(&self.client, &self.key.name).await {
                 Err(error) if !error.is_forbidden() && backoff.waited() < FOREGROUND_RETRY_LIMIT => {
-                    backoff.wait().await
+                    backoff.wait().await;
                 }
                 result => return result,
             }

@@ -176,7 +176,7 @@ impl ClusterConnections {
             let sender = self.sender.clone();
             let PolledCluster { manager, cluster, .. } = polled.clone();
             let report = move |lookup| {
-                sender.send(EngineEvent::Kubeconfig { manager: manager.clone(), cluster: cluster.clone(), lookup })
+                sender.send(EngineEvent::Kubeconfig { manager: manager.clone(), cluster: cluster.clone(), lookup });
             };
             KubeconfigPoller {
                 has_answered: false,

@@ -72,7 +72,7 @@ impl NodeLog {
         match self.reclaims.last_mut() {
             Some(pass) if time.duration_since(pass.last) <= SAME_PASS => pass.last = time,
             _ => {
-                self.reclaims.push(DiskReclaim { first: time, last: time, message: message.into(), log: log.cloned() })
+                self.reclaims.push(DiskReclaim { first: time, last: time, message: message.into(), log: log.cloned() });
             }
         }
     }
@@ -81,17 +81,17 @@ impl NodeLog {
         self.image_ids.remove(name);
         match self.unpaired_id.take() {
             Some((created, id)) if time.duration_since(created) <= SAME_IMAGE => {
-                drop(self.image_ids.insert(name.clone(), id))
+                self.image_ids.insert(name.clone(), id);
             }
             _ => self.unpaired_names.push((time, name.clone())),
         }
     }
 
-    fn pair_id(&mut self, id: String, time: Timestamp) {
+    fn pair_id(&mut self, id: &str, time: Timestamp) {
         self.unpaired_names.retain(|(created, _)| time.duration_since(*created) <= SAME_IMAGE);
-        self.unpaired_id = self.unpaired_names.is_empty().then(|| (time, id.clone()));
+        self.unpaired_id = self.unpaired_names.is_empty().then(|| (time, id.to_owned()));
         for (_, name) in self.unpaired_names.drain(..) {
-            self.image_ids.insert(name, id.clone());
+            self.image_ids.insert(name, id.to_owned());
         }
     }
 
@@ -158,7 +158,7 @@ impl ClusterFacts {
                 self.note_reclaim(node, "Removing image to free bytes", time, line);
                 self.note_removal_by_id(node, &id, time, line);
             }
-            NodeLogEvent::ImageCreated(ImageRef::Id(id)) => self.node_log_mut(node).pair_id(id, time),
+            NodeLogEvent::ImageCreated(ImageRef::Id(id)) => self.node_log_mut(node).pair_id(&id, time),
             NodeLogEvent::ImageCreated(ImageRef::Name(name)) => {
                 self.node_log_mut(node).pair_name(&name, time);
                 self.note_arrival(node, name, unpinned_image(true, time));

@@ -1,4 +1,4 @@
-//! Finds the recent crashes of controllers, for the ControllerOOM and EtcdSlow rules.
+//! Finds the recent crashes of controllers, for the `ControllerOOM` and `EtcdSlow` rules.
 
 use std::collections::BTreeMap;
 

@@ -103,7 +103,9 @@ impl Diagnosis {
         let Self { finding, history, .. } = self;
         let mut references = finding.references.clone();
         if !finding.is_fixed_upstream {
-            references.iter_mut().for_each(|reference| reference.fixed_in.clear());
+            for reference in &mut references {
+                reference.fixed_in.clear();
+            }
         }
         Status {
             confidence: Some(finding.confidence),

@@ -1,4 +1,4 @@
-//! Decides whether a KubeadmControlPlane's (KCP's) pre-terminate hook or CAPD's finalizer is orphaned, and so is safe to remove.
+//! Decides whether a `KubeadmControlPlane`'s (KCP's) pre-terminate hook or CAPD's finalizer is orphaned, and so is safe to remove.
 //! The deletion rule runs these checks on watched objects, and the repair runs them again on objects that it has just read.
 
 use std::collections::HashSet;

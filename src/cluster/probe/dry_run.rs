@@ -169,7 +169,7 @@ impl AdmissionScope {
         Some(requests)
     }
 
-    /// Picks a resource that the rule matches. In the core group, a wildcard is met with ConfigMaps.
+    /// Picks a resource that the rule matches. In the core group, a wildcard is met with `ConfigMaps`.
     async fn find_resource(&self, client: &Client) -> Option<DiscoveredResource> {
         let group = first_unless_wildcard(self.rule.api_groups.as_deref()).unwrap_or_default();
         let version = match first_unless_wildcard(self.rule.api_versions.as_deref()) {

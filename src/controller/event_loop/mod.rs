@@ -114,7 +114,7 @@ impl EventLoop {
             receiver,
             node_readers: NodeReaders::new(sender.clone(), PinPolicy::new(policy), settings.namespace.clone()),
             executor: Executor::new(move |diagnosis, attempt| {
-                repair_sender.send(EngineEvent::RepairEnded { diagnosis, attempt })
+                repair_sender.send(EngineEvent::RepairEnded { diagnosis, attempt });
             }),
             docker: None,
             kind_finder: None,
@@ -219,7 +219,7 @@ impl EventLoop {
                 tracing::warn!(reason, "{id} does not answer");
             }
             ClusterUpdate::Gap(what, Some(why)) if !facts.gaps.contains_key(what) => {
-                tracing::warn!("in {id}, {what}: {why}")
+                tracing::warn!("in {id}, {what}: {why}");
             }
             _ => {}
         }
@@ -254,7 +254,7 @@ impl EventLoop {
                 }
             }
             EngineEvent::RepairEnded { diagnosis, attempt } => {
-                self.engine.tracker.end_repair(&diagnosis, attempt.as_ref(), now)
+                self.engine.tracker.end_repair(&diagnosis, attempt.as_ref(), now);
             }
         }
     }

@@ -50,7 +50,7 @@ pub(crate) async fn load_diagnoses(client: &Client) -> Result<Vec<FlakeDiagnosis
     Ok(readable)
 }
 
-/// Loads the newest coverage that a controller has stored in any namespace. Returns `None` if the user may not list ConfigMaps.
+/// Loads the newest coverage that a controller has stored in any namespace. Returns `None` if the user may not list `ConfigMaps`.
 pub(crate) async fn load_coverage(client: &Client) -> Option<Coverage> {
     let config_maps = cluster::list_by_label::<ConfigMap>(client, COVERAGE_LABEL).await.ok()?;
     config_maps.iter().filter_map(decode_coverage).max_by_key(|coverage| coverage.as_of)

@@ -20,7 +20,7 @@ pub(super) fn lasted_longer_than(span: &MatchSpan, normal: SignedDuration, run: 
     let until = if span.mentions.object.is_some() { span.last.or(Some(run.end)) } else { span.last };
     let duration = span.first.zip(until).map(|(first, until)| until.duration_since(first));
     // A file that someone picked out, or one without times, that ends with the error shows no recovery.
-    let ends_the_file = span.ongoing && (span.source.explicit_input || duration.is_none());
+    let ends_the_file = span.ongoing && (span.source.named_by_user || duration.is_none());
     normal.is_zero() || span.quoted || ends_the_file || duration.is_some_and(|duration| duration >= normal)
 }
 

@@ -97,7 +97,7 @@ fn is_lasting_symptom(run: &Run<'_>, span: &MatchSpan, effects: &[EffectKind]) -
     let path = &span.source.parsed_path;
     let is_command_output =
         path.file_kind == FileKind::SuiteOutput || (path.has_no_source() && span.mentions.object.is_none());
-    if span.source.explicit_input || is_command_output {
+    if span.source.named_by_user || is_command_output {
         return lasted_longer_than(span, found.normal_for(), run);
     }
     persists(run, span, found.normal_for())
@@ -114,7 +114,7 @@ fn hints<'a>(run: &Run<'a>, symptoms: &[&MatchSpan], faults: &[&Candidate]) -> V
     for span in &run.evidence.match_spans {
         let Some(found) = span.pattern_match() else { continue };
         let Some(cause) = found.cause() else { continue };
-        let was_singled_out = span.source.explicit_input && (span.quoted || span.ongoing);
+        let was_singled_out = span.source.named_by_user && (span.quoted || span.ongoing);
         let counts = if symptoms.is_empty() {
             // With no symptom beside it, a hint must itself look like a failure.
             let may_be_on_purpose =

@@ -58,7 +58,7 @@ pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: 
         line += count_newlines(&text.as_bytes()[offset..log.start()]);
 
         let namespace = &section[1];
-        let mut pod_source = Source { explicit_input: false, ..Source::clone(source) };
+        let mut pod_source = Source { named_by_user: false, ..Source::clone(source) };
         pod_source.parsed_path.pod = Some(NamespacedName::new(namespace, &section[2]));
         pod_source.parsed_path.namespace = Some(namespace.into());
         let _ = super::log::read(&pod_source.into(), line, log.as_str().as_bytes(), rules, evidence);

@@ -16,7 +16,7 @@ pub(crate) struct Source {
     pub path: String,
     pub parsed_path: ArtifactPath,
     /// The user named or piped in this text, so it probably shows the problem. False for a file found in a folder.
-    pub explicit_input: bool,
+    pub named_by_user: bool,
 }
 
 impl Source {

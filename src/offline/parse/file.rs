@@ -32,7 +32,7 @@ fn read_into(
 ) -> io::Result<()> {
     let (reader, mut read_error) = peek(utf8(reader), HEAD);
     if is_binary(head(&reader)) {
-        if source.explicit_input || should_hold_evidence(&source.path, head(&reader)) {
+        if source.named_by_user || should_hold_evidence(&source.path, head(&reader)) {
             return Err(io::Error::other(format!("not text, gzip, tar or zip; {UTF16_ADVICE}")));
         }
         evidence.files = 0;

@@ -76,11 +76,11 @@ fn one_line_message(text: &str) -> String {
 }
 
 /// Scans an element's text for log patterns. XML often has the whole text on one line, so every match points to the element's start.
-fn match_spans(source: &Source, rules: &RuleSet, text: &str, line: usize, explicit_input: bool) -> Vec<MatchSpan> {
+fn match_spans(source: &Source, rules: &RuleSet, text: &str, line: usize, named_by_user: bool) -> Vec<MatchSpan> {
     let mut evidence = Evidence::default();
-    let source = Arc::new(Source { path: source.path.clone(), parsed_path: ArtifactPath::default(), explicit_input });
+    let source = Arc::new(Source { path: source.path.clone(), parsed_path: ArtifactPath::default(), named_by_user });
     let _ = super::log::read(&source, 1, text.as_bytes(), rules, &mut evidence);
-    evidence.match_spans.into_iter().map(|span| MatchSpan { line, quoted: explicit_input, ..span }).collect()
+    evidence.match_spans.into_iter().map(|span| MatchSpan { line, quoted: named_by_user, ..span }).collect()
 }
 
 impl Case {

@@ -20,25 +20,25 @@ pub(crate) struct Input {
     /// The absolute path, whose upper folders may name the cluster or the node.
     pub whole_path: String,
     /// The user named this file, as opposed to a folder that contains it.
-    pub explicit_input: bool,
+    pub named_by_user: bool,
     /// This is the only input. If it is an archive, its name is left out of the paths of its files.
     pub alone: bool,
 }
 
 impl Input {
     pub fn stdin() -> Self {
-        Self { file: None, name: "stdin".into(), whole_path: "stdin".into(), explicit_input: true, alone: true }
+        Self { file: None, name: "stdin".into(), whole_path: "stdin".into(), named_by_user: true, alone: true }
     }
 
     /// A downloaded file. `path` is its path within the run, and `file` is the local copy.
     pub fn copy_of(path: &str, file: PathBuf) -> Self {
-        Self { file: Some(file), name: path.into(), whole_path: path.into(), explicit_input: false, alone: false }
+        Self { file: Some(file), name: path.into(), whole_path: path.into(), named_by_user: false, alone: false }
     }
 
     /// The file at this path, or the files under it. What cannot be listed goes into `gaps`.
     pub fn under(root: &Path, label: &Path, gaps: &mut Vec<String>) -> io::Result<Vec<Self>> {
         let whole = std::path::absolute(root)?;
-        let input = |file: &Path, name: &Path, explicit_input| Self {
+        let input = |file: &Path, name: &Path, named_by_user| Self {
             file: Some(file.into()),
             name: name.to_string_lossy().into(),
             whole_path: whole
@@ -46,8 +46,8 @@ impl Input {
                 .to_string_lossy()
                 .trim_end_matches('/')
                 .into(),
-            explicit_input,
-            alone: explicit_input && label.as_os_str().is_empty(),
+            named_by_user,
+            alone: named_by_user && label.as_os_str().is_empty(),
         };
         if !root.metadata()?.is_dir() {
             return Ok(vec![input(root, root, true)]);
@@ -99,6 +99,6 @@ impl Input {
         let path = path.trim_start_matches("./");
         let name = if self.alone { path.into() } else { format!("{}/{path}", self.name) };
         let folder = self.whole_path.rsplit_once('/').map_or("", |(folder, _)| folder);
-        Self { file: None, name, whole_path: format!("{folder}/{path}"), explicit_input: false, alone: false }
+        Self { file: None, name, whole_path: format!("{folder}/{path}"), named_by_user: false, alone: false }
     }
 }

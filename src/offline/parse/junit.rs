@@ -130,7 +130,7 @@ impl CaseCollector {
         match (element.local_name().as_ref(), &mut self.open_case) {
             ("testsuite", _) => self.suite = Suite::start(element, line, self.cases.len()),
             ("testcase", _) if self.suite.name != OWN_SUITE => {
-                self.open_case = Some(start_case(element, &self.suite.name))
+                self.open_case = Some(start_case(element, &self.suite.name));
             }
             ("property", None) => self.suite.read_property(element),
             (name, Some(case)) => self.inside = start_child(case, name, element, line),

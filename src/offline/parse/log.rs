@@ -128,7 +128,7 @@ impl LogScan {
             time = lines_before(block, start).take(SAMPLE_LINES).find_map(|raw| Line::parse(&raw).time);
         }
         time = self.advance_clock(time);
-        if time.is_none() && !self.source.explicit_input {
+        if time.is_none() && !self.source.named_by_user {
             time = line.received;
         }
         if scan.has_facts {
@@ -219,7 +219,7 @@ impl LogScan {
     fn is_ongoing(&self, span: &MatchSpan, last_match: usize, end_time: Option<Timestamp>) -> bool {
         let repeats_until_the_end = span.lasted() >= MAX_PAUSE
             && end_time.zip(span.last).is_some_and(|(end, last)| end.duration_since(last) <= span.lasted());
-        let tail_lines = if !is_clusterctl_retry(span) && (self.source.explicit_input || span.last.is_some()) {
+        let tail_lines = if !is_clusterctl_retry(span) && (self.source.named_by_user || span.last.is_some()) {
             TAIL_LINES
         } else {
             // Without times, any later line may mean recovery, so only the last line counts. Events are unordered, so none does.
@@ -229,7 +229,7 @@ impl LogScan {
     }
 
     fn finish(mut self, evidence: &mut Evidence) {
-        let is_paste = self.source.explicit_input && !self.has_log_format();
+        let is_paste = self.source.named_by_user && !self.has_log_format();
         let end_time = if self.has_log_format() { self.clock } else { None };
         self.match_spans.extend(self.readiness.finish(&self.source, self.last_line));
         for (mut span, last_match) in std::mem::take(&mut self.match_spans) {

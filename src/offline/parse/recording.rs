@@ -89,7 +89,7 @@ impl Replay<'_> {
         match self.unreadable[..] {
             [] => {}
             [only] if only == self.lines => {
-                gaps.push("the recording is cut off in its last line, as it is when deflake is killed".into())
+                gaps.push("the recording is cut off in its last line, as it is when deflake is killed".into());
             }
             [first, ..] => gaps.push(format!(
                 "skipped {} of the recording, from line {first}, as unreadable",

@@ -111,7 +111,7 @@ impl<'a> Unpacker<'a> {
     fn open(&mut self, input: &Input, reader: &mut dyn Read, depth: usize) {
         let mut parsed_path = ArtifactPath::of(&input.whole_path);
         parsed_path.set_path_names(&input.name);
-        if parsed_path.file_kind == FileKind::Irrelevant && input.explicit_input {
+        if parsed_path.file_kind == FileKind::Irrelevant && input.named_by_user {
             parsed_path.file_kind = FileKind::Other;
         }
         // macOS adds a `._NAME` metadata file to an archive for each real file.
@@ -148,7 +148,7 @@ impl<'a> Unpacker<'a> {
                 None => self.open_zip(input, Cursor::new(head(&whole)), depth),
             }
         } else {
-            let source = Source { path: input.name.clone(), parsed_path, explicit_input: input.explicit_input };
+            let source = Source { path: input.name.clone(), parsed_path, named_by_user: input.named_by_user };
             self.files.push((input.name.clone(), super::file::read(&source.into(), &mut reader, self.rules)));
         }
     }

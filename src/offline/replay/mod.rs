@@ -74,7 +74,9 @@ fn group_files(evidence: &Evidence, objects: Vec<DumpedObject>) -> FilesByCluste
 fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> Vec<(ClusterId, Diagnosis)> {
     let Schedule { at_start, mut in_time_order, at_end } = schedule;
     let mut engine = Engine::new(rules.clone(), EngineOptions::default(), DiagnosisTracker::unlimited());
-    at_start.into_iter().for_each(|observation| engine.observe(observation));
+    for observation in at_start {
+        engine.observe(observation);
+    }
 
     in_time_order.sort_by_key(|observation| observation.time);
     let mut turning_points = TurningPoints::default();
@@ -91,7 +93,9 @@ fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> V
         engine.evaluate(&id, time);
     }
 
-    at_end.into_iter().for_each(|observation| engine.observe(observation));
+    for observation in at_end {
+        engine.observe(observation);
+    }
     for id in engine.world().clusters.keys().cloned().collect::<Vec<_>>() {
         engine.evaluate(&id, end);
     }

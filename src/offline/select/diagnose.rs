@@ -75,5 +75,5 @@ async fn diagnose_source(
 async fn download_file(storage: &Storage, file: &Location) -> Result<Input, RunError> {
     let copy = Input::copy_of(&file.path, storage.fetch_one(file).await?);
     let name = Path::new(&file.path).file_name().unwrap_or_default().to_string_lossy().into();
-    Ok(Input { name, explicit_input: true, alone: true, ..copy })
+    Ok(Input { name, named_by_user: true, alone: true, ..copy })
 }

@@ -81,7 +81,7 @@ impl Triage {
             match outcome {
                 RunOutcome::Unreadable => notes.push(Field::new("Unreadable", format!("{name}: {}", errors.join(" ")))),
                 RunOutcome::Unknown => {
-                    notes.push(Field::new("Unknown", format!("{name} has no test results, and shows no fault")))
+                    notes.push(Field::new("Unknown", format!("{name} has no test results, and shows no fault")));
                 }
                 _ if !errors.is_empty() => notes.push(Field::new("Gap", format!("{name}: {}", list(errors)))),
                 _ => {}

@@ -1,4 +1,4 @@
-//! The CloudQuota cause and its log patterns: cloud providers that refuse a request for lack of quota or capacity.
+//! The `CloudQuota` cause and its log patterns: cloud providers that refuse a request for lack of quota or capacity.
 
 use crate::api::Origin;
 use crate::rules::{Cause, EffectKind, LogPattern, Rule};

@@ -1,5 +1,5 @@
-//! Finds preloaded images that were deleted from a node, and that a Pod now fails to pull. The cause is ImageGarbageCollected if the
-//! kubelet deleted them, and ImageRemoved if something else did.
+//! Finds preloaded images that were deleted from a node, and that a Pod now fails to pull. The cause is `ImageGarbageCollected` if the
+//! kubelet deleted them, and `ImageRemoved` if something else did.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The UnexpectedRollout cause, and log patterns for unexpected rollouts, failures of `clusterctl move`, and stuck deletions.
+//! The `UnexpectedRollout` cause, and log patterns for unexpected rollouts, failures of `clusterctl move`, and stuck deletions.
 
 use super::deletion::{DELETION_STUCK, DRAIN_BLOCKED, OWNERLESS_INFRA_MACHINE, PRE_TERMINATE_HOOK_ORPHANED};
 use super::moves::{MOVE_ORDER_VIOLATED, MOVE_UNSAFE};

@@ -1,4 +1,4 @@
-//! Log patterns for controllers that run out of memory (ControllerOOM) and for an etcd that is slow (EtcdSlow).
+//! Log patterns for controllers that run out of memory (`ControllerOOM`) and for an etcd that is slow (`EtcdSlow`).
 
 use super::apiserver::ETCD_SLOW;
 use super::controller_oom::CONTROLLER_OOM;
