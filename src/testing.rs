@@ -319,7 +319,7 @@ impl Scene {
         let state = |pin: &Pin, removed: Option<i64>| ImageState {
             side_loaded: true,
             pin: pin.clone(),
-            foreign: false,
+            pinned_by_other: false,
             since: time(0),
             removed: removed.map(time),
             last_listed: None,

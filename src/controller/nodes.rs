@@ -61,7 +61,8 @@ impl NodeReaders {
     /// Whether every task has given its first answer.
     pub fn have_answered(&self, world: &World) -> bool {
         let has_runtime = |id, node| world.clusters.get(id).is_none_or(|facts| facts.runtimes.contains_key(node));
-        let has_kubelet = |id, node| world.clusters.get(id).is_none_or(|facts| facts.kubelets.contains_key(node));
+        let has_kubelet =
+            |id, node| world.clusters.get(id).is_none_or(|facts| facts.image_gc_enabled.contains_key(node));
         self.runtimes.keys().all(|(id, node, _)| has_runtime(id, node))
             && self.kubelets.keys().all(|(id, node, _)| has_kubelet(id, node))
     }

@@ -1,4 +1,4 @@
-//! Runs a probe for each webhook backend, and fetches the log of each controller that has crashed.
+//! Runs a probe for the Service or URL behind each webhook, and fetches the log of each controller that has crashed.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ pub(super) struct WebhookProbes {
     sender: EngineSender,
     /// For the cluster that deflake was pointed at. Every other cluster is reached through its API server alone.
     home_options: ProbeOptions,
-    /// By cluster, the serial number of its connection, and backend.
+    /// Keyed by cluster, by the serial number of its connection, which changes on a reconnect, and by backend.
     probes: BTreeMap<(ClusterId, u64, Backend), RunningProbe>,
     /// By cluster, Pod and the time of the crash.
     log_readers: BTreeMap<(ClusterId, NamespacedName, Timestamp), Task>,

@@ -58,7 +58,7 @@ pub(crate) struct ClusterFacts {
     pub nodes_changed: Option<Timestamp>,
     pub node_history: BTreeMap<String, NodeHistory>,
     /// By node, whether its kubelet has image garbage collection turned on.
-    pub kubelets: BTreeMap<String, Option<bool>>,
+    pub image_gc_enabled: BTreeMap<String, Option<bool>>,
     /// By node, the images in its containerd.
     pub runtimes: BTreeMap<String, RuntimeReport>,
     pub pods: Store<PodView>,
@@ -110,7 +110,7 @@ impl ClusterFacts {
             }
             ClusterUpdate::WebhookRemoved(backend) => drop(self.backends.remove(&backend)),
             ClusterUpdate::LostLease(pod, exited, line) => self.note_lost_lease(&pod, exited, line),
-            ClusterUpdate::Kubelet(node, has_image_gc) => drop(self.kubelets.insert(node, has_image_gc)),
+            ClusterUpdate::Kubelet(node, has_image_gc) => drop(self.image_gc_enabled.insert(node, has_image_gc)),
             ClusterUpdate::Runtime(node, report) => drop(self.runtimes.insert(node, report)),
             ClusterUpdate::RuntimeLost(node) => self.lose_runtime(&node),
 
@@ -161,7 +161,7 @@ impl ClusterFacts {
 
     /// Whether the node's kubelet deletes unused images when its disk fills. That is the default, which kind turns off.
     pub fn has_image_gc(&self, node: &str) -> bool {
-        let reported = self.kubelets.get(node).copied().flatten();
+        let reported = self.image_gc_enabled.get(node).copied().flatten();
         reported.unwrap_or_else(|| !self.node(node).is_some_and(|node| node.provider_id.starts_with("kind://")))
     }
 
@@ -243,7 +243,7 @@ impl ClusterFacts {
         }
         for (key, _) in self.nodes.apply(event) {
             self.node_history.remove(&key.name);
-            self.kubelets.remove(&key.name);
+            self.image_gc_enabled.remove(&key.name);
             // A container can outlive its Node, and is watched until it ends.
             self.runtimes.retain(|node, report| *node != key.name || report.error.as_deref() != Some(UNWATCHED));
         }

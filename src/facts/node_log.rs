@@ -1,6 +1,7 @@
 //! What a node's kubelet and containerd logs show of its images. In artifacts, they take the place of reading containerd itself.
 //!
-//! The kubelet logs an image's ID and containerd its names, so the two are paired by the time at which they were created.
+//! The kubelet's image garbage collection logs only an image's ID. containerd logs the creation of the ID and of each name on separate
+//! lines, so those are paired by their times.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +14,9 @@ use super::{
 use crate::api::LogRef;
 
 /// containerd logs the creation of an image's name and of its ID within this time of each other.
-const SAME_IMAGE: SignedDuration = SignedDuration::from_secs(5);
+const NAME_AND_ID_WINDOW: SignedDuration = SignedDuration::from_secs(5);
 /// Lines this close together belong to one pass of image garbage collection.
-const SAME_PASS: SignedDuration = SignedDuration::from_secs(120);
+const MAX_GAP_IN_GC_PASS: SignedDuration = SignedDuration::from_secs(120);
 
 /// How a line refers to an image.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -31,7 +32,7 @@ pub(crate) enum NodeLogEvent {
     /// The kubelet starts to free disk space, with this message.
     DiskReclaimStarted(String),
     /// The kubelet's image garbage collection deletes the image with this ID.
-    ImageCollected(String),
+    ImageGarbageCollected(String),
     ImageCreated(ImageRef),
     ImageDeleted(ImageRef),
     ImagePulled {
@@ -70,7 +71,7 @@ pub(super) struct NodeLog {
 impl NodeLog {
     fn note_reclaim(&mut self, message: &str, time: Timestamp, log: Option<&LogRef>) {
         match self.reclaims.last_mut() {
-            Some(pass) if time.duration_since(pass.last) <= SAME_PASS => pass.last = time,
+            Some(pass) if time.duration_since(pass.last) <= MAX_GAP_IN_GC_PASS => pass.last = time,
             _ => {
                 self.reclaims.push(DiskReclaim { first: time, last: time, message: message.into(), log: log.cloned() });
             }
@@ -80,7 +81,7 @@ impl NodeLog {
     fn pair_name(&mut self, name: &ImageName, time: Timestamp) {
         self.image_ids.remove(name);
         match self.unpaired_id.take() {
-            Some((created, id)) if time.duration_since(created) <= SAME_IMAGE => {
+            Some((created, id)) if time.duration_since(created) <= NAME_AND_ID_WINDOW => {
                 self.image_ids.insert(name.clone(), id);
             }
             _ => self.unpaired_names.push((time, name.clone())),
@@ -88,7 +89,7 @@ impl NodeLog {
     }
 
     fn pair_id(&mut self, id: &str, time: Timestamp) {
-        self.unpaired_names.retain(|(created, _)| time.duration_since(*created) <= SAME_IMAGE);
+        self.unpaired_names.retain(|(created, _)| time.duration_since(*created) <= NAME_AND_ID_WINDOW);
         self.unpaired_id = self.unpaired_names.is_empty().then(|| (time, id.to_owned()));
         for (_, name) in self.unpaired_names.drain(..) {
             self.image_ids.insert(name, id.to_owned());
@@ -104,7 +105,7 @@ fn unpinned_image(side_loaded: bool, since: Timestamp) -> ImageState {
     ImageState {
         side_loaded,
         pin: Pin::Unwanted,
-        foreign: false,
+        pinned_by_other: false,
         since,
         removed: None,
         last_listed: None,
@@ -130,7 +131,7 @@ impl ClusterFacts {
     }
 
     /// Whether the node's kubelet log was read, and has shown no image garbage collection.
-    pub fn kubelet_log_shows_no_collection(&self, node: &str) -> bool {
+    pub fn kubelet_log_shows_no_image_gc(&self, node: &str) -> bool {
         self.node_log(node).is_some_and(|log| log.has_kubelet_log && log.reclaims.is_empty())
     }
 
@@ -151,21 +152,21 @@ impl ClusterFacts {
         match event {
             NodeLogEvent::KubeletLogBegins => {
                 self.node_log_mut(node).has_kubelet_log = true;
-                self.kubelets.entry(node.into()).or_insert(Some(false));
+                self.image_gc_enabled.entry(node.into()).or_insert(Some(false));
             }
             NodeLogEvent::DiskReclaimStarted(message) => self.note_reclaim(node, &message, time, line),
-            NodeLogEvent::ImageCollected(id) => {
+            NodeLogEvent::ImageGarbageCollected(id) => {
                 self.note_reclaim(node, "Removing image to free bytes", time, line);
                 self.note_removal_by_id(node, &id, time, line);
             }
             NodeLogEvent::ImageCreated(ImageRef::Id(id)) => self.node_log_mut(node).pair_id(&id, time),
             NodeLogEvent::ImageCreated(ImageRef::Name(name)) => {
                 self.node_log_mut(node).pair_name(&name, time);
-                self.note_arrival(node, name, unpinned_image(true, time));
+                self.note_image_added(node, name, unpinned_image(true, time));
             }
             NodeLogEvent::ImagePulled { name, id } => {
                 self.node_log_mut(node).image_ids.insert(name.clone(), id);
-                self.note_arrival(node, name, unpinned_image(false, time));
+                self.note_image_added(node, name, unpinned_image(false, time));
             }
             NodeLogEvent::ImageDeleted(ImageRef::Id(id)) => self.note_removal_by_id(node, &id, time, line),
             NodeLogEvent::ImageDeleted(ImageRef::Name(name)) if name.is_import_alias() => {}
@@ -184,14 +185,15 @@ impl ClusterFacts {
 
     fn note_reclaim(&mut self, node: &str, message: &str, time: Timestamp, line: Option<&LogRef>) {
         self.node_log_mut(node).note_reclaim(message, time, line);
-        self.kubelets.insert(node.into(), Some(true));
+        self.image_gc_enabled.insert(node.into(), Some(true));
     }
 
     /// The image is on the node now, so the Pods that were waiting for it are no longer.
-    fn note_arrival(&mut self, node: &str, name: ImageName, state: ImageState) {
+    fn note_image_added(&mut self, node: &str, name: ImageName, state: ImageState) {
         for pod in self.node_log_mut(node).waiting_pods.remove(&name).unwrap_or_default() {
             self.pods.apply(WatchEvent::Delete(pod));
         }
+        // `ctr images import` also creates a name of the form import-DATE, which no Pod uses.
         if !name.is_import_alias() {
             self.logged_images(node).insert(name, state);
         }
@@ -208,7 +210,7 @@ impl ClusterFacts {
         }
     }
 
-    /// A failed pull counts only if its image was deleted first. Healthy runs have others, while an image is still being loaded.
+    /// A failed pull counts only if its image was deleted first. Pulls also fail in healthy runs, while an image is still being loaded.
     fn note_pull_failure(&mut self, node: &str, pod: NamespacedName, failure: PullFailure, line: Option<&LogRef>) {
         let was_deleted = self.logged_images(node).get(&failure.image).is_some_and(|image| image.removed.is_some());
         if !was_deleted || self.pods.get(&pod).is_some() {

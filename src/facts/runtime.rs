@@ -40,8 +40,8 @@ pub(crate) struct ImageState {
     pub side_loaded: bool,
     pub pin: Pin,
     /// Something other than deflake set the pin label, as kind does on its built-in images.
-    #[serde(default)]
-    pub foreign: bool,
+    #[serde(default, rename = "foreign")]
+    pub pinned_by_other: bool,
     /// When `pin` took its value.
     pub since: Timestamp,
     /// When the image was deleted. `pin` then keeps the value that it had at that moment.
@@ -78,6 +78,6 @@ impl RuntimeReport {
 
     /// The number of present images in this state, not counting those that something other than deflake pinned.
     pub fn count(&self, pin: &Pin) -> usize {
-        self.present().filter(|(_, state)| state.pin == *pin && !state.foreign).count()
+        self.present().filter(|(_, state)| state.pin == *pin && !state.pinned_by_other).count()
     }
 }

@@ -155,7 +155,7 @@ impl PinReconciler {
         let state = ImageState {
             side_loaded: planned.side_loaded,
             pin,
-            foreign: planned.step == Step::Verify && !planned.record.labels.contains_key(OWNER_LABEL),
+            pinned_by_other: planned.step == Step::Verify && !planned.record.labels.contains_key(OWNER_LABEL),
             since,
             removed: None,
             last_listed: None,
@@ -258,7 +258,7 @@ mod tests {
         let labelled = ImageState {
             side_loaded: true,
             pin: Pin::Labelled,
-            foreign: false,
+            pinned_by_other: false,
             since: time(0),
             removed: None,
             removal_log: None,

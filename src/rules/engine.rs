@@ -151,9 +151,10 @@ impl Engine {
 
 fn proposed_repairs(evaluation: &Evaluation) -> Vec<ProposedRepair> {
     let found = evaluation.found.iter().map(|found| (&found.name, &*found.finding.cause, &found.finding.remedies));
-    let carried_over = evaluation.carried_over.iter().map(|old| (&old.name, old.cause.as_str(), &old.remedies));
+    let assumed_still_active =
+        evaluation.assumed_still_active.iter().map(|old| (&old.name, old.cause.as_str(), &old.remedies));
     let mut repairs = Vec::new();
-    for (name, cause, remedies) in found.chain(carried_over) {
+    for (name, cause, remedies) in found.chain(assumed_still_active) {
         for remedy in remedies {
             repairs.push(ProposedRepair { diagnosis: name.clone(), cause: cause.into(), remedy: remedy.clone() });
         }

@@ -13,7 +13,7 @@ use crate::facts::{ClusterId, EventView, NamespacedName, StatusMessage, cluster_
 /// An Event counts for this long after it was last sent. The kubelet and controllers repeat one while its fault lasts, but ever less often.
 const EVENT_LIFETIME: SignedDuration = SignedDuration::from_mins(3);
 /// The time that the kubelet gets to retry a failed pull.
-const PULL_RETRIES: SignedDuration = SignedDuration::from_secs(45);
+const PULL_RETRY_GRACE: SignedDuration = SignedDuration::from_secs(45);
 
 /// One finding for each cause and each Cluster, workload or other object.
 pub(super) fn match_messages(scope: &Scope<'_>, scanner: &Scanner) -> Vec<Finding> {
@@ -49,7 +49,7 @@ impl Matcher<'_> {
     fn add(&mut self, object: &ObjectRef, message: &StatusMessage, pull_effect: Option<Effect>) {
         let Some(found) = self.scanner.scan_message(&message.message).into_iter().next() else { return };
         let duration = message.last.unwrap_or(self.scope.server_now()).duration_since(message.first);
-        if !found.names_its_cause() || is_left_to_a_check(&found) || duration < found.normal_for() {
+        if !found.names_its_cause() || has_dedicated_check(&found) || duration < found.normal_for() {
             return;
         }
         let (cluster, subject) = owner(self.scope, object);
@@ -57,7 +57,7 @@ impl Matcher<'_> {
         finding.cluster = cluster;
         if pull_effect.is_some() {
             // The chain stays empty, because the evaluator appends the waiting Pod and its message.
-            finding.min_duration = found.normal_for().max(PULL_RETRIES);
+            finding.min_duration = found.normal_for().max(PULL_RETRY_GRACE);
             finding.yields_to_deeper_cause = true;
         } else {
             finding.chain.push(Link::new(message.first, object.clone(), format!("{object}: {}", message.message)));
@@ -75,8 +75,8 @@ impl Matcher<'_> {
     }
 }
 
-/// Whether the cause has a check of its own, which sees more than one message does.
-fn is_left_to_a_check(found: &PatternMatch) -> bool {
+/// Whether the cause has a check of its own, which has more context than a single message.
+fn has_dedicated_check(found: &PatternMatch) -> bool {
     let mut checked = RULES.iter().filter(|rule| rule.check.is_some()).flat_map(|rule| rule.causes);
     !found.is_custom() && checked.any(|cause| found.cause() == Some(cause.name))
 }
@@ -86,7 +86,7 @@ fn repeats_a_pull_failure(event: &EventView) -> bool {
     event.object.kind == "Pod" && event.message.contains("pull") && !event.message.contains("sandbox")
 }
 
-/// The object's Cluster or workload, which stays while Machines and Pods come and go, and the cluster that it stands for.
+/// Returns the object's long-lived owner, which is its Cluster or its workload. For a Cluster, also returns the workload cluster's ID.
 fn owner(scope: &Scope<'_>, object: &ObjectRef) -> (Option<ClusterId>, ObjectRef) {
     if let Some(view) = scope.facts.capi.get(object)
         && !view.cluster.is_empty()

@@ -39,7 +39,7 @@ fn kept_images<'a>(facts: &'a ClusterFacts, node: &str, collection: Timestamp) -
     let kept = runtime.present().filter(|(image, state)| {
         // The kubelet counts an image's age from when it first saw it, which is never before the Node existed.
         let age = collection.duration_since(state.since.max(view.created));
-        state.pin == Pin::Pinned && !state.foreign && age >= MINIMUM_AGE && !was_used(image)
+        state.pin == Pin::Pinned && !state.pinned_by_other && age >= MINIMUM_AGE && !was_used(image)
     });
     kept.map(|(image, _)| image).collect()
 }

@@ -71,7 +71,7 @@ impl Metrics {
     /// Updates the counters.
     pub(super) fn count(&self, change: &Change) {
         match change {
-            Change::Began(cause) => {
+            Change::OccurrenceBegan(cause) => {
                 self.diagnoses.get_or_create(&vec![("cause", cause.clone())]).inc();
             }
             Change::Attempted(attempt) => {

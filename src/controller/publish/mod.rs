@@ -71,7 +71,7 @@ impl Publisher {
                         store.remove(name);
                     }
                 }
-                Change::Began(_) | Change::Attempted(_) => {}
+                Change::OccurrenceBegan(_) | Change::Attempted(_) => {}
             }
         }
         if !changes.is_empty() || urgent {

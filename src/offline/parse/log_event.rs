@@ -33,7 +33,7 @@ const EVENT_FORMATS: [(&str, BuildEvent); 14] = [
         },
     ),
     (r"Removing image .{0,60}?sha256:([0-9a-f]{12,64})", |captures| {
-        Some(Node(NodeLogEvent::ImageCollected(captures[1].into())))
+        Some(Node(NodeLogEvent::ImageGarbageCollected(captures[1].into())))
     }),
     (r"RemoveImage ~sha256:([0-9a-f]{12,64})", |captures| {
         Some(Node(NodeLogEvent::ImageDeleted(ImageRef::Id(captures[1].into()))))
@@ -129,15 +129,15 @@ mod tests {
             ),
             (
                 r#""Removing image to free bytes" imageID="sha256:0123456789abcdef" size=1"#,
-                Node(NodeLogEvent::ImageCollected(ID.into())),
+                Node(NodeLogEvent::ImageGarbageCollected(ID.into())),
             ),
             (
                 r#"[imageGCManager]: Removing image "sha256:0123456789abcdef" to free 1 bytes"#,
-                Node(NodeLogEvent::ImageCollected(ID.into())),
+                Node(NodeLogEvent::ImageGarbageCollected(ID.into())),
             ),
             (
                 r#"{"msg":"Removing image to free bytes","v":0,"imageID":"sha256:0123456789abcdef"}"#,
-                Node(NodeLogEvent::ImageCollected(ID.into())),
+                Node(NodeLogEvent::ImageGarbageCollected(ID.into())),
             ),
             (
                 r#""Deleting Docker container" controller="dockermachinepool" name="pool" container="worker-x1""#,

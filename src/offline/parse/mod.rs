@@ -43,7 +43,7 @@ pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind,
 /// The YAML parser recurses, and at the deepest nesting that is allowed it can outgrow a thread's usual stack.
 const STACK_SIZE: usize = 16 << 20;
 
-/// Returns each run's folder, which is empty if there is only one run, and its evidence. `on_input_read` is called after each
+/// Returns each run's folder name (`""` for a single run) and its evidence. `on_input_read` is called after each
 /// input. `today` supplies the year of the logs' times if no file does.
 pub(crate) fn read(
     inputs: &[Input],
@@ -58,7 +58,8 @@ pub(crate) fn read(
     };
     let readers = rayon::ThreadPoolBuilder::new().stack_size(STACK_SIZE).build().map_err(io::Error::other)?;
     let mut files: Vec<_> = readers.install(|| inputs.par_iter().with_max_len(1).flat_map_iter(read_one).collect());
-    // Sorting makes the result independent of an archive's order. Journals go last, so that reports cite the logs that they repeat.
+    // Sorting makes the result independent of an archive's order. A journal duplicates other logs, so it goes last and
+    // reports cite the original.
     files.sort_by(|(a, _), (b, _)| (a.ends_with("journal.log"), a).cmp(&(b.ends_with("journal.log"), b)));
     Ok(group_into_runs(files, today))
 }

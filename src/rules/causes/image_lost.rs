@@ -158,7 +158,7 @@ fn loss_behind_pull_failure<'a>(scope: &Scope<'a>, node: &str, failure: &'a Pull
 fn loss_shown_by_preload_list<'a>(scope: &Scope<'_>, node: &str, failure: &'a PullFailure) -> Option<LostImage<'a>> {
     let image = &failure.image;
     // If the kubelet's log shows no garbage collection, `preLoadImages` alone does not prove that something else deleted the image.
-    if !scope.facts.preloads(node, image) || scope.facts.kubelet_log_shows_no_collection(node) {
+    if !scope.facts.preloads(node, image) || scope.facts.kubelet_log_shows_no_image_gc(node) {
         return None;
     }
     let joined = node_joined(scope, node)?;

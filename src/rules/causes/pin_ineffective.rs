@@ -47,7 +47,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
 fn containerd_unreachable(scope: &Scope<'_>, node: &str) -> Option<Finding> {
     let facts = scope.facts;
     let preloads = facts.machines.get(node)?;
-    let reports_image_gc = facts.kubelets.get(node) == Some(&Some(true));
+    let reports_image_gc = facts.image_gc_enabled.get(node) == Some(&Some(true));
     if preloads.is_empty() || facts.node(node).is_none() || !reports_image_gc {
         return None;
     }

@@ -38,13 +38,13 @@ pub(super) struct CarriedOver {
 pub(super) struct Evaluation {
     /// The faults that are there now, whether or not their grace periods have ended.
     pub found: Vec<Diagnosis>,
-    pub carried_over: Vec<CarriedOver>,
+    pub assumed_still_active: Vec<CarriedOver>,
     /// The names of active Undetermined diagnoses whose symptoms now have a cause.
     pub superseded: Vec<String>,
     /// The watches were not synced, so a fault that was not found may still be there.
     pub is_partial: bool,
     /// The same, for the watches of Cluster API's objects alone.
-    pub lacks_capi: bool,
+    pub capi_unsynced: bool,
 }
 
 impl ActiveDiagnosis<'_> {
@@ -90,7 +90,7 @@ impl Evaluator {
         drop_those_with_a_deeper_cause(&mut findings);
         let mut evaluation = Evaluation {
             found: named(scope, findings),
-            lacks_capi: !scope.facts.capi.is_synced(),
+            capi_unsynced: !scope.facts.capi.is_synced(),
             ..Evaluation::default()
         };
 
@@ -140,7 +140,7 @@ impl Evaluator {
                 continue;
             }
             if cause_is_pending {
-                evaluation.carried_over.push(old.carry_over(Vec::new()));
+                evaluation.assumed_still_active.push(old.carry_over(Vec::new()));
             } else {
                 evaluation.superseded.push(old.name.into());
             }
@@ -161,7 +161,7 @@ fn carry_over_named(evaluation: &mut Evaluation, symptoms: &mut Symptoms<'_>, ac
         let is_replaced = evaluation.found.iter().any(|stronger| accounts_for(old.effects, &stronger.finding));
         if symptoms.follow_from(old.effects) && !is_replaced {
             symptoms.explain_by(old.effects);
-            evaluation.carried_over.push(old.carry_over(remedies));
+            evaluation.assumed_still_active.push(old.carry_over(remedies));
         }
     }
 }

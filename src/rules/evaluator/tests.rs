@@ -103,7 +103,7 @@ fn a_published_diagnosis_keeps_its_symptoms_when_a_restart_loses_the_evidence() 
     let after = evaluate(&broken_webhook(), &active);
 
     assert!(after.found.is_empty());
-    assert_eq!(after.carried_over[0].name, before.name.as_str());
+    assert_eq!(after.assumed_still_active[0].name, before.name.as_str());
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_repair_is_still_proposed_when_a_restart_leaves_only_weaker_evidence() {
 
     let after = evaluate(&restarted, &as_active(&before));
 
-    let [CarriedOver { name, cause, remedies }] = &after.carried_over[..] else { panic!("{after:?}") };
+    let [CarriedOver { name, cause, remedies }] = &after.assumed_still_active[..] else { panic!("{after:?}") };
     assert_eq!((name, cause.as_str(), remedies), (&before.name, "ImageRemoved", &before.finding.remedies));
     assert!(after.found.is_empty());
 }
@@ -131,7 +131,7 @@ fn undetermined_stays_until_the_cause_that_replaces_it_is_published() {
         "429 Too Many Requests - Server message: toomanyrequests: slow down".into();
 
     let early = evaluator.evaluate(&RuleSet::default(), &scene.at(600).pod(&throttled).scope(), &as_active(&before));
-    assert!(early.superseded.is_empty() && early.carried_over.len() == 1);
+    assert!(early.superseded.is_empty() && early.assumed_still_active.len() == 1);
     assert_eq!(
         evaluator.evaluate(&RuleSet::default(), &scene.at(900).scope(), &as_active(&before)).superseded,
         [before.name.as_str()]

@@ -1,4 +1,7 @@
 //! Tracks each diagnosis through its life: pending during its grace period, active, resolved, and finally expired.
+//!
+//! The number of stored diagnoses is limited. When the store is full, diagnoses of one `Group` (one cause, stored in one cluster) are
+//! folded: they are replaced by a single summary diagnosis, which counts them.
 
 mod entry;
 mod retention;
@@ -37,7 +40,7 @@ pub(crate) enum Change {
         name: String,
     },
     /// An occurrence of the named cause began.
-    Began(String),
+    OccurrenceBegan(String),
     Attempted(Attempt),
 }
 
@@ -50,13 +53,14 @@ struct Pending {
 }
 
 impl Pending {
-    fn log_end(&self, how: &str) {
-        tracing::info!(cluster = self.source.as_str(), began = %self.since, summary = self.diagnosis.redacted_summary(), "{how}");
+    fn log_dropped(&self, reason: &str) {
+        tracing::info!(cluster = self.source.as_str(), began = %self.since, summary = self.diagnosis.redacted_summary(), "{reason}");
     }
 }
 
-/// The evictions that ended in no room, by group and by whether deflake acts on the fault. A storm then asks only once.
-type FullStoreAnswers = BTreeMap<(Group, bool), Eviction>;
+/// Caches the eviction decisions that freed no room, so that a burst of similar diagnoses searches the store only once. The key is the
+/// new diagnosis's group, and whether it has a remedy.
+type EvictionCache = BTreeMap<(Group, bool), Eviction>;
 
 #[derive(Debug, Default)]
 pub(crate) struct DiagnosisTracker {
@@ -127,10 +131,10 @@ impl DiagnosisTracker {
         self.entries.values_mut().for_each(|entry| entry.interrupt_repairs(now));
     }
 
-    /// What has happened since the last call. With `urgent`, no write waits for its interval.
-    pub fn take_changes(&mut self, now: Timestamp, urgent: bool) -> Vec<Change> {
+    /// What has happened since the last call. With `flush`, the minimum time between two writes of a diagnosis is ignored.
+    pub fn take_changes(&mut self, now: Timestamp, flush: bool) -> Vec<Change> {
         for entry in self.entries.values_mut() {
-            if let Some(Write { object, has_changed }) = entry.take_write(now, urgent) {
+            if let Some(Write { object, has_changed }) = entry.take_write(now, flush) {
                 self.changes.push(Change::Write { source: entry.source.clone(), object: object.into(), has_changed });
             }
         }
@@ -154,7 +158,7 @@ impl DiagnosisTracker {
             .collect()
     }
 
-    /// Takes in all that is wrong with one cluster now.
+    /// Applies one cluster's latest evaluation: publishes what it found, and resolves what it no longer finds.
     pub(super) fn update(&mut self, source: &ClusterId, evaluation: Evaluation, now: Timestamp) {
         for name in &evaluation.superseded {
             tracing::info!(diagnosis = name, "withdrawn, because its symptom now has a cause");
@@ -162,25 +166,26 @@ impl DiagnosisTracker {
         }
         for entry in self.entries.values_mut().filter(|entry| entry.source == *source) {
             let is_about_capi = entry.diagnosis.finding.subject.api_group.ends_with("cluster.x-k8s.io");
-            if evaluation.is_partial || (evaluation.lacks_capi && is_about_capi) {
+            if evaluation.is_partial || (evaluation.capi_unsynced && is_about_capi) {
                 entry.seen_since_sync = false;
                 entry.absent_since = None;
             }
         }
         let found = evaluation.found.iter().map(|found| &found.name);
-        let present: HashSet<_> = found.chain(evaluation.carried_over.iter().map(|old| &old.name)).cloned().collect();
+        let present: HashSet<_> =
+            found.chain(evaluation.assumed_still_active.iter().map(|old| &old.name)).cloned().collect();
 
-        let mut answers = FullStoreAnswers::new();
+        let mut cache = EvictionCache::new();
         for found in evaluation.found {
             if found.finding.publish_after > now && !self.is_active(&found.name) {
                 self.keep_pending(source, found, now);
             } else if self.entries.contains_key(&found.name) || !self.is_full() {
                 self.publish(source, found, now);
             } else {
-                self.publish_in_full_store(source, found, &mut answers, now);
+                self.publish_in_full_store(source, found, &mut cache, now);
             }
         }
-        for old in &evaluation.carried_over {
+        for old in &evaluation.assumed_still_active {
             if let Some(entry) = self.entries.get_mut(&old.name) {
                 entry.mark_seen(now);
             }
@@ -204,7 +209,7 @@ impl DiagnosisTracker {
         for (_, pending) in
             self.pending.extract_if(|name, pending| pending.source == *source && !present.contains(name))
         {
-            pending.log_end("ended before it was published");
+            pending.log_dropped("ended before it was published");
         }
     }
 
@@ -224,7 +229,7 @@ impl DiagnosisTracker {
         let entry = self.entries.entry(found.name.clone()).or_insert_with(|| Entry::new(found.clone(), source.clone()));
         entry.source = source.clone();
         if entry.merge(found.finding, now) {
-            self.changes.push(Change::Began(entry.diagnosis.finding.cause.to_string()));
+            self.changes.push(Change::OccurrenceBegan(entry.diagnosis.finding.cause.to_string()));
         }
         for attempt in &attempts {
             self.record(&found.name, attempt, now);
@@ -247,14 +252,14 @@ impl DiagnosisTracker {
         &mut self,
         source: &ClusterId,
         found: Diagnosis,
-        answers: &mut FullStoreAnswers,
+        cache: &mut EvictionCache,
         now: Timestamp,
     ) {
         let finding = &found.finding;
         let group = Group { store: source.root(), cause: finding.cause.to_string() };
-        let acts =
+        let has_remedy =
             !finding.remedies.is_empty() || finding.attempts.iter().any(|attempt| attempt.outcome != Outcome::Skipped);
-        if self.folded.contains_key(&found.name) && !acts {
+        if self.folded.contains_key(&found.name) && !has_remedy {
             return;
         }
         if !self.has_warned_of_limit {
@@ -263,29 +268,29 @@ impl DiagnosisTracker {
                 "there are too many diagnoses, so some are folded together or left out. Raise --max-diagnoses."
             );
         }
-        let question = (group.clone(), acts);
+        let cache_key = (group.clone(), has_remedy);
         while self.is_full() {
-            match answers.get(&question).cloned().unwrap_or_else(|| next_eviction(&self.entries, &group, acts)) {
+            match cache.get(&cache_key).cloned().unwrap_or_else(|| next_eviction(&self.entries, &group, has_remedy)) {
                 Eviction::Delete(other) => self.remove(&other),
                 Eviction::Fold(other) => self.fold_published(&other, now),
                 Eviction::FoldTheNewOne => {
-                    answers.insert(question, Eviction::FoldTheNewOne);
+                    cache.insert(cache_key, Eviction::FoldTheNewOne);
                     return self.fold_new(source, &found, &group, now);
                 }
                 Eviction::Refuse => {
-                    answers.insert(question, Eviction::Refuse);
+                    cache.insert(cache_key, Eviction::Refuse);
                     return self.keep_pending(source, found, now);
                 }
             }
         }
-        answers.clear();
+        cache.clear();
         self.publish(source, found, now);
     }
 
     fn fold_new(&mut self, source: &ClusterId, found: &Diagnosis, group: &Group, now: Timestamp) {
         if !self.folded.contains_key(&found.name) {
             self.pending.remove(&found.name);
-            self.changes.push(Change::Began(group.cause.clone()));
+            self.changes.push(Change::OccurrenceBegan(group.cause.clone()));
             self.fold(found, group, Some(source), now);
         }
         for attempt in &found.finding.attempts {
@@ -320,11 +325,11 @@ impl DiagnosisTracker {
     /// Forgets the pending diagnoses of clusters that are gone, or are being deleted.
     pub(super) fn drop_pending(&mut self, has_ended: impl Fn(&ClusterId) -> bool) {
         for (_, pending) in self.pending.extract_if(|_, pending| has_ended(&pending.source)) {
-            pending.log_end("its cluster ended before it was published");
+            pending.log_dropped("its cluster ended before it was published");
         }
     }
 
-    /// Closes the diagnoses of clusters that are gone, and deletes those that are past their retention.
+    /// Resolves the diagnoses of clusters that are gone, and deletes those that are past their retention.
     pub(super) fn expire(&mut self, is_watched: impl Fn(&ClusterId) -> bool, now: Timestamp) {
         self.drop_pending(|id| !is_watched(id));
         self.folded.retain(|_, (source, _)| is_watched(source));

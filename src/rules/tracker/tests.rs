@@ -206,7 +206,7 @@ fn an_outage_neither_resolves_a_fault_nor_counts_it_again() {
         let found = if second >= 60 { vec![diagnosis("b", 1)] } else { Vec::new() };
         tracker.update(
             &ClusterId::home(),
-            Evaluation { found, lacks_capi: true, ..Evaluation::default() },
+            Evaluation { found, capi_unsynced: true, ..Evaluation::default() },
             time(second),
         );
     }
