@@ -114,7 +114,7 @@ spec:
             nullable: true
             properties:
               advice:
-                description: What to do about it, or what would decide between the candidates.
+                description: What to do about it, or what to check to tell the candidates apart.
                 maxLength: 2048
                 type: string
               candidates:
