@@ -13,7 +13,9 @@ const LOST: &str = "registry.test/lost:dev";
 
 /// A file of the earlier release's source, which has been built.
 fn previous(path: &str) -> String {
-    let source = std::env::var_os("DEFLAKE_LAB_PREVIOUS").expect("`make test-upgrade` builds the earlier release");
+    let Some(source) = std::env::var_os("DEFLAKE_LAB_PREVIOUS") else {
+        panic!("run `make test-upgrade`, which builds the earlier release");
+    };
     PathBuf::from(source).join(path).display().to_string()
 }
 
