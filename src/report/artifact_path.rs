@@ -45,7 +45,7 @@ pub(crate) struct ArtifactPath {
     pub kind: Option<String>,
     pub file_kind: FileKind,
     /// In a layout that deflake does not know, the parts of the path that could be a cluster's or a namespace's name.
-    pub path_names: Vec<String>,
+    pub possible_names: Vec<String>,
 }
 
 impl ArtifactPath {
@@ -70,24 +70,24 @@ impl ArtifactPath {
         parsed_path
     }
 
-    /// Fills `path_names` from the file's path below the input folder, for providers whose layout deflake does not know.
-    pub fn set_path_names(&mut self, path: &str) {
+    /// Fills `possible_names` from the file's path below the input folder, for providers whose layout deflake does not know.
+    pub fn set_possible_names(&mut self, path: &str) {
         if self.cluster.is_some() || self.file_kind == FileKind::SuiteOutput {
             return;
         }
         let parts = path.split(['/', '_', '.']).filter(|part| !part.is_empty());
         // What follows a shared namespace is the name of a shared Pod, even if only one test prints it.
         let before_shared_namespace = parts.take_while(|part| !is_shared_namespace(part));
-        self.path_names = before_shared_namespace.filter(|part| part.contains('-')).map(String::from).collect();
+        self.possible_names = before_shared_namespace.filter(|part| part.contains('-')).map(String::from).collect();
     }
 
     /// Whether the path names no cluster, node or Pod, as for a command's output that someone saved.
-    pub fn has_no_source(&self) -> bool {
+    pub fn names_no_cluster_node_or_pod(&self) -> bool {
         self.cluster.is_none() && self.node.is_none() && self.pod.is_none()
     }
 
     /// Returns the file's cluster, unless that is the management cluster which all specs share.
-    pub fn own_cluster(&self) -> Option<&str> {
+    pub fn cluster_unless_shared(&self) -> Option<&str> {
         self.cluster.as_deref().filter(|cluster| *cluster != SHARED_CLUSTER)
     }
 

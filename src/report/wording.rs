@@ -99,7 +99,7 @@ impl Report {
         }
         fields.push(Field::new("Advice", &status.advice));
         fields.retain(|field| !field.text.is_empty());
-        fields.extend(status.references.iter().map(see));
+        fields.extend(status.references.iter().map(reference_field));
         fields
     }
 
@@ -155,7 +155,7 @@ fn state_field(status: &Status) -> Field {
 }
 
 /// Builds the "See" field, which links to an upstream issue or fix.
-pub(crate) fn see(reference: &Reference) -> Field {
+pub(crate) fn reference_field(reference: &Reference) -> Field {
     let fixed = match &reference.fixed_in[..] {
         [] => String::new(),
         releases => format!(" (fixed in {})", releases.join(", ")),

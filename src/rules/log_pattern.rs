@@ -15,7 +15,7 @@ pub(crate) struct LogPattern {
     pub summary: &'static str,
     /// A regular expression that the statement must also match. The statement is the line, joined to its neighbours if it
     /// looks wrapped, with runs of spaces collapsed and quotes unescaped.
-    pub with: Option<&'static str>,
+    pub only_if: Option<&'static str>,
     /// A regular expression that the statement must not match.
     pub unless: Option<&'static str>,
     /// How long a healthy run can keep logging this message. Zero means that a healthy run never logs it.
@@ -46,7 +46,7 @@ impl LogPattern {
             strength,
             literals,
             summary,
-            with: None,
+            only_if: None,
             unless: None,
             normal_for: SignedDuration::ZERO,
             decides: None,
@@ -83,8 +83,8 @@ impl LogPattern {
         Self::new(Strength::Symptom { effects, next }, literals, summary)
     }
 
-    pub(super) const fn with(mut self, pattern: &'static str) -> Self {
-        self.with = Some(pattern);
+    pub(super) const fn only_if(mut self, pattern: &'static str) -> Self {
+        self.only_if = Some(pattern);
         self
     }
 
@@ -99,12 +99,12 @@ impl LogPattern {
     }
 
     /// Marks every match as the exact upstream bug whose fix is in the cause's references.
-    pub(super) const fn is_the_fixed_bug(self) -> Self {
-        self.is_the_fixed_bug_with("")
+    pub(super) const fn upstream_fix_applies(self) -> Self {
+        self.upstream_fix_applies_if("")
     }
 
-    /// Like `is_the_fixed_bug`, but only for statements that also match this regular expression.
-    pub(super) const fn is_the_fixed_bug_with(mut self, pattern: &'static str) -> Self {
+    /// Like `upstream_fix_applies`, but only for statements that also match this regular expression.
+    pub(super) const fn upstream_fix_applies_if(mut self, pattern: &'static str) -> Self {
         self.fixed_bug = Some(pattern);
         self
     }

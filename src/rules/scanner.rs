@@ -59,7 +59,7 @@ pub(crate) fn literals() -> impl Iterator<Item = &'static str> {
 /// A pattern with its regular expressions. Most patterns never match, so these are compiled on first use.
 struct CompiledPattern {
     pattern: &'static LogPattern,
-    with: OnceLock<Regex>,
+    only_if: OnceLock<Regex>,
     unless: OnceLock<Regex>,
     fixed_bug: OnceLock<Regex>,
 }
@@ -70,11 +70,11 @@ fn is_match(compiled: &OnceLock<Regex>, source: &str, statement: &str) -> bool {
 
 impl CompiledPattern {
     fn new(pattern: &'static LogPattern) -> Self {
-        Self { pattern, with: OnceLock::new(), unless: OnceLock::new(), fixed_bug: OnceLock::new() }
+        Self { pattern, only_if: OnceLock::new(), unless: OnceLock::new(), fixed_bug: OnceLock::new() }
     }
 
     fn matches(&self, statement: &str) -> bool {
-        self.pattern.with.is_none_or(|source| is_match(&self.with, source, statement))
+        self.pattern.only_if.is_none_or(|source| is_match(&self.only_if, source, statement))
             && self.pattern.unless.is_none_or(|source| !is_match(&self.unless, source, statement))
     }
 
@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn every_pattern_is_well_formed() {
         for log_pattern in built_in_patterns() {
-            for source in log_pattern.with.into_iter().chain(log_pattern.unless) {
+            for source in log_pattern.only_if.into_iter().chain(log_pattern.unless) {
                 assert!(Regex::new(source).is_ok(), "{source}");
             }
             assert!(!log_pattern.summary.ends_with('.'), "{}", log_pattern.summary);

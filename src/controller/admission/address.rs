@@ -92,9 +92,10 @@ impl Exposure {
         }
         if !is_own_cluster
             && let Some(ChartService { node_port: Some(port), .. }) = self.service
-            && let Some(own_cluster) = world.clusters.get(&ClusterId::home())
+            && let Some(cluster_unless_shared) = world.clusters.get(&ClusterId::home())
         {
-            let node_ports = own_cluster.nodes.values().filter_map(|node| Address::from_ip(node.address?, port));
+            let node_ports =
+                cluster_unless_shared.nodes.values().filter_map(|node| Address::from_ip(node.address?, port));
             addresses.extend(node_ports.take(MAX_NODE_ADDRESSES));
         }
         if let Some(port) = self.host_port {

@@ -30,7 +30,7 @@ impl<'a> Run<'a> {
             clusters: ClusterIndex::new(objects),
             end: last_time(evidence, objects),
             known_names: BTreeSet::new(),
-            cluster_folders: paths.filter_map(ArtifactPath::own_cluster).map(String::from).collect(),
+            cluster_folders: paths.filter_map(ArtifactPath::cluster_unless_shared).map(String::from).collect(),
             printed_by_one: printed_by_one(evidence),
         };
 
@@ -53,7 +53,7 @@ impl<'a> Run<'a> {
 
     /// The names that can show which test some evidence belongs to, from what it mentions and from its file's path. Clusters come first.
     pub fn clusters_and_namespaces(&self, mentions: &Mentions, path: &ArtifactPath) -> Vec<String> {
-        let clusters: Vec<_> = mentions.cluster.as_deref().into_iter().chain(path.own_cluster()).collect();
+        let clusters: Vec<_> = mentions.cluster.as_deref().into_iter().chain(path.cluster_unless_shared()).collect();
         let namespaces_of_clusters =
             clusters.iter().filter_map(|name| self.clusters.get(name)).map(|cluster| &cluster.namespace);
         let namespaces = mentions.namespace.iter().chain(&path.namespace).chain(namespaces_of_clusters);
@@ -71,7 +71,7 @@ impl<'a> Run<'a> {
 
     /// In a provider's own layout, the first name in the path that is one test's. A machine's name starts with its cluster's.
     fn name_in_path<'b>(&self, path: &'b ArtifactPath) -> Option<&'b str> {
-        path.path_names.iter().find_map(|name| {
+        path.possible_names.iter().find_map(|name| {
             let starts = name.rmatch_indices('-').map(|(dash, _)| &name[..dash]);
             std::iter::once(name.as_str()).chain(starts).find(|start| self.printed_by_one.contains(start))
         })

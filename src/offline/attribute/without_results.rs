@@ -95,8 +95,8 @@ fn is_lasting_symptom(run: &Run<'_>, span: &MatchSpan, effects: &[EffectKind]) -
     }
     // A command's output ends when the command fails, so its error need not persist.
     let path = &span.source.parsed_path;
-    let is_command_output =
-        path.file_kind == FileKind::SuiteOutput || (path.has_no_source() && span.mentions.object.is_none());
+    let is_command_output = path.file_kind == FileKind::SuiteOutput
+        || (path.names_no_cluster_node_or_pod() && span.mentions.object.is_none());
     if span.source.named_by_user || is_command_output {
         return lasted_longer_than(span, found.normal_for(), run);
     }

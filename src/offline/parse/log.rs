@@ -246,7 +246,7 @@ impl LogScan {
         let parsed_path = &self.source.parsed_path;
         if let (Some(first), Some(last)) = (self.first_entry, end_time) {
             self.found.log_time_ranges.push(LogTimeRange {
-                cluster: parsed_path.own_cluster().map(String::from),
+                cluster: parsed_path.cluster_unless_shared().map(String::from),
                 is_from_the_suite: is_written_by_suite(parsed_path.file_kind),
                 first,
                 last,

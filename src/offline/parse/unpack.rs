@@ -110,7 +110,7 @@ impl<'a> Unpacker<'a> {
     /// Detects the format from the content, because a file may be compressed and keep its old name.
     fn open(&mut self, input: &Input, reader: &mut dyn Read, depth: usize) {
         let mut parsed_path = ArtifactPath::of(&input.whole_path);
-        parsed_path.set_path_names(&input.name);
+        parsed_path.set_possible_names(&input.name);
         if parsed_path.file_kind == FileKind::Irrelevant && input.named_by_user {
             parsed_path.file_kind = FileKind::Other;
         }

@@ -65,7 +65,7 @@ fn installed_release(evidence: &Evidence) -> Option<String> {
     for event in &evidence.log_events {
         // Upgrade specs install old releases into clusters of their own.
         if let LogEventKind::ReleaseInstalled(release) = &event.kind
-            && event.source.parsed_path.own_cluster().is_none()
+            && event.source.parsed_path.cluster_unless_shared().is_none()
         {
             return Some(release.clone());
         }

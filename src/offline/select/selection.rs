@@ -102,7 +102,7 @@ fn file_name(path: &str) -> &str {
 fn owners(path: &str) -> Vec<String> {
     let parsed_path = ArtifactPath::of(path);
     let mut owners = Vec::new();
-    if let Some(cluster) = parsed_path.own_cluster() {
+    if let Some(cluster) = parsed_path.cluster_unless_shared() {
         owners.push(cluster.to_owned());
     }
     // The dump of a Cluster object is named after the Cluster.

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use super::Triage;
 use super::group::Group;
 use crate::report::markdown::{self, escape};
-use crate::report::{Field, see};
+use crate::report::{Field, reference_field};
 use crate::util::text::{count, shorten};
 
 const MAX_TITLE_LENGTH: usize = 140;
@@ -94,6 +94,6 @@ fn write_anything_else(page: &mut String, group: &Group) {
         Field::new("Advice", &status.advice),
     ];
     fields.retain(|field| !field.text.is_empty());
-    fields.extend(status.references.iter().map(see));
+    fields.extend(status.references.iter().map(reference_field));
     markdown::write_fields(page, &fields);
 }

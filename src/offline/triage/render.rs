@@ -8,7 +8,7 @@ use askama::Template;
 use super::Triage;
 use super::group::{Group, UpstreamStatus};
 use super::run::{RunOutcome, RunSummary};
-use crate::report::{Field, html, junit, markdown, see, text};
+use crate::report::{Field, html, junit, markdown, reference_field, text};
 use crate::util::text::{count, list};
 
 /// Longer lists of runs or tests are truncated, except in JSON and YAML.
@@ -181,7 +181,7 @@ impl Group {
         if !status.advice.is_empty() {
             fields.push(Field::new("Advice", &status.advice));
         }
-        fields.extend(status.references.iter().map(see));
+        fields.extend(status.references.iter().map(reference_field));
         fields
     }
 

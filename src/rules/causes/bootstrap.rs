@@ -141,14 +141,14 @@ static PATTERNS: &[LogPattern] = &[
         &["too many learner members in cluster"],
         "etcd refuses a new member, because an earlier learner was never promoted",
     )
-    .is_the_fixed_bug()
+    .upstream_fix_applies()
     .normal_for(60),
     LogPattern::implies(
         &ETCD_MEMBERSHIP,
         &["member count is unequal", "has already been bootstrapped", "error validating peerURLs"],
         "An etcd member cannot start, because its list of members differs from the cluster's",
     )
-    .with(r"member count is unequal|member [0-9a-f]+ has already|peerURLs")
+    .only_if(r"member count is unequal|member [0-9a-f]+ has already|peerURLs")
     .normal_for(60),
     // From KCP.
     LogPattern::implies(
@@ -160,7 +160,7 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::hints(&ETCD_MEMBERSHIP, ETCD_MEMBER_CHANGE_ERRORS, "etcd refuses a request while its members change")
         .normal_for(180),
     LogPattern::hints(&ETCD_MEMBERSHIP, ETCD_MEMBER_MISMATCH, "etcd's members and the control plane Machines differ")
-        .with(r"(?i)etcd")
+        .only_if(r"(?i)etcd")
         .normal_for(180),
     // From kind's node image.
     LogPattern::implies(
@@ -169,14 +169,14 @@ static PATTERNS: &[LogPattern] = &[
         "A command ran in the node before systemd had set up its cgroups, so the kubelet cannot start",
     )
     .unless(r"\becho\b")
-    .is_the_fixed_bug(),
+    .upstream_fix_applies(),
     // From kubeadm.
     LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
         CONTAINER_RUNTIME_DOWN,
         "kubeadm ran while the container runtime was not listening",
     )
-    .with(r"\[ERROR CRI\].*(no such file or directory|connection refused|server is not initialized yet)")
+    .only_if(r"\[ERROR CRI\].*(no such file or directory|connection refused|server is not initialized yet)")
     .unless(r"dockershim|cri-dockerd"),
     LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
@@ -210,7 +210,7 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "The load balancer cannot be configured, because its container is not running",
     )
-    .with(r"is not running|is restarting|container does not exist|No such container")
+    .only_if(r"is not running|is restarting|container does not exist|No such container")
     .normal_for(60),
     // From HAProxy.
     LogPattern::implies(
@@ -218,7 +218,7 @@ static PATTERNS: &[LogPattern] = &[
         &["Fatal errors found in configuration", "Error(s) found in configuration file", "Cannot raise FD limit to"],
         "HAProxy cannot start with its configuration",
     )
-    .with(r"\[ALERT\]"),
+    .only_if(r"\[ALERT\]"),
     LogPattern::hints(
         &LOAD_BALANCER_BROKEN,
         &["kube-apiservers has no server available", "kube-apiservers' has no server available"],
@@ -232,13 +232,13 @@ static PATTERNS: &[LogPattern] = &[
         &["couldn't validate the identity of the API Server", "unable to fetch the kubeadm-config ConfigMap"],
         "kubeadm join cannot reach the control plane endpoint",
     )
-    .with(r"\bEOF\b|connection refused|connection reset|no route to host|i/o timeout|Client\.Timeout"),
+    .only_if(r"\bEOF\b|connection refused|connection reset|no route to host|i/o timeout|Client\.Timeout"),
     LogPattern::implies(
         &BOOTSTRAP_TOKEN_INVALID,
         TOKEN_SIGNATURE_MISSING,
         "kubeadm join gave up waiting for cluster-info to be signed for its token",
     )
-    .with(KUBEADM_FATAL_ERROR),
+    .only_if(KUBEADM_FATAL_ERROR),
     LogPattern::implies(
         &BOOTSTRAP_TOKEN_INVALID,
         &["is invalid for this cluster or it has expired", "failed to verify JWS signature of received cluster info"],
@@ -250,7 +250,7 @@ static PATTERNS: &[LogPattern] = &[
         &["unable to fetch the kubeadm-config ConfigMap", "cannot create certificate signing request"],
         "The API server rejects the joining node's token",
     )
-    .with(r": Unauthorized"),
+    .only_if(r": Unauthorized"),
     LogPattern::hints(
         &BOOTSTRAP_TOKEN_INVALID,
         TOKEN_SIGNATURE_MISSING,
@@ -277,7 +277,7 @@ static PATTERNS: &[LogPattern] = &[
         "etcd's members and the control plane Machines differ",
         "Compare `etcdctl member list` with the Machines and their nodeRefs.",
     )
-    .with(r"(?i)etcd")
+    .only_if(r"(?i)etcd")
     .normal_for(180),
     LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
@@ -363,6 +363,6 @@ static PATTERNS: &[LogPattern] = &[
         "A bootstrap command failed in a CAPD node",
         "Read the command's output in CAPD's log, and the node's journal.log from its first line.",
     )
-    .with(r"Failed running|\]\s+ERROR: ")
+    .only_if(r"Failed running|\]\s+ERROR: ")
     .unless(r#"kcp-remediation|wait-signal|command"?[=:]"(mkdir|chmod|chown|systemctl|/bin/sh -c cat >)"#),
 ];

@@ -36,7 +36,7 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "AWS refused a request that would exceed a limit of the account",
     )
-    .with(concat!(
+    .only_if(concat!(
         r"\b(Address|Vpc|Vcpu|Instance|Volume|Subnet|Route|RouteTable|Resource|Snapshot|VpcEndpoint|NetworkInterface",
         r"|\w*Gateway|\w*SecurityGroup)LimitExceeded(Exception)?\b|\bLimitExceeded(Exception)?: .*(?i:quota|maximum)",
         r"|(MaxSpotInstanceCountExceeded|TooMany(LoadBalancers|TargetGroups|Buckets)):",
@@ -60,7 +60,7 @@ static PATTERNS: &[LogPattern] = &[
         &["' exceeded"],
         "Google Cloud refused a request that would exceed a quota of the project",
     )
-    .with(r"Quota '[\w-]+' exceeded"),
+    .only_if(r"Quota '[\w-]+' exceeded"),
     // From Nova, Neutron, Cinder and Octavia.
     LogPattern::proves(
         &CLOUD_QUOTA,
@@ -73,7 +73,7 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "OpenStack refused a request that would exceed a quota of the project",
     )
-    .with(r"exceeded for (resources|cores|instances|ram|quota ')|\bOverQuota\b|AvailableQuota|has been met"),
+    .only_if(r"exceeded for (resources|cores|instances|ram|quota ')|\bOverQuota\b|AvailableQuota|has been met"),
     // From Hetzner, IBM, DigitalOcean, Oracle, Linode and CloudStack.
     LogPattern::proves(
         &CLOUD_QUOTA,
@@ -93,7 +93,7 @@ static PATTERNS: &[LogPattern] = &[
         &["QuotaExceeded", "QUOTA_EXCEEDED", "quota exceeded", "exceeds the quota", "exceed the quota"],
         "A cloud said that a quota is used up",
     )
-    .with(r"(?i)code\W{1,4}quota_?exceeded|QuotaExceeded(Exception)?[:)]|fail.*(quota.?exceeded|exceeds? the quota)")
+    .only_if(r"(?i)code\W{1,4}quota_?exceeded|QuotaExceeded(Exception)?[:)]|fail.*(quota.?exceeded|exceeds? the quota)")
     .unless(concat!(
         r"(?i)(disk|retry|time|storage) ?quota|quota metric|per (minute|second|day)|rate.?limit|too ?many ?requests",
         r"|\bpull|resourcequota|is forbidden|etcd|\[sig-",

@@ -69,7 +69,7 @@ static PATTERNS: &[LogPattern] = &[
         &["failed to find plugin", "incompatible CNI versions", "invalid cni config", "failed to load CNI config list"],
         "The node lacks a CNI binary, or its CNI configuration is invalid",
     )
-    .with(r#"plugin "\S+" in path|incompatible CNI|invalid cni config|CNI config list"#)
+    .only_if(r#"plugin "\S+" in path|incompatible CNI|invalid cni config|CNI config list"#)
     .normal_for(180),
     // From the host-local, bridge and flannel plugins.
     LogPattern::implies(
@@ -101,7 +101,7 @@ static PATTERNS: &[LogPattern] = &[
         DNS_SERVER_ERRORS,
         "A download on the host failed because the DNS server did not answer",
     )
-    .with(r"response from daemon|pulling container image|provider's repository|component source YAML|/@v/")
+    .only_if(r"response from daemon|pulling container image|provider's repository|component source YAML|/@v/")
     .unless(r"Unable to load image|falling back|rpc error"),
     // Image pulls are excluded, because the real fault may be a lost preloaded image. API endpoints and Services are excluded,
     // because their names may not exist yet.
@@ -127,7 +127,7 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "No Node has the resources that a Pod asks for",
     )
-    .with(r"\b0/\d+ nodes are available")
+    .only_if(r"\b0/\d+ nodes are available")
     .normal_for(300),
     // From the kubelet, when it rejects a Pod that is already bound to its node.
     LogPattern::hints(&POD_UNSCHEDULABLE, &["didn't have enough resource"], "A kubelet had no room for a Pod"),

@@ -112,10 +112,10 @@ const ENOSPC_FROM_OTHER_LIMIT: &str = concat!(
 
 static PATTERNS: &[LogPattern] = &[
     LogPattern::proves(&INOTIFY_EXHAUSTED, TOO_MANY_OPEN_FILES, "A program could not create an inotify instance")
-        .with(FILE_WATCH_FAILED)
+        .only_if(FILE_WATCH_FAILED)
         .unless(FILE_DESCRIPTOR_LIMIT),
     LogPattern::proves(&INOTIFY_EXHAUSTED, NO_SPACE_LEFT, "A program could not add an inotify watch")
-        .with(FILE_WATCH_FAILED)
+        .only_if(FILE_WATCH_FAILED)
         .unless(r"(?i)\b(writ(e|ing)|mkdir|open)( \S+){0,2}: no space left"),
     // From systemd, tail, Node.js and Python's watchdog.
     LogPattern::proves(
@@ -134,7 +134,7 @@ static PATTERNS: &[LogPattern] = &[
         TOO_MANY_OPEN_FILES,
         "A program had \"too many open files\" without naming a file, which is how the inotify limit appears",
     )
-    .with(r#"[:=] ?"?too many open files"#)
+    .only_if(r#"[:=] ?"?too many open files"#)
     .unless(FILE_DESCRIPTOR_LIMIT),
     LogPattern::hints(
         &INOTIFY_EXHAUSTED,
@@ -142,7 +142,7 @@ static PATTERNS: &[LogPattern] = &[
         "A program ran out of file descriptors or of inotify instances",
     ),
     LogPattern::proves(&HOST_DISK_FULL, NO_SPACE_LEFT, "A write failed because the disk is full")
-        .with(r"(?i)\b(writ(e|ing)|mkdir|open|copy_file_range|(sym)?link|rename|f?sync)( \S+){0,2}: no space left")
+        .only_if(r"(?i)\b(writ(e|ing)|mkdir|open|copy_file_range|(sym)?link|rename|f?sync)( \S+){0,2}: no space left")
         .unless(r"(/sys/fs/cgroup|/dev/shm|/dev/full)\S* (?i:no space left)"),
     LogPattern::implies(&HOST_DISK_FULL, NO_SPACE_LEFT, "A program found no space left on a device")
         .unless(ENOSPC_FROM_OTHER_LIMIT),
@@ -172,7 +172,7 @@ static PATTERNS: &[LogPattern] = &[
     )
     .unless(r"provided port")
     // Only CAPD wraps Docker's error in this text. kind and plain Docker get the same error, but CAPD's fix does not help them.
-    .is_the_fixed_bug_with(r#"error starting container ""#),
+    .upstream_fix_applies_if(r#"error starting container ""#),
     LogPattern::proves(
         &HOST_PORT_CONFLICT,
         &[
@@ -185,10 +185,10 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "A process on the host holds the port that a container was to publish",
     )
-    .with(r"(?i)address already in use|only one usage of each socket address"),
+    .only_if(r"(?i)address already in use|only one usage of each socket address"),
     // From Docker and Podman's pasta. Many other servers start their own bind errors with the same text.
     LogPattern::proves(&HOST_PORT_CONFLICT, &["failed to bind port"], "A container's host port is in use")
-        .with(r"port \S+:\d+/(tcp|udp): .*address already in use|\(Address already in use\) for option"),
+        .only_if(r"port \S+:\d+/(tcp|udp): .*address already in use|\(Address already in use\) for option"),
     LogPattern::hints(&HOST_PORT_CONFLICT, &["bind: address already in use"], "A program could not listen on its port"),
     // From the kubelet, systemd, Docker and kind.
     LogPattern::proves(
@@ -215,7 +215,7 @@ static PATTERNS: &[LogPattern] = &[
         &["[ERROR SystemVerification]"],
         "kubeadm refused the kernel or its cgroups",
     )
-    .with(r"(?i)\[ERROR SystemVerification\][^\[]*(cgroup|kernel)"),
+    .only_if(r"(?i)\[ERROR SystemVerification\][^\[]*(cgroup|kernel)"),
     // From the kubelet and runc.
     LogPattern::proves(
         &HOST_KERNEL_MISMATCH,
@@ -227,7 +227,7 @@ static PATTERNS: &[LogPattern] = &[
         &["nf_conntrack_max: ", "nf_conntrack/parameters/hashsize: "],
         "The kernel does not let kube-proxy set a conntrack limit from inside a node",
     )
-    .with(r"(max|hashsize): (permission denied|operation not|read-only|no such file)"),
+    .only_if(r"(max|hashsize): (permission denied|operation not|read-only|no such file)"),
     // Many hosts have no IPv6 tables, and work without them.
     LogPattern::implies(
         &HOST_KERNEL_MISMATCH,
@@ -240,7 +240,7 @@ static PATTERNS: &[LogPattern] = &[
         &["failed to get rootfs info"],
         "The kubelet cannot find the device behind the host's filesystem",
     )
-    .with(r"Failed to start ContainerManager.*failed to get device for dir"),
+    .only_if(r"Failed to start ContainerManager.*failed to get device for dir"),
     // Running a command in a node before its systemd has started causes the same errors.
     LogPattern::hints(
         &HOST_KERNEL_MISMATCH,
@@ -271,7 +271,7 @@ static PATTERNS: &[LogPattern] = &[
         &["already exists in network", "matches found on name", "matches found based on name"],
         "Docker still has a network or an endpoint with the same name",
     )
-    .with(r"endpoint with name \S+ already exists|network \S+ is ambiguous"),
+    .only_if(r"endpoint with name \S+ already exists|network \S+ is ambiguous"),
     LogPattern::hints(
         &STALE_HOST_STATE,
         &["address pools have been fully subnetted", "non-overlapping IPv4 address pool"],

@@ -119,24 +119,24 @@ static PATTERNS: &[LogPattern] = &[
         &["toomanyrequests", "pull rate limit"],
         "A registry refused a pull because of its rate limit",
     )
-    .with(r"toomanyrequests|TOOMANYREQUESTS|reached your .*pull rate limit")
+    .only_if(r"toomanyrequests|TOOMANYREQUESTS|reached your .*pull rate limit")
     .unless(r"Unable to load image"),
     LogPattern::proves(&RATE_LIMITED, NODE_PULL_FAILED, "A registry answered a node's pull with status 429")
-        .with(HTTP_429),
+        .only_if(HTTP_429),
     LogPattern::proves(&RATE_LIMITED, HOST_PULL_FAILED, "A registry answered the host's pull with status 429")
-        .with(HTTP_429)
+        .only_if(HTTP_429)
         .unless(r"Unable to load image"),
     // The suite continues without an image that has loadBehavior: tryLoad, and a node may still pull the image later.
     LogPattern::hints(&RATE_LIMITED, &["Unable to load image"], "A registry throttled the pull of an optional image")
-        .with(r"toomanyrequests|TOOMANYREQUESTS|pull rate limit|429:? Too Many Requests"),
-    LogPattern::proves(&RATE_LIMITED, DOWNLOAD_FAILED, "A download was answered with status 429").with(HTTP_429),
+        .only_if(r"toomanyrequests|TOOMANYREQUESTS|pull rate limit|429:? Too Many Requests"),
+    LogPattern::proves(&RATE_LIMITED, DOWNLOAD_FAILED, "A download was answered with status 429").only_if(HTTP_429),
     // From clusterctl, go-github and GitHub itself.
     LogPattern::proves(
         &RATE_LIMITED,
         &["rate limit for github api", "API rate limit", "secondary rate limit", "403 rate limit exceeded"],
         "GitHub's API refused a request because of its rate limit",
     )
-    .with(r"has been reached|limit (already )?exceeded for|still exceeded|exceeded a secondary|403 rate limit"),
+    .only_if(r"has been reached|limit (already )?exceeded for|still exceeded|exceeded a secondary|403 rate limit"),
     // From curl, git and wget, which do not say which server answered.
     LogPattern::implies(
         &RATE_LIMITED,
@@ -149,7 +149,7 @@ static PATTERNS: &[LogPattern] = &[
         &["manifest for kindest/", "manifest unknown", "failed to resolve reference"],
         "The registry has no such tag of kind's image",
     )
-    .with(r"(pulling container image|Command Output:|docker: Error).*kindest/(node|haproxy)\S* not found")
+    .only_if(r"(pulling container image|Command Output:|docker: Error).*kindest/(node|haproxy)\S* not found")
     .unless(RECOVERABLE_OR_IN_CLUSTER),
     // Images that the suite loads are excluded, because the job may have been meant to build them.
     LogPattern::implies(
@@ -157,14 +157,14 @@ static PATTERNS: &[LogPattern] = &[
         &["pulling container image", "docker: Error response", "[ERROR ImagePull]"],
         "The registry has no such tag of an image that a machine needs",
     )
-    .with(r"manifest unknown|manifest for \S+ not found|failed to resolve reference .*: not found")
+    .only_if(r"manifest unknown|manifest for \S+ not found|failed to resolve reference .*: not found")
     .unless(r"(Unable|Failed) to load image"),
     LogPattern::implies(
         &IMAGE_TAG_MISSING,
         &["no matching manifest for", "no match for platform in manifest", "no image found in manifest list for"],
         "The image was not published for this platform",
     )
-    .with(r"(?i)pull|no matching manifest|docker://")
+    .only_if(r"(?i)pull|no matching manifest|docker://")
     .unless(RECOVERABLE_OR_IN_CLUSTER),
     // Cluster API's CI script tries to pull each node image, and builds it if that fails.
     LogPattern::hints(
@@ -178,7 +178,7 @@ static PATTERNS: &[LogPattern] = &[
         NODE_PULL_FAILED,
         "A registry failed or dropped the connection during a node's pull",
     )
-    .with(SERVER_ERROR_OR_RESET)
+    .only_if(SERVER_ERROR_OR_RESET)
     .unless(r"Unable to load image|trying next host|error reading from server")
     .normal_for(60),
     LogPattern::implies(
@@ -186,20 +186,20 @@ static PATTERNS: &[LogPattern] = &[
         HOST_PULL_FAILED,
         "A registry failed or dropped the connection during the host's pull",
     )
-    .with(SERVER_ERROR_OR_RESET)
+    .only_if(SERVER_ERROR_OR_RESET)
     .unless(r"Unable to load image|docker\.sock"),
     LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL_FAILED, "The host could not connect to a registry")
-        .with(CANNOT_CONNECT)
+        .only_if(CANNOT_CONNECT)
         .unless(r"Unable to load image|rpc error"),
     LogPattern::implies(
         &REGISTRY_UNREACHABLE,
         DOWNLOAD_FAILED,
         "A server failed or dropped the connection during a download",
     )
-    .with(SERVER_ERROR_OR_RESET)
+    .only_if(SERVER_ERROR_OR_RESET)
     .unless(RECOVERABLE_OR_IN_CLUSTER),
     LogPattern::implies(&REGISTRY_UNREACHABLE, DOWNLOAD_FAILED, "A download could not connect to its server")
-        .with(CANNOT_CONNECT)
+        .only_if(CANNOT_CONNECT)
         .unless(RECOVERABLE_OR_IN_CLUSTER),
     // From the go command.
     LogPattern::implies(
@@ -207,7 +207,7 @@ static PATTERNS: &[LogPattern] = &[
         &["reading https://", "verifying module", "verifying go.mod", "TLS handshake timeout", "; INTERNAL_ERROR"],
         "A Go module proxy failed or dropped the connection",
     )
-    .with(r"(/@v/|@v\d\S+ verifying ).*(: 50[0234] |connection reset|timeout|INTERNAL_ERROR|unexpected EOF)")
+    .only_if(r"(/@v/|@v\d\S+ verifying ).*(: 50[0234] |connection reset|timeout|INTERNAL_ERROR|unexpected EOF)")
     .unless(RECOVERABLE_OR_IN_CLUSTER),
     LogPattern::hints(
         &REGISTRY_UNREACHABLE,
@@ -233,7 +233,7 @@ static PATTERNS: &[LogPattern] = &[
         &["not present locally", "failed to save image", "error saving image"],
         "The host does not have the image that was to be loaded",
     )
-    .with(r#"image: "\S+" not present locally|reference does not exist|No such image"#)
+    .only_if(r#"image: "\S+" not present locally|reference does not exist|No such image"#)
     .unless(RECOVERABLE_OR_IN_CLUSTER),
     LogPattern::implies(
         &IMAGE_PRELOAD_INEFFECTIVE,
@@ -246,14 +246,14 @@ static PATTERNS: &[LogPattern] = &[
         &["library/import-"],
         "containerd cannot find a loaded image under the import-DATE name that it generated",
     )
-    .with(r"failed to (create|get image|check if).*library/import-\d{4}-\S+ not found"),
+    .only_if(r"failed to (create|get image|check if).*library/import-\d{4}-\S+ not found"),
     // From the test framework, for an image with loadBehavior: tryLoad.
     LogPattern::hints(
         &IMAGE_PRELOAD_INEFFECTIVE,
         &["Unable to load image"],
         "The suite continued without an image that it could not load",
     )
-    .with(r"into the kind cluster"),
+    .only_if(r"into the kind cluster"),
     // From the kubelet.
     LogPattern::hints(
         &IMAGE_GARBAGE_COLLECTED,

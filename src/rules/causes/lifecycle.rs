@@ -71,7 +71,7 @@ static PATTERNS: &[LogPattern] = &[
         &["Rolling out Control Plane machines", "Machines need rollout"],
         "KCP replaces Machines for a difference in their kubeadm configuration",
     )
-    .with(r"KubeadmConfig.* (is|are) (outdated|not up-to-date)")
+    .only_if(r"KubeadmConfig.* (is|are) (outdated|not up-to-date)")
     .unless(r"(?i)machine version|rolloutAfter"),
     // From clusterctl move.
     LogPattern::proves(
@@ -79,23 +79,23 @@ static PATTERNS: &[LogPattern] = &[
         &["error patching managed fields", "error patching the managed fields"],
         "A ClusterResourceSetBinding was gone just after clusterctl had created it in the target",
     )
-    .with(r#"clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
+    .only_if(r#"clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
     .unless(r"Retrying with backoff")
-    .is_the_fixed_bug(),
+    .upstream_fix_applies(),
     LogPattern::implies(
         &MOVE_ORDER_VIOLATED,
         &["error patching managed fields"],
         "clusterctl keeps failing to find a ClusterResourceSetBinding that it has just created",
     )
-    .with(r#"Retrying with backoff.*clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
-    .is_the_fixed_bug()
+    .only_if(r#"Retrying with backoff.*clusterresourcesetbindings\.addons\.cluster\.x-k8s\.io "[^"]+" not found"#)
+    .upstream_fix_applies()
     .normal_for(30),
     LogPattern::hints(
         &MOVE_ORDER_VIOLATED,
         &["error patching managed fields"],
         "An object was gone just after clusterctl had created it in the target",
     )
-    .with(r#"" not found"#)
+    .only_if(r#"" not found"#)
     .unless(r"webhook"),
     // From the core controller.
     LogPattern::hints(
@@ -110,11 +110,11 @@ static PATTERNS: &[LogPattern] = &[
         &["error setting Cluster.Spec.Paused=false", "error resuming ClusterClasses"],
         "The target stopped answering just after clusterctl had deleted the source's objects",
     )
-    .with(r"connection refused|no route to host|i/o timeout|deadline exceeded|\bEOF\b")
+    .only_if(r"connection refused|no route to host|i/o timeout|deadline exceeded|\bEOF\b")
     .unless(r"Retrying with backoff"),
     // Every CAPD release logs this message. The logger's name limits the match to old releases, which may lack the pause check.
     LogPattern::hints(&PAUSE_VIOLATED, &["Deleting machine container"], "An old CAPD deleted a machine's container")
-        .with(r"manager/controller/dockermachine|controllers/DockerMachine"),
+        .only_if(r"manager/controller/dockermachine|controllers/DockerMachine"),
     // From clusterctl move.
     LogPattern::proves(
         &MOVE_UNSAFE,
@@ -131,13 +131,13 @@ static PATTERNS: &[LogPattern] = &[
         &["not found in the target cluster"],
         "The target lacks one of the source's providers",
     )
-    .with(r"provider \S+ not found in the target"),
+    .only_if(r"provider \S+ not found in the target"),
     LogPattern::implies(
         &MOVE_UNSAFE,
         &["feature flag is enabled", "feature gate is enabled"],
         "The target refuses a moved object, because a feature gate is off there",
     )
-    .with(r#"error creating "[^"]*Kind="#),
+    .only_if(r#"error creating "[^"]*Kind="#),
     LogPattern::hints(
         &MOVE_UNSAFE,
         &["error waiting for resources to be ready to move"],
@@ -157,7 +157,7 @@ static PATTERNS: &[LogPattern] = &[
         &["in deletion since more than"],
         "A Node drain has blocked a Machine's deletion for a long time",
     )
-    .with(r"delay likely due to|stage: (DrainingNode|WaitingForVolumeDetach)")
+    .only_if(r"delay likely due to|stage: (DrainingNode|WaitingForVolumeDetach)")
     .unless(NODE_DRAIN_SPEC),
     // From the core controller.
     LogPattern::hints(&DRAIN_BLOCKED, DRAIN_PENDING, "A Machine waits on a drain or a volume detach")
@@ -168,14 +168,14 @@ static PATTERNS: &[LogPattern] = &[
         DELETION_HOOK_PENDING,
         "A deleting Machine waits on a hook that may be KCP's",
     )
-    .with(r"kcp-cleanup|WaitingForPreTerminateHook|WaitingExternalHook")
+    .only_if(r"kcp-cleanup|WaitingForPreTerminateHook|WaitingExternalHook")
     .normal_for(120),
     LogPattern::hints(
         &OWNERLESS_INFRA_MACHINE,
         &["Cluster still has descendants"],
         "A Cluster waits for a MachinePool to be deleted",
     )
-    .with(r"(?i)machine ?pools: ")
+    .only_if(r"(?i)machine ?pools: ")
     .normal_for(150),
     // From CAPD.
     LogPattern::hints(
@@ -191,7 +191,7 @@ static PATTERNS: &[LogPattern] = &[
     .normal_for(150),
     // The core controller also logs this for a new Cluster.
     LogPattern::hints(&DELETION_STUCK, KUBECONFIG_MISSING, "A controller needs a kubeconfig Secret that is not there")
-        .with(r"not found")
+        .only_if(r"not found")
         .normal_for(600),
     // From kube-controller-manager.
     LogPattern::hints(&DELETION_STUCK, FINALIZERS_LEFT, "Finalizers block a namespace's deletion").normal_for(300),
@@ -221,7 +221,7 @@ static PATTERNS: &[LogPattern] = &[
         "clusterctl gave up on an object",
         "Read the end of clusterctl-move.log, and the target's provider logs for the same minute.",
     )
-    .with(r#"attempts: error (creating|deleting) "[^"]*Kind="#),
+    .only_if(r#"attempts: error (creating|deleting) "[^"]*Kind="#),
     LogPattern::symptom(
         &[EffectKind::DeletionBlocked],
         &[

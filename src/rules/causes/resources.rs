@@ -13,7 +13,7 @@ static PATTERNS: &[LogPattern] = &[
     // Matches a container's status as YAML, JSON, a Go value or kubectl's table, but not the OOMKilled field of `docker
     // inspect`.
     LogPattern::implies(&CONTROLLER_OOM, &["OOMKilled"], "A container was killed for using too much memory")
-        .with(r#"(?i:reason)"?\s?[:=]?\s*"?OOMKilled|\d/\d+ (Init:)?OOMKilled|\(OOMKilled\)"#)
+        .only_if(r#"(?i:reason)"?\s?[:=]?\s*"?OOMKilled|\d/\d+ (Init:)?OOMKilled|\(OOMKilled\)"#)
         .unless(r"\[sig-"),
     // From the kernel. Kubebuilder names every controller's binary "manager".
     LogPattern::implies(
@@ -21,7 +21,7 @@ static PATTERNS: &[LogPattern] = &[
         &["Memory cgroup out of memory"],
         "The kernel killed a controller at its memory limit",
     )
-    .with(r"process \d+ \((manager|\S*(controller|operator)\S*|cainjector|webhook)\)"),
+    .only_if(r"process \d+ \((manager|\S*(controller|operator)\S*|cainjector|webhook)\)"),
     // From the kernel, containerd, the kubelet and Go's runtime.
     LogPattern::hints(
         &CONTROLLER_OOM,
@@ -29,14 +29,14 @@ static PATTERNS: &[LogPattern] = &[
         "A process ran out of memory",
     ),
     LogPattern::implies(&ETCD_SLOW, SLOW_FSYNC, "etcd waited 5 s or more for its disk")
-        .with(r#"("took": ?"|duration of )(([5-9]|\d\d)(\.\d+)?s|\d+m\d)"#),
+        .only_if(r#"("took": ?"|duration of )(([5-9]|\d\d)(\.\d+)?s|\d+m\d)"#),
     // Leases are lost in healthy runs too, while a control plane is replaced.
     LogPattern::implies(
         &ETCD_SLOW,
         &["etcdserver: request timed out"],
         "A lease could not be renewed because etcd timed out",
     )
-    .with(r"leaderelection|(?i:\b(lock|lease)\b)")
+    .only_if(r"leaderelection|(?i:\b(lock|lease)\b)")
     .unless(r"possibly due to|took too long")
     .normal_for(120),
     // etcd also times out when it has no quorum, so messages about its membership are excluded.
@@ -49,7 +49,7 @@ static PATTERNS: &[LogPattern] = &[
         &["request took too long", "took too long ("],
         "etcd took 1 s or more to serve a request",
     )
-    .with(r#"("took": ?"|too long \()(\d+m)?\d+(\.\d+)?s"#),
+    .only_if(r#"("took": ?"|too long \()(\d+m)?\d+(\.\d+)?s"#),
     LogPattern::hints(
         &ETCD_SLOW,
         &[

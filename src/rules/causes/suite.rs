@@ -89,7 +89,7 @@ static PATTERNS: &[LogPattern] = &[
     // From kubectl and Helm. Kubernetes and Cluster API kinds are excluded, because a wrong API version may be why they are
     // missing.
     LogPattern::implies(&API_NOT_READY, &["no matches for kind"], "An object was applied before its CRD was served")
-        .with(r#"(resource mapping not found|unable to recognize).* in version "[\w-]+\.[\w.-]+/"#)
+        .only_if(r#"(resource mapping not found|unable to recognize).* in version "[\w-]+\.[\w.-]+/"#)
         .unless(r#"in version "([\w.-]*cluster\.x-k8s\.io|[\w.-]+\.k8s\.io)/|Reconciler error|Retrying"#),
     // From kube-apiserver's admission.
     LogPattern::implies(&API_NOT_READY, SERVICE_ACCOUNT_MISSING, "A Pod was created before its ServiceAccount")
@@ -100,7 +100,7 @@ static PATTERNS: &[LogPattern] = &[
         &["unable to retrieve the complete list of server APIs"],
         "Discovery failed on an aggregated API that does not answer yet",
     )
-    .with(r"currently unable to handle the request|stale GroupVersion discovery")
+    .only_if(r"currently unable to handle the request|stale GroupVersion discovery")
     .unless(NON_FATAL_MESSAGE),
     // From kube-apiserver.
     LogPattern::implies(
@@ -108,7 +108,7 @@ static PATTERNS: &[LogPattern] = &[
         &["unable to sync kubernetes service", "Unable to perform initial Kubernetes service initialization"],
         "Another Service took the address of default/kubernetes before the API server could create it",
     )
-    .with(r"provided IP is already allocated")
+    .only_if(r"provided IP is already allocated")
     .normal_for(30),
     LogPattern::hints(&API_NOT_READY, KIND_NOT_SERVED, "The API server does not serve a kind")
         .unless(NON_FATAL_MESSAGE),
@@ -137,7 +137,7 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "clusterctl refuses the version of a provider",
     )
-    .with(r"clusterctl|contract|older than|skip more than"),
+    .only_if(r"clusterctl|contract|older than|skip more than"),
     LogPattern::implies(
         &VERSION_SKEW,
         &["does not match any release series"],
@@ -155,8 +155,8 @@ static PATTERNS: &[LogPattern] = &[
         &["user=kube-apiserver-kubelet-client"],
         "The kubelet forbids the API server's client, because a ClusterRoleBinding for newer kubeadm is missing",
     )
-    .with(r"Forbidden")
-    .is_the_fixed_bug()
+    .only_if(r"Forbidden")
+    .upstream_fix_applies()
     .normal_for(60),
     LogPattern::implies(
         &VERSION_SKEW,
@@ -170,7 +170,7 @@ static PATTERNS: &[LogPattern] = &[
         &["no matches for kind"],
         "A manifest uses an API version that Kubernetes has removed",
     )
-    .with(
+    .only_if(
         "in version \"(extensions|apps|batch|policy|autoscaling|(apiextensions|admissionregistration|apiregistration|\
              rbac.authorization|flowcontrol.apiserver|certificates|discovery)[.]k8s[.]io)/v[12]beta|\
              \"Ingress\" in version \"networking[.]k8s[.]io/v1beta1",
@@ -202,7 +202,7 @@ static PATTERNS: &[LogPattern] = &[
     ),
     // From kube-apiserver, as printed by Gomega, go test and kubectl.
     LogPattern::implies(&TEST_RACE, WRITE_CONFLICT, "The test failed on a write that conflicted")
-        .with(
+        .only_if(
             "FAILED]|_test[.]go:[0-9]|Error from server|StatusError|errors[.]aggregate|Unexpected error|\
              Message: \"Operation cannot|^ *Operation cannot be fulfilled",
         )
@@ -212,7 +212,7 @@ static PATTERNS: &[LogPattern] = &[
         &["object is being deleted: ", "because it is being terminated"],
         "The test created an object while an earlier deletion was still in progress",
     )
-    .with(r"FAILED\]|_test\.go:\d|Error from server|StatusError|Unexpected error")
+    .only_if(r"FAILED\]|_test\.go:\d|Error from server|StatusError|Unexpected error")
     .unless(NON_FATAL_MESSAGE),
     // From kubectl wait.
     LogPattern::implies(

@@ -40,14 +40,14 @@ static PATTERNS: &[LogPattern] = &[
         "The Cluster's infrastructure never became ready",
         "Read the infrastructure cluster's conditions, and the infrastructure provider's log.",
     )
-    .with(r"to provision"),
+    .only_if(r"to provision"),
     LogPattern::symptom(
         &[MachineNotStarted, NodeNotJoined, RolloutStuck],
         &["control plane machines to exist", "replicas to exist for control-plane", "Failed to scale controlplane"],
         "The control plane did not reach its desired number of replicas",
         "Read KCP's conditions, and kubeadm's output on the newest control plane machine.",
     )
-    .with(r"Timed out|Failed to"),
+    .only_if(r"Timed out|Failed to"),
     LogPattern::symptom(
         &[MachineNotStarted, NodeNotJoined],
         &[
@@ -65,7 +65,7 @@ static PATTERNS: &[LogPattern] = &[
         "Find the Machine with no nodeRef and read its conditions. If its machine is running, read kubeadm's output \
          and kubelet.log. If not, read the infrastructure provider's log.",
     )
-    .with(r"Timed out|Machine count|NodeRef is not|Machine \S+ failed")
+    .only_if(r"Timed out|Machine count|NodeRef is not|Machine \S+ failed")
     .unless(r"Deployment deletion"),
     LogPattern::symptom(
         &[NodeNotJoined, PodNotReady],
@@ -81,7 +81,7 @@ static PATTERNS: &[LogPattern] = &[
         "Nodes or Machines did not become ready in time",
         "Run `clusterctl describe cluster --show-conditions all`, and look at the CNI's Pods on that Node.",
     )
-    .with(r"Timed out|expected|Failed to|should be"),
+    .only_if(r"Timed out|expected|Failed to|should be"),
     LogPattern::symptom(
         &[RolloutStuck, NodeNotJoined, MachineNotStarted],
         &[
@@ -100,7 +100,7 @@ static PATTERNS: &[LogPattern] = &[
          old Machine is Deleting, check its drain. Otherwise read the preflight checks in the KCP or MachineSet \
          conditions.",
     )
-    .with(r"Timed (out )?waiting|Failed to|remain|must be|expected"),
+    .only_if(r"Timed (out )?waiting|Failed to|remain|must be|expected"),
     LogPattern::symptom(
         &[PodNotReady, ImageMissing, PullRefused],
         &[
@@ -116,7 +116,7 @@ static PATTERNS: &[LogPattern] = &[
         "Run `kubectl describe pod` and `kubectl logs --previous` on its Pods, or read them under the cluster's \
          resources and logs folders.",
     )
-    .with(r"(?i)deployment|\bpods?\b"),
+    .only_if(r"(?i)deployment|\bpods?\b"),
     LogPattern::symptom(
         &[PodNotReady],
         &["CrashLoopBackOff", "Back-off restarting failed container"],
@@ -137,7 +137,7 @@ static PATTERNS: &[LogPattern] = &[
         "An API server did not answer reliably",
         APISERVER_ADVICE,
     )
-    .with(r"Failed to assert|(?i:time(d )?out waiting)"),
+    .only_if(r"Failed to assert|(?i:time(d )?out waiting)"),
     LogPattern::symptom(
         &[PodNotReady, Unsettled],
         &["panics occurred in", "Observed a panic"],
@@ -201,7 +201,7 @@ static PATTERNS: &[LogPattern] = &[
         "The kubelet keeps exiting",
         JOURNAL_ADVICE,
     )
-    .with(r"(?i)command failed.*kubelet")
+    .only_if(r"(?i)command failed.*kubelet")
     .unless(r"config\.yaml: no such file|kubeadm")
     .normal_for(180),
     LogPattern::symptom(
@@ -219,7 +219,7 @@ static PATTERNS: &[LogPattern] = &[
         "A node keeps failing to start Pod sandboxes",
         "Read the error in the node's containerd log. It names what fails: the runtime, the pause image or the CNI.",
     )
-    .with(r"failed, error|Failed to create sandbox")
+    .only_if(r"failed, error|Failed to create sandbox")
     .normal_for(300),
     // From client-go and kubectl.
     LogPattern::symptom(
@@ -229,7 +229,7 @@ static PATTERNS: &[LogPattern] = &[
         "Compare the CA in the kubeconfig with the one that the endpoint serves, and look in `docker ps --all` for \
          containers that are older than the Cluster.",
     )
-    .with(r":6443|Unable to connect to the server|remote cluster|https://[^/ ]+/(apis?|version|healthz|readyz)\b")
+    .only_if(r":6443|Unable to connect to the server|remote cluster|https://[^/ ]+/(apis?|version|healthz|readyz)\b")
     .unless(r"(?i)webhook|api\.github")
     .normal_for(120),
     LogPattern::symptom(
@@ -246,7 +246,7 @@ static PATTERNS: &[LogPattern] = &[
         "An API server does not answer",
         APISERVER_ADVICE,
     )
-    .with(CONNECTION_ERROR)
+    .only_if(CONNECTION_ERROR)
     .unless(NON_FATAL_MESSAGE),
     // The core controller and KCP log these errors until a new control plane is up.
     LogPattern::symptom(
@@ -261,7 +261,7 @@ static PATTERNS: &[LogPattern] = &[
         "A controller or a client cannot reach a cluster",
         APISERVER_ADVICE,
     )
-    .with(CONNECTION_ERROR)
+    .only_if(CONNECTION_ERROR)
     .normal_for(600),
     // From Ginkgo, Gomega and go test. systemd also starts lines with [FAILED], and those are excluded.
     LogPattern::symptom(
@@ -271,6 +271,6 @@ static PATTERNS: &[LogPattern] = &[
         "The last STEP line before the failure says what the test was waiting for. Start there, in the run's whole \
          artifacts folder.",
     )
-    .with(r"\[(FAILED|TIMEDOUT|PANICKED)\]|Timed out after \d+\.\d+s|--- FAIL: ")
+    .only_if(r"\[(FAILED|TIMEDOUT|PANICKED)\]|Timed out after \d+\.\d+s|--- FAIL: ")
     .unless(r"\[FAILED\] Failed to (start|mount|listen on) ([A-Z/]|[\w@-]+\.(service|mount|socket))"),
 ];

@@ -34,20 +34,20 @@ static PATTERNS: &[LogPattern] = &[
         WEBHOOK_CALL_FAILED,
         "clusterctl gave up on a webhook that the API server does not trust",
     )
-    .with(r"action failed after \d+ attempts.*webhook.*x509: certificate signed by unknown authority"),
+    .only_if(r"action failed after \d+ attempts.*webhook.*x509: certificate signed by unknown authority"),
     LogPattern::implies(
         &WEBHOOK_CERT_MISMATCH,
         WEBHOOK_CALL_FAILED,
         "The API server does not trust a webhook's certificate",
     )
-    .with(X509_ERROR)
+    .only_if(X509_ERROR)
     .unless(NON_FATAL_MESSAGE),
     LogPattern::implies(
         &WEBHOOK_CERT_MISMATCH,
         WEBHOOK_CALL_FAILED,
         "The API server keeps rejecting a webhook's certificate",
     )
-    .with(X509_ERROR)
+    .only_if(X509_ERROR)
     .unless(r"failing open")
     .normal_for(180),
     // From client-go, when caBundle holds a placeholder.
@@ -56,7 +56,7 @@ static PATTERNS: &[LogPattern] = &[
         &["unable to parse bytes as PEM block"],
         "A webhook's caBundle holds no certificate",
     )
-    .with(r"(?i)webhook|caBundle")
+    .only_if(r"(?i)webhook|caBundle")
     .normal_for(180),
     // From apiextensions-apiserver.
     LogPattern::implies(
@@ -70,7 +70,7 @@ static PATTERNS: &[LogPattern] = &[
         &["remote error: tls: bad certificate"],
         "A client rejects the server's TLS certificate",
     )
-    .with(r"http: TLS handshake error")
+    .only_if(r"http: TLS handshake error")
     .normal_for(180),
     // A new cainjector Pod injects no CA until the previous Pod's leader election lease has expired.
     LogPattern::hints(
@@ -78,10 +78,10 @@ static PATTERNS: &[LogPattern] = &[
         &["cainjector-leader-election"],
         "cainjector waits for its leader election lease",
     )
-    .with(ACQUIRING_LEASE)
+    .only_if(ACQUIRING_LEASE)
     .normal_for(60),
     LogPattern::hints(&WEBHOOK_NOT_SERVING, WEBHOOK_CALL_FAILED, "Nothing listens behind a webhook's Service")
-        .with(r"connection refused|no endpoints available")
+        .only_if(r"connection refused|no endpoints available")
         .normal_for(180),
     // From controller-runtime.
     LogPattern::hints(
@@ -100,21 +100,21 @@ static PATTERNS: &[LogPattern] = &[
         &["PostStartHook "],
         "A post-start hook failed, so the API server exited",
     )
-    .with(r#"PostStartHook "[\w./-]+" failed: "#)
+    .only_if(r#"PostStartHook "[\w./-]+" failed: "#)
     .unless(r"etcd|context canceled"),
     LogPattern::implies(
         &APISERVER_STARTUP_STALL,
         &["not yet ready to handle request"],
         "The hook that repairs Service addresses wrote before admission was ready",
     )
-    .with(r"ipaddresses\.networking\.k8s\.io"),
+    .only_if(r"ipaddresses\.networking\.k8s\.io"),
     // Below -v=2, kube-apiserver does not log its failing health checks, only the errors that block them.
     LogPattern::implies(
         &APISERVER_STARTUP_STALL,
         &["unexpected ListAndWatch error"],
         "The API server cannot fill the cache of a built-in kind, which its post-start hooks wait for",
     )
-    .with(r"cacher \(\w+(\.\w+\.k8s\.io)?\)")
+    .only_if(r"cacher \(\w+(\.\w+\.k8s\.io)?\)")
     .unless(r"etcdserver|rpc error|context |webhook|Too large")
     .normal_for(25),
     LogPattern::hints(
@@ -131,7 +131,7 @@ static PATTERNS: &[LogPattern] = &[
         "A webhook does not answer",
         WEBHOOK_POD_ADVICE,
     )
-    .with(CONNECTION_ERROR)
+    .only_if(CONNECTION_ERROR)
     .unless(NON_FATAL_MESSAGE),
     LogPattern::symptom(
         &[EffectKind::WebhookRefused],
@@ -139,7 +139,7 @@ static PATTERNS: &[LogPattern] = &[
         "A webhook keeps failing to answer",
         WEBHOOK_POD_ADVICE,
     )
-    .with(CONNECTION_ERROR)
+    .only_if(CONNECTION_ERROR)
     .normal_for(180),
     LogPattern::symptom(
         &[EffectKind::WebhookRefused, EffectKind::WebhookUntrusted],
@@ -153,7 +153,7 @@ static PATTERNS: &[LogPattern] = &[
         "Read the end of the error. For an x509 error, check the webhook's certificate. For a refused connection or a \
          timeout, check the webhook's Pod.",
     )
-    .with(r"(?i)failed")
+    .only_if(r"(?i)failed")
     .unless(CONNECTION_ERROR)
     .normal_for(180),
     LogPattern::symptom(
@@ -170,7 +170,7 @@ static PATTERNS: &[LogPattern] = &[
         "Check whether cainjector acquired its lease before the failure, and compare each caBundle with ca.crt in its \
          Secret.",
     )
-    .with(ACQUIRING_LEASE)
+    .only_if(ACQUIRING_LEASE)
     .normal_for(120),
     LogPattern::symptom(
         &[EffectKind::ApiserverDown],
@@ -185,6 +185,6 @@ static PATTERNS: &[LogPattern] = &[
         "The API server exited because a post-start hook failed",
         "Read etcd's log for the same minute, and the API server's log from its first line.",
     )
-    .with(r#"PostStartHook "[\w./-]+" failed: "#)
+    .only_if(r#"PostStartHook "[\w./-]+" failed: "#)
     .unless(r"context canceled"),
 ];
