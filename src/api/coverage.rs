@@ -14,7 +14,7 @@ pub(crate) struct Coverage {
     pub clusters_watched: usize,
     pub clusters_unreachable: usize,
     pub images_pinned: usize,
-    /// Images that observe mode left unpinned.
+    /// Images that deflake would have pinned, had it not been in observe mode, in which it only reports.
     pub images_would_pin: usize,
     /// What deflake cannot see, and why.
     pub gaps: Vec<String>,
@@ -42,7 +42,9 @@ pub(crate) struct Artifacts {
     pub files_not_fetched: usize,
     pub tests_passed: usize,
     pub tests_failed: usize,
+    /// The tests that failed, and then passed on retry.
     pub tests_flaky: usize,
+    /// The tests that were stopped early because another test failed.
     pub tests_interrupted: usize,
     /// How many runs failed although none of their tests did.
     pub runs_failed_outside_tests: usize,

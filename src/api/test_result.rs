@@ -16,7 +16,7 @@ pub(crate) struct TestResult {
     pub log: LogRef,
     /// The name of the diagnosis that explains the failure.
     pub diagnosis: String,
-    /// What else went wrong after that failure.
+    /// What went wrong in the test's own clusters after the test had failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fallout: Vec<String>,
 }

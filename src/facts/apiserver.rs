@@ -64,6 +64,7 @@ pub(crate) struct FailingCheck {
     pub since: Timestamp,
 }
 
+/// What is known of an API server's readiness: the failing checks of `/readyz` by name, and what the server's log says.
 #[derive(Debug, Default)]
 pub(crate) struct Readiness {
     pub failing: BTreeMap<String, FailingCheck>,
@@ -81,11 +82,13 @@ impl Readiness {
     }
 }
 
-/// What blocks a post-start hook. The variants are ordered from the most specific explanation to the least.
+/// A reason why one of the API server's post-start hooks cannot finish, which keeps the server from becoming ready. The variants are
+/// ordered from the most specific explanation to the least.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Blocker {
     /// A list waits for the watch cache to reach a revision that etcd never announces.
     StaleCache,
+    /// etcd is slow, overloaded or unreachable, or has lost its leader.
     Etcd,
     /// The hook writes before admission is ready.
     Admission,
@@ -107,7 +110,7 @@ pub(crate) struct ApiserverLog {
     pub lines: i64,
     /// Whether the log includes the start of the process.
     pub has_start: bool,
-    /// The checks that were failing in the last report, each with its reason.
+    /// The checks that were failing when the server last logged its failing checks, each with its reason.
     pub failing: BTreeMap<String, LogLine>,
     /// The hook that ended the process, and why.
     pub fatal: Option<(String, LogLine)>,
@@ -131,7 +134,7 @@ impl ApiserverLog {
             text: sanitize(text.trim(), MAX_LINE_LENGTH),
             place: LogRef { path: self.path.clone(), line: number },
         };
-        // This line starts a new report of the failing checks.
+        // This line starts a new list of the failing checks, which replaces the previous list.
         if line.contains(" check failed: ") {
             self.failing.clear();
         }

@@ -1,4 +1,5 @@
-//! The facts that only a finished run's files give.
+//! Holds the facts that come only from a finished run's files: where each object was dumped, what the nodes logged, and which steps of
+//! `clusterctl move` were logged. The source and the target are the management clusters that a move goes from and to.
 
 use std::collections::{BTreeMap, HashMap};
 

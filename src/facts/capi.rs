@@ -20,6 +20,7 @@ pub(crate) const DELETION_CRDS: [&str; 6] = [
 ];
 const MAX_HISTORIES: usize = 2048;
 
+/// The Cluster API (CAPI) objects of one management cluster, and the history of each of its Clusters.
 #[derive(Debug, Default)]
 pub(crate) struct CapiFacts {
     /// By the name of the CRD.
@@ -92,7 +93,8 @@ impl CapiFacts {
         self.stores.get(CLUSTERS).is_some_and(Store::is_synced)
     }
 
-    /// Whether an object of this kind would be here if it existed.
+    /// Whether an object of this kind would be in these facts if it existed. A partial dump that has no object of a kind may have left
+    /// the kind out, so it does not prove that an object is absent.
     pub fn would_show(&self, kind: &str) -> bool {
         !self.partial || self.objects().any(|view| view.object.kind == kind)
     }
@@ -147,7 +149,7 @@ impl CapiFacts {
         })
     }
 
-    /// The images that CAPD loads into a machine. A pool names them for all its machines.
+    /// The `preLoadImages` that CAPD loads into a machine, including those of the machine pool that owns the machine.
     pub fn preloads_of<'a>(&'a self, machine: &'a CapiView) -> impl Iterator<Item = &'a ImageName> {
         let pools = machine.owners.iter().filter(|owner| owner.kind.ends_with("MachinePool"));
         let pools = pools.filter_map(|owner| self.owner_of(machine, owner));

@@ -29,7 +29,8 @@ pub(crate) struct CapiView {
     pub finalizers: Vec<String>,
     /// The object's deletion timestamp.
     pub deleted: Option<Timestamp>,
-    /// clusterctl is about to delete this copy, because the object has moved.
+    /// Whether the object has the delete-for-move annotation, which `clusterctl move` sets just before it deletes the object from the
+    /// source cluster.
     pub moving: bool,
     /// `spec.paused` of a Cluster, or the paused annotation of anything else.
     pub paused: bool,
@@ -124,8 +125,8 @@ impl Owner {
     }
 }
 
-/// The name of the Cluster that an object belongs to, or `""`. The label comes first, because a provider's `spec.clusterName` may
-/// be the cluster's name in the cloud.
+/// The name of the Cluster that an object belongs to, or `""`. The cluster-name label takes precedence, because a provider's
+/// `spec.clusterName` may be the cluster's name in the cloud.
 pub(crate) fn cluster_name(object: &Value) -> &str {
     match object.label(CLUSTER_NAME_LABEL) {
         "" => object.text("spec.clusterName"),
@@ -229,6 +230,7 @@ impl CapiView {
         self.is_core("Machine")
     }
 
+    /// Whether this is a ClusterResourceSetBinding.
     pub fn is_binding(&self) -> bool {
         self.object.kind == "ClusterResourceSetBinding"
     }

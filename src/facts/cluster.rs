@@ -1,4 +1,4 @@
-//! Everything that is known of one cluster, and how each update changes it.
+//! Holds everything that is known of one cluster, and applies each observed change to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use super::{
 use crate::api::{LogRef, ObjectRef};
 
 const MAX_EVENTS: usize = 500;
-/// The error on the last report of a containerd that deflake has stopped reading.
+/// The error that is set on a node's `RuntimeReport` when deflake stops reading that node's containerd.
 const UNWATCHED: &str = "no longer watched";
 
 #[derive(Debug, Default, PartialEq)]
@@ -43,7 +43,7 @@ pub(crate) struct ClusterFacts {
     /// Its Cluster object is being deleted, or has been.
     pub deleting: bool,
     pub readiness: Readiness,
-    /// What deflake cannot see, and why.
+    /// The gaps in coverage. Each key names something that deflake cannot see, and its value says why.
     pub gaps: BTreeMap<String, String>,
 
     pub capi: CapiFacts,
@@ -70,9 +70,9 @@ pub(crate) struct ClusterFacts {
     /// What the probes of each webhook backend have shown.
     pub backends: BTreeMap<Backend, BackendHistory>,
 
-    /// The Warning Events of the categories that checks read. They are kept after their objects are gone, up to a limit.
+    /// The Warning Events that rules look for by `EventCategory`. They are kept after their objects are gone, up to a limit.
     pub events: BTreeMap<NamespacedName, EventView>,
-    /// All other Warning Events, kept apart so that a flood of them cannot push out those above.
+    /// All other Warning Events. They have their own limit, so that a large number of them cannot evict those in `events`.
     pub warnings: BTreeMap<NamespacedName, EventView>,
     events_listed: bool,
 
@@ -129,7 +129,8 @@ impl ClusterFacts {
         }
     }
 
-    /// Whether every watch is synced. Most checks run only then, so that a relist cannot invent a deletion.
+    /// Whether the cluster is reachable and its watches are synced, apart from those of CRDs and of Cluster API's objects. Most checks
+    /// run only then, because an object that a list has not returned yet would look deleted.
     pub fn is_synced(&self) -> bool {
         self.connection == ConnectionState::Reachable
             && self.nodes.is_synced()
@@ -179,7 +180,8 @@ impl ClusterFacts {
         if is_own { own.clone() } else { own.child(cluster) }
     }
 
-    /// As `id_of`, for a diagnosis. A root cluster that manages itself is named after its Cluster object.
+    /// Like `id_of`, but returns the identity that a diagnosis shows. The two differ only for a root cluster (one that deflake did not
+    /// find through a management cluster) that manages itself, which a diagnosis names after its Cluster object.
     pub fn diagnosed_id_of(&self, own: &ClusterId, cluster: &NamespacedName) -> ClusterId {
         let id = self.id_of(own, cluster);
         if id.is_root() { own.child(cluster) } else { id }
@@ -200,6 +202,7 @@ impl ClusterFacts {
         self.should_answer = true;
     }
 
+    /// Adds to a Pod's crash the log line which shows that the container had lost its leader election lease.
     fn note_lost_lease(&mut self, pod: &NamespacedName, exited: Timestamp, line: String) {
         if let Some(PodView { crash: Some(crash), .. }) = self.pods.get_mut(pod)
             && crash.time == exited

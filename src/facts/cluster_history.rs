@@ -10,8 +10,9 @@ use super::{CapiView, ClusterId};
 use crate::api::ObjectRef;
 
 const MAX_VIOLATIONS: usize = 16;
-/// How long after a Cluster leaves a new ClusterResourceSetBinding is ignored. A ClusterResourceSet ignores the pause, so during a
-/// move it can create the binding again in the source cluster, where the binding is then deleted as an orphan.
+/// How long a new ClusterResourceSetBinding is ignored after its Cluster was deleted from this management cluster. A ClusterResourceSet
+/// ignores the pause, so during a move it can create the binding again in the source cluster, where the binding is then deleted as an
+/// orphan.
 const MOVE_OUT_PERIOD: SignedDuration = SignedDuration::from_secs(10);
 /// The pause guard can see a write before the watch has delivered the pause that forbids the write.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(1);
@@ -21,7 +22,9 @@ const RETRY_WINDOW: SignedDuration = SignedDuration::from_mins(5);
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Guard {
+    /// Denies a provider's changes to the objects of a paused Cluster.
     Pause,
+    /// Denies the deletion of a ClusterResourceSetBinding that a move created before its Cluster.
     Ordering,
 }
 
@@ -31,11 +34,11 @@ pub(crate) enum Guard {
 pub(crate) struct GuardViolation {
     pub guard: Guard,
     pub object: ObjectRef,
-    /// The service account, as `namespace/name`.
+    /// The service account that sent the write, as `namespace/name`.
     pub controller: String,
-    /// A verb that takes the object, such as "delete".
+    /// What the write does to the object, worded for use in a sentence, such as "delete".
     pub verb: String,
-    /// False in observe mode.
+    /// Whether the write was denied. It is false in observe mode, in which the guards allow every write.
     pub denied: bool,
     /// The object is a machine pool, or a machine of one.
     pub in_machine_pool: bool,
@@ -68,7 +71,8 @@ pub(crate) struct DeletedMachine {
 
 #[derive(Debug, Default)]
 pub(crate) struct ClusterHistory {
-    /// Fixed when there is first something to report, so that a diagnosis keeps its name while the Cluster moves.
+    /// The identity of the cluster in this history's diagnoses. It is set once, when there is first something to report, so that a
+    /// diagnosis keeps its name while the Cluster moves.
     pub id: Option<ClusterId>,
     /// The latest pause. Its `unpaused` stays `None` if the Cluster is deleted while paused.
     pub pause: Option<Pause>,
@@ -82,7 +86,7 @@ pub(crate) struct ClusterHistory {
     pub worker_gone: Option<Timestamp>,
     /// The key is the name of the machine's container.
     pub deleted_while_paused: BTreeMap<String, DeletedMachine>,
-    /// When the Cluster's ClusterResourceSetBinding was created, unless the Cluster had just left.
+    /// When the Cluster's ClusterResourceSetBinding was created, unless that was within `MOVE_OUT_PERIOD` of the Cluster's deletion.
     pub binding_appeared: Option<Timestamp>,
     /// That binding, if something other than clusterctl deleted it, with the times of its creation and its deletion.
     pub binding_vanished: Option<(ObjectRef, Timestamp, Timestamp)>,
@@ -101,6 +105,7 @@ impl ClusterHistory {
         self.pause.as_ref().filter(|pause| pause.unpaused.is_none()).map(|pause| pause.since)
     }
 
+    /// Whether the history holds anything that a rule may report.
     pub(super) fn is_notable(&self) -> bool {
         !self.violations.is_empty() || self.binding_vanished.is_some() || !self.deleted_while_paused.is_empty()
     }

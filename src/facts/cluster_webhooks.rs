@@ -1,4 +1,5 @@
-//! Questions about a cluster's webhooks, and about the Services and Pods behind them.
+//! Answers the rules' questions about a cluster's webhooks, and about the Services and Pods behind them. A backend is the Service or
+//! URL that serves a webhook, and a probe is deflake's own check that a backend is reachable and its certificate is trusted.
 
 use std::collections::BTreeMap;
 
@@ -47,7 +48,7 @@ impl ClusterFacts {
         self.slices_of(service).flat_map(|slice| &slice.endpoints).any(|endpoint| endpoint.ready)
     }
 
-    /// The Pods of a Service, ready or not, that are not on their way out.
+    /// The Pods of a Service, ready or not, except those that are being deleted or have finished.
     pub fn pods_behind<'a>(
         &'a self,
         service: &'a NamespacedName,
@@ -91,7 +92,8 @@ impl ClusterFacts {
         })
     }
 
-    /// A dump need not have the webhook configurations. Without them, only a Pod's name and namespace can tell.
+    /// Guesses from a Pod's name and namespace whether it is a controller. The guess is made only for artifacts that lack the webhook
+    /// configurations, which would otherwise show whether the Pod serves a webhook.
     fn may_be_a_controller(&self, pod: &NamespacedName) -> bool {
         let lacks_webhooks = self.artifacts.is_some() && self.webhook_configurations().next().is_none();
         let is_installed = pod.namespace.ends_with("-system") || pod.namespace == "cert-manager";

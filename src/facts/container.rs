@@ -44,6 +44,7 @@ pub(crate) struct ContainerExit {
     pub time: Timestamp,
 }
 
+/// The state of deflake's connection to the Docker daemon.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum DockerAccess {
@@ -78,8 +79,8 @@ impl DockerFacts {
         }
     }
 
-    /// Whether a container of this cluster has exited, and no node container is left. A stopped container counts as left, because
-    /// it may be started again.
+    /// Whether a container of this cluster has exited, and none of its node containers still exists. A stopped container counts as
+    /// existing, because it may be started again.
     pub fn is_cluster_deleted(&self, cluster: &str) -> bool {
         self.access == DockerAccess::Connected
             && self.exits.values().any(|exit| exit.cluster == cluster)

@@ -1,4 +1,7 @@
 //! The identity of a watched cluster.
+//!
+//! Clusters form trees, in which each management cluster is the parent of its workload clusters. A root is a cluster with no known
+//! parent, such as the home cluster or a kind cluster that `deflake run` found.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +13,7 @@ use crate::api::ClusterRef;
 
 /// A cluster's path in the tree of management clusters: the root's name, then `/namespace/name` for each level.
 ///
-/// Parallel specs reuse namespaces and names, so the management cluster is part of the identity.
+/// E2e specs that run in parallel reuse namespaces and names, so the management cluster is part of the identity.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(transparent)]
 pub(crate) struct ClusterId(Arc<str>);

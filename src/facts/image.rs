@@ -71,7 +71,8 @@ impl ImageName {
     }
 }
 
-/// References become arguments of `ctr`, so the first character must not be a hyphen.
+/// Whether the text has only characters that an image reference may have. References become arguments of containerd's `ctr` command, so
+/// the first character must not be a hyphen.
 fn has_reference_characters(text: &str) -> bool {
     text.len() <= MAX_REFERENCE_LENGTH
         && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')

@@ -48,7 +48,7 @@ fn listed_images(images: &[ContainerImage]) -> BTreeMap<ImageName, bool> {
     let mut listed = BTreeMap::new();
     for image in images {
         let names: Vec<_> = image.names.iter().copied().filter_map(ImageName::parse).collect();
-        // Only a pull leaves a digest name in the image's own repository.
+        // Only a pulled image also has a name of the form `repository@digest` with the same repository as its tag.
         let pulled: BTreeSet<_> = names.iter().filter(|name| name.is_digest()).map(ImageName::repository).collect();
         for name in &names {
             listed.insert(name.clone(), pulled.contains(name.repository()));
@@ -61,6 +61,7 @@ fn listed_images(images: &[ContainerImage]) -> BTreeMap<ImageName, bool> {
 #[derive(Clone, Debug)]
 pub(crate) struct ImagePresence {
     pub first: Timestamp,
+    /// Whether the image came from a registry, as opposed to being imported into the node, as by `kind load`.
     pub pulled: bool,
     /// When a container first ran the image on the node.
     pub first_run: Option<Timestamp>,

@@ -1,4 +1,5 @@
-//! What a node's kubelet and containerd logs show of its images. In artifacts, they take the place of reading containerd itself.
+//! Works out from a node's kubelet and containerd logs when images were added to the node and deleted from it. For artifacts, these
+//! logs are the only source, because containerd itself can no longer be asked.
 //!
 //! The kubelet's image garbage collection logs only an image's ID. containerd logs the creation of the ID and of each name on separate
 //! lines, so those are paired by their times.
@@ -61,7 +62,7 @@ pub(super) struct NodeLog {
     has_kubelet_log: bool,
     reclaims: Vec<DiskReclaim>,
     image_ids: BTreeMap<ImageName, String>,
-    /// The names and the ID that were created last, until each has been paired with the other.
+    /// The image names, and the image ID, whose creation containerd has logged and which have not been paired yet.
     unpaired_names: Vec<(Timestamp, ImageName)>,
     unpaired_id: Option<(Timestamp, String)>,
     /// The Pods that the kubelet's log shows waiting for each image.
@@ -101,6 +102,7 @@ impl NodeLog {
     }
 }
 
+/// The state of an image that is known from logs. `side_loaded` means that it was imported, as by `kind load`, and not pulled.
 fn unpinned_image(side_loaded: bool, since: Timestamp) -> ImageState {
     ImageState {
         side_loaded,
@@ -188,7 +190,7 @@ impl ClusterFacts {
         self.image_gc_enabled.insert(node.into(), Some(true));
     }
 
-    /// The image is on the node now, so the Pods that were waiting for it are no longer.
+    /// Records that the image is on the node, and forgets the Pods that were waiting for it.
     fn note_image_added(&mut self, node: &str, name: ImageName, state: ImageState) {
         for pod in self.node_log_mut(node).waiting_pods.remove(&name).unwrap_or_default() {
             self.pods.apply(WatchEvent::Delete(pod));

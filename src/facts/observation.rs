@@ -1,6 +1,7 @@
 //! Observations: the one form in which watches, probes, Docker and artifacts report what they see.
 //!
-//! These types are written to `deflake/timeline.jsonl`, so their serialized names must stay readable.
+//! These types are written to recordings (`deflake/timeline.jsonl`), which later releases must be able to read. So their serialized
+//! names cannot change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -84,11 +85,12 @@ pub(crate) enum ClusterUpdate {
     CapiVersion(String, String),
     /// A change to the objects of the named CRD.
     Capi(String, Box<WatchEvent<CapiView>>),
-    /// This Cluster object stands for that watched cluster.
+    /// The named Cluster object in this management cluster describes the watched cluster that has the given identity.
     Manages(NamespacedName, ClusterId),
     /// A guard denied a write on an object of this Cluster, or would have.
     GuardViolation(NamespacedName, GuardViolation),
 
+    /// deflake has checked a backend, which is the Service or URL that serves a webhook, for reachability and certificate trust.
     WebhookProbed(Backend, Box<ProbeResult>),
     /// No webhook uses this backend any more.
     WebhookRemoved(Backend),
@@ -101,18 +103,19 @@ pub(crate) enum ClusterUpdate {
     /// The named node's containerd can no longer be read.
     RuntimeLost(String),
 
-    // The rest come only from files, and so are never recorded.
+    // The remaining variants come only from artifacts, and so are never written to a recording.
     /// The cluster is known from artifacts. A partial dump may leave whole kinds out.
     #[serde(skip)]
     ReadFromArtifacts {
         is_partial_dump: bool,
     },
-    /// The observation's source is where this object was dumped.
+    /// This object was dumped, at the file and line in `Observation::source`.
     #[serde(skip)]
     ObjectDumped(ObjectRef),
     /// A line of the named node's kubelet or containerd log.
     #[serde(skip)]
     NodeLog(String, NodeLogEvent),
+    /// A log line that shows one step of `clusterctl move`.
     #[serde(skip)]
     MoveLog(MoveLogEntry),
     #[serde(skip)]
@@ -120,7 +123,8 @@ pub(crate) enum ClusterUpdate {
 }
 
 impl Update {
-    /// Whether it can change which clusters, nodes and webhooks there are. Most of the frequent updates cannot.
+    /// Whether the update can change which clusters, nodes and webhooks there are. Most of the frequent updates cannot, so the work
+    /// that depends on those sets is not repeated for them.
     pub fn is_structural(&self) -> bool {
         let Self::Cluster(_, update) = self else { return true };
         match update {

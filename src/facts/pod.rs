@@ -29,7 +29,7 @@ pub(crate) struct PodView {
     pub(super) images_run: Vec<ImageRun>,
     /// The service account and the provider's name, if this is a provider's controller.
     pub(super) provider: Option<(String, String)>,
-    /// The admin port, if this is a running deflake agent.
+    /// The Pod's HTTP port named `admin`, if this is a running Pod of the agent that deflake runs on each node.
     pub agent_port: Option<u16>,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct PullFailure {
 pub(super) struct ImageRun {
     pub image: ImageName,
     pub started: Timestamp,
-    /// Whether the image came from a registry, as opposed to being side-loaded.
+    /// Whether the image came from a registry, as opposed to being imported into the node, as by `kind load`.
     pub pulled: bool,
 }
 
@@ -88,7 +88,7 @@ impl PodView {
     /// Records the containers' latest crash, the images that they ran and their pull failures.
     fn add_containers(&mut self, pod: &Pod, specs: &[Container], statuses: &[ContainerStatus]) {
         for status in statuses {
-            // A pasted Pod may have only its status.
+            // A Pod that a user copied into a file by hand may have a status and no spec.
             let spec = specs.iter().find(|spec| spec.name == status.name);
             if let Some(crash) = Crash::of(spec, status)
                 && self.crash.as_ref().is_none_or(|latest| crash.time >= latest.time)
@@ -147,7 +147,7 @@ fn pull_failure(pod: &Pod, spec: &Container, status: &ContainerStatus, image: Im
     if !matches!(waiting.reason, "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "RegistryUnavailable") {
         return None;
     }
-    // The status does not say when the pull began, but the kubelet pulls only after all of these.
+    // The status does not say when the pull began, but the kubelet pulls only after all of the following times.
     let earlier_steps = [
         pod.metadata.creation_timestamp,
         pod.status.start_time,

@@ -11,7 +11,8 @@ const MAX_ACCOUNTS: usize = 64;
 #[derive(Debug)]
 pub(crate) struct Providers(BTreeMap<NamespacedName, String>);
 
-/// Starts with the in-tree providers' accounts, because their controllers can run outside the cluster, where no Pod reveals them.
+/// Starts with the accounts of the providers in Cluster API's own repository, because their controllers can run outside the cluster,
+/// where no Pod reveals them. Only the core provider's name is ever checked, so the other names are left empty.
 impl Default for Providers {
     fn default() -> Self {
         let in_tree =

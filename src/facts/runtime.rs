@@ -1,4 +1,5 @@
-//! The images in a node's containerd, with their pins and deletions. The node agent serves these types as JSON.
+//! Describes the images in a node's containerd, with their pins and deletions. deflake's agent, which runs on each node, serves these
+//! types as JSON at `/state`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub(crate) struct AgentState {
     pub report: RuntimeReport,
 }
 
+/// What is known of the images in one node's container runtime.
 #[derive(Clone, Debug, Default, Deserialize, Hash, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct RuntimeReport {
@@ -36,7 +38,7 @@ pub(crate) struct RuntimeReport {
 #[derive(Clone, Debug, Deserialize, Hash, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ImageState {
-    /// The image was imported, not pulled.
+    /// Whether the image was imported into the node, as by `kind load`, and not pulled from a registry.
     pub side_loaded: bool,
     pub pin: Pin,
     /// Something other than deflake set the pin label, as kind does on its built-in images.
@@ -59,7 +61,7 @@ pub(crate) struct ImageState {
 pub(crate) enum Pin {
     /// A registry has the image, and no setting asks for a pin.
     Unwanted,
-    /// Observe mode left the image unpinned.
+    /// deflake would pin the image, but is in observe mode, in which it only reports.
     Withheld,
     /// The image has the pin label, which CRI does not report yet.
     Labelled,

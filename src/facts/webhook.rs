@@ -14,7 +14,7 @@ use crate::api::ObjectRef;
 pub(crate) const CRD_KIND: &str = "CustomResourceDefinition";
 const HTTPS_PORT: u16 = 443;
 
-/// The server behind a webhook. All of a provider's webhooks share one backend.
+/// The Service or URL, with its port, that serves a webhook. All of a provider's webhooks share one backend.
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Backend {
@@ -32,6 +32,7 @@ pub(crate) struct WebhookConfigView {
     pub webhooks: Vec<Webhook>,
 }
 
+/// The object from which cert-manager's cainjector copies the CA into a webhook's `caBundle`.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Injection {
@@ -39,7 +40,7 @@ pub(crate) enum Injection {
     Secret(NamespacedName),
 }
 
-/// A webhook whose failure fails the request.
+/// A webhook that makes the API server reject a request when the call fails. Webhooks with `failurePolicy: Ignore` are left out.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Webhook {
@@ -48,7 +49,7 @@ pub(crate) struct Webhook {
     /// The `caBundle`, in base64.
     #[serde(skip)]
     pub bundle: String,
-    /// `None` in a recording, which leaves out what only the probes read.
+    /// Which requests call the webhook. Only deflake's own test calls to the webhook need this, so it is `None` in a recording.
     #[serde(skip)]
     pub trigger: Option<Trigger>,
 }
@@ -58,7 +59,7 @@ pub(crate) struct Webhook {
 pub(crate) enum Trigger {
     /// The webhook's `rules`, `objectSelector` and `namespaceSelector`, and whether it has `matchConditions` too.
     Admission { rules: Value, objects: Value, namespaces: Value, conditional: bool },
-    /// Any write at this version, which is served and not stored.
+    /// Any write at this API version, which the CRD serves but which is not its storage version.
     Conversion { version: String },
 }
 

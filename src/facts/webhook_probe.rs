@@ -1,5 +1,6 @@
-//! The results of probing a webhook backend, and their history. A probe compares three certificates: the CA in the `caBundle`,
-//! the certificate in the Secret, and the certificate that the backend serves.
+//! Holds the results of probing a webhook backend, and their history. A backend is the Service or URL that serves a webhook. A probe
+//! connects to it and compares three certificates: the CA in the webhook's `caBundle`, the certificate in the Secret that the backend's
+//! Pods mount, and the certificate that the backend serves.
 
 use std::collections::VecDeque;
 
@@ -19,6 +20,7 @@ pub(crate) struct ProbeResult {
     pub secret: Option<(NamespacedName, String)>,
     /// Each ready Pod, or the URL, that deflake could connect to, with its certificate or the error of the TLS handshake.
     pub served: Vec<(ObjectRef, Result<String, String>)>,
+    /// For each webhook configuration or CRD that uses the backend, which certificates its `caBundle` accepts.
     pub trust: Vec<BundleTrust>,
     pub call: DryRunResult,
     pub has_ready_endpoint: bool,
@@ -39,15 +41,18 @@ pub(crate) struct BundleTrust {
     pub injected_from_secret: bool,
 }
 
-/// The outcome of a dry run through the API server.
+/// The outcome of a dry-run write that deflake sends to make the API server call the webhook.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum DryRunResult {
     /// No dry run was made. Only `deflake wait` makes one, and only if it has a valid request that is sure to call the webhook.
     #[default]
     Unknown,
+    /// The webhook allowed or denied the request.
     Answered,
+    /// The call failed for a reason other than the certificate, with this error.
     Unreachable(String),
+    /// The API server could not verify the webhook's certificate, with this error.
     Untrusted(String),
 }
 

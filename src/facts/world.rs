@@ -1,5 +1,5 @@
-//! Holds the facts of every watched cluster, and joins them. A Cluster's objects are in its management cluster while its Nodes are
-//! in the workload cluster, so some facts have to be copied from one to the other.
+//! Holds the facts of every watched cluster. A Cluster's objects are in its management cluster while its Nodes are in the workload
+//! cluster, so `World::join` copies some facts from one to the other. `manager` in this file means a management cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -94,7 +94,8 @@ impl World {
         for (manager, facts) in &self.clusters {
             for cluster in facts.capi.clusters() {
                 let id = facts.id_of(manager, &cluster.key());
-                // A cluster that deletes its own Cluster gets stuck, and must go on being diagnosed.
+                // A self-hosted cluster is not marked as deleting, because deleting its own Cluster object never finishes, and deflake
+                // must go on diagnosing it.
                 if id != *manager {
                     phases.push((id, cluster.control_plane_initialized, cluster.is_being_deleted()));
                 }
@@ -119,7 +120,8 @@ impl World {
         }
     }
 
-    /// A move pauses its source, and then creates the Cluster paused in its target. Both pauses get the time of the first.
+    /// Sets `move_began` on each new pause. `clusterctl move` pauses the Cluster in the source cluster, and then creates it paused in
+    /// the target. Both pauses get the time of the first, which shows that they belong to the same move.
     fn identify_moves(&mut self) {
         let mut new_pauses = Vec::new();
         for (manager, facts) in &self.clusters {
@@ -139,7 +141,7 @@ impl World {
         }
     }
 
-    /// When the move began that has this Cluster paused in some management cluster, if there is such a move.
+    /// If a move has this Cluster paused in some management cluster, returns the time at which that move began.
     fn current_move_began(&self, cluster: &NamespacedName, created_paused: bool) -> Option<Timestamp> {
         let mut began = None;
         for facts in self.clusters.values() {
@@ -187,7 +189,7 @@ impl World {
             }
             let node = facts.node(&container.name);
             if *id == ClusterId::home() {
-                // The name of deflake's own cluster is unknown, so only a Node's provider ID ties a container to it.
+                // The name of the home cluster is unknown, so only a Node's provider ID shows that a container belongs to it.
                 let ids = [
                     format!("docker:////{}", container.name),
                     format!("kind://docker/{}/{}", container.cluster, container.name),

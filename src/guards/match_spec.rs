@@ -15,11 +15,14 @@ use crate::facts::{CLUSTER_NAME_LABEL, ClusterFacts, DELETE_FOR_MOVE, Namespaced
 /// CEL accepts expressions of up to 100,000 characters, which about 765 of the longest Cluster names would fill.
 const MAX_PAUSED_CLUSTERS: usize = 500;
 
-/// Each kind is served as one admission webhook.
+/// The admission webhooks that deflake serves, one for each variant.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum GuardKind {
+    /// Denies a provider's changes to the objects of a paused Cluster.
     Pause,
+    /// Denies the deletion of a ClusterResourceSetBinding that a move created before its Cluster.
     Ordering,
+    /// Removes the finalizers of an object that `clusterctl move` has marked with its delete-for-move annotation.
     Shield,
     /// Matches only deflake's own dry run, which checks that the API server can reach deflake.
     Probe,
@@ -51,15 +54,17 @@ impl GuardKind {
     }
 }
 
-/// The facts on which a cluster's webhook configurations depend. They are written again whenever this changes.
+/// The facts on which deflake's webhook configurations in a cluster depend. The configurations are written again whenever this value
+/// changes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct WebhookMatchSpec {
     pub guards: BTreeSet<GuardKind>,
     /// The API groups of Cluster API and its providers.
     api_groups: BTreeSet<String>,
-    /// As `namespace/name`.
+    /// The paused Clusters, each as `namespace/name`.
     paused_clusters: Vec<String>,
     provider_usernames: Vec<String>,
+    /// The usernames of the service accounts of Cluster API's core controller.
     core_usernames: Vec<String>,
 }
 

@@ -1,6 +1,8 @@
 //! The guards: admission decisions that keep Cluster API's controllers from racing with a pause or a `clusterctl move`.
 //!
-//! The guards fail open, so a request is allowed whenever something about it is unknown.
+//! The pause guard denies a provider's changes to the objects of a paused Cluster. The ordering guard denies the deletion of a
+//! ClusterResourceSetBinding that a move created before its Cluster. The guards fail open, so a request is allowed whenever something
+//! about it is unknown.
 
 mod match_spec;
 mod ordering;
@@ -27,7 +29,7 @@ pub(crate) enum Verdict {
     Allow,
     /// Allow the write, and patch it to remove the object's finalizers.
     DropFinalizers,
-    /// Deny the write, if `PendingDenial::is_confirmed_by` the live Cluster.
+    /// Deny the write, if a fresh read of the Cluster confirms the denial. See `PendingDenial::is_confirmed_by`.
     Deny(PendingDenial),
 }
 
@@ -45,7 +47,8 @@ pub(crate) struct PendingDenial {
 }
 
 impl PendingDenial {
-    /// Watches lag, and a provider writes the moment its Cluster is unpaused. So the Cluster is read again before each denial.
+    /// Whether the denial still holds for `live_cluster`, the Cluster as just read from the API server. That read is needed because
+    /// watches lag, and a provider writes as soon as its Cluster is unpaused.
     pub fn is_confirmed_by(&self, live_cluster: Option<&DynamicObject>) -> bool {
         match self.guard {
             Guard::Pause => live_cluster.is_some_and(|cluster| cluster.data["spec"]["paused"] == true),

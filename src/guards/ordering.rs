@@ -16,7 +16,7 @@ const PROTECTION_PERIOD: SignedDuration = SignedDuration::from_secs(60);
 /// How long after a Cluster's creation the core controller's cache may still lack the Cluster.
 const CACHE_LAG: SignedDuration = SignedDuration::from_secs(5);
 
-/// The bindings that a user such as clusterctl created while their Cluster did not exist.
+/// An early binding is a ClusterResourceSetBinding that a user such as clusterctl created while its Cluster did not exist.
 #[derive(Debug, Default)]
 pub(super) struct EarlyBindings {
     created_at: BTreeMap<NamespacedName, Timestamp>,

@@ -22,7 +22,8 @@ pub(super) fn forbidden_verb(request: &Request, facts: &ClusterFacts, now: Times
     }
     let paused_since = match facts.capi.history(&request.cluster()).and_then(ClusterHistory::paused_since) {
         Some(paused_since) => paused_since,
-        // clusterctl marks an object only after pausing its Cluster, so the Cluster is paused even if the watch lags.
+        // clusterctl sets the delete-for-move annotation only after pausing the Cluster, so the Cluster is paused even if the watch has
+        // not shown that yet.
         None if request.has_delete_for_move_annotation() => now,
         None => return None,
     };
@@ -77,7 +78,8 @@ fn count_deleting_reasons(status: &Value) -> usize {
     status.to_string().matches(r#""reason":"Deleting""#).count()
 }
 
-/// Whether a condition other than Paused gives the pause as its reason. Metal3 writes such a condition, which changes Ready too.
+/// Whether a condition other than Paused gives the pause as its reason. The Metal3 provider writes such a condition, which changes
+/// Ready too. That write only acknowledges the pause, so it is allowed.
 fn reports_the_pause(status: &Value) -> bool {
     CONDITION_LISTS.into_iter().flat_map(|path| status.items(path)).any(|condition| {
         condition["type"] != "Paused" && condition["status"] == "False" && condition.text("reason").contains("Pause")

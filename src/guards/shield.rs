@@ -1,6 +1,9 @@
 //! The shield removes an object's finalizers in the write with which `clusterctl move` marks the object for deletion.
 //!
 //! The object then disappears at once, so no provider sees it being deleted and destroys its infrastructure.
+//!
+//! To mark an object is to set clusterctl's delete-for-move annotation on it. A move does that in the source cluster, after it has
+//! copied the object to the target.
 
 use std::collections::BTreeMap;
 

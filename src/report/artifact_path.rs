@@ -1,5 +1,7 @@
 //! Works out from an artifact's path which cluster, node, namespace and Pod the file is about. It knows the folder layouts of
 //! Cluster API's e2e suite, `kind export logs` and `kubectl cluster-info dump`.
+//!
+//! "The suite" is Cluster API's e2e suite, and a spec is one of its Ginkgo tests.
 
 use crate::facts::NamespacedName;
 
@@ -14,7 +16,9 @@ pub(crate) enum DumpPhase {
     NotBySuite,
     /// The suite made the dump after a spec and before its clean-up.
     AfterSpec,
+    /// The suite made the dump just before it deleted the Cluster.
     BeforeDeletion,
+    /// The suite made the dump after the Cluster's deletion had timed out.
     DeletionTimedOut,
 }
 
@@ -76,7 +80,8 @@ impl ArtifactPath {
             return;
         }
         let parts = path.split(['/', '_', '.']).filter(|part| !part.is_empty());
-        // What follows a shared namespace is the name of a shared Pod, even if only one test prints it.
+        // In a path, a namespace that all specs share is followed by the name of a Pod that they share too. That name does not identify
+        // a spec, even if only one test prints it.
         let before_shared_namespace = parts.take_while(|part| !is_shared_namespace(part));
         self.possible_names = before_shared_namespace.filter(|part| part.contains('-')).map(String::from).collect();
     }

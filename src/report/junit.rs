@@ -54,7 +54,7 @@ pub(super) fn render(report: &Report) -> String {
     suite(&cases)
 }
 
-/// The case fails unless the diagnosis's tests all passed on retry.
+/// Builds the test case for one diagnosis. The case fails, unless the diagnosis explains only tests that passed on retry.
 fn diagnosis_case(report: &Report, item: &FlakeDiagnosis) -> TestCase {
     let mut terminal = Terminal::new(false);
     terminal.diagnosis(report, item);

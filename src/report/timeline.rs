@@ -1,5 +1,5 @@
-//! Computes the layout of the HTML report's timeline. Each link in a chain of evidence is a step on the time axis, in the lane
-//! of its cluster or node.
+//! Computes the layout of the HTML report's timeline. Each link (one entry in a diagnosis's chain of evidence) is drawn as a step,
+//! which is a point on the time axis. A lane is the horizontal row that holds the steps of one cluster, node or log, or of the test.
 
 use jiff::Timestamp;
 

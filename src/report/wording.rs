@@ -1,5 +1,7 @@
 //! Builds the headline, headings and labelled fields that the text, Markdown, HTML and JUnit reports share. The strings contain
 //! untrusted text from logs and clusters, so each format must escape them.
+//!
+//! A `Link` is one entry in a diagnosis's chain of evidence, not a hyperlink.
 
 use super::Report;
 use crate::api::{FlakeDiagnosis, Link, REMEDIATING, Reference, Status, TestOutcome};

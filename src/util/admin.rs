@@ -1,4 +1,4 @@
-//! Serves the health and metrics endpoints of the controller and the agent.
+//! Serves the health and metrics endpoints of deflake's controller, and of the agent that deflake runs on each node.
 
 use std::io;
 use std::sync::Arc;

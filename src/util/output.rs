@@ -1,4 +1,4 @@
-//! Runs the writes that can block on a thread of their own. These are the log and the reports of `deflake run`.
+//! Runs the writes that can block, which are those of the log and of the reports of `deflake run`, on a separate output thread.
 //!
 //! The controller has one thread, which also answers admission requests. A full pipe or a slow disk must not stall it.
 
@@ -50,7 +50,7 @@ pub(crate) fn flush(limit: Duration) -> bool {
     is_done.recv_timeout(limit).is_ok()
 }
 
-/// A writer for the log, which hands each line to this function on the output thread.
+/// A writer for the log. It queues each line, and the output thread passes the line to the wrapped function.
 pub(crate) struct Deferred<F>(pub F);
 
 impl<F: Fn(&[u8]) + Clone + Send + 'static> Write for Deferred<F> {

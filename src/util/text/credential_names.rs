@@ -19,7 +19,7 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
         r#"(?<ambiguous>token|secret|credentials?|signature|cookie|session[_-]?(?:id|key)|"auth|(?:certificate|private)[_-]?key)|"#,
         // Names that mean a credential only in a URL's query.
         r"(?<parameter>[?&](?:sig|key)))",
-        // A container's environment has the name and the value in two fields.
+        // The group `pair` matches a container's `env` entry, which has the name and the value in two fields.
         r#"(?<separator>\\*["']?(?:(?<pair>(?:[,\s]|\\+n)+\\*["']?value\\*["']?: *)|: *|=| = )| )"#,
     ))
 });
@@ -30,7 +30,7 @@ static OBJECT_NAME: LazyLock<Regex> =
 /// Matches the start of a YAML block scalar, up to its first word. A log may have escaped the line break.
 static BLOCK_HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[|>][+-]?(?:\r?\n|\\+n)? +"));
 
-/// The words of an error message are shorter than this.
+/// A bare value is one with no quotes or brackets around it. A bare value shorter than this may be a word of an error message.
 const SHORTEST_BARE_TOKEN: usize = 16;
 /// After a name that always means a credential, only a word as short as "is" or "not" is taken for part of a sentence.
 const SHORTEST_BARE_PASSWORD: usize = 4;
@@ -113,7 +113,7 @@ fn is_in_query(before: &str) -> bool {
 
 /// The inside of the quotes or brackets that the text starts with. A value that was cut off runs to the end.
 fn enclosed_value(text: &str) -> Option<Range<usize>> {
-    // Each layer of logging adds backslashes to a quote: none, one, three, seven.
+    // A message gains backslashes before each quote whenever it is quoted inside another: none at first, then one, three, seven.
     let escapes = text.len() - text.trim_start_matches('\\').len();
     let closer = match text[escapes..].chars().next()? {
         '[' => ']',
@@ -124,7 +124,7 @@ fn enclosed_value(text: &str) -> Option<Range<usize>> {
     let is_closing = |at: &usize| {
         let inside = &text[start..start + at];
         let backslashes = inside.len() - inside.trim_end_matches('\\').len();
-        // The same layers have turned each backslash of the value itself into this many: two, four, eight.
+        // The same quoting has turned each backslash of the value itself into this many: two, four, eight.
         let per_backslash = 2 * (escapes + 1);
         backslashes % per_backslash == escapes
     };

@@ -1,7 +1,7 @@
 //! Hides the values of dumped Secrets, which a program may have logged in a form that `redact` cannot recognise.
 //!
-//! Files are read in any order, so a message may have been shortened before its Secret was seen. What is left of a value on either
-//! side of a cut is hidden too.
+//! Files are read in any order, so a message may have been shortened or partly redacted before its Secret was seen. A cut is a place
+//! where text was removed, marked by `…` or `[redacted]`. What is left of a value on either side of a cut is hidden too.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;

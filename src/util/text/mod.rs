@@ -25,7 +25,8 @@ pub(crate) fn pattern(source: &str) -> Regex {
 /// A GitHub Actions runner takes this text for the start of a command, anywhere on a line.
 const RUNNER_COMMAND: &str = "##[";
 
-/// Turns text into one line that cannot move a terminal's cursor, reorder what the terminal shows, or command a CI runner.
+/// Turns text into one line that cannot move a terminal's cursor, reorder what the terminal shows, or be read by a CI runner as a
+/// command.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(needs_escaping) && !text.contains(RUNNER_COMMAND) {
         return Cow::Borrowed(text);
