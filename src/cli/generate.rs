@@ -25,6 +25,7 @@ pub(super) fn generate(what: Generated) -> Result<String, Box<dyn Error>> {
     const NOTICE: &str = "Written by `make generate`. Do not edit.";
     let page = match what {
         Generated::Crd => return Ok(format!("# {NOTICE}\n{}", serde_saphyr::to_string(&crate::api::crd())?)),
+        // The literals are the fixed strings that deflake searches logs for. The benchmark gives them to ripgrep.
         Generated::Literals => return Ok(crate::rules::literals().collect::<Vec<_>>().join("\n")),
         Generated::CausesDoc => explain::markdown(),
         Generated::CliDoc => commands_page(),

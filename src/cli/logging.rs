@@ -17,7 +17,7 @@ fn filter(level: &str) -> EnvFilter {
     EnvFilter::new(format!("{directives},kube_client::client=off"))
 }
 
-/// Sets up logging for the controller and the agent: text if stderr is a terminal, and JSON otherwise.
+/// Sets up logging for `deflake controller` and `deflake agent`: text if stderr is a terminal, and JSON otherwise.
 pub(super) fn for_service() {
     let writer = || Deferred(|line: &[u8]| drop(stderr().write_all(line)));
     let subscriber = tracing_subscriber::fmt().with_env_filter(filter("info")).with_target(false).with_writer(writer);

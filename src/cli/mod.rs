@@ -162,6 +162,7 @@ async fn execute(command: Command) -> CommandResult {
             clap_complete::generate(shell, &mut Cli::command(), "deflake", &mut script);
             print(&String::from_utf8_lossy(&script))?;
         }
+        // `deflake run` starts this helper process to learn whether a signal was sent to its whole process group.
         Command::SignalWitness => run::witness::serve()?,
         Command::Generate { what } => print(&generate::generate(what)?)?,
     }

@@ -1,4 +1,7 @@
 //! Reads a node agent's state through the API server's Pod proxy, which works from inside and outside the cluster.
+//!
+//! The agent is deflake's Pod on a node, which pins that node's images. Its state holds a report of the images and their pins, and
+//! a revision that changes whenever the report does.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, Resource};

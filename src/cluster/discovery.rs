@@ -21,7 +21,7 @@ use crate::util::tasks::{Task, spawn};
 const FOREGROUND_RETRY_LIMIT: Duration = Duration::from_secs(3);
 const BACKGROUND_RETRY_INTERVAL: Duration = Duration::from_secs(15);
 
-/// Changes when a CRD is replaced or edited.
+/// Identifies one state of a CRD. It changes when the CRD is replaced or its spec is edited.
 #[derive(Clone, Debug, PartialEq)]
 struct CrdRevision {
     uid: Option<String>,

@@ -12,7 +12,8 @@ use crate::util::tasks::Backoff;
 
 const MAX_ATTEMPTS: u32 = 30;
 
-/// The chart does not grant `nodes/proxy`, which would allow running commands in any Pod. A test cluster's kubeconfig has it.
+/// Reports whether a node's image garbage collection is on. A 403 is not retried, because the Helm chart does not grant
+/// `nodes/proxy`, which would allow running commands in any Pod. A test cluster's kubeconfig does have that permission.
 pub(crate) async fn read_kubelet_config(connection: ClusterClient, observations: ObservationSender, node: String) {
     let mut backoff = Backoff::default();
     for attempt in 0..MAX_ATTEMPTS {

@@ -1,4 +1,5 @@
-//! A write queue for deflake's own objects. It keeps the latest version of each until the API server stores or rejects it.
+//! The outbox is a write queue for deflake's own objects. It keeps the latest version of each until the API server stores or
+//! rejects it.
 //!
 //! Each object is written and retried on its own, so a write that fails or hangs does not block the others.
 

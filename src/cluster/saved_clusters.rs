@@ -15,7 +15,7 @@ use crate::facts::{ClusterId, NamespacedName};
 
 const SECRET_NAME: &str = "deflake-clusters";
 const SECRET_KEY: &str = "clusters.json";
-/// A Secret holds 1 MiB, and a kubeconfig is about 6 KiB.
+/// A Secret holds at most 1 MiB, and a kubeconfig is about 6 KiB.
 const MAX_SAVED_CLUSTERS: usize = 100;
 
 /// Loads the clusters that an earlier controller saved. A read that may succeed later is an error, because starting without

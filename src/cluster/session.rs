@@ -51,7 +51,7 @@ impl ClusterClient {
         Self { client: channel(Some(client)).1, serial: 0 }
     }
 
-    /// A number that differs for each connection that is opened, even to the same cluster.
+    /// A number that differs for each call of `open`, even for the same cluster. It stays the same across outages.
     pub fn serial(&self) -> u64 {
         self.serial
     }
@@ -152,6 +152,7 @@ async fn retry_cluster_uid(client: &Client, mut uid: Result<String, ApiError>, o
     }
 }
 
+/// Reports how far the API server's clock is behind the local clock.
 async fn report_clock_lag(client: &Client, observations: &ObservationSender) {
     let sent = now();
     if let Ok(response) = get_response(client, "/version", CLOCK_CHECK_DEADLINE).await

@@ -1,4 +1,7 @@
 //! Decides which clusters are watched. It polls each Cluster's kubeconfig Secret, connects, and stays connected until the cluster ends.
+//!
+//! To follow a Cluster object is to watch the workload cluster that it describes. Its manager is the management cluster that holds
+//! the object.
 
 use std::collections::BTreeMap;
 
@@ -185,7 +188,8 @@ impl ClusterConnections {
         });
     }
 
-    /// Each with the client of its management cluster.
+    /// Returns the Clusters whose kubeconfig should be polled, each with the client of its management cluster. In-memory Clusters
+    /// are left out.
     fn clusters_to_poll(&self, world: &World) -> BTreeMap<PolledCluster, ClusterClient> {
         let mut wanted = BTreeMap::new();
         if !self.follows_clusters {
@@ -208,7 +212,8 @@ impl ClusterConnections {
         wanted
     }
 
-    /// One cluster can be reached at two addresses, as when deflake runs in a cluster that manages itself. The shorter identity stays.
+    /// Drops the extra connections to a cluster that was reached at two addresses, as when deflake runs in a cluster that manages
+    /// itself. The connection with the shortest `ClusterId` stays.
     fn drop_duplicates(&mut self, engine: &mut Engine, now: Timestamp) {
         let mut by_uid: BTreeMap<String, Vec<ClusterId>> = BTreeMap::new();
         for (id, facts) in &engine.world().clusters {

@@ -31,7 +31,7 @@ impl OpenGap {
     }
 }
 
-/// The highest counts that one node has had.
+/// The highest numbers of pinned images, and of images left unpinned by observe mode, that one node has had.
 #[derive(Debug, Default)]
 struct PinCounts {
     pinned: usize,
@@ -49,7 +49,7 @@ pub(super) struct CoverageTracker {
     nodes: BTreeMap<(ClusterId, String), PinCounts>,
     /// By cluster and by what cannot be seen.
     open_gaps: BTreeMap<(ClusterId, String), OpenGap>,
-    /// What the pins on each node have prevented.
+    /// For each node, a sentence that says which images the pins protected from garbage collection.
     prevented: BTreeMap<(ClusterId, String), String>,
 }
 

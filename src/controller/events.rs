@@ -25,7 +25,7 @@ pub(super) enum EngineEvent {
     Docker(DockerEvent),
     /// An admission request is waiting for a decision.
     Admit(Box<GuardQuery>),
-    /// With no attempt, the repair turned out to be needless.
+    /// The repair for the named diagnosis has ended. `attempt` is `None` if the repair was not needed.
     RepairEnded {
         diagnosis: String,
         attempt: Option<Attempt>,

@@ -115,7 +115,8 @@ pub(crate) async fn run(options: Options, rules: Arc<RuleSet>, stop: impl Future
     Ok(())
 }
 
-/// The controller for `deflake run`: it has no cluster of its own, and follows the kind clusters that appear.
+/// Runs the controller for `deflake run`. It has no home cluster, and watches the kind clusters that are created after `baseline`
+/// was taken.
 pub(crate) async fn protect(
     policy: Policy,
     rules: Arc<RuleSet>,

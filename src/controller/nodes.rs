@@ -1,4 +1,7 @@
 //! Runs the tasks that read each node: one for its containerd, through an agent or Docker, and one for its kubelet's configuration.
+//!
+//! The agent is deflake's Pod on a node, which pins that node's images. A runtime is a node's containerd, and its preloads are the
+//! images in the `preLoadImages` of the node's CAPD machine.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -102,7 +105,8 @@ impl NodeReaders {
         });
     }
 
-    /// A list is never cleared, because the machine that named the images can move to another cluster before its Node exists.
+    /// Gives each task its node's `preLoadImages`. A list is never cleared, because the machine that named the images can move to
+    /// another cluster before its Node exists.
     fn pass_on_preloads(&self, world: &World) {
         for ((id, node, _), reader) in &self.runtimes {
             if let Some(preloads) = world.clusters.get(id).and_then(|facts| facts.machines.get(node))

@@ -1,4 +1,6 @@
 //! Runs the event loop for a short while and stores nothing, for `deflake diagnose` on a cluster and `deflake wait webhooks`.
+//!
+//! A backend is the Service or URL that a webhook calls.
 
 use std::sync::Arc;
 use std::time::Duration;

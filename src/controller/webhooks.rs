@@ -1,4 +1,5 @@
-//! Runs a probe for the Service or URL behind each webhook, and fetches the log of each controller that has crashed.
+//! Runs a probe for each backend, which is the Service or URL that a webhook calls. It also reads the log of each controller that
+//! has crashed, to learn whether the controller lost its leader election lease.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +24,8 @@ pub(super) struct WebhookProbes {
     sender: EngineSender,
     /// For the cluster that deflake was pointed at. Every other cluster is reached through its API server alone.
     home_options: ProbeOptions,
-    /// Keyed by cluster, by the serial number of its connection, which changes on a reconnect, and by backend.
+    /// The probes, keyed by cluster, connection number and backend. The number changes when the connection is replaced, so the
+    /// probes then restart.
     probes: BTreeMap<(ClusterId, u64, Backend), RunningProbe>,
     /// By cluster, Pod and the time of the crash.
     log_readers: BTreeMap<(ClusterId, NamespacedName, Timestamp), Task>,

@@ -106,6 +106,7 @@ fn track_metrics(
         while reports.changed().await.is_ok() {
             let report = reports.borrow_and_update();
             connected.set(is_connected(&report).into());
+            // A pin is ineffective if CRI ignores its label, and withheld if observe mode left the image unpinned.
             let failed =
                 report.present().filter(|(_, state)| matches!(state.pin, Pin::Failed(_) | Pin::Ineffective)).count();
             for (state, number) in [

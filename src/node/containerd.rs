@@ -1,4 +1,7 @@
 //! Implements `Runtime` with gRPC calls to containerd's Unix socket. The agent uses this client.
+//!
+//! `Runtime` is deflake's interface to one node's containerd, and the agent is `deflake agent`, which pins images on the node where
+//! it runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

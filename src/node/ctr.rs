@@ -1,5 +1,8 @@
 //! Implements `Runtime` by running `ctr` and `crictl` in a node's Docker container, and parses their output. kind's node images
 //! include both programs.
+//!
+//! `Runtime` is deflake's interface to one node's containerd. The controller uses this implementation to pin and restore images
+//! through Docker.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! Protects a node's images from the kubelet's image garbage collection by pinning them in containerd, and restores lost images.
 //!
-//! `Runtime` is the interface to containerd. The agent uses containerd's socket, and the controller uses `docker exec`.
+//! `Runtime` is the interface to containerd. The agent, which is deflake's Pod on a node, uses containerd's socket. The controller
+//! uses `docker exec`.
 
 pub(crate) mod agent;
 mod containerd;

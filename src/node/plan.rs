@@ -1,5 +1,8 @@
 //! Decides which of a node's images to pin or unpin. An image needs a pin if it was side-loaded, is in its machine's
 //! `preLoadImages`, or matches a `--pin` pattern.
+//!
+//! A side-loaded image was imported into the node, as by `kind load`, and not pulled, so the kubelet may be unable to pull it
+//! again. A digest name has the form `REPOSITORY@sha256:...`, and a tag name the form `REPOSITORY:TAG`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +19,9 @@ const SOURCE_LABEL: &str = "containerd.io/distribution.source.";
 
 #[derive(Clone, Debug)]
 pub(crate) struct PinPolicy {
+    /// False if the cause `ImageGarbageCollected` is turned off.
     wants_pins: bool,
+    /// Whether deflake may add or remove pins.
     may_change: bool,
     /// The `--pin` patterns.
     patterns: Vec<String>,
@@ -100,8 +105,8 @@ pub(super) struct Planned<'a> {
     pub step: Step,
 }
 
-/// Plans a step for each name that a Pod could use. Image IDs and import aliases are skipped, because a pin on one of them would
-/// keep the image after its tag has moved.
+/// Plans a step for each name that a Pod could use. Image IDs, and the extra names that `ctr images import --digests` creates, are
+/// skipped, because a pin on one of them would keep the image after its tag has moved.
 pub(super) fn plan<'a>(
     records: &'a [Record],
     content: &BTreeMap<String, Labels>,

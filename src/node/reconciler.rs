@@ -1,5 +1,8 @@
 //! The loop that keeps one node's images pinned. It lists the images whenever containerd reports a change, sets the pin labels,
 //! checks that CRI reports the pins, and publishes the result.
+//!
+//! A pin is `Labelled` once the image has the label, and `Pinned` once CRI reports it. It is `Ineffective` if CRI ignores the
+//! label, and `Withheld` if observe mode left the image unpinned.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -25,7 +28,7 @@ const FIRST_RESYNC: Duration = Duration::from_secs(1);
 const MIN_RECHECK_DELAY: Duration = Duration::from_millis(50);
 /// How long CRI may take to report a pin. This is long enough for an overloaded node.
 const CRI_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
-/// The same, for a version of containerd that is not expected to report the pin at all.
+/// How long to wait for CRI to report a pin, if containerd is too old to be expected to report it at all.
 const OLD_CONTAINERD_CRI_TIMEOUT: SignedDuration = SignedDuration::from_secs(5);
 /// How many removed images the report keeps.
 const MAX_REMOVED: usize = 256;

@@ -1,4 +1,6 @@
 //! Runs the user's command, forwards signals to it, and exits the same way, so that it behaves as it would without deflake.
+//!
+//! The witness is a helper process in deflake's process group. If it received a signal too, the signal was sent to the whole group.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;

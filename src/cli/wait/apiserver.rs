@@ -162,6 +162,7 @@ fn read_log(path: &Path) -> std::io::Result<ApiserverLog> {
     Ok(log)
 }
 
+/// Builds the report for a timeout. If no rule finds a cause, the report has one Undetermined diagnosis.
 fn diagnose(mut engine: Engine, last_error: &str, gaps: Vec<String>) -> Report {
     let id = ClusterId::home();
     let time = now();

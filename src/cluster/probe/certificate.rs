@@ -42,8 +42,8 @@ impl CertificateChain {
         self.0.first().map(fingerprint).unwrap_or_default()
     }
 
-    /// Whether the bundle holds this chain's issuer. Go accepts some certificates that rustls rejects, so every other
-    /// verification error is ignored here, and is left for the dry run to find.
+    /// Whether the bundle holds this chain's issuer. The API server's Go TLS library accepts some certificates that rustls rejects,
+    /// so every other verification error is ignored here. `deflake wait` finds those by making the API server call the webhook.
     pub fn is_issued_by(&self, bundle: Option<&Self>, host: &str) -> bool {
         let Some(bundle) = bundle else { return false };
         let Some((leaf, intermediates)) = self.0.split_first() else { return false };

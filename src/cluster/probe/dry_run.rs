@@ -68,7 +68,8 @@ impl DryRun {
         }
     }
 
-    /// `webhook_names` are the webhooks of the probed backend. An error from any other webhook is inconclusive.
+    /// Sends the request. `webhook_names` are the webhooks that call the Service or URL being probed. An error from any other
+    /// webhook is inconclusive.
     pub async fn send(&self, client: &Client, webhook_names: &[&str]) -> DryRunResult {
         let api = dynamic_api(client, &self.resource, &self.namespace);
         let request = async {
@@ -169,7 +170,7 @@ impl AdmissionScope {
         Some(requests)
     }
 
-    /// Picks a resource that the rule matches. In the core group, a wildcard is met with `ConfigMaps`.
+    /// Picks a resource that the webhook's rule matches. In the core group, `configmaps` is picked for a wildcard.
     async fn find_resource(&self, client: &Client) -> Option<DiscoveredResource> {
         let group = first_unless_wildcard(self.rule.api_groups.as_deref()).unwrap_or_default();
         let version = match first_unless_wildcard(self.rule.api_versions.as_deref()) {

@@ -1,4 +1,6 @@
 //! Collects from the watched facts what the prober needs to know about each webhook backend: its configurations and ready Pods.
+//!
+//! A backend is the Service or URL that a webhook calls. The prober is the task that checks whether a backend can be called.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

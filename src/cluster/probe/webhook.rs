@@ -1,5 +1,8 @@
 //! Probes one webhook backend repeatedly. It compares the certificate in the Secret, the certificates that the Pods serve and the
 //! `caBundle`s. For `deflake wait` it also sends a dry-run request.
+//!
+//! A backend is the Service or URL that a webhook calls. The Secret is the one that the backend's Pods mount for their serving
+//! certificate. A configuration is a webhook configuration, or a CRD with a conversion webhook.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -9,7 +9,7 @@ use k8s_openapi::api::admissionregistration::v1::{ServiceReference, WebhookClien
 
 use crate::facts::{ClusterId, NamespacedName, World};
 
-/// How many nodes of deflake's own cluster are tried for the Service's node port.
+/// How many nodes of the home cluster are tried for the Service's node port.
 const MAX_NODE_ADDRESSES: usize = 2;
 
 #[derive(Clone, Debug, PartialEq)]

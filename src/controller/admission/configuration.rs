@@ -13,7 +13,8 @@ use super::Address;
 use crate::cluster::{ApiError, delete, list_by_label, object_meta};
 use crate::guards::{GuardKind, WebhookMatchSpec};
 
-// The names are fixed, so that RBAC can name them. The token in a webhook's path shows which deflake instance owns it.
+// The names are fixed, so that RBAC can name them. The token, a secret string in each webhook's URL path, shows which deflake
+// instance owns a configuration.
 const VALIDATING_NAME: &str = "deflake-guards";
 pub(super) const MUTATING_NAME: &str = "deflake-shield";
 const APP_LABEL: &str = "app.kubernetes.io/name";

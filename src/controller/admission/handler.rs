@@ -14,7 +14,8 @@ use crate::util::tasks::now;
 
 /// Shorter than the webhooks' timeout, so that a slow check ends in "allowed" and not in a failed webhook call.
 const DEADLINE: Duration = Duration::from_millis(1500);
-/// The message with which the probe is denied. Seeing it shows that the API server reached deflake.
+/// The message with which the probe is denied. The probe is a dry-run write that deflake sends to a webhook of its own, so seeing
+/// this message shows that the API server reached deflake.
 pub(super) const PROBE_DENIAL: &str = "deflake can be reached";
 
 /// Asks the engine, which owns the facts, to run one guard on a request.
@@ -64,7 +65,7 @@ pub(super) struct ClusterHandle {
 
 #[derive(Clone)]
 pub(super) struct AdmissionHandler {
-    /// By the secret token in each cluster's webhook path.
+    /// The clusters, keyed by the secret token in the URL path of each cluster's webhooks.
     pub clusters: watch::Sender<BTreeMap<String, ClusterHandle>>,
     pub send_query: Arc<dyn Fn(GuardQuery) + Send + Sync>,
     pub metrics: Metrics,
@@ -118,7 +119,8 @@ impl AdmissionHandler {
 }
 
 impl ClusterHandle {
-    /// Checks a denial against the live Cluster. A failed read confirms nothing.
+    /// Reads the Cluster from the API server and checks that the denial still applies, because the watches may lag. A failed read
+    /// confirms nothing.
     async fn confirms(&self, denial: &PendingDenial, cluster_version: &str) -> bool {
         let client = self.connection.client().await;
         let live_cluster = read_cluster(&client, cluster_version, &denial.cluster).await;

@@ -1,4 +1,7 @@
 //! Serves the guards as admission webhooks, and registers the webhooks in each management cluster.
+//!
+//! A registrar is the task that keeps one cluster's webhook configurations up to date. Each cluster has a secret token in the URL
+//! path of its webhooks, which tells the server where a request came from.
 
 mod address;
 mod certificates;

@@ -1,6 +1,9 @@
 //! Keeps the guards registered in one cluster, at an address that the cluster's API server has been shown to reach.
 //!
 //! If another deflake instance already serves the guards there, this instance stands by until the other one stops.
+//!
+//! The probe shows whether an address is reachable. It is a dry-run write of a ConfigMap, which an extra webhook of deflake's
+//! always denies, so the denial proves that the API server reached deflake.
 
 use std::time::Duration;
 

@@ -101,7 +101,8 @@ async fn handle_review(request: http::Request<Incoming>, handler: &AdmissionHand
     Ok(encode_outcome(allowed, handler.handle(&cluster, guard, request).await))
 }
 
-/// The path ends in `/TOKEN/GUARD`. The prefix, if any, comes from `--webhook-url`.
+/// Finds the cluster and the guard that a request is for. The path ends in `/TOKEN/GUARD`, where the token is a secret string that
+/// identifies the cluster. The prefix, if any, comes from `--webhook-url`.
 fn route(request: &http::Request<Incoming>, handler: &AdmissionHandler) -> Option<(ClusterHandle, GuardKind)> {
     if request.method() != Method::POST {
         return None;

@@ -37,7 +37,8 @@ use crate::util::tasks::{self, Task, spawn};
 
 /// Grace periods end without any observation, so every cluster is evaluated this often.
 const TICK: Duration = Duration::from_secs(1);
-/// An evaluation costs as much for one change as for many. So after each, changes are gathered for this many times as long as it took.
+/// An evaluation costs as much for one change as for many. So after an evaluation, the loop gathers changes for the evaluation's
+/// duration times this factor, up to `LONGEST_BATCHING`.
 const BATCHING_FACTOR: u32 = 20;
 const LONGEST_BATCHING: Duration = Duration::from_millis(100);
 /// At shutdown, how long repairs in progress and the last call to Docker may take.
@@ -50,9 +51,9 @@ pub(super) struct Settings {
     pub rules: Arc<RuleSet>,
     /// deflake's own namespace.
     pub namespace: String,
-    /// Whether to watch the cluster of each Cluster object too.
+    /// Whether to also watch the workload cluster that each Cluster object describes.
     pub follows_clusters: bool,
-    /// Whether someone is waiting for every webhook to answer. Grace periods are then ignored when the loop stops.
+    /// Whether the command is `deflake wait webhooks`. Grace periods are then ignored when the loop stops.
     pub awaits_webhooks: bool,
     /// How to probe the webhooks of the cluster that deflake was pointed at.
     pub home_probes: ProbeOptions,
@@ -212,7 +213,7 @@ impl EventLoop {
     fn observe(&mut self, id: &ClusterId, update: ClusterUpdate, now: Timestamp) -> bool {
         let Some(facts) = self.engine.world().clusters.get(id) else { return false };
         match &update {
-            // Its connection and its watches fail as part of its deletion.
+            // Nothing is logged for a cluster that is being deleted, because its connection and its watches are expected to fail.
             _ if facts.deleting => {}
             ClusterUpdate::Reachable { .. } => tracing::info!("watching {id}"),
             ClusterUpdate::Unreachable(reason) if facts.connection == ConnectionState::Reachable => {
@@ -294,6 +295,7 @@ impl EventLoop {
     /// Starts and stops connections, node readers, probes and guard registrations to match the facts.
     fn reconcile_tasks(&mut self, now: Timestamp) {
         self.coverage.count_pins(self.engine.world());
+        // This copies into each cluster's facts what its management cluster knows about it.
         self.engine.join();
         self.connections.reconcile(&mut self.engine, now);
         for id in self.connections.ended(self.engine.world(), now) {
@@ -345,7 +347,7 @@ impl EventLoop {
 
     fn publish_and_repair(&mut self, now: Timestamp) {
         self.publisher.publish(&mut self.engine.tracker, now, false);
-        // Only now, so that each repair can wait for the write that announces it.
+        // Repairs start after publishing, so that each can wait until its diagnosis has been stored.
         self.executor.start_approved(&self.publisher.stores);
     }
 

@@ -1,4 +1,7 @@
 //! The files that `deflake run` keeps up to date, because the suite deletes the clusters that hold the diagnoses.
+//!
+//! The timeline is the recording of the run: the engine's steps, one on each line, from which the run can be replayed. The output
+//! thread does the writes, so that a slow disk cannot stall the controller.
 
 use std::error::Error;
 use std::fs::{self, File};

@@ -52,7 +52,8 @@ impl Publisher {
         self.coverage.as_of = None;
     }
 
-    /// Passes on what has changed in the tracker. With `urgent`, no write waits for its interval.
+    /// Passes on what has changed in the tracker, which holds the diagnoses. The tracker spaces out the writes of a diagnosis,
+    /// unless `urgent` is set.
     pub fn publish(&mut self, tracker: &mut DiagnosisTracker, now: Timestamp, urgent: bool) {
         let changes = tracker.take_changes(now, urgent);
         for change in &changes {
@@ -90,7 +91,8 @@ impl Publisher {
         }
     }
 
-    /// Hands the engine's latest steps to the output thread.
+    /// Hands the newest lines of the recording to the thread that writes the results folder. If the disk has stalled, the recording
+    /// is cut off.
     pub fn save_recording(&self, recorder: &mut Recorder, causes_off: Vec<String>) {
         let Sink::Folder(folder) = &self.sink else { return };
         if folder.is_timeline_stalled() && recorder.is_recording() {

@@ -60,7 +60,8 @@ fn decode_coverage(config_map: &ConfigMap) -> Option<Coverage> {
     serde_json::from_str(config_map.data.as_ref()?.get(COVERAGE_KEY)?).ok()
 }
 
-/// The only writer of diagnoses in a cluster. Its methods queue a write and return at once.
+/// The only writer of diagnoses in a cluster. Its methods add a write to the outbox, a queue that retries failed writes, and return
+/// at once.
 pub(crate) struct DiagnosisStore {
     pub outbox: Outbox,
     /// The namespace of the coverage ConfigMap.

@@ -1,4 +1,6 @@
 //! Rate limits for repairs: one for each target, against a flapping fault, and one for all repairs, against many faults at once.
+//!
+//! A target is what a repair changes, such as a Machine, a Pod or an image on a node.
 
 use jiff::{SignedDuration, Timestamp};
 

@@ -54,6 +54,7 @@ impl RepairContext<'_> {
         }
     }
 
+    /// Prepares the removal of the pre-terminate hook or finalizer that blocks a machine's deletion.
     fn prepare_release(&self, object: &ObjectRef, uid: &str, blocker: Blocker) -> Option<Repair> {
         let client = self.client()?;
         let object = object.clone();

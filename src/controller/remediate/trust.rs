@@ -1,5 +1,8 @@
 //! Repairs a webhook certificate mismatch. It makes cainjector update the `caBundle`, or makes the kubelet refresh the Pod's
 //! certificate. It never deletes a Pod or a Secret.
+//!
+//! To touch an object is to set an annotation on it, so that whatever watches it handles it again. A backend is the Service or URL
+//! that a webhook calls.
 
 use std::time::Duration;
 
