@@ -31,7 +31,8 @@ pub(super) struct Candidate {
     pub fault_status: FaultStatus,
     /// The kinds of failure that it can explain.
     pub effects: Vec<EffectKind>,
-    /// The names that show which test it belongs to, because each test prints those of its own clusters and namespaces.
+    /// The names of the clusters and namespaces that the candidate is about. They show which test it belongs to, because each test
+    /// prints the names of its own.
     pub clusters_and_namespaces: Vec<String>,
     /// The namespaces of the Pods that it takes down, if it is known to affect only those.
     pub pod_namespaces: BTreeSet<String>,

@@ -1,4 +1,7 @@
 //! The diagnosis of one failed test: the candidate that fits best, or else Undetermined with the causes that remain possible.
+//!
+//! Undetermined is the cause that deflake reports when the evidence shows no known one. A hint is a match span whose log pattern
+//! points to a cause, however weakly. A fault is stated if the test's own failure message matches its log pattern.
 
 use super::candidate::{Candidate, FaultStatus};
 use super::failed_test::{FailedTest, Timing};
@@ -42,7 +45,7 @@ impl FailedTest<'_> {
         diagnosis
     }
 
-    /// What went wrong in the test's own clusters after it had failed.
+    /// Returns the fallout of the failure: the test's later failures, and the faults in its own clusters after it had failed.
     pub fn fallout(&self) -> Vec<String> {
         let mut faults = Vec::new();
         for candidate in self
@@ -84,7 +87,8 @@ impl FailedTest<'_> {
         fitting
     }
 
-    /// The failure's own message names a cause. If objects or a watch show the same cause, their chain says more.
+    /// Returns a candidate that shows the same cause as `stated` in objects or in a watch, because its chain says more. If there is
+    /// none, returns `stated`.
     fn with_fuller_evidence<'a>(&'a self, stated: &'a Candidate) -> &'a Candidate {
         let agrees = |other: &&Candidate| {
             other.cause() == stated.cause()

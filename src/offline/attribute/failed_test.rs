@@ -71,7 +71,7 @@ impl FailedTest<'_> {
         self.owners.names_printed_by(self.index).iter().copied().find(|name| self.run.is_cluster(name))
     }
 
-    /// The last step of a chain that explains this failure.
+    /// Returns the last entry for the chain of the diagnosis that explains this failure.
     pub fn failure_link(&self) -> Link {
         let what = if self.test.status == TestStatus::Flaky { "The test's first attempt" } else { "The test" };
         let link = Link::new(self.failure.time, self.subject(), format!("{what} fails: {}", self.failure.message));
@@ -136,13 +136,14 @@ impl FailedTest<'_> {
         // A direct cause has the observed effect itself, with no other effect in between.
         let is_direct_cause =
             self.has_known_symptom() && causal_steps(&candidate.effects, &self.observed_effects) == Some(0);
-        // A cause from a rule file does not declare its effects.
+        // A custom cause comes from a rule file that the user wrote, and does not declare its effects.
         let is_custom_cause = candidate.effects == [EffectKind::Anything];
         if candidate.from_deletion_timeout_dump {
             return self.is_about_deleting();
         }
         if let FaultStatus::FaultOnlyIf(effect) = candidate.fault_status {
-            // Such a candidate is a write during a move, or a controller's crash. A crash fails a test only through a webhook call.
+            // Such a candidate is a write during `clusterctl move`, or a controller's crash. A crash fails a test only through a
+            // webhook call.
             return self.failed_during(effect, candidate)
                 && (effect == EffectKind::MoveBroken || self.webhook_service().is_some());
         }
@@ -175,6 +176,7 @@ impl FailedTest<'_> {
         self.symptoms.iter().find_map(|span| symptoms::webhook_service_in(span))
     }
 
+    /// Whether the test failed on a webhook whose Service is outside the namespaces that the candidate is known to affect.
     fn fails_on_another_webhook(&self, candidate: &Candidate) -> bool {
         !candidate.pod_namespaces.is_empty()
             && self.webhook_service().is_some_and(|service| !candidate.pod_namespaces.contains(&service.namespace))

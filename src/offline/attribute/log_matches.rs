@@ -14,12 +14,13 @@ use crate::util::text::{count, sanitize};
 const LOG_KIND: &str = "Log";
 const MAX_NAME: usize = 253;
 
-/// Whether the error lasted for at least `normal`, as far as can be told.
+/// Whether the error lasted for at least `normal`, which is how long a healthy run can go on printing it. An error in pasted text
+/// or in a failure message always counts, because its times do not show how long it lasted.
 pub(super) fn lasted_longer_than(span: &MatchSpan, normal: SignedDuration, run: &Run<'_>) -> bool {
     // An object's condition lasts until the dump, which is when the evidence ends.
     let until = if span.mentions.object.is_some() { span.last.or(Some(run.end)) } else { span.last };
     let duration = span.first.zip(until).map(|(first, until)| until.duration_since(first));
-    // A file that someone picked out, or one without times, that ends with the error shows no recovery.
+    // If a file that the user named, or a file without times, ends with the error, then nothing shows a recovery.
     let ends_the_file = span.ongoing && (span.source.named_by_user || duration.is_none());
     normal.is_zero() || span.quoted || ends_the_file || duration.is_some_and(|duration| duration >= normal)
 }

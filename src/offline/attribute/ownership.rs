@@ -1,6 +1,7 @@
 //! Which test a piece of evidence belongs to. Specs run in parallel, and each prints the names of its clusters and namespaces.
 //!
-//! A test is identified by its index in the evidence.
+//! A test is identified by its index in the run's list of tests. It owns the names that it prints, or, if it prints none, those
+//! that match its title. The known names are those of the clusters and namespaces that the artifacts or the candidates mention.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +9,8 @@ use super::candidate::Candidate;
 use super::run::Run;
 use crate::offline::parse::Test;
 
-/// Whose some evidence is, from the point of view of one test. The most relevant comes first.
+/// Whether a piece of evidence belongs to a given test, to no test in particular, or to another test. The most relevant comes
+/// first.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) enum Ownership {
     Own,

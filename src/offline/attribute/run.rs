@@ -69,7 +69,8 @@ impl<'a> Run<'a> {
         self.clusters_and_namespaces(&span.mentions, &span.source.parsed_path)
     }
 
-    /// In a provider's own layout, the first name in the path that is one test's. A machine's name starts with its cluster's.
+    /// Returns the first name in the path that only one test prints. This serves providers whose folder layout deflake does not
+    /// know. The start of a name counts too, because a machine's name starts with its cluster's.
     fn name_in_path<'b>(&self, path: &'b ArtifactPath) -> Option<&'b str> {
         path.possible_names.iter().find_map(|name| {
             let starts = name.rmatch_indices('-').map(|(dash, _)| &name[..dash]);

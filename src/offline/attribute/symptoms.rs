@@ -1,4 +1,7 @@
 //! Error messages that show what is broken but not why, and the Undetermined finding that reports them.
+//!
+//! Undetermined is the cause that deflake reports when the evidence shows no known one. A hint is a match span whose log pattern
+//! points to a cause, however weakly.
 
 use std::sync::LazyLock;
 
@@ -35,7 +38,8 @@ pub(super) fn hinted_cause(span: &MatchSpan) -> Option<&str> {
     span.pattern_match()?.cause()
 }
 
-/// One span for each symptom that does not follow from another. If a move fails on a webhook, that is the webhook's error.
+/// Returns one span for each symptom that does not follow from another. For example, if `clusterctl move` fails on a webhook call,
+/// only the webhook's error is returned.
 pub(super) fn root_symptoms<'a>(spans: impl IntoIterator<Item = &'a MatchSpan>) -> Vec<&'a MatchSpan> {
     let mut symptoms: Vec<(_, &MatchSpan)> = Vec::new();
     for span in spans {
@@ -68,7 +72,7 @@ pub(super) fn combined_effects(symptoms: &[&MatchSpan]) -> Vec<EffectKind> {
     if effects.is_empty() { vec![EffectKind::Anything] } else { effects }
 }
 
-/// The causes that the hints point to come first among the candidates.
+/// Builds the Undetermined finding. Its candidates are the causes that remain possible, with those that the hints point to first.
 pub(super) fn undetermined(subject: ObjectRef, symptoms: &[&MatchSpan], hints: &[&MatchSpan]) -> Finding {
     let first_match = symptoms.iter().chain(hints).find_map(|span| span.pattern_match());
     let what = first_match.map_or("The error matches no known pattern", PatternMatch::summary);

@@ -42,7 +42,8 @@ fn last_update(Diagnosis { history, .. }: &Diagnosis) -> (Option<Timestamp>, Opt
     (history.last_seen, history.conditions.iter().map(|condition| condition.last_transition_time).max())
 }
 
-/// Today's rules may find more in a recording than was saved. Only a saved diagnosis has the record of a repair, so its history stays.
+/// Merges the saved diagnoses with those from the recording, in which the current rules may find more than was saved. Only a saved
+/// diagnosis has the record of a repair, so its history stays.
 fn merge(mut diagnoses: Vec<Diagnosis>, replayed: Vec<Diagnosis>) -> Vec<Diagnosis> {
     let is_replayed = |saved: &Diagnosis| replayed.iter().any(|new| new.name == saved.name);
     diagnoses.retain(|saved| is_replayed(saved) || !replayed.iter().any(|new| supersedes(new, saved)));

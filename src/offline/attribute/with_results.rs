@@ -26,7 +26,8 @@ pub(super) fn explain_tests(run: &Run<'_>, candidates: &[Candidate]) -> (Vec<Dia
     let match_spans = owners.index(&run.evidence.match_spans, |span| run.clusters_and_namespaces_of(span));
     let tests = run.evidence.tests.iter().enumerate();
     let mut failures: Vec<_> = tests.filter_map(|(index, test)| Some((index, test, test.failure.as_ref()?))).collect();
-    // Flaky tests come last, so that a diagnosis is labelled flaky only if it explains no test that failed for good.
+    // A flaky test is one that passed on retry. Such tests come last, so that a diagnosis is labelled flaky only if it explains no
+    // test that failed on every attempt.
     failures.sort_by_key(|(_, test, failure)| (test.status == TestStatus::Flaky, failure.time));
 
     let mut results = Vec::new();

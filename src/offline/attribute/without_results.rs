@@ -1,4 +1,8 @@
-//! For a log, a dump or a paste, where no test results say what failed: reports every fault, and the errors that no fault explains.
+//! Diagnoses a log, a dump or pasted text, where no test results say what failed. It reports every fault, and the errors that no
+//! fault explains.
+//!
+//! Undetermined is the cause that deflake reports when the evidence shows no known one. A hint is a match span whose log pattern
+//! points to a cause, however weakly.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -15,7 +19,7 @@ use crate::rules::{
     is_deliberate,
 };
 
-/// Every log has errors that pass. One in a file that the user did not single out must have lasted this long.
+/// Every log has transient errors, so an error in a file that the user did not name counts only if it lasted this long.
 const PERSISTENT: SignedDuration = SignedDuration::from_secs(60);
 /// How many error lines an Undetermined diagnosis quotes, and how many of those may be hints.
 const MAX_QUOTED: usize = 6;
@@ -28,7 +32,7 @@ pub(super) fn explain(run: &Run<'_>, mut candidates: Vec<Candidate>, gaps: &mut 
             && is_on_purpose(&candidate.clusters_and_namespaces, &candidate.effects);
         candidate.fault_status == FaultStatus::Fault && !is_intended
     });
-    // Watched diagnoses come first and keep their order.
+    // The diagnoses from while deflake was watching the run come first, and keep their order.
     candidates
         .sort_by_cached_key(|candidate| (candidate.source() != EvidenceSource::Watched).then(|| candidate.rank()));
     let all: Vec<_> = candidates.iter().map(|candidate| &candidate.diagnosis).collect();
@@ -45,7 +49,8 @@ pub(super) fn explain(run: &Run<'_>, mut candidates: Vec<Candidate>, gaps: &mut 
     diagnoses
 }
 
-/// A gap for each state that may have been about to pass when the evidence ended.
+/// Returns a gap for each state that was still within its grace period when the evidence ended, and so may have been about to
+/// clear.
 fn states_within_grace(candidates: &[Candidate]) -> Vec<String> {
     let faults: BTreeSet<_> =
         candidates.iter().filter(|it| it.fault_status == FaultStatus::Fault).map(Candidate::cause).collect();
@@ -58,6 +63,7 @@ fn states_within_grace(candidates: &[Candidate]) -> Vec<String> {
         .collect()
 }
 
+/// Whether one of these clusters or namespaces belongs to a spec that causes such a fault deliberately.
 fn is_on_purpose(clusters_and_namespaces: &[String], effects: &[EffectKind]) -> bool {
     clusters_and_namespaces.iter().any(|name| is_deliberate(name, effects))
 }

@@ -1,4 +1,6 @@
 //! Parses the URL of a run, a job or a file, as copied from Prow, gcsweb, the Google Cloud console or `gcloud storage`.
+//!
+//! gcsweb is the Kubernetes project's web site for browsing Google Cloud Storage buckets.
 
 use http::uri::Authority;
 use percent_encoding::percent_decode_str;
@@ -16,6 +18,7 @@ const MAX_SHOWN_URL_LENGTH: usize = 300;
 pub(crate) enum Address {
     Run(Location),
     Job(Location),
+    /// A single file, which Cloud Storage calls an object.
     Object(Location),
 }
 
@@ -103,7 +106,8 @@ fn parse_bucket_path(endpoint: String, site: Option<Site>, path: &str) -> Option
     })
 }
 
-/// Returns the path of the run that a pointer file in `pr-logs/directory` names.
+/// Returns the path of the run that a pointer file names. For each run on a pull request, Prow writes such a file to
+/// `pr-logs/directory`, with the run's `gs://` address as its content.
 pub(super) fn parse_pointer_file(text: &str) -> Option<String> {
     match parse_bucket_path(String::new(), None, text.trim().strip_prefix("gs://")?)? {
         Address::Run(run) => Some(run.path),

@@ -1,4 +1,6 @@
 //! Makes the two calls of the Google Cloud Storage JSON API that deflake needs: `objects.list` and `objects.get`.
+//!
+//! An object is a file in a bucket. Its generation is the number that Cloud Storage gives to each version of its content.
 
 use std::collections::HashSet;
 use std::path::PathBuf;

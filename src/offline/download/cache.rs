@@ -2,6 +2,9 @@
 //!
 //! A file's name is a hash of its location and generation, so an object's name never reaches the file system. A download is
 //! written to a temporary file and renamed when it is complete, so several processes can share the cache.
+//!
+//! An object is a file in a Google Cloud Storage bucket. Its generation is the number that Cloud Storage gives to each version of
+//! its content.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, OpenOptions, Permissions};

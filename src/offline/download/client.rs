@@ -25,8 +25,9 @@ pub(super) struct Limits {
     pub first_retry_delay: Duration,
     /// How long to wait for the response headers, and for each read of the body.
     pub read_timeout: Duration,
+    /// The size limit for one downloaded file, which Cloud Storage calls an object.
     pub object_bytes: u64,
-    /// The total size of all pages of one listing.
+    /// The size limit for all pages together of one listing of a bucket's folder.
     pub listing_bytes: u64,
     pub listing_pages: usize,
 }

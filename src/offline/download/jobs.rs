@@ -1,7 +1,10 @@
 //! Finds the recent runs of a Prow job.
 //!
-//! Build IDs are Snowflake IDs or a counter, depending on how Prow is set up. Both grow with time, so the search starts at
-//! the highest ID and stops when it reaches old runs.
+//! A build is one run of a job. Its ID is a number made from a timestamp (a Snowflake ID) or a counter, depending on how Prow is
+//! set up. Both grow with time, so the search starts at the highest ID and stops when it reaches old runs.
+//!
+//! Prow stores the runs of a pull request under that pull request. The job's folder in `pr-logs/directory` holds only a pointer
+//! file for each run, which is a text file with the run's `gs://` address.
 
 use futures::future::join_all;
 use jiff::Timestamp;

@@ -25,6 +25,7 @@ pub(crate) struct Location {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Site {
     Prow(String),
+    /// gcsweb is the Kubernetes project's web site for browsing Google Cloud Storage buckets.
     Gcsweb(String),
 }
 

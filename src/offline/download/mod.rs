@@ -37,20 +37,21 @@ const MAX_CONSECUTIVE_FAILURES: usize = 16;
 /// The generation of an object for which the server reports none.
 const UNKNOWN_GENERATION: u64 = 0;
 
-/// The metadata of one file of a run.
+/// The metadata of one file of a run. Cloud Storage calls a file in a bucket an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Object {
     /// The path relative to the run. The job chose the path, so it may contain `..` or control characters.
     pub path: String,
     /// The size in the bucket, in bytes.
     pub size: u64,
-    /// The version of the content, or `UNKNOWN_GENERATION`.
+    /// The number that Cloud Storage gave to this version of the content, or `UNKNOWN_GENERATION`.
     pub generation: u64,
     /// Whether the object is stored with gzip. The download is decompressed, so its length then differs from `size`.
     pub compressed: bool,
 }
 
 impl Object {
+    /// Returns the length that the downloaded file must have, or `None` if decompression makes that length unknown.
     fn fetched_size(&self) -> Option<u64> {
         (!self.compressed).then_some(self.size)
     }

@@ -21,7 +21,7 @@ pub(super) struct Transport {
     direct: reqwest::Client,
     /// Follows the proxy variables. reqwest has no exception for loopback, which is why there are two clients.
     proxied: reqwest::Client,
-    /// Why the root certificates could not be loaded. Only HTTPS requests fail then, so an emulator still works.
+    /// Why the root certificates could not be loaded. Only HTTPS requests fail then, so a Cloud Storage emulator still works.
     https_error: Option<Error>,
 }
 

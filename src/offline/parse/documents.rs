@@ -142,7 +142,8 @@ fn read_saved_report(document: &Value, source: &Source, evidence: &mut Evidence)
     evidence.saved_tests = Vec::deserialize(&document["tests"]).unwrap_or_default();
 }
 
-/// The items of a typed list, and some dumped objects, do not state their kind. They get it from the list or the file's path.
+/// Returns the objects in a document. The items of a list such as a `PodList`, and some dumped objects, do not state their kind.
+/// They get it from the list or the file's path.
 fn objects_in(mut document: Value, source: &Source) -> Vec<Value> {
     let list_kind = document.text("kind").strip_suffix("List");
     let default_kind = list_kind.or(source.parsed_path.kind.as_deref()).unwrap_or_default().to_owned();

@@ -1,4 +1,4 @@
-//! Merges the matches of a log that a run has several copies of. A node's journal repeats the logs of its kubelet and
+//! Merges the match spans of a log that a run has several copies of. A node's journal repeats the logs of its kubelet and
 //! containerd, and a Pod's log is exported under more than one path.
 
 use std::collections::HashMap;

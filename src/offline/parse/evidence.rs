@@ -24,6 +24,7 @@ impl Source {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
+    /// Returns a reference to this line of the file.
     pub fn at(&self, line: usize) -> LogRef {
         LogRef { path: self.path.clone(), line: line.try_into().unwrap_or(i64::MAX) }
     }
@@ -95,6 +96,7 @@ pub(crate) struct DumpedObject {
     pub latest: Option<Timestamp>,
     /// The creation time, if the object is a Cluster.
     pub cluster_created: Option<Timestamp>,
+    /// The object's view, as a watch would deliver it to the engine. It is `None` if no view is kept of such an object.
     pub update: Option<ClusterUpdate>,
 }
 
@@ -131,8 +133,10 @@ pub(crate) struct Evidence {
     pub saved: Vec<FlakeDiagnosis>,
     /// The diagnoses that replaying a recording gave.
     pub replayed: Vec<Diagnosis>,
+    /// The coverage and the test results in a report that deflake saved.
     pub saved_coverage: Option<Coverage>,
     pub saved_tests: Vec<TestResult>,
+    /// The cluster and the node of each kubelet log that was read.
     pub kubelet_logs: Vec<ArtifactPath>,
     pub job: Job,
     /// The values in dumped Secrets, which are redacted wherever they appear.

@@ -31,8 +31,9 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| pattern(r" @ ([0-9]{2}/[0-9]{2}/
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?ms)^[ \t]*\[(?:FAILED|TIMEDOUT|PANICKED|ABORTED)\] (.*?)^[ \t]*In \[([^\]\n]+)\] at: ([^\n]*)")
 });
-/// Where Gomega's dump of an error's fields begins, which only repeats the error.
+/// Matches where Gomega begins to print an error's fields, which only repeat the error, or else Ginkgo's `In [It] at:` line.
 static DUMP: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^[ \t]+[\[{]\r?$|^[ \t]*In \[[^\]\n]+\] at: "));
+/// Matches the Go type and the memory address or length that Gomega prints before a value.
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<\*?[\w.]+ \| (?:0x[0-9a-f]+|len:\d+, cap:\d+)>: ?"));
 
 /// The text of an XML element, and the line on which the element starts. The line is 0 if there is no such element.
@@ -67,7 +68,7 @@ fn last_time_in(text: &str) -> Option<Timestamp> {
     text.rmatch_indices(" @ ").find_map(|(at, _)| time_in(&text[at..text.floor_char_boundary(at + MAX_TIME_LENGTH)]))
 }
 
-/// A failure's message on one line, without Gomega's dumps and addresses.
+/// Returns a failure's message on one line, without the error fields and memory addresses that Gomega prints.
 fn one_line_message(text: &str) -> String {
     let text = DUMP.find(text).filter(|dump| dump.start() > 0).map_or(text, |dump| &text[..dump.start()]);
     let text = ADDRESS.replace_all(text.trim_start().trim_start_matches("[FAILED] "), "");

@@ -35,7 +35,8 @@ impl Input {
         Self { file: Some(file), name: path.into(), whole_path: path.into(), named_by_user: false, alone: false }
     }
 
-    /// The file at this path, or the files under it. What cannot be listed goes into `gaps`.
+    /// Returns the file at `root`, or the files under it. `label` is put before the names of the files in a folder. What cannot be
+    /// listed goes into `gaps`.
     pub fn under(root: &Path, label: &Path, gaps: &mut Vec<String>) -> io::Result<Vec<Self>> {
         let whole = std::path::absolute(root)?;
         let input = |file: &Path, name: &Path, named_by_user| Self {

@@ -235,7 +235,8 @@ fn start_child(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usiz
     Inside::Other
 }
 
-/// Runners other than Ginkgo list each attempt as a case. Ginkgo lists a suite's set-up once for each process.
+/// Keeps one case for a test that failed and is listed several times, and marks it flaky if it also passed. Runners other than
+/// Ginkgo list each attempt as a case. Ginkgo lists a suite's set-up once for each process, which is not a retry.
 fn merge_attempts(cases: &mut Vec<Case>) {
     let key = |case: &Case| (case.class.clone(), case.name.clone());
     let keys_with = |status| cases.iter().filter(|case| case.status == Some(status)).map(key).collect::<BTreeSet<_>>();

@@ -14,7 +14,8 @@ const ISO: &str = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?
 const MAX_CI_PREFIX: usize = 200;
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
-/// What a CI system or `ts` puts before each line. `gh run view` adds the job and the step.
+/// Matches a CI prefix: the timestamp that a CI system or the `ts` command puts before each line. `gh run view` adds the job and
+/// the step.
 static CI_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r"(?m)^(?:(?:[^\t\n]*\t){{2}})?(?:\[?({ISO})\]?|\[[0-9:]{{8}}(?:\.[0-9]+)?\]:?)(?: |\t|\r?$)"))
 });

@@ -1,4 +1,8 @@
 //! Scans a log as a stream, and keeps only its log pattern matches and its log events.
+//!
+//! A log event is a log line that records an action, such as an image deletion or a step of `clusterctl move`. An entry is one
+//! message of the log, with its timestamp, and may take several lines. A block is a batch of whole lines. A paste is text that the
+//! user named or piped in, and that has too few timestamps to be a log.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
@@ -61,13 +65,14 @@ struct LogScan {
     clock: Option<Timestamp>,
     /// Each span, with the line of its last match.
     match_spans: Vec<(MatchSpan, usize)>,
-    /// For each pattern ID and subject, the index of its latest span in `match_spans`.
+    /// For each pattern ID, and each cluster and namespace that its lines mention, the index of the latest span in `match_spans`.
     latest_spans: HashMap<(usize, Mentions), usize>,
     spans_per_pattern: HashMap<usize, usize>,
     failed_pulls: BTreeSet<LogEventKind>,
     readiness: ReadinessTracker,
     /// A limit was reached, so some matches or events were dropped.
     overflowed: bool,
+    /// What this log has given so far. `finish` adds it to the caller's evidence.
     found: Evidence,
 }
 

@@ -1,4 +1,6 @@
 //! Reads the lines around a log line, for messages that are wrapped and for klog entries that span several lines.
+//!
+//! In each function, `block` is a batch of whole lines of the log, and `start` is the offset in it at which the line begins.
 
 use std::borrow::Cow;
 
@@ -22,7 +24,8 @@ pub(super) fn lines_before(block: &[u8], start: usize) -> impl Iterator<Item = C
     text_lines(block[..start].rsplit(|byte| *byte == b'\n').skip(1))
 }
 
-/// Whether the e2e suite reports a step on this line. Such a line is whole, although it has no time at its start.
+/// Whether the e2e suite reports a step on this line. Such a line is never part of a wrapped message, although it has no time at
+/// its start.
 fn is_progress(line: &Line<'_>) -> bool {
     line.message.starts_with("STEP: ") || line.message.starts_with("INFO: ")
 }

@@ -1,4 +1,7 @@
 //! Parses a run's artifacts, and keeps only the evidence. docs/artifacts.md lists the formats and the limits.
+//!
+//! The evidence is what a diagnosis can rest on: test results, dumped objects, match spans, and the log lines that record an action
+//! such as an image deletion.
 
 mod ansi;
 mod clock;

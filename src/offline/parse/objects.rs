@@ -109,7 +109,8 @@ fn warning_event(object: &mut Value) -> Option<EventView> {
     if object["type"] == "Normal" { None } else { EventView::decode(object) }
 }
 
-/// People strip UIDs from what they paste, and the rules tell objects apart by them.
+/// Gives an object with no UID one that is made from its kind and name, and does the same for its owner references. People strip
+/// UIDs from what they paste, and the rules tell objects apart by them.
 fn supply_uids(object: &mut Value) {
     let placeholder = |kind: &str, name: &str| json!(format!("{kind}/{name}"));
     if object.text("metadata.uid").is_empty() {
@@ -123,7 +124,8 @@ fn supply_uids(object: &mut Value) {
     }
 }
 
-/// A Pod's deletion timestamp lies ahead by its grace period, and a certificate's times by months, so those are left out.
+/// Returns the latest time at which the object is known to have changed. A Pod's deletion timestamp lies ahead by its termination
+/// grace period, and a certificate's times by months, so those are left out.
 fn latest_timestamp(object: &Value) -> Option<Timestamp> {
     let deleted = if object["kind"] == "Pod" { None } else { object.time("metadata.deletionTimestamp") };
     let own = ["metadata.creationTimestamp", "lastTimestamp", "status.lastUpdated", "spec.renewTime"]

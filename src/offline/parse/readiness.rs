@@ -49,7 +49,7 @@ impl ReadinessTracker {
         }
     }
 
-    /// Returns the latest period of failures, and the number of its last line.
+    /// Returns the latest period of failures, and the number of its last line. `lines` is the number of the log's last line.
     pub fn finish(&mut self, source: &Arc<Source>, lines: usize) -> Option<(MatchSpan, usize)> {
         let period = self.latest_period.take()?;
         let mut log = self.log.take()?;

@@ -1,4 +1,7 @@
 //! Replays `deflake/timeline.jsonl` through the engine, with the rules that are in force now.
+//!
+//! That file is a recording, which `deflake run` writes while it watches a test run. Its first line is a header, and the later
+//! lines are the steps that the engine took, such as receiving an observation.
 
 use std::io::{self, Read};
 use std::sync::Arc;

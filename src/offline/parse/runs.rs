@@ -34,7 +34,7 @@ fn run_folder_of(path: &str) -> Option<&str> {
     Some(&path[..top])
 }
 
-/// The folders that are runs of their own, if there are two or more.
+/// Returns the top folder of each run, or nothing if there are fewer than two runs.
 fn roots(files: &[(String, Evidence)]) -> BTreeSet<String> {
     let has_results = |(path, evidence): &&(String, Evidence)| {
         !evidence.tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))

@@ -39,7 +39,8 @@ impl Test {
     }
 }
 
-/// Ginkgo lists nodes such as `[SynchronizedBeforeSuite]` among the tests.
+/// Whether the name is that of a suite's set-up or clean-up, such as `[SynchronizedBeforeSuite]`. Ginkgo calls these blocks nodes,
+/// and lists them among the tests.
 pub(super) fn is_suite_node(name: &str) -> bool {
     name.starts_with('[') && name.split(']').next().is_some_and(|node| node.contains("Suite"))
 }

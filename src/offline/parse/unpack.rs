@@ -16,7 +16,7 @@ use crate::rules::RuleSet;
 
 /// Enough for a compressed archive that holds compressed archives of compressed files.
 const MAX_NESTING: usize = 6;
-/// One file may unpack to this size, or to `MAX_RATIO` times the bytes read from it. Logs shrink 10 to 100 times.
+/// One file may unpack to this size, or to `MAX_RATIO` times the bytes read from it if that is more. Logs shrink 10 to 100 times.
 const ALLOWANCE: u64 = 1 << 30;
 const MAX_RATIO: u64 = 250;
 const MAX_ENTRIES: usize = 1_000_000;

@@ -75,7 +75,7 @@ fn yaml_options(text: &str) -> serde_saphyr::Options {
     }
 }
 
-/// Reads one document. Of a damaged list or saved report, it returns the items and fields before the error.
+/// Reads one document. Of a damaged list, or a damaged report that deflake saved, it returns the items and fields before the error.
 fn read_whole_parts<'de>(parser: impl Deserializer<'de>) -> Option<Value> {
     let mut document = Value::Null;
     let is_whole = StreamInto(&mut document).deserialize(parser).is_ok();

@@ -38,7 +38,7 @@ impl ClusterIndex {
         self.by_name.get(name)
     }
 
-    /// With no name, it is the unnamed cluster that loose files are taken to come from.
+    /// Returns the ID of the cluster with this name. Files whose paths name no cluster are taken to come from the home cluster.
     pub fn id(&self, name: Option<&str>) -> ClusterId {
         let Some(name) = name else { return ClusterId::home() };
         self.get(name).map_or_else(|| ClusterId::root_named(name), |cluster| ClusterId::home().child(cluster))

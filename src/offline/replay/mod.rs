@@ -1,4 +1,8 @@
-//! Replays a finished run's artifacts through the engine in time order, so that a fault that came and went is found as it is live.
+//! Replays a finished run's artifacts through the engine in time order, so that a fault that came and went is found just as it
+//! would be in a watched cluster.
+//!
+//! A dump phase is the point in a spec at which the suite saved a dump: after the spec, before it deletes the Cluster, or when that
+//! deletion times out. Files that the suite did not write have a phase of their own.
 
 mod clusters;
 mod observations;

@@ -15,7 +15,7 @@ use crate::offline::parse::{DumpedObject, LogEvent, LogEventKind};
 pub(super) struct ClusterFiles<'a> {
     pub objects: Vec<DumpedObject>,
     pub log_events: Vec<&'a LogEvent>,
-    /// The nodes whose kubelet's log is there. A loose log names no node.
+    /// The node of each kubelet log in the artifacts. It is `None` if neither the log nor its path names the node.
     pub kubelet_logs: Vec<Option<&'a str>>,
 }
 
@@ -30,6 +30,7 @@ pub(super) struct Schedule {
     pub at_end: Vec<Observation>,
 }
 
+/// Fills a `Schedule` from the files of one dump. `start` and `end` are the times at which the replay begins and ends.
 pub(super) struct Converter<'a> {
     pub clusters: &'a ClusterIndex,
     /// The files were not written by the suite, so they may leave whole kinds out.
@@ -44,7 +45,7 @@ impl Converter<'_> {
         self.schedule.at_start.push(Observation::new(self.start, Update::ClusterAdded(id.clone())));
         self.add_at_start(id, ClusterUpdate::ReadFromArtifacts { is_partial_dump: self.is_partial_dump });
         for cluster in self.clusters.all() {
-            // Loose files do not say which cluster they came from, so all are taken to be from one.
+            // Files that the suite did not write do not say which cluster they came from, so all are taken to be from one.
             let managed = if self.is_partial_dump { id.clone() } else { self.clusters.id(Some(&cluster.name)) };
             self.add_at_start(id, ClusterUpdate::Manages(cluster.clone(), managed));
         }

@@ -1,4 +1,7 @@
 //! Diagnoses every run that a command line names. Remote runs are downloaded several at a time.
+//!
+//! A source is a place that holds the files of one run or more: local paths, or a folder or file in a storage bucket. A run in a
+//! bucket is called remote.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -1,6 +1,9 @@
 //! Diagnoses a remote run, and downloads only the files that are needed to explain its failures.
 //!
 //! The test results come first, then the files of the failed tests, and last, if a failure is still unexplained, the shared logs.
+//!
+//! A remote run is one whose files are in a Google Cloud Storage bucket, where each file is called an object. The shared logs are
+//! those that belong to no single test, such as the bootstrap cluster's.
 
 use std::sync::Arc;
 

@@ -1,4 +1,6 @@
 //! Decides, from paths alone, which of a remote run's files are needed to diagnose its failed tests.
+//!
+//! A remote run is one whose files are in a storage bucket. A file's owners are the cluster and the namespace that its path names.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -21,6 +23,7 @@ pub(super) struct Selection {
     wanted: BTreeSet<String>,
     /// The clusters and namespaces that belong only to other tests.
     unwanted: BTreeSet<String>,
+    /// Whether to download the suite's console output, which mixes the output of all specs.
     needs_suite_output: bool,
 }
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::run::{Failure, RunSummary};
 use crate::api::{FlakeDiagnosis, Origin};
 
+/// The failures, from any of the runs, that have the same cause and the same `signature`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Group {
@@ -44,6 +45,7 @@ pub(super) enum UpstreamStatus {
     New,
 }
 
+/// One failure in a group.
 #[derive(Debug, Serialize)]
 pub(super) struct Occurrence {
     pub run: String,

@@ -1,4 +1,8 @@
 //! Drafts a GitHub issue for each group of failures, with the headings of Cluster API's "Flaking Test" issue form.
+//!
+//! A group holds the failures, from any of the runs, that have the same cause. If the cause is undetermined, they must also have
+//! the same signature, which is the error message without its names and numbers. A group's example is the diagnosis whose evidence
+//! the issue quotes.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;

@@ -1,4 +1,7 @@
 //! Groups the failed tests of many runs by cause, for `deflake triage`.
+//!
+//! A group holds the failures, from any of the runs, that have the same cause. If the cause is undetermined, they must also have
+//! the same signature, which is the error message without its names and numbers.
 
 mod group;
 mod issue;

@@ -1,4 +1,7 @@
 //! Parses the release of Cluster API that a run tested, and checks whether that release lacks a known fix.
+//!
+//! A series is all the releases of one minor version, such as v1.9. A reference is a diagnosis's link to an upstream issue or fix,
+//! and may list the releases that have the fix.
 
 use std::str::FromStr;
 use std::sync::LazyLock;

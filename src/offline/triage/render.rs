@@ -1,4 +1,11 @@
 //! Renders the result of `deflake triage` in each output format.
+//!
+//! A group holds the failures, from any of the runs, that have the same cause. If the cause is undetermined, they must also have
+//! the same signature, which is the error message without its names and numbers. A group's example is the diagnosis that is shown
+//! for all its failures.
+//!
+//! A test is called flaky here only if it failed and then passed on retry in the same run. Such failures are grouped separately, in
+//! `Triage::flaky`.
 
 use std::error::Error;
 use std::fmt::Write;

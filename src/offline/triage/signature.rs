@@ -1,4 +1,6 @@
 //! Normalizes an error message by replacing names, numbers and addresses, so that the same error matches across runs.
+//!
+//! The result is the error's signature. `deflake triage` groups the failures that have no known cause by it.
 
 use std::sync::LazyLock;
 
