@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Effect, Finding, Scope};
 use crate::facts::{Crash, NamespacedName, PodView};
 
-/// How long a crash stays active once its Pod is ready again.
+/// How long after a crash it still counts as recent, even if its Pod is ready again.
 const ACTIVE_AFTER_RECOVERY: SignedDuration = SignedDuration::from_secs(30);
 
 /// The Pod's last crash, if it is recent or the Pod has been down ever since. A container's status keeps its last crash

@@ -56,9 +56,10 @@ struct RuleEntry {
 #[derive(Clone, Debug)]
 pub(crate) struct CustomRule {
     pub(super) cause: Arc<CauseDescription>,
-    /// A variant of `pattern` that finds candidate lines in a block of many lines.
+    /// A variant of `pattern` that searches many lines at once. Each line that it finds is then checked with `pattern` and `unless`.
     block_pattern: Regex,
     pattern: Regex,
+    /// A line that matches this regular expression does not count, even if it matches `pattern`.
     unless: Option<Regex>,
     files: Vec<WildMatch>,
 }

@@ -27,6 +27,7 @@ fn waits_for_workers(view: &CapiView) -> bool {
 }
 
 impl<'a> DeletionOrder<'a> {
+    /// `members` are the objects that belong to one Cluster, whether or not they are deleting.
     pub fn new(members: &[&'a CapiView]) -> Self {
         let deleting: Vec<_> = members.iter().copied().filter(|view| view.deleted.is_some()).collect();
         let views = || deleting.iter().copied();
@@ -40,7 +41,7 @@ impl<'a> DeletionOrder<'a> {
         }
     }
 
-    /// The deleting objects that wait for no other deleting object.
+    /// Returns the blockers: the deleting objects that wait for no other deleting object.
     pub fn blockers(&self) -> impl Iterator<Item = &'a CapiView> {
         let mut waiting = HashSet::new();
         for awaited in &self.deleting {

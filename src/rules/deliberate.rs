@@ -2,7 +2,7 @@
 
 use super::EffectKind;
 
-/// The start of the names of each spec's namespace and clusters, and what the spec breaks.
+/// For each spec, the prefix of its namespace's and clusters' names, and the kind of thing that the spec breaks.
 const SPECS: [(&str, EffectKind); 3] = [
     ("node-drain-", EffectKind::DeletionBlocked),
     ("kcp-remediation-", EffectKind::NodeNotJoined),

@@ -64,7 +64,7 @@ impl Diagnosis {
             candidates: status.candidates,
             advice: status.advice.into(),
             references: status.references,
-            // The object has only the releases that its evidence supported.
+            // `status` removed any fixed releases that the evidence did not support, so those that are left can be shown.
             is_fixed_upstream: true,
             ..Finding::new(&UNDETERMINED, spec.subject, status.summary)
         };

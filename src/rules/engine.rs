@@ -16,7 +16,7 @@ use crate::facts::{ClusterId, Observation, World};
 pub(crate) struct EngineOptions {
     /// The causes that the user has turned off, as they were typed.
     pub causes_off: Vec<String>,
-    /// See `Scope::awaits_webhooks`.
+    /// Whether `deflake wait webhooks` is running. A webhook that has no Pod then counts as a fault.
     pub awaits_webhooks: bool,
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct Engine {
     rules: Arc<RuleSet>,
     options: EngineOptions,
     world: World,
-    /// Something has been observed that `World::join` has not seen yet.
+    /// Whether an observation since the last `join` may have changed which clusters, nodes or webhooks there are.
     needs_join: bool,
     evaluators: BTreeMap<ClusterId, Evaluator>,
     ignores_grace_periods: bool,
@@ -65,7 +65,7 @@ impl Engine {
         self.world.observe(observation);
     }
 
-    /// Brings up to date what each cluster's facts hold from its management cluster. `evaluate` does this too.
+    /// Copies into each cluster's facts what its management cluster knows about it. `evaluate` does this too.
     pub fn join(&mut self) {
         if self.needs_join {
             self.record(&Step::Join);
@@ -80,7 +80,8 @@ impl Engine {
         self.join();
         self.record(&Step::Evaluate(now, id.clone()));
         let Some(mut evaluation) = self.run_rules(id, now) else { return Vec::new() };
-        // Only now, because a cause that is off must still explain its symptoms, or they would come back as Undetermined.
+        // The causes that are turned off are dropped only after the rules have run. Such a cause must still explain its symptoms, or they
+        // would be reported as Undetermined.
         evaluation.found.retain(|found| !self.is_off(&found.finding.cause));
         if self.ignores_grace_periods {
             evaluation.found.iter_mut().for_each(|found| found.finding.publish_after = Timestamp::MIN);
@@ -109,7 +110,8 @@ impl Engine {
         }
     }
 
-    /// For a `deflake wait` that has timed out, which is proof enough that no state is a passing one.
+    /// Makes later evaluations publish every finding at once. This is for a `deflake wait` that has timed out, because the timeout shows
+    /// that the faults are not temporary.
     pub fn ignore_grace_periods(&mut self) {
         self.ignores_grace_periods = true;
     }
@@ -123,7 +125,7 @@ impl Engine {
     fn run_rules(&mut self, id: &ClusterId, now: Timestamp) -> Option<Evaluation> {
         let facts = self.world.clusters.get(id)?;
         let scope = Scope { id, facts, world: &self.world, now, awaits_webhooks: self.options.awaits_webhooks };
-        // Artifacts need no sync, and those of a deleting cluster still show what happened to it before.
+        // Artifacts have no watches to sync. They are evaluated even for a deleting cluster, because they show what happened before.
         if facts.artifacts.is_some() || (facts.is_synced() && !facts.deleting) {
             let evaluator = self.evaluators.entry(id.clone()).or_default();
             return Some(evaluator.evaluate(&self.rules, &scope, &self.tracker.active_in(id)));

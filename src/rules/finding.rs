@@ -53,7 +53,7 @@ pub(crate) struct Finding {
     pub effects: Vec<Effect>,
     /// The kinds of thing that its cause can break.
     pub possible_effects: &'static [EffectKind],
-    /// Another finding with the same effects would be the deeper cause, and this one is then dropped.
+    /// If set, this finding is dropped when other findings explain all of its effects, because those are closer to the root cause.
     pub yields_to_deeper_cause: bool,
     /// Healthy runs show the same evidence, so it is a fault only if a test fails in this way at that moment.
     pub fault_only_if: Option<EffectKind>,
@@ -63,7 +63,7 @@ pub(crate) struct Finding {
     /// A grace period that starts when deflake first finds the fault, for a state whose start no object records.
     pub min_duration: SignedDuration,
 
-    /// What deflake has already done, or in observe mode would have done.
+    /// The actions that deflake has already taken against this fault, or in observe mode would have taken.
     pub attempts: Vec<Attempt>,
     /// The repairs that would be safe now.
     pub remedies: Vec<Remedy>,

@@ -1,4 +1,5 @@
-//! Turns the writes that a guard flagged, and the log lines of `clusterctl move`, into evidence. The pause and move rules use it.
+//! Turns guard violations, and the log lines of `clusterctl move`, into evidence for the pause and move rules. A violation is a write that
+//! a guard denied, or would have denied in observe mode.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -6,7 +7,7 @@ use super::{Action, Attempt};
 use crate::api::{Link, LogRef, Outcome};
 use crate::facts::{ClusterHistory, ClusterId, Guard, GuardViolation, MoveLogEntry};
 
-/// A flagged write is a single event with no end to observe, so its diagnosis stays active for this long.
+/// A violation is a single event with no end to observe, so its diagnosis stays active for this long.
 pub(super) const ACTIVE_FOR: SignedDuration = SignedDuration::from_secs(30);
 
 pub(super) fn recent_violations(
@@ -20,7 +21,7 @@ pub(super) fn recent_violations(
         .filter(move |violation| violation.guard == guard && now.duration_since(violation.last) < ACTIVE_FOR)
 }
 
-/// The chain link for a write that a guard flagged, and the record of the guard's action. `location` names the management cluster.
+/// The chain link for a violation, and the record of the guard's action. `location` names the management cluster.
 pub(super) fn describe(violation: &GuardViolation, location: &str) -> (Link, Attempt) {
     let GuardViolation { object, controller, verb, first, .. } = violation;
     let write = format!("{verb} {object} in {location}");

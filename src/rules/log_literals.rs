@@ -1,4 +1,5 @@
-//! Lists the literals that mark log lines for the artifact parser. The scanner finds them in the same pass as the log patterns.
+//! Lists the literals (fixed strings) that identify the log lines that the artifact parser reads. `Scanner` finds them in the same pass as
+//! the log patterns.
 
 /// Every line that the parser turns into a `LogEvent`, such as an image deletion or a step of `clusterctl move`, has one of these.
 pub(crate) const LOG_EVENT_LITERALS: &[&str] = &[

@@ -15,7 +15,7 @@ const EVENT_LIFETIME: SignedDuration = SignedDuration::from_mins(3);
 /// The time that the kubelet gets to retry a failed pull.
 const PULL_RETRY_GRACE: SignedDuration = SignedDuration::from_secs(45);
 
-/// One finding for each cause and each Cluster, workload or other object.
+/// Returns one finding for each cause and subject. The subject is the Cluster or workload that an object belongs to, or else the object.
 pub(super) fn match_messages(scope: &Scope<'_>, scanner: &Scanner) -> Vec<Finding> {
     let mut matcher = Matcher { scope, scanner, findings: BTreeMap::new() };
     for (_, pod, failure) in scope.pull_failures() {
@@ -81,7 +81,8 @@ fn has_dedicated_check(found: &PatternMatch) -> bool {
     !found.is_custom() && checked.any(|cause| found.cause() == Some(cause.name))
 }
 
-/// A Pod's status has its containers' failed pulls, but not its sandbox's.
+/// Whether the Event repeats a failed pull that the Pod's status already shows. The status has the failed pulls of the Pod's containers,
+/// but not those of its sandbox image.
 fn repeats_a_pull_failure(event: &EventView) -> bool {
     event.object.kind == "Pod" && event.message.contains("pull") && !event.message.contains("sandbox")
 }

@@ -1,5 +1,7 @@
 //! Decides whether a `KubeadmControlPlane`'s (KCP's) pre-terminate hook or CAPD's finalizer is orphaned, and so is safe to remove.
 //! The deletion rule runs these checks on watched objects, and the repair runs them again on objects that it has just read.
+//!
+//! A hook or a finalizer is orphaned if the controller that set it will never remove it.
 
 use std::collections::HashSet;
 
@@ -22,7 +24,7 @@ fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
 /// The checks, with indexes of all objects. The indexes are built once, so that checking every object takes linear time.
 pub(crate) struct OrphanChecks<'a> {
     capi: &'a CapiFacts,
-    /// By namespace and name.
+    /// The namespace and name of each Cluster that still has workers.
     clusters_with_workers: HashSet<(&'a str, &'a str)>,
     /// The infrastructure machines that a Machine refers to.
     claimed: HashSet<&'a ObjectRef>,

@@ -95,7 +95,8 @@ impl PatternMatch {
         }
     }
 
-    /// The finding that the text supports, with an empty chain. `None` for a symptom, and for a hint that can decide nothing.
+    /// The finding that the text supports, with an empty chain. A symptom gives `None`. So does a hint, unless its pattern's `decides`
+    /// names a kind of test failure that would make the cause Likely.
     pub fn finding(&self, subject: ObjectRef) -> Option<Finding> {
         let summary = format!("{}.", self.summary());
         let pattern = match &self.matched {

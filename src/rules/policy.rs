@@ -11,10 +11,11 @@ pub(crate) struct Policy {
     pub pins: Vec<String>,
     /// Whether deflake may use the Docker engine.
     pub docker: bool,
-    /// Whether to hide the deletions of `clusterctl move` from providers.
+    /// Whether to register the shield, a mutating webhook that keeps providers from seeing the deletions of `clusterctl move`.
     pub shield: bool,
 }
 
+/// Whether deflake only reports faults (`Observe`), or also prevents and repairs them (`Remediate`).
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Mode {
     Observe,
@@ -22,6 +23,7 @@ pub(crate) enum Mode {
     Remediate,
 }
 
+/// The mode for a single cause. A cause that is `Off` is not reported at all.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CauseMode {
     Off,

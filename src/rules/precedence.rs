@@ -33,13 +33,14 @@ pub(super) fn accounts_for(effects: &[Effect], finding: &Finding) -> bool {
 
 /// Of two findings of the same fault, whether the new one is to replace the old.
 ///
-/// As a fault clears, or a restart loses facts, its evidence shrinks. The fullest account stays.
+/// As a fault clears, or a restart loses facts, its evidence shrinks. The finding with the higher confidence is kept, then the one with the
+/// longer chain, and in a tie the new one.
 pub(crate) fn has_as_much_evidence(new: &Finding, old: &Finding) -> bool {
     let evidence = |finding: &Finding| (finding.confidence, finding.chain.len().min(MAX_LINKS));
     evidence(new) >= evidence(old)
 }
 
-/// Whether a named diagnosis gives the cause of the symptom that an Undetermined one reports.
+/// Whether `named`, a diagnosis with a known cause, explains the symptom that an Undetermined diagnosis reports.
 pub(crate) fn supersedes(named: &Diagnosis, undetermined: &Diagnosis) -> bool {
     let linked = named.finding.chain.iter().filter_map(|link| link.object_ref.as_ref());
     let is_about_it = linked.chain([&named.finding.subject]).any(|object| *object == undetermined.finding.subject);
@@ -77,7 +78,8 @@ pub(crate) fn without_repeats(diagnoses: &[&Diagnosis]) -> Vec<usize> {
         let subject = (&finding.cause, &finding.subject.name);
         let is_repeat = match finding.source {
             EvidenceSource::Watched => false,
-            // A dump can give thousands of these, and only a watched diagnosis or one of the same subject can cover one.
+            // A dump can give thousands of these, so they are not compared with every kept diagnosis. Only a diagnosis that was made while
+            // deflake watched the run, or one with the same cause and subject, can make one of these a repeat.
             EvidenceSource::ObjectState if finding.has_known_cause() => {
                 subjects.contains(&subject) || watched.iter().any(|better| covers(better, diagnosis))
             }

@@ -1,4 +1,5 @@
-//! Finds the literals of all log patterns in a text at once, ignoring ASCII case.
+//! Finds the literals (fixed strings) of all log patterns in a text at once, ignoring ASCII case. This is a prefilter: it picks the few
+//! lines on which the slower regular expressions need to run.
 //!
 //! With hundreds of literals, Aho-Corasick has no vectorised search and walks every byte through a table of megabytes.
 //! `SampledSearch` instead hashes eight bytes at every fourth position, which is about three times as fast on logs
@@ -8,11 +9,11 @@ use std::ops::ControlFlow;
 
 use aho_corasick::AhoCorasick;
 
-/// How many bytes are hashed at a time.
+/// The length of a chunk, which is the run of bytes that is hashed at one time.
 const CHUNK: usize = 8;
 /// The distance between the positions at which a chunk of the text is hashed.
 const STRIDE: usize = 4;
-/// Wherever this many bytes lie in a text, one of the hashed chunks is wholly inside them.
+/// The length of a window. Wherever this many consecutive bytes lie in a text, one of the hashed chunks is wholly inside them.
 const WINDOW: usize = CHUNK + STRIDE - 1;
 /// A literal that is shorter than a window is padded with any byte on either side.
 const SHORTEST_SAMPLED: usize = WINDOW - 2;
@@ -20,7 +21,7 @@ const SHORTEST_SAMPLED: usize = WINDOW - 2;
 const BLOCK: usize = 64;
 const HASH_BITS: u32 = 19;
 const HASHES: usize = 1 << HASH_BITS;
-/// About one for each indexed chunk.
+/// The number of hash table buckets, which is about one for each indexed chunk.
 const BUCKETS: usize = 4096;
 /// Setting this bit makes an ASCII letter lower case. It merges some other bytes too, which the final comparison tells apart.
 const LOWER_CASE_BIT: u8 = 0x20;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::facts::{ClusterId, Observation};
 
-/// A change that an earlier release could not read needs the next version.
+/// The version of the format. It must be raised for any change that an earlier release could not read.
 pub(crate) const VERSION: u32 = 1;
 /// The key by which a file is recognised as a recording.
 pub(crate) const VERSION_KEY: &str = "deflakeTimeline";
@@ -43,6 +43,7 @@ impl Header {
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Step<O> {
     Observe(O),
+    /// The engine copied into each cluster's facts what its management cluster knows about it.
     Join,
     Evaluate(Timestamp, ClusterId),
     Expire(Timestamp),

@@ -46,7 +46,7 @@ pub(crate) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// The identity of the cluster that one of this cluster's Cluster objects stands for.
+    /// The ID of the cluster that the named Cluster object describes.
     pub fn cluster_id(&self, cluster: &NamespacedName) -> ClusterId {
         self.facts.diagnosed_id_of(self.id, cluster)
     }

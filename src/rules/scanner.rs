@@ -1,6 +1,7 @@
 //! Finds the matches of every log pattern and custom rule in a text.
 //!
-//! A fast search for the patterns' literals picks the few lines that may match. Regular expressions then run on those lines alone.
+//! A fast search for the patterns' literals (fixed strings) picks the few lines that may match. Regular expressions then run on each such
+//! line's statement: the line, joined to its neighbours if a long message was wrapped over several lines.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -22,8 +23,10 @@ use crate::util::text::pattern;
 pub(crate) struct LineScan {
     /// The strongest evidence first.
     pub matches: Vec<PatternMatch>,
-    /// The line may record a step of a node, a move, an API server's start or a suite, which the artifact parser reads.
+    /// Whether the line may be one that the artifact parser reads, such as an image deletion, a step of `clusterctl move`, a message about
+    /// an API server's start, or a suite's result.
     pub has_facts: bool,
+    /// Whether the line may hold a diagnosis that deflake logged during the run.
     pub has_saved_diagnosis: bool,
 }
 
@@ -115,7 +118,8 @@ impl Scanner {
         starts
     }
 
-    /// Scans one line of the file at `path`. `statement` gives the line again, joined to the neighbours that it was wrapped into.
+    /// Scans one line of the file at `path`. `statement` returns the whole message, if the line is part of one that was wrapped, or else
+    /// the line.
     pub fn scan_line(&self, line: &str, path: &str, statement: impl FnOnce() -> String) -> LineScan {
         let mut scan = LineScan::default();
         // Each pattern that has a literal on the line, with the offset of the first.

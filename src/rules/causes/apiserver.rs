@@ -110,6 +110,7 @@ fn is_startup_check(name: &str) -> bool {
 
 /// An error that the API server logs again and again while it starts.
 struct RepeatedError<'a> {
+    /// What the error shows to be blocking a post-start hook, such as etcd or an informer that cannot list.
     blocker: Blocker,
     times: usize,
     last_line: &'a LogLine,

@@ -18,6 +18,7 @@ static ETCD_MEMBERSHIP: Cause = Cause {
     action: "None.",
     advice: "Compare `etcdctl member list` with the control plane Machines. A member with no name never started, and \
              blocks later joins until `etcdctl member remove` removes it. Join one control plane node at a time.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/13221", &[]),
         ("https://github.com/kubernetes-sigs/cluster-api/pull/13685", &["v1.13.2", "v1.14.0"]),
@@ -36,6 +37,7 @@ static NODE_BOOTSTRAP_RACE: Cause = Cause {
     advice: "Run nothing in a node container until its log shows the multi-user target and `crictl ps` works. CAPD \
              waits for that target from v1.11.8, v1.12.5 and v1.13.0. If kubeadm ran twice, read why the first attempt \
              failed, and replace the Machine.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/pull/13514", &["v1.11.8", "v1.12.5", "v1.13.0"]),
         ("https://github.com/kubernetes-sigs/cluster-api/issues/2223", &[]),
@@ -54,6 +56,7 @@ static LOAD_BALANCER_BROKEN: Cause = Cause {
     advice: "Run `docker ps --all` and `docker logs` on the container named CLUSTER-lb. Request /readyz directly from \
              a control plane node: if it answers, the fault is in the load balancer. Remove a stopped container, or \
              create the cluster again.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/pull/8685", &["v1.3.8", "v1.4.3", "v1.5.0"]),
         ("https://github.com/kubernetes-sigs/cluster-api/issues/8257", &[]),
@@ -121,6 +124,9 @@ const LOAD_BALANCER_SETUP_FAILED: &[&str] = &[
 const TOKEN_SIGNATURE_MISSING: &[&str] =
     &["could not find a JWS signature", "does not yet contain a JWS signature", "there is no JWS signed token"];
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
+/// is how many seconds a healthy run can keep logging the message. `upstream_fix_applies` marks the matches that show the exact bug whose
+/// fix is in the cause's `references`.
 static PATTERNS: &[LogPattern] = &[
     // From kubeadm.
     LogPattern::implies(

@@ -23,6 +23,7 @@ static CLOUD_QUOTA: Cause = Cause {
     effects: &[EffectKind::MachineNotStarted],
 };
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`.
 static PATTERNS: &[LogPattern] = &[
     // The error code is required, because CAPA's unit tests print the message without the code.
     LogPattern::proves(

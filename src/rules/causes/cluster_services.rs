@@ -62,6 +62,8 @@ const DNS_SERVER_ERRORS: &[&str] = &[
     "Temporary failure resolving",
 ];
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
+/// is how many seconds a healthy run can keep logging the message.
 static PATTERNS: &[LogPattern] = &[
     // From libcni, as logged by containerd.
     LogPattern::implies(
@@ -95,7 +97,7 @@ static PATTERNS: &[LogPattern] = &[
     )
     .normal_for(180),
     LogPattern::proves(&DNS_FAILURE, &["[FATAL] plugin/loop"], "CoreDNS stopped because it forwards queries to itself"),
-    // There is no grace period, because downloads on the host are not retried for long.
+    // This pattern counts at once, with no `normal_for`, because downloads on the host are not retried for long.
     LogPattern::implies(
         &DNS_FAILURE,
         DNS_SERVER_ERRORS,

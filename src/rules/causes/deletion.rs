@@ -1,5 +1,8 @@
 //! Finds Cluster API deletions that do not finish. A deleting object usually waits for other objects, so the finding is about the
 //! blocker: the object that waits for no other.
+//!
+//! A hook or a finalizer is called orphaned if the controller that set it will never remove it. An object is moving if `clusterctl move`
+//! has copied it to another cluster and is about to delete it from this one.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
@@ -27,6 +30,7 @@ pub(super) static PRE_TERMINATE_HOOK_ORPHANED: Cause = Cause {
                no worker remains, and nothing is paused or moving.",
     action: "Removes that one annotation, after checking all of this again on live reads.",
     advice: "Upgrade from Cluster API v1.8.2. Delete only the Cluster, and let it delete its objects in order.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[("https://github.com/kubernetes-sigs/cluster-api/pull/11161", &["v1.8.3", "v1.9.0"])],
     effects: &[EffectKind::DeletionBlocked],
 };
@@ -39,6 +43,7 @@ pub(super) static OWNERLESS_INFRA_MACHINE: Cause = Cause {
                nothing is paused or moving.",
     action: "Removes CAPD's finalizer and no other, after checking all of this again on live reads. The machine's container may be left.",
     advice: "Upgrade CAPD to v1.11.1 or later, which drops the finalizer itself.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/11162", &[]),
         ("https://github.com/kubernetes-sigs/cluster-api/pull/12675", &["v1.11.1", "v1.12.0"]),

@@ -47,6 +47,7 @@ static HOST_PORT_CONFLICT: Cause = Cause {
     action: "None.",
     advice: "Find what holds the port with `docker ps --filter publish=PORT` or `ss -ltnp`. If the port was picked at \
              random, two containers raced for it: use a CAPD that deletes the container and tries again.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/8824", &[]),
         ("https://github.com/kubernetes-sigs/cluster-api/pull/9125", &["v1.4.6", "v1.5.1", "v1.6.0"]),
@@ -110,6 +111,8 @@ const ENOSPC_FROM_OTHER_LIMIT: &str = concat!(
     r"|seccomp|\bbpf\b|semget|shmget|unshare).*no space left|\bmount(ing)?( [^:]*)?: no space left",
 );
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`.
+/// `upstream_fix_applies_if` marks the matches that show the exact bug whose fix is in the cause's `references`.
 static PATTERNS: &[LogPattern] = &[
     LogPattern::proves(&INOTIFY_EXHAUSTED, TOO_MANY_OPEN_FILES, "A program could not create an inotify instance")
         .only_if(FILE_WATCH_FAILED)

@@ -1,5 +1,7 @@
 //! Finds preloaded images that were deleted from a node, and that a Pod now fails to pull. The cause is `ImageGarbageCollected` if the
 //! kubelet deleted them, and `ImageRemoved` if something else did.
+//!
+//! A side-loaded image is one that was imported into containerd, as `kind load` does, and not pulled from a registry.
 
 use std::collections::BTreeMap;
 
@@ -27,6 +29,7 @@ pub(crate) static IMAGE_GARBAGE_COLLECTED: Cause = Cause {
     advice: "Load the image again, and keep deflake in remediate mode so that the image is pinned. On throwaway nodes, \
              the kubelet setting imageGCHighThresholdPercent: 100 with no disk eviction thresholds \
              turns image garbage collection off.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[("https://github.com/kubernetes-sigs/cluster-api/pull/11904", &["v1.8.11", "v1.9.6", "v1.10.0"])],
     effects: &[EffectKind::ImageMissing],
 };

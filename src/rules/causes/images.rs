@@ -112,6 +112,8 @@ const CANNOT_CONNECT: &str =
 /// The program continues without the image or tries another source, or the server is part of the cluster under test.
 const RECOVERABLE_OR_IN_CLUSTER: &str = r"Unable to load image|trying next host|falling back|:6443/|\.svc[:/.]";
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
+/// is how many seconds a healthy run can keep logging the message.
 static PATTERNS: &[LogPattern] = &[
     // The regular expression is case-sensitive in order to exclude the API server's own reason, TooManyRequests.
     LogPattern::proves(

@@ -19,6 +19,7 @@ static UNEXPECTED_ROLLOUT: Cause = Cause {
     advice: "Search the KCP and core controller logs for \"needs rollout\", \"Rolling out\" and \"not up-to-date\": \
              those lines name the field. The difference is often a default that is set on the Machine's objects and \
              not on their template. Report the bug, because a retry only hides it.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/8101", &[]),
         ("https://github.com/kubernetes-sigs/cluster-api/pull/13026", &["v1.11.4", "v1.12.0"]),
@@ -48,6 +49,9 @@ const DELETION_HOOK_PENDING: &[&str] = &[
 const KUBECONFIG_MISSING: &[&str] = &["failed to retrieve kubeconfig secret for Cluster"];
 const FINALIZERS_LEFT: &[&str] = &["Some content in the namespace has finalizers remaining", "SomeFinalizersRemain"];
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
+/// is how many seconds a healthy run can keep logging the message. `upstream_fix_applies` marks the matches that show the exact bug whose
+/// fix is in the cause's `references`. `NON_FATAL_MESSAGE` matches the messages of a program that keeps running, such as a controller.
 static PATTERNS: &[LogPattern] = &[
     // From Cluster API's test/e2e.
     LogPattern::implies(

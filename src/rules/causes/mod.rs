@@ -10,7 +10,7 @@ macro_rules! register {
     };
 }
 
-// `deflake explain` and the lists of candidates keep this order.
+// `deflake explain`, and the candidate causes in a diagnosis, list the causes in this order.
 register! {
     // Rules that check the state of a cluster.
     image_lost,

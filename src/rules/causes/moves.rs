@@ -1,5 +1,8 @@
 //! Finds two faults of `clusterctl move`: a `ClusterResourceSetBinding` that is moved before its Cluster and then deleted as an
 //! orphan, and a move that stops halfway and leaves the Cluster paused.
+//!
+//! The ordering guard is the admission webhook that denies the deletion of such a binding until its Cluster has arrived. A violation is a
+//! deletion that it denied, or would have denied in observe mode.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -24,6 +27,7 @@ pub(crate) static MOVE_ORDER_VIOLATED: Cause = Cause {
     action: "The ordering guard denies the deletion until the Cluster has arrived, for a minute at most.",
     advice: "Use clusterctl v1.4.0 or later, which moves a Cluster before its binding. If the Cluster never arrives, the binding was an \
              orphan in the source already.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[("https://github.com/kubernetes-sigs/cluster-api/pull/8318", &["v1.4.0"])],
     effects: &[EffectKind::MoveBroken],
 };

@@ -1,5 +1,8 @@
 //! Finds providers whose controllers act on a paused Cluster. `clusterctl move` pauses a Cluster in both the source and the target
 //! management cluster, and relies on every controller to leave it alone.
+//!
+//! The pause guard is the admission webhook that denies a provider's harmful writes to a paused Cluster's objects. A violation is a write
+//! that it denied, or would have denied in observe mode.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +19,9 @@ use crate::rules::{Cause, Effect, EffectKind, Finding, Rule, Scope};
 pub(super) static RULE: Rule =
     Rule { causes: &[&PAUSE_VIOLATED], check: Some(check), records_denials: true, ..Rule::EMPTY };
 
+/// The fix for CAPD's machine controller, which ignored the pause, and the first Cluster API release that contains it.
 const MACHINE_BUG: References = &[("https://github.com/kubernetes-sigs/cluster-api/pull/4453", &["v0.4.0"])];
+/// The fix for the same bug in CAPD's machine pool controller, and the first Cluster API releases that contain it.
 const MACHINE_POOL_BUG: References =
     &[("https://github.com/kubernetes-sigs/cluster-api/pull/13445", &["v1.11.7", "v1.12.4", "v1.13.0"])];
 
@@ -57,6 +62,7 @@ struct DestroyedMachine<'a> {
 
 /// What happened in one management cluster during one move.
 struct MoveSide<'a> {
+    /// The management cluster, which is either the source or the target of the move.
     manager: &'a ClusterId,
     history: &'a ClusterHistory,
     destroyed: Vec<DestroyedMachine<'a>>,
@@ -67,8 +73,8 @@ impl MoveSide<'_> {
         self.history.violations.iter().filter(|violation| violation.guard == Guard::Pause)
     }
 
-    /// Whether to report this in the scope's cluster. A destroyed node is reported in its management cluster, and also in its own
-    /// cluster, whose webhooks may have run on it.
+    /// Whether to report this side of the move in the cluster that is being evaluated. A destroyed node is reported in its management
+    /// cluster, and also in its own cluster, whose webhooks may have run on it.
     fn is_reported_in(&self, scope: &Scope<'_>) -> bool {
         let is_recent = recent_violations(self.history, Guard::Pause, scope.now).next().is_some()
             || self.destroyed.iter().any(|machine| scope.now.duration_since(machine.exited) < ACTIVE_FOR);

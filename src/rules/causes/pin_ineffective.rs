@@ -1,4 +1,7 @@
 //! Finds nodes that have image garbage collection turned on, and on which deflake cannot pin the preloaded images.
+//!
+//! A side-loaded image is one that was imported into containerd, as `kind load` does, and not pulled from a registry. The agent is
+//! deflake's process on a node, which pins images there.
 
 use jiff::SignedDuration;
 

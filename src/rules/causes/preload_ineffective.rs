@@ -1,4 +1,6 @@
 //! Finds Pods that cannot use an image that was preloaded on their node, because of their pull policy or the name that they use.
+//!
+//! A side-loaded image is one that was imported into containerd, as `kind load` does, and not pulled from a registry.
 
 use std::collections::BTreeMap;
 

@@ -9,6 +9,9 @@ pub(super) static RULE: Rule = Rule { patterns: PATTERNS, ..Rule::EMPTY };
 /// The warning for a disk sync that takes over 1 s, as worded by etcd 3.4 and later, and by earlier releases.
 const SLOW_FSYNC: &[&str] = &["slow fdatasync", "sync duration of"];
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
+/// is how many seconds a healthy run can keep logging the message. With `decides`, a hint makes its cause Likely if a test fails with that
+/// effect just after the message.
 static PATTERNS: &[LogPattern] = &[
     // Matches a container's status as YAML, JSON, a Go value or kubectl's table, but not the OOMKilled field of `docker
     // inspect`.

@@ -7,6 +7,7 @@ use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 pub(super) static RULE: Rule = Rule {
     causes: &[&API_NOT_READY, &VERSION_SKEW, &TEST_RACE],
     patterns: PATTERNS,
+    // These causes are not diagnosed from Events and conditions, because a controller retries the errors that would fail a test.
     only_in_test_output: &[&API_NOT_READY, &TEST_RACE],
     ..Rule::EMPTY
 };
@@ -41,6 +42,7 @@ static VERSION_SKEW: Cause = Cause {
     advice: "Make the node image, spec.version, kubeadm, clusterctl and the providers agree with Cluster API's table \
              of supported versions, and pin any that follow \"latest\". If kube-apiserver-kubelet-client is forbidden, \
              upgrade KCP, or bind that user to the ClusterRole system:kubelet-api-admin.",
+    // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/13770", &["v1.11.11", "v1.12.8", "v1.13.2", "v1.14.0"]),
         ("https://github.com/kubernetes-sigs/cluster-api-provider-gcp/issues/1016", &[]),
@@ -85,6 +87,9 @@ const SCHEMA_MISMATCH: &[&str] = &[
 ];
 const WRITE_CONFLICT: &[&str] = &["the object has been modified"];
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
+/// is how many seconds a healthy run can keep logging the message. `upstream_fix_applies` marks the matches that show the exact bug whose
+/// fix is in the cause's `references`. `NON_FATAL_MESSAGE` matches the messages of a program that keeps running, such as a controller.
 static PATTERNS: &[LogPattern] = &[
     // From kubectl and Helm. Kubernetes and Cluster API kinds are excluded, because a wrong API version may be why they are
     // missing.

@@ -25,6 +25,8 @@ const APISERVER_ADVICE: &str = "Run `docker ps --all`, and request /readyz?verbo
 
 const JOURNAL_ADVICE: &str = "Read the node's journal: the service's last line before each exit gives the reason.";
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
+/// is how many seconds a healthy run can keep logging the message.
 static PATTERNS: &[LogPattern] = &[
     // From Cluster API's test/framework.
     LogPattern::symptom(

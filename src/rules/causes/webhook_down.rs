@@ -1,5 +1,7 @@
 //! Finds webhooks that do not answer, either because their node is lost or for no deeper reason. Other rules cover a webhook
 //! whose Pod has crashed or cannot pull its image.
+//!
+//! A backend is the server behind a webhook. All of a provider's webhooks share one.
 
 use std::collections::BTreeSet;
 

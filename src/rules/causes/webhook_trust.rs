@@ -1,5 +1,9 @@
 //! Finds webhooks whose certificate the API server does not trust, and works out whether the caBundle or the Pod's certificate is
 //! out of date.
+//!
+//! A backend is the server behind a webhook. All of a provider's webhooks share one. deflake probes a backend with a TLS handshake, which
+//! shows the certificate that it serves. A configuration is an object that holds a caBundle: a webhook configuration, or a CRD with a
+//! conversion webhook.
 
 use jiff::{SignedDuration, Timestamp};
 

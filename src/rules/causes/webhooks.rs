@@ -28,6 +28,9 @@ const ACQUIRING_LEASE: &str = "(?i)attempting to acquire|successfully acquired";
 const CONVERSION_SETUP_FAILED: &[&str] = &["Internal error occurred: error resolving resource"];
 const POST_START_HOOK_PENDING: &[&str] = &["[-]poststarthook/", "[-]informer-sync failed"];
 
+/// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
+/// is how many seconds a healthy run can keep logging the message. `NON_FATAL_MESSAGE` matches the messages of a program that keeps
+/// running, such as a controller.
 static PATTERNS: &[LogPattern] = &[
     LogPattern::proves(
         &WEBHOOK_CERT_MISMATCH,

@@ -43,7 +43,7 @@ pub(super) struct Evaluation {
     pub superseded: Vec<String>,
     /// The watches were not synced, so a fault that was not found may still be there.
     pub is_partial: bool,
-    /// The same, for the watches of Cluster API's objects alone.
+    /// The watches of Cluster API's objects were not synced, so a fault in those objects may still be there although it was not found.
     pub capi_unsynced: bool,
 }
 
@@ -71,6 +71,7 @@ impl Evaluation {
     }
 }
 
+/// Turns each finding into a diagnosis, which gives it its name.
 fn named(scope: &Scope<'_>, findings: Vec<Finding>) -> Vec<Diagnosis> {
     findings.into_iter().map(|finding| Diagnosis::new(scope.id, finding)).collect()
 }
@@ -148,7 +149,7 @@ impl Evaluator {
     }
 }
 
-/// Keeps the active, named diagnoses that no rule finds any more, as long as their symptoms last.
+/// Keeps the active diagnoses that have a known cause and that no rule finds any more, as long as their symptoms last.
 fn carry_over_named(evaluation: &mut Evaluation, symptoms: &mut Symptoms<'_>, active: &[ActiveDiagnosis<'_>]) {
     let found: HashSet<_> = evaluation.found.iter().map(|diagnosis| diagnosis.name.as_str()).collect();
     let not_found: Vec<_> = active.iter().filter(|old| old.confidence.is_some() && !found.contains(old.name)).collect();

@@ -1,4 +1,5 @@
-//! One diagnosis over time: how new findings and actions are merged into it, and when it is worth a write.
+//! Defines `Entry`, which holds one published diagnosis. It merges new findings and actions into the diagnosis, and decides when the
+//! `FlakeDiagnosis` object must be written again.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -13,7 +14,7 @@ use crate::rules::precedence::has_as_much_evidence;
 use crate::rules::{Action, Attempt, Diagnosis, Effect, Finding, Remedy};
 use crate::util::text::sanitize;
 
-/// Holds what a restarted controller needs in order to carry a diagnosis on.
+/// This annotation holds what a restarted controller needs in order to continue tracking a diagnosis.
 const STATE_ANNOTATION: &str = "deflake.dev/state";
 const MAX_EFFECTS: usize = 64;
 /// Leaves room, within the CRD's limit, for the words that an interruption adds.
@@ -35,7 +36,7 @@ struct StoredState {
     effects: Vec<Effect>,
 }
 
-/// A later release may have stored an effect that this one does not know, which must not cost it the rest.
+/// Skips any effect that a later release stored and this one does not know, so that the rest of the state can still be read.
 fn known_effects<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Effect>, D::Error> {
     let effects = Vec::<serde_json::Value>::deserialize(deserializer)?;
     Ok(effects.into_iter().filter_map(|effect| serde_json::from_value(effect).ok()).collect())
@@ -54,7 +55,7 @@ pub(super) struct Entry {
     pub absent_since: Option<Timestamp>,
     /// The status that was last written, and when.
     written: Option<(Status, Timestamp)>,
-    /// Doubles with each write in a row, so that a storm or a flapping fault costs few writes.
+    /// The least time between two writes. It doubles while the diagnosis keeps changing, so that frequent changes cost few writes.
     write_interval: SignedDuration,
     /// A repair is waiting for the next write.
     is_write_awaited: bool,

@@ -21,12 +21,12 @@ use super::{Attempt, Diagnosis, Remedy};
 use crate::api::{FlakeDiagnosis, Outcome};
 use crate::facts::ClusterId;
 
-/// A fault must be absent for this long before its diagnosis is resolved, so that a flicker is not a second occurrence.
+/// A fault must be absent for this long before its diagnosis is resolved, so that a brief absence does not start a second occurrence.
 const RESOLVE_AFTER: SignedDuration = SignedDuration::from_secs(2);
 /// After a restart or an outage, evidence from the nodes and the probes arrives later than the watches do.
 const RESOLVE_AFTER_OUTAGE: SignedDuration = SignedDuration::from_secs(15);
 
-/// Something for the publisher to pass on.
+/// A change that `controller/publish` must pass on to the stored objects, the log or the metrics.
 #[derive(Debug)]
 pub(crate) enum Change {
     /// `source` is the cluster whose facts show the fault. `has_changed` is false if only `lastSeen` has moved.

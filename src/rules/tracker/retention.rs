@@ -26,6 +26,7 @@ impl Default for Retention {
 /// The diagnoses that can be folded together: those of one cause that one cluster stores.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) struct Group {
+    /// The cluster that stores the diagnoses' objects.
     pub store: ClusterId,
     pub cause: String,
 }
@@ -74,7 +75,8 @@ pub(super) fn next_eviction(entries: &BTreeMap<String, Entry>, group: &Group, ha
     }
 }
 
-/// The group with the most candidates, and the first of them to fold. Returns `None` if no group has two diagnoses to merge.
+/// The group with the most diagnoses that could be folded, and the first of them to fold. Returns `None` if no group has two diagnoses to
+/// merge.
 fn largest_group<'a>(
     entries: &BTreeMap<String, Entry>,
     candidates: impl Iterator<Item = &'a Entry>,
@@ -95,7 +97,7 @@ fn largest_group<'a>(
     Some((group, first_to_evict(members.into_iter())))
 }
 
-/// The diagnosis that closed longest ago or, if all are active, the newest.
+/// The inactive diagnosis whose fault was seen longest ago or, if all are active, the newest.
 fn first_to_evict<'a>(entries: impl Iterator<Item = &'a Entry>) -> Option<&'a Entry> {
     entries.max_by_key(|entry| {
         let history = &entry.diagnosis.history;
