@@ -15,7 +15,7 @@ use crate::facts::{
     ClusterId, ClusterUpdate, ConnectionState, DockerFacts, NamespacedName, Observation, Update, World,
 };
 use crate::rules::Engine;
-use crate::util::tasks::{Task, converge, spawn};
+use crate::util::tasks::{Task, reconcile_map, spawn};
 
 struct Connection {
     client: ClusterClient,
@@ -175,7 +175,7 @@ impl ClusterConnections {
                 ClusterUpdate::Gap(gap(&polled.cluster), None),
             ));
         }
-        converge(&mut self.pollers, wanted, |polled, client| {
+        reconcile_map(&mut self.pollers, wanted, |polled, client| {
             let sender = self.sender.clone();
             let PolledCluster { manager, cluster, .. } = polled.clone();
             let report = move |lookup| {
@@ -199,7 +199,7 @@ impl ClusterConnections {
             world.clusters.iter().filter(|(_, facts)| facts.connection == ConnectionState::Reachable)
         {
             let Some(client) = self.connection(manager) else { continue };
-            for cluster in facts.capi.clusters().filter(|cluster| facts.capi.is_real(cluster)) {
+            for cluster in facts.capi.clusters().filter(|cluster| facts.capi.has_real_api_server(cluster)) {
                 let polled = PolledCluster {
                     manager: manager.clone(),
                     cluster: cluster.key(),

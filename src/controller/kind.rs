@@ -11,7 +11,7 @@ use crate::cluster::{ClusterClient, Credentials, Outbox, object_meta};
 use crate::controller::publish::{DiagnosisStore, Metrics};
 use crate::facts::{ClusterId, Container, DockerFacts};
 use crate::node::docker::{Docker, NodeContainer, Output};
-use crate::util::tasks::{Backoff, Task, converge, spawn};
+use crate::util::tasks::{Backoff, Task, reconcile_map, spawn};
 
 /// The namespace of the coverage ConfigMap. It differs from the chart's namespace, so that a test may still install the chart.
 const NAMESPACE: &str = "deflake-run";
@@ -47,7 +47,7 @@ impl KindFinder {
         };
         let first_nodes = facts.containers.values().filter(|container| is_first_node(container) && is_new(container));
         let by_id = first_nodes.map(|container| (container.id.clone(), container)).collect();
-        converge(&mut self.readers, by_id, |id, container| {
+        reconcile_map(&mut self.readers, by_id, |id, container| {
             let node = NodeContainer::new(docker.clone(), id.clone());
             spawn(read_kubeconfig(node, ClusterId::root_named(&container.cluster), self.sender.clone()))
         });

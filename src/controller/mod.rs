@@ -65,7 +65,7 @@ pub(crate) enum Error {
     #[error(transparent)]
     Admission(#[from] admission::Error),
     #[error("cannot read the clusters that were being followed: {0}. Start deflake again.")]
-    Recall(cluster::ApiError),
+    LoadSavedClusters(cluster::ApiError),
     #[error(transparent)]
     Listen(#[from] admin::ListenError),
 }
@@ -88,7 +88,7 @@ pub(crate) async fn run(options: Options, rules: Arc<RuleSet>, stop: impl Future
         Some(name) => Installation::of_chart(&client, NamespacedName::new(&namespace, &name)).await?,
         None => Installation::new(&namespace, policy.docker),
     };
-    let recalled = cluster::load_saved_clusters(&client, &namespace).await.map_err(Error::Recall)?;
+    let saved_clusters = cluster::load_saved_clusters(&client, &namespace).await.map_err(Error::LoadSavedClusters)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), mode = policy.mode.as_str(), stored = stored.len(), "starting");
 
     let docker_access = if policy.docker { DockerAccess::Unknown } else { DockerAccess::Off };
@@ -101,7 +101,7 @@ pub(crate) async fn run(options: Options, rules: Arc<RuleSet>, stop: impl Future
     event_loop.engine.observe(Observation::new(now(), Update::DockerAccess(docker_access)));
     event_loop.serve_guards(guards, installation).await?;
     let home = event_loop.watch_home(client);
-    for (id, credentials) in recalled.into_iter().filter(|(id, _)| !id.is_root()) {
+    for (id, credentials) in saved_clusters.into_iter().filter(|(id, _)| !id.is_root()) {
         event_loop.connections.add(&mut event_loop.engine, id, credentials, now());
     }
     let outbox = Outbox::new(home, event_loop.publisher.metrics.write_failures.clone());

@@ -16,7 +16,7 @@ use crate::facts::{ClusterId, ClusterUpdate, ImageName, NamespacedName, Observat
 use crate::node::docker::Docker;
 use crate::node::{Ctr, PinPolicy, PinReconciler};
 use crate::rules::Engine;
-use crate::util::tasks::{Task, converge, spawn};
+use crate::util::tasks::{Task, reconcile_map, spawn};
 
 /// How deflake reaches a node's containerd.
 #[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
@@ -87,7 +87,7 @@ impl NodeReaders {
             engine.observe(Observation::of_cluster(now, id, ClusterUpdate::RuntimeLost(node.clone())));
             engine.observe(Observation::of_cluster(now, id, ClusterUpdate::Gap(cluster::agent_gap(node), None)));
         }
-        converge(&mut self.runtimes, wanted, |(id, node, access), client| {
+        reconcile_map(&mut self.runtimes, wanted, |(id, node, access), client| {
             let observations = self.sender.observations(id);
             let preloads = watch::Sender::default();
             let task = match access {
@@ -125,7 +125,7 @@ impl NodeReaders {
                 wanted.insert((id.clone(), key.name.clone(), node.uid.clone()), client);
             }
         }
-        converge(&mut self.kubelets, wanted, |(id, node, _), client| {
+        reconcile_map(&mut self.kubelets, wanted, |(id, node, _), client| {
             spawn(cluster::read_kubelet_config(client.clone(), self.sender.observations(id), node.clone()))
         });
     }

@@ -12,7 +12,7 @@ use crate::cluster::check_crash_log_for_lost_lease;
 use crate::cluster::probe::{ProbeOptions, ProbeTarget, WebhookProber};
 use crate::facts::{Backend, ClusterId, ClusterUpdate, NamespacedName, Observation, ProbeResult, World};
 use crate::rules::Engine;
-use crate::util::tasks::{Task, converge, spawn};
+use crate::util::tasks::{Task, reconcile_map, spawn};
 
 struct RunningProbe {
     /// The backend's Pods and configurations, as they are now.
@@ -66,7 +66,7 @@ impl WebhookProbes {
                 probe.target.send_replace(target.clone());
             }
         }
-        converge(&mut self.probes, wanted, |(id, _, backend), (client, options, target)| {
+        reconcile_map(&mut self.probes, wanted, |(id, _, backend), (client, options, target)| {
             let (target, updates) = watch::channel(target);
             let probing =
                 WebhookProber::new(backend.clone(), options).run(client.clone(), self.sender.observations(id), updates);
@@ -96,7 +96,7 @@ impl WebhookProbes {
                 wanted.insert((id.clone(), pod.clone(), crash.time), (client, crash));
             }
         }
-        converge(&mut self.log_readers, wanted, |(id, pod, _), (client, crash)| {
+        reconcile_map(&mut self.log_readers, wanted, |(id, pod, _), (client, crash)| {
             spawn(check_crash_log_for_lost_lease(
                 client.clone(),
                 self.sender.observations(id),

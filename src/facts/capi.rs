@@ -95,7 +95,7 @@ impl CapiFacts {
 
     /// Whether an object of this kind would be in these facts if it existed. A partial dump that has no object of a kind may have left
     /// the kind out, so it does not prove that an object is absent.
-    pub fn would_show(&self, kind: &str) -> bool {
+    pub fn covers_kind(&self, kind: &str) -> bool {
         !self.partial || self.objects().any(|view| view.object.kind == kind)
     }
 
@@ -141,7 +141,7 @@ impl CapiFacts {
     }
 
     /// Whether a Cluster has an API server worth watching. An in-memory Cluster does not, and a DevCluster's backend may be in memory.
-    pub fn is_real(&self, cluster: &CapiView) -> bool {
+    pub fn has_real_api_server(&self, cluster: &CapiView) -> bool {
         cluster.infrastructure.as_ref().is_none_or(|infrastructure| match infrastructure.kind.as_str() {
             "InMemoryCluster" => false,
             "DevCluster" => self.get(infrastructure).is_some_and(|view| !view.in_memory),
@@ -210,10 +210,11 @@ mod tests {
     #[test]
     fn a_dev_cluster_is_real_only_once_its_backend_is_known() {
         let reference = json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "DevCluster", "name": "c1"});
-        let is_real = |scene: &Scene| scene.facts().capi.is_real(scene.facts().capi.clusters().next().unwrap());
+        let has_real_api_server =
+            |scene: &Scene| scene.facts().capi.has_real_api_server(scene.facts().capi.clusters().next().unwrap());
         let mut scene = Scene::new();
-        assert!(!is_real(scene.capi(&capi("Cluster", "c1", json!({"infrastructureRef": reference})))));
-        assert!(!is_real(scene.capi(&capi("DevCluster", "c1", json!({"backend": {"inMemory": {}}})))));
-        assert!(is_real(scene.capi(&capi("DevCluster", "c1", json!({"backend": {"docker": {}}})))));
+        assert!(!has_real_api_server(scene.capi(&capi("Cluster", "c1", json!({"infrastructureRef": reference})))));
+        assert!(!has_real_api_server(scene.capi(&capi("DevCluster", "c1", json!({"backend": {"inMemory": {}}})))));
+        assert!(has_real_api_server(scene.capi(&capi("DevCluster", "c1", json!({"backend": {"docker": {}}})))));
     }
 }

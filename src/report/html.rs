@@ -4,7 +4,7 @@ use askama::Template;
 
 use super::Report;
 use super::timeline::{Timeline, WIDTH};
-use super::wording::{Field, clock, heading, place};
+use super::wording::{Field, clock, heading, log_position};
 use crate::api::FlakeDiagnosis;
 
 #[derive(Template)]
@@ -31,7 +31,9 @@ pub(super) fn render(report: &Report) -> askama::Result<String> {
             item,
             heading: heading(item),
             timeline: Timeline::of(item),
-            chain: links.map(|link| (clock(link), link.message.as_str(), place(link).unwrap_or_default())).collect(),
+            chain: links
+                .map(|link| (clock(link), link.message.as_str(), log_position(link).unwrap_or_default()))
+                .collect(),
             fields: report.fields(item),
         }
     });

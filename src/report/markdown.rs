@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::Report;
-use super::wording::{Field, clock, heading, place};
+use super::wording::{Field, clock, heading, log_position};
 use crate::api::Link;
 use crate::util::text::printable;
 
@@ -33,7 +33,7 @@ pub(crate) fn write_chain(page: &mut String, chain: &[Link]) {
         page.push_str("\n| | Time | What happened | Where |\n| --- | --- | --- | --- |\n");
     }
     for (number, link) in (1..).zip(chain) {
-        let source = escape(&place(link).unwrap_or_default());
+        let source = escape(&log_position(link).unwrap_or_default());
         let _ = writeln!(page, "| {number} | {} | {} | {source} |", clock(link), escape(&link.message));
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 
 use super::Report;
-use super::wording::{Field, clock, heading, place};
+use super::wording::{Field, clock, heading, log_position};
 use crate::api::{FlakeDiagnosis, Link};
 use crate::util::text::printable;
 
@@ -47,7 +47,7 @@ impl Terminal {
 
     pub fn chain(&mut self, chain: &[Link]) {
         for (number, link) in (1..).zip(chain) {
-            let source = place(link).map(|place| format!(" ({place})")).unwrap_or_default();
+            let source = log_position(link).map(|place| format!(" ({place})")).unwrap_or_default();
             self.line(&[
                 (FAINT, &format!("{number:>3}. {:<8} ", clock(link))),
                 (PLAIN, &link.message),

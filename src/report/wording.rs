@@ -186,6 +186,6 @@ pub(crate) fn clock(link: &Link) -> String {
 }
 
 /// Returns the link's position in a log, as `path:line`.
-pub(crate) fn place(link: &Link) -> Option<String> {
+pub(crate) fn log_position(link: &Link) -> Option<String> {
     link.log.as_ref().map(|log| format!("{}:{}", log.path, log.line))
 }

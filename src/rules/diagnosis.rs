@@ -65,7 +65,7 @@ impl Diagnosis {
             advice: status.advice.into(),
             references: status.references,
             // `status` removed any fixed releases that the evidence did not support, so those that are left can be shown.
-            is_fixed_upstream: true,
+            matches_fixed_upstream_bug: true,
             ..Finding::new(&UNDETERMINED, spec.subject, status.summary)
         };
         let history = History {
@@ -102,7 +102,7 @@ impl Diagnosis {
     pub(super) fn status(&self) -> Status {
         let Self { finding, history, .. } = self;
         let mut references = finding.references.clone();
-        if !finding.is_fixed_upstream {
+        if !finding.matches_fixed_upstream_bug {
             for reference in &mut references {
                 reference.fixed_in.clear();
             }

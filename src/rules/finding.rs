@@ -47,7 +47,7 @@ pub(crate) struct Finding {
     pub advice: Cow<'static, str>,
     pub references: Vec<Reference>,
     /// The evidence identifies the upstream bug whose fix the references name. If not, they are shown without releases.
-    pub is_fixed_upstream: bool,
+    pub matches_fixed_upstream_bug: bool,
 
     /// What the fault is known to have broken.
     pub effects: Vec<Effect>,
@@ -86,7 +86,7 @@ impl Finding {
             candidates: Vec::new(),
             advice: cause.advice.into(),
             references: owned_references(cause.references),
-            is_fixed_upstream: false,
+            matches_fixed_upstream_bug: false,
             effects: Vec::new(),
             possible_effects: cause.effects,
             yields_to_deeper_cause: false,

@@ -21,7 +21,7 @@ pub(crate) struct LogPattern {
     /// How long a healthy run can keep logging this message. Zero means that a healthy run never logs it.
     pub normal_for: SignedDuration,
     /// For a hint: its cause becomes Likely if a test fails with this effect just after the message.
-    pub decides: Option<EffectKind>,
+    pub likely_if_test_fails_with: Option<EffectKind>,
     /// A regular expression for the statements that identify the exact upstream bug whose fix is in the cause's references.
     pub fixed_bug: Option<&'static str>,
 }
@@ -49,7 +49,7 @@ impl LogPattern {
             only_if: None,
             unless: None,
             normal_for: SignedDuration::ZERO,
-            decides: None,
+            likely_if_test_fails_with: None,
             fixed_bug: None,
         }
     }
@@ -93,8 +93,8 @@ impl LogPattern {
         self
     }
 
-    pub(super) const fn decides(mut self, symptom: EffectKind) -> Self {
-        self.decides = Some(symptom);
+    pub(super) const fn likely_if_test_fails_with(mut self, symptom: EffectKind) -> Self {
+        self.likely_if_test_fails_with = Some(symptom);
         self
     }
 

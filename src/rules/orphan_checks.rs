@@ -42,7 +42,7 @@ impl<'a> OrphanChecks<'a> {
                 .map(|view| (view.object.namespace.as_str(), view.cluster.as_str()))
                 .collect(),
             claimed: machines.filter_map(|view| view.infrastructure.as_ref()).collect(),
-            would_show_kcp: capi.would_show(KCP),
+            would_show_kcp: capi.covers_kind(KCP),
         }
     }
 

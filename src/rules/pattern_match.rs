@@ -22,7 +22,7 @@ pub(crate) struct PatternMatch {
     /// The byte of the line at which the match begins.
     pub offset: usize,
     /// The text identifies the upstream bug whose fix the cause refers to.
-    pub(super) is_fixed_upstream: bool,
+    pub(super) matches_fixed_upstream_bug: bool,
 }
 
 /// What an error message shows to be broken, where it does not say why.
@@ -95,7 +95,7 @@ impl PatternMatch {
         }
     }
 
-    /// The finding that the text supports, with an empty chain. A symptom gives `None`. So does a hint, unless its pattern's `decides`
+    /// The finding that the text supports, with an empty chain. A symptom gives `None`. So does a hint, unless its pattern's `likely_if_test_fails_with`
     /// names a kind of test failure that would make the cause Likely.
     pub fn finding(&self, subject: ObjectRef) -> Option<Finding> {
         let summary = format!("{}.", self.summary());
@@ -106,13 +106,13 @@ impl PatternMatch {
         let (cause, confidence, fault_only_if) = match pattern.strength {
             Strength::Proves(cause) => (cause, Confidence::Confirmed, None),
             Strength::Implies(cause) => (cause, Confidence::Likely, None),
-            Strength::Hints(cause) => (cause, Confidence::Likely, Some(pattern.decides?)),
+            Strength::Hints(cause) => (cause, Confidence::Likely, Some(pattern.likely_if_test_fails_with?)),
             Strength::Symptom { .. } => return None,
         };
         Some(Finding {
             confidence,
             fault_only_if,
-            is_fixed_upstream: self.is_fixed_upstream,
+            matches_fixed_upstream_bug: self.matches_fixed_upstream_bug,
             ..Finding::new(cause, subject, summary)
         })
     }

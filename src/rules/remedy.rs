@@ -49,12 +49,28 @@ pub(crate) struct Attempt {
 /// A repair that a rule proposes.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Remedy {
-    RestoreImage { node: String, image: ImageName },
-    RemoveHook { machine: ObjectRef, uid: String },
-    RemoveFinalizer { machine: ObjectRef, uid: String },
+    RestoreImage {
+        node: String,
+        image: ImageName,
+    },
+    RemoveHook {
+        machine: ObjectRef,
+        uid: String,
+    },
+    RemoveFinalizer {
+        machine: ObjectRef,
+        uid: String,
+    },
     /// Makes the kubelet refresh the Secret volume that holds the Pod's certificate. `backend` is the server behind the webhook.
-    RefreshSecretVolume { pod: NamespacedName, backend: Backend },
-    InjectCa { configuration: ObjectRef, backend: Backend, secret: NamespacedName },
+    RefreshSecretVolume {
+        pod: NamespacedName,
+        backend: Backend,
+    },
+    InjectCa {
+        configuration: ObjectRef,
+        backend: Backend,
+        secret: NamespacedName,
+    },
 }
 
 impl Remedy {

@@ -25,7 +25,7 @@ pub(crate) struct LineScan {
     pub matches: Vec<PatternMatch>,
     /// Whether the line may be one that the artifact parser reads, such as an image deletion, a step of `clusterctl move`, a message about
     /// an API server's start, or a suite's result.
-    pub has_facts: bool,
+    pub may_have_log_event: bool,
     /// Whether the line may hold a diagnosis that deflake logged during the run.
     pub has_saved_diagnosis: bool,
 }
@@ -127,14 +127,14 @@ impl Scanner {
         self.prefilter.for_each_literal(line.as_bytes(), |literal, offset| match self.literal_uses[literal] {
             LiteralUse::Pattern(index) if hits.iter().all(|(known, _)| *known != index) => hits.push((index, offset)),
             LiteralUse::Pattern(_) => {}
-            LiteralUse::Facts => scan.has_facts = true,
+            LiteralUse::Facts => scan.may_have_log_event = true,
             LiteralUse::SavedDiagnosis => scan.has_saved_diagnosis = true,
         });
         for (index, rule) in self.custom_rules.iter().enumerate().filter(|(_, rule)| rule.applies_to(path)) {
             if let Some(offset) = rule.find_in_line(line) {
                 let matched = Matched::Custom(rule.cause.clone());
                 let pattern_id = self.patterns.len() + index;
-                scan.matches.push(PatternMatch { matched, pattern_id, offset, is_fixed_upstream: false });
+                scan.matches.push(PatternMatch { matched, pattern_id, offset, matches_fixed_upstream_bug: false });
             }
         }
         if !hits.is_empty() {
@@ -142,12 +142,12 @@ impl Scanner {
             for (pattern_id, offset) in hits {
                 let compiled = &self.patterns[pattern_id];
                 if compiled.matches(&statement) {
-                    let is_fixed_upstream = compiled.identifies_the_fixed_bug(&statement);
+                    let matches_fixed_upstream_bug = compiled.identifies_the_fixed_bug(&statement);
                     scan.matches.push(PatternMatch {
                         matched: Matched::BuiltIn(compiled.pattern),
                         pattern_id,
                         offset,
-                        is_fixed_upstream,
+                        matches_fixed_upstream_bug,
                     });
                 }
             }

@@ -16,7 +16,7 @@ pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
 }
 
 /// Makes `running` hold exactly the wanted keys, starting what is missing and dropping the rest.
-pub(crate) fn converge<K: Ord, V, T>(
+pub(crate) fn reconcile_map<K: Ord, V, T>(
     running: &mut BTreeMap<K, T>,
     wanted: BTreeMap<K, V>,
     mut start: impl FnMut(&K, V) -> T,

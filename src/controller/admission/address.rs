@@ -92,10 +92,9 @@ impl Exposure {
         }
         if !is_own_cluster
             && let Some(ChartService { node_port: Some(port), .. }) = self.service
-            && let Some(cluster_unless_shared) = world.clusters.get(&ClusterId::home())
+            && let Some(home_facts) = world.clusters.get(&ClusterId::home())
         {
-            let node_ports =
-                cluster_unless_shared.nodes.values().filter_map(|node| Address::from_ip(node.address?, port));
+            let node_ports = home_facts.nodes.values().filter_map(|node| Address::from_ip(node.address?, port));
             addresses.extend(node_ports.take(MAX_NODE_ADDRESSES));
         }
         if let Some(port) = self.host_port {

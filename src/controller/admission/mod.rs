@@ -36,7 +36,7 @@ use crate::facts::{ClusterId, NamespacedName, World};
 use crate::guards::{GuardKind, WebhookMatchSpec};
 use crate::util::admin::{ListenError, listen};
 use crate::util::digest::sha256_hex;
-use crate::util::tasks::{Task, converge, now, spawn};
+use crate::util::tasks::{Task, now, reconcile_map, spawn};
 
 const CHART_CLUSTER_ROLE: &str = "deflake-controller";
 const HTTPS_PORT: u16 = 443;
@@ -203,7 +203,7 @@ impl Admission {
         for (connection, observations) in connections {
             clusters.insert((observations.id.clone(), connection.serial()), ClusterHandle { connection, observations });
         }
-        converge(&mut self.registrations, clusters, |_, cluster| {
+        reconcile_map(&mut self.registrations, clusters, |_, cluster| {
             start_registration(cluster, &self.installation, &self.handler, &self.token_seed)
         });
         self.handler.clusters.send_modify(|clusters| {

@@ -50,7 +50,7 @@ impl RepairState {
 }
 
 /// Receives the name of a diagnosis and the attempt to repair it, which is `None` if the repair was not needed.
-type Recorder = dyn Fn(String, Option<Attempt>) + Send + Sync;
+type AttemptCallback = dyn Fn(String, Option<Attempt>) + Send + Sync;
 
 struct ApprovedRepair {
     cluster: ClusterId,
@@ -64,7 +64,7 @@ pub(crate) struct Executor {
     overall_limit: OverallLimit,
     /// The repairs that are waiting for `start_approved`.
     approved: Vec<ApprovedRepair>,
-    record: Arc<Recorder>,
+    record: Arc<AttemptCallback>,
     is_shutting_down: bool,
 }
 
@@ -157,7 +157,7 @@ impl Executor {
 }
 
 impl ApprovedRepair {
-    async fn run(self, record: &Recorder) {
+    async fn run(self, record: &AttemptCallback) {
         let Self { remedy, diagnosis, repair, .. } = self;
         let result = timeout(REPAIR_DEADLINE, repair).await.unwrap_or_else(|_| Err("the repair timed out".into()));
         let (outcome, message) = match result {
@@ -173,7 +173,13 @@ impl ApprovedRepair {
 }
 
 /// Logs how a repair ended, and records that in its diagnosis. `outcome` is `None` if the repair was not needed.
-fn log_and_record(record: &Recorder, diagnosis: String, remedy: &Remedy, outcome: Option<Outcome>, message: String) {
+fn log_and_record(
+    record: &AttemptCallback,
+    diagnosis: String,
+    remedy: &Remedy,
+    outcome: Option<Outcome>,
+    message: String,
+) {
     tracing::info!(diagnosis, outcome = outcome.map(Outcome::as_str), "{message}");
     record(diagnosis, outcome.map(|outcome| Attempt { action: remedy.action(), time: now(), outcome, message }));
 }

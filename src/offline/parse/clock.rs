@@ -63,9 +63,9 @@ pub(super) fn fill_in_years(evidence: &mut Evidence, today: Timestamp) {
         spans.extend(&mut failure.earlier);
     }
     let span_times = spans.into_iter().flat_map(|span| [&mut span.first, &mut span.last]).flatten();
-    let new_years_event_times = evidence.log_events.iter_mut().filter_map(|event| event.time.as_mut());
+    let event_times = evidence.log_events.iter_mut().filter_map(|event| event.time.as_mut());
     let range_times = evidence.log_time_ranges.iter_mut().flat_map(|range| [&mut range.first, &mut range.last]);
-    for time in span_times.chain(new_years_event_times).chain(range_times) {
+    for time in span_times.chain(event_times).chain(range_times) {
         *time = complete_date(*time, anchor, today);
     }
 }

@@ -32,7 +32,7 @@ fn read_into(
 ) -> io::Result<()> {
     let (reader, mut read_error) = peek(utf8(reader), HEAD);
     if is_binary(head(&reader)) {
-        if source.named_by_user || should_hold_evidence(&source.path, head(&reader)) {
+        if source.named_by_user || skipping_loses_evidence(&source.path, head(&reader)) {
             return Err(io::Error::other(format!("not text, gzip, tar or zip; {UTF16_ADVICE}")));
         }
         evidence.files = 0;
@@ -75,7 +75,7 @@ fn read_into(
 
 /// Whether skipping this binary file loses evidence: it is a damaged log, an archive in a format that deflake cannot open, or
 /// text in an unsupported encoding. A node's binary journal is no loss, because the suite and kind also export it as text.
-fn should_hold_evidence(path: &str, head: &[u8]) -> bool {
+fn skipping_loses_evidence(path: &str, head: &[u8]) -> bool {
     let extensions = ["log", "txt", "xml", "yaml", "yml", "json", "xz", "zst", "bz2", "7z"];
     let has_known_extension =
         path.trim_end_matches(".gz").rsplit_once('.').is_some_and(|(_, extension)| extensions.contains(&extension));

@@ -32,7 +32,8 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?ms)^[ \t]*\[(?:FAILED|TIMEDOUT|PANICKED|ABORTED)\] (.*?)^[ \t]*In \[([^\]\n]+)\] at: ([^\n]*)")
 });
 /// Matches where Gomega begins to print an error's fields, which only repeat the error, or else Ginkgo's `In [It] at:` line.
-static DUMP: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^[ \t]+[\[{]\r?$|^[ \t]*In \[[^\]\n]+\] at: "));
+static GOMEGA_ERROR_FIELDS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)^[ \t]+[\[{]\r?$|^[ \t]*In \[[^\]\n]+\] at: "));
 /// Matches the Go type and the memory address or length that Gomega prints before a value.
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<\*?[\w.]+ \| (?:0x[0-9a-f]+|len:\d+, cap:\d+)>: ?"));
 
@@ -70,7 +71,8 @@ fn last_time_in(text: &str) -> Option<Timestamp> {
 
 /// Returns a failure's message on one line, without the error fields and memory addresses that Gomega prints.
 fn one_line_message(text: &str) -> String {
-    let text = DUMP.find(text).filter(|dump| dump.start() > 0).map_or(text, |dump| &text[..dump.start()]);
+    let text =
+        GOMEGA_ERROR_FIELDS.find(text).filter(|dump| dump.start() > 0).map_or(text, |dump| &text[..dump.start()]);
     let text = ADDRESS.replace_all(text.trim_start().trim_start_matches("[FAILED] "), "");
     let text = sanitize(&text, usize::MAX);
     sanitize(&text.split_whitespace().collect::<Vec<_>>().join(" "), MAX_MESSAGE)

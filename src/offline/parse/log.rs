@@ -124,7 +124,7 @@ impl LogScan {
         if scan.has_saved_diagnosis && super::saved::read_line(line.text, &mut self.found) {
             return;
         }
-        if scan.matches.is_empty() && !scan.has_facts {
+        if scan.matches.is_empty() && !scan.may_have_log_event {
             return;
         }
         let mut time = line.time;
@@ -136,7 +136,7 @@ impl LogScan {
         if time.is_none() && !self.source.named_by_user {
             time = line.received;
         }
-        if scan.has_facts {
+        if scan.may_have_log_event {
             self.readiness.read_line(&self.source, number, time, line.text);
             if is_ginkgo_failure(line.message) {
                 let message = format!("Ginkgo ends with \"{}\"", sanitize(line.message, MAX_GINKGO_SUMMARY));

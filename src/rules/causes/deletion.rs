@@ -111,7 +111,7 @@ struct Blockage {
     since: Option<Timestamp>,
     grace: SignedDuration,
     remedy: Option<Remedy>,
-    is_fixed_upstream: bool,
+    matches_fixed_upstream_bug: bool,
 }
 
 fn check(scope: &Scope<'_>) -> Vec<Finding> {
@@ -126,7 +126,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
     let orphans = OrphanChecks::new(capi);
     // A partial dump may leave out whole kinds. An absent object means something only if the dump has others of its kind.
     let kinds = LazyCell::new(|| capi.objects().map(|view| view.object.kind.as_str()).collect::<HashSet<_>>());
-    let would_show = |kind: &str| !capi.partial || kinds.contains(kind);
+    let covers_kind = |kind: &str| !capi.partial || kinds.contains(kind);
 
     let mut findings = Vec::new();
     for ((namespace, name), members) in by_cluster {
@@ -146,7 +146,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
             members,
         };
         if !objects.is_held_on_purpose() {
-            objects.deleted_early = objects.find_deleted_early(would_show);
+            objects.deleted_early = objects.find_deleted_early(covers_kind);
             findings.extend(objects.findings());
         }
     }
@@ -212,7 +212,7 @@ impl ClusterObjects<'_> {
             grace: HOOK_GRACE,
             remedy: Some(Remedy::RemoveHook { machine: machine.object.clone(), uid: machine.uid.clone() }),
             // The upstream bug is that a deleting KCP skips the Machines that were deleting before it. The fix needs the KCP to exist.
-            is_fixed_upstream: kcp.is_some(),
+            matches_fixed_upstream_bug: kcp.is_some(),
         }
     }
 
@@ -223,7 +223,7 @@ impl ClusterObjects<'_> {
             since: None,
             grace: OWNER_GRACE,
             remedy: Some(Remedy::RemoveFinalizer { machine: machine.object.clone(), uid: machine.uid.clone() }),
-            is_fixed_upstream: true,
+            matches_fixed_upstream_bug: true,
         }
     }
 
@@ -239,7 +239,7 @@ impl ClusterObjects<'_> {
             since: machine.draining_since.map(|time| self.scope.facts.on_our_clock(time)),
             grace: STUCK_GRACE,
             remedy: None,
-            is_fixed_upstream: false,
+            matches_fixed_upstream_bug: false,
         })
     }
 
@@ -258,12 +258,12 @@ impl ClusterObjects<'_> {
             since: self.last_progress,
             grace: if is_local { STUCK_GRACE } else { CLOUD_GRACE },
             remedy: None,
-            is_fixed_upstream: false,
+            matches_fixed_upstream_bug: false,
         }
     }
 
     fn finding(&self, blocker: &CapiView, blockage: Blockage) -> Option<Finding> {
-        let Blockage { cause, reason, since, grace, remedy, is_fixed_upstream } = blockage;
+        let Blockage { cause, reason, since, grace, remedy, matches_fixed_upstream_bug } = blockage;
         let object = &blocker.object;
         let deleted = blocker.deleted?;
         let deleted_on_our_clock = self.scope.facts.on_our_clock(deleted);
@@ -272,7 +272,7 @@ impl ClusterObjects<'_> {
         let mut finding = Finding::new(cause, object.clone(), format!("{object} {reason}."));
         finding.cluster = Some(self.scope.cluster_id(&self.key));
         finding.publish_after = grace_start.saturating_add(grace).ok()?;
-        finding.is_fixed_upstream = is_fixed_upstream;
+        finding.matches_fixed_upstream_bug = matches_fixed_upstream_bug;
         finding.remedies.extend(remedy);
         if cause.name == DELETION_STUCK.name {
             finding.confidence = Confidence::Likely;
@@ -292,14 +292,14 @@ impl ClusterObjects<'_> {
 
     /// Looks for an object that was deleted before its turn.
     /// Cluster API deletes workers, then the control plane, then the infrastructure, and the Cluster object last.
-    fn find_deleted_early(&self, would_show: impl Fn(&str) -> bool) -> Option<Link> {
+    fn find_deleted_early(&self, covers_kind: impl Fn(&str) -> bool) -> Option<Link> {
         let Some(cluster) = self.cluster else {
             let message = format!("Deleted out of order: Cluster {} was removed before its objects", self.key);
-            return would_show("Cluster").then(|| Link::new(None, cluster_ref(&self.key), message));
+            return covers_kind("Cluster").then(|| Link::new(None, cluster_ref(&self.key), message));
         };
         if let Some(reference) = &cluster.infrastructure
             && self.members.iter().any(|view| view.is_machine())
-            && self.scope.facts.capi.get(reference).map_or(would_show(&reference.kind), |view| view.deleted.is_some())
+            && self.scope.facts.capi.get(reference).map_or(covers_kind(&reference.kind), |view| view.deleted.is_some())
         {
             let message = format!("Deleted out of order: {reference} was deleted while Machines remained");
             return Some(Link::new(None, reference.clone(), message));

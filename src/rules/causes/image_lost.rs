@@ -231,7 +231,7 @@ fn finding(scope: &Scope<'_>, node: &str, deleted_by: DeletedBy, losses: &[LostI
         finding.confidence = Confidence::Likely;
     }
     // The upstream fix turns off periodic image garbage collection on CAPD's nodes. It does not help other nodes, or stop eviction.
-    finding.is_fixed_upstream = is_capd_node(scope, node) && !was_evicting(scope, node);
+    finding.matches_fixed_upstream_bug = is_capd_node(scope, node) && !was_evicting(scope, node);
     if by_kubelet && low_disk.is_none() {
         finding.candidates.push(IMAGE_REMOVED.name.into());
     }
@@ -445,7 +445,7 @@ mod tests {
             if evicts {
                 scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
             }
-            assert_eq!(check(&scene.scope())[0].is_fixed_upstream, expected, "{provider_id} {evicts}");
+            assert_eq!(check(&scene.scope())[0].matches_fixed_upstream_bug, expected, "{provider_id} {evicts}");
         }
     }
 

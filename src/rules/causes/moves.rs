@@ -106,7 +106,7 @@ fn binding_deleted_as_orphan(scope: &Scope<'_>, key: &NamespacedName, history: &
         finding.chain.push(Link::new(arrived, cluster_ref(key), format!("Cluster {key} arrives")));
     }
     // If the Cluster never arrives, the binding was already an orphan in the source, and the move's order is not at fault.
-    finding.is_fixed_upstream = arrived.is_some();
+    finding.matches_fixed_upstream_bug = arrived.is_some();
     if violation.is_none() || arrived.is_none() {
         finding.confidence = Confidence::Likely;
     }
@@ -145,7 +145,7 @@ fn move_order_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
                     "The core controller deletes the binding, because it cannot find the Cluster".into(),
                 ),
             ],
-            is_fixed_upstream: true,
+            matches_fixed_upstream_bug: true,
             // The controller logs the same line after an ordinary deletion, so a move that ended is no evidence by itself.
             fault_only_if: source.move_ended(&creation_line.path).then_some(EffectKind::MoveBroken),
             ..binding_created_early(binding, "the core controller")

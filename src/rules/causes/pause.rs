@@ -123,7 +123,7 @@ fn pause_violated_in_logs(scope: &Scope<'_>) -> Vec<Finding> {
             confidence: Confidence::Likely,
             chain,
             references: owned_references(capd_pause_bug(*in_machine_pool)),
-            is_fixed_upstream: true,
+            matches_fixed_upstream_bug: true,
             fault_only_if: if has_left { None } else { Some(EffectKind::MoveBroken) },
             ..Finding::new(&PAUSE_VIOLATED, ObjectRef::node(machine), summary)
         });
@@ -154,7 +154,7 @@ fn finding(cluster: &NamespacedName, began: Option<Timestamp>, sides: &[MoveSide
         None => finding_from_docker(cluster, sides.iter().flat_map(|side| &side.destroyed).next()?),
     };
     finding.occurrence = began;
-    finding.is_fixed_upstream = true;
+    finding.matches_fixed_upstream_bug = true;
     for side in sides {
         finding.cluster.clone_from(&side.history.id);
         add_links(&mut finding, cluster, side);

@@ -10,7 +10,7 @@ pub(super) static RULE: Rule = Rule { patterns: PATTERNS, ..Rule::EMPTY };
 const SLOW_FSYNC: &[&str] = &["slow fdatasync", "sync duration of"];
 
 /// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
-/// is how many seconds a healthy run can keep logging the message. With `decides`, a hint makes its cause Likely if a test fails with that
+/// is how many seconds a healthy run can keep logging the message. With `likely_if_test_fails_with`, a hint makes its cause Likely if a test fails with that
 /// effect just after the message.
 static PATTERNS: &[LogPattern] = &[
     // Matches a container's status as YAML, JSON, a Go value or kubectl's table, but not the OOMKilled field of `docker
@@ -71,5 +71,5 @@ static PATTERNS: &[LogPattern] = &[
         &["leader election lost", "leaderelection lost", "failed to renew lease"],
         "A controller lost its leader election lease",
     )
-    .decides(EffectKind::WebhookRefused),
+    .likely_if_test_fails_with(EffectKind::WebhookRefused),
 ];

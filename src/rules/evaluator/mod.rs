@@ -96,7 +96,7 @@ impl Evaluator {
         };
 
         let mut symptoms = Symptoms::collect(scope);
-        carry_over_named(&mut evaluation, &mut symptoms, active);
+        carry_over_with_known_cause(&mut evaluation, &mut symptoms, active);
         for Diagnosis { finding, .. } in &mut evaluation.found {
             finding.chain.extend(symptoms.explain_by(&finding.effects));
         }
@@ -150,7 +150,11 @@ impl Evaluator {
 }
 
 /// Keeps the active diagnoses that have a known cause and that no rule finds any more, as long as their symptoms last.
-fn carry_over_named(evaluation: &mut Evaluation, symptoms: &mut Symptoms<'_>, active: &[ActiveDiagnosis<'_>]) {
+fn carry_over_with_known_cause(
+    evaluation: &mut Evaluation,
+    symptoms: &mut Symptoms<'_>,
+    active: &[ActiveDiagnosis<'_>],
+) {
     let found: HashSet<_> = evaluation.found.iter().map(|diagnosis| diagnosis.name.as_str()).collect();
     let not_found: Vec<_> = active.iter().filter(|old| old.confidence.is_some() && !found.contains(old.name)).collect();
     for old in not_found {
