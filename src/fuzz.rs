@@ -25,8 +25,8 @@ pub fn exercise(bytes: &[u8]) {
         drop(crate::rules::parse_rules(&text));
     }
     let now = Timestamp::from_second(FIXED_NOW).unwrap_or_default();
-    for (_, evidence) in crate::offline::parse::read_bytes(bytes, &RULES, now) {
-        let report = crate::offline::attribute::diagnose(evidence, &RULES);
+    for (_, parsed) in crate::offline::parse::read_bytes(bytes, &RULES, now) {
+        let report = crate::offline::attribute::diagnose(parsed, &RULES);
         for format in [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html] {
             let output = report.render(format);
             assert!(output.is_ok_and(|output| !output.contains(['\x1b', '\0', '\r'])), "{format:?}");

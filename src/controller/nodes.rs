@@ -109,7 +109,7 @@ impl NodeReaders {
     /// another cluster before its Node exists.
     fn pass_on_preloads(&self, world: &World) {
         for ((id, node, _), reader) in &self.runtimes {
-            if let Some(preloads) = world.clusters.get(id).and_then(|facts| facts.machines.get(node))
+            if let Some(preloads) = world.clusters.get(id).and_then(|facts| facts.preloads_by_node.get(node))
                 && *reader.preloads.borrow() != *preloads
             {
                 reader.preloads.send_replace(preloads.clone());

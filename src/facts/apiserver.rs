@@ -99,7 +99,7 @@ pub(crate) enum Blocker {
 #[derive(Clone, Debug)]
 pub(crate) struct LogLine {
     pub text: String,
-    pub place: LogRef,
+    pub file_and_line: LogRef,
 }
 
 /// What a kube-apiserver log says about the server's latest start.
@@ -109,7 +109,7 @@ pub(crate) struct ApiserverLog {
     /// The number of the last line that was read.
     pub lines: i64,
     /// Whether the log includes the start of the process.
-    pub has_start: bool,
+    pub includes_server_startup: bool,
     /// The checks that were failing when the server last logged its failing checks, each with its reason.
     pub failing: BTreeMap<String, LogLine>,
     /// The hook that ended the process, and why.
@@ -128,11 +128,11 @@ impl ApiserverLog {
         self.lines = number;
         // The server logs its version when it starts. One file can hold several starts, and only the latest counts.
         if line.contains("] Version: v") || line.contains(r#""msg":"Version: v"#) {
-            *self = Self { lines: number, has_start: true, ..Self::new(&self.path) };
+            *self = Self { lines: number, includes_server_startup: true, ..Self::new(&self.path) };
         }
         let quote = |text: &str| LogLine {
             text: sanitize(text.trim(), MAX_LINE_LENGTH),
-            place: LogRef { path: self.path.clone(), line: number },
+            file_and_line: LogRef { path: self.path.clone(), line: number },
         };
         // This line starts a new list of the failing checks, which replaces the previous list.
         if line.contains(" check failed: ") {
@@ -183,7 +183,7 @@ mod tests {
                 log.read_line(number, line);
             }
             for line in log.failing.values().chain(log.blockers.values().map(|(_, line)| line)) {
-                prop_assert!(!line.text.contains(char::is_control) && (1..=log.lines).contains(&line.place.line));
+                prop_assert!(!line.text.contains(char::is_control) && (1..=log.lines).contains(&line.file_and_line.line));
             }
         }
     }

@@ -51,7 +51,7 @@ pub(crate) struct ClusterFacts {
     /// For each Cluster object in this cluster, the watched cluster that it describes.
     pub managed: BTreeMap<NamespacedName, ClusterId>,
     /// By container name, the `preLoadImages` of each CAPD machine that is a node of this cluster. `World::join` fills this in.
-    pub machines: BTreeMap<String, BTreeSet<ImageName>>,
+    pub preloads_by_node: BTreeMap<String, BTreeSet<ImageName>>,
 
     pub nodes: Store<NodeView>,
     /// When a Node last joined or left.
@@ -142,11 +142,11 @@ impl ClusterFacts {
     }
 
     /// Converts a time in one of this cluster's objects to deflake's clock, on which grace periods are measured.
-    pub fn on_our_clock(&self, server_time: Timestamp) -> Timestamp {
+    pub fn to_deflake_time(&self, server_time: Timestamp) -> Timestamp {
         server_time.checked_add(self.clock_lag).unwrap_or(server_time)
     }
 
-    pub fn on_server_clock(&self, our_time: Timestamp) -> Timestamp {
+    pub fn to_server_time(&self, our_time: Timestamp) -> Timestamp {
         our_time.checked_sub(self.clock_lag).unwrap_or(our_time)
     }
 
@@ -168,7 +168,7 @@ impl ClusterFacts {
 
     /// Whether the node's machine names the image in `preLoadImages`. CAPD lets a node join only once they are all loaded.
     pub fn preloads(&self, node: &str, image: &ImageName) -> bool {
-        self.machines.get(node).is_some_and(|images| images.contains(image))
+        self.preloads_by_node.get(node).is_some_and(|images| images.contains(image))
     }
 
     /// The identity of the cluster that one of this cluster's Cluster objects describes. `own` is this cluster's identity.
@@ -258,7 +258,7 @@ impl ClusterFacts {
                 pod.keep_details_of(earlier, now);
             } else {
                 for failure in &mut pod.pull_failures {
-                    failure.first_observed = self.on_our_clock(failure.since);
+                    failure.first_observed = self.to_deflake_time(failure.since);
                 }
             }
             if let Some((account, provider)) = pod.provider.clone() {

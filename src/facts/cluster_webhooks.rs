@@ -61,14 +61,14 @@ impl ClusterFacts {
     /// For each backend that passes deflake's probes, an Event that shows the API server's calls to it failing all the same.
     pub fn failing_calls(&self, now: Timestamp) -> BTreeMap<&Backend, &EventView> {
         let events = self.events.values().chain(self.warnings.values());
-        let recent = events.filter(|event| now.duration_since(self.on_our_clock(event.last)) < EVENT_LIFETIME);
+        let recent = events.filter(|event| now.duration_since(self.to_deflake_time(event.last)) < EVENT_LIFETIME);
         recent.filter_map(|event| Some((self.healthy_backend_that_failed(event)?, event))).collect()
     }
 
     fn healthy_backend_that_failed(&self, event: &EventView) -> Option<&Backend> {
         let name = event.failed_webhook()?;
         let (_, webhook) = self.webhooks().find(|(_, webhook)| webhook.name == name)?;
-        let healthy_since = self.on_server_clock(self.backends.get(&webhook.backend)?.healthy_since?);
+        let healthy_since = self.to_server_time(self.backends.get(&webhook.backend)?.healthy_since?);
         let failed_while_healthy = event.last.duration_since(event.first.max(healthy_since));
         (failed_while_healthy >= KUBE_PROXY_LAG).then_some(&webhook.backend)
     }

@@ -79,12 +79,12 @@ impl World {
         }
         for (id, facts) in &mut self.clusters {
             let mut current = machines.remove(id).unwrap_or_default();
-            for (node, preloads) in std::mem::take(&mut facts.machines) {
+            for (node, preloads) in std::mem::take(&mut facts.preloads_by_node) {
                 if facts.node(&node).is_some() {
                     current.entry(node).or_insert(preloads);
                 }
             }
-            facts.machines = current;
+            facts.preloads_by_node = current;
         }
     }
 
@@ -197,7 +197,7 @@ impl World {
                 return node.is_some_and(|node| ids.contains(&node.provider_id));
             }
             container.cluster == id.name()
-                && (id.is_root() || node.is_some() || facts.machines.contains_key(&container.name))
+                && (id.is_root() || node.is_some() || facts.preloads_by_node.contains_key(&container.name))
         })
     }
 }

@@ -30,7 +30,7 @@ pub(super) fn forbidden_verb(request: &Request, facts: &ClusterFacts, now: Times
     let grace_has_ended = now.duration_since(paused_since) >= IN_FLIGHT_GRACE_PERIOD;
     match request.operation {
         Operation::Update if request.sub_resource.as_deref() == Some("status") => {
-            let is_forbidden = advances_deletion(request, facts.on_server_clock(paused_since), grace_has_ended);
+            let is_forbidden = advances_deletion(request, facts.to_server_time(paused_since), grace_has_ended);
             is_forbidden.then_some("work on the deletion of")
         }
         Operation::Update if grace_has_ended && changes_spec(request) => Some("change the spec of"),

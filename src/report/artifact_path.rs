@@ -27,7 +27,7 @@ pub(crate) enum FileKind {
     #[default]
     Other,
     /// Templates, configuration, metrics and deflake's own reports, none of which is evidence of a failure.
-    Irrelevant,
+    Skipped,
     /// The suite's console output, which covers all its specs.
     SuiteOutput,
     Kubelet,
@@ -49,7 +49,7 @@ pub(crate) struct ArtifactPath {
     pub kind: Option<String>,
     pub file_kind: FileKind,
     /// In a layout that deflake does not know, the parts of the path that could be a cluster's or a namespace's name.
-    pub possible_names: Vec<String>,
+    pub possible_object_names: Vec<String>,
 }
 
 impl ArtifactPath {
@@ -74,8 +74,8 @@ impl ArtifactPath {
         parsed_path
     }
 
-    /// Fills `possible_names` from the file's path below the input folder, for providers whose layout deflake does not know.
-    pub fn set_possible_names(&mut self, path: &str) {
+    /// Fills `possible_object_names` from the file's path below the input folder, for providers whose layout deflake does not know.
+    pub fn set_possible_object_names(&mut self, path: &str) {
         if self.cluster.is_some() || self.file_kind == FileKind::SuiteOutput {
             return;
         }
@@ -83,7 +83,8 @@ impl ArtifactPath {
         // In a path, a namespace that all specs share is followed by the name of a Pod that they share too. That name does not identify
         // a spec, even if only one test prints it.
         let before_shared_namespace = parts.take_while(|part| !is_shared_namespace(part));
-        self.possible_names = before_shared_namespace.filter(|part| part.contains('-')).map(String::from).collect();
+        self.possible_object_names =
+            before_shared_namespace.filter(|part| part.contains('-')).map(String::from).collect();
     }
 
     /// Whether the path names no cluster, node or Pod, as for a command's output that someone saved.
@@ -109,7 +110,7 @@ impl ArtifactPath {
             }
             ["resources", kind, _] if kind.starts_with(char::is_uppercase) => self.kind = Some(kind.into()),
             ["logs" | "resources", namespace, _] => self.namespace = Some(namespace.into()),
-            ["metrics", ..] => self.file_kind = FileKind::Irrelevant,
+            ["metrics", ..] => self.file_kind = FileKind::Skipped,
             _ => {}
         }
     }
@@ -171,14 +172,14 @@ fn file_kind(parts: &[&str]) -> FileKind {
         [.., "kubelet.log"] => FileKind::Kubelet,
         [.., "clusterctl-move.log"] => FileKind::Move,
         [.., "clusterctl-init.log" | "clusterctl-upgrade.log"] => FileKind::Clusterctl,
-        [.., folder, file] if is_deflake_folder(folder) && file.starts_with("report.") => FileKind::Irrelevant,
+        [.., folder, file] if is_deflake_folder(folder) && file.starts_with("report.") => FileKind::Skipped,
         [.., file] if file.ends_with("-cluster-template.yaml") || file.ends_with("-log-metadata.json") => {
-            FileKind::Irrelevant
+            FileKind::Skipped
         }
         // Prow's own files quote the job's definition and its Pod, which are no part of the run.
         [.., "repository", _]
         | [.., "repository", _, _, _]
-        | [.., "podinfo.json" | "clone-records.json" | "clone-log.txt" | "sidecar-logs.json"] => FileKind::Irrelevant,
+        | [.., "podinfo.json" | "clone-records.json" | "clone-log.txt" | "sidecar-logs.json"] => FileKind::Skipped,
         _ => FileKind::Other,
     }
 }

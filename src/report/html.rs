@@ -4,7 +4,7 @@ use askama::Template;
 
 use super::Report;
 use super::timeline::{Timeline, WIDTH};
-use super::wording::{Field, clock, heading, log_position};
+use super::wording::{Field, heading, log_position, time_of_day};
 use crate::api::FlakeDiagnosis;
 
 #[derive(Template)]
@@ -32,7 +32,7 @@ pub(super) fn render(report: &Report) -> askama::Result<String> {
             heading: heading(item),
             timeline: Timeline::of(item),
             chain: links
-                .map(|link| (clock(link), link.message.as_str(), log_position(link).unwrap_or_default()))
+                .map(|link| (time_of_day(link), link.message.as_str(), log_position(link).unwrap_or_default()))
                 .collect(),
             fields: report.fields(item),
         }

@@ -9,7 +9,7 @@ use crate::api::FlakeDiagnosis;
 use crate::util::text::printable;
 
 /// The name of the suite in deflake's own report. Its failures are diagnoses, so they must not be read back as failed tests.
-pub(crate) const OWN_SUITE: &str = "deflake";
+pub(crate) const DEFLAKE_REPORT_SUITE: &str = "deflake";
 
 /// A `<testcase>` element. It passes if `failure` is `None`.
 pub(crate) struct TestCase {
@@ -32,11 +32,12 @@ pub(crate) fn suite(cases: &[TestCase]) -> String {
     let failures = cases.iter().filter(|case| case.failure.is_some()).count();
     let totals = format!(r#"tests="{}" failures="{failures}" errors="0""#, cases.len());
     let mut xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n");
-    let _ = writeln!(xml, r#"  <testsuite name="{OWN_SUITE}" {totals}>"#);
+    let _ = writeln!(xml, r#"  <testsuite name="{DEFLAKE_REPORT_SUITE}" {totals}>"#);
     for TestCase { class, name, failure, details } in cases {
         let class = attribute(class);
         let details = quick_xml::escape::escape(details);
-        let _ = writeln!(xml, r#"    <testcase classname="{OWN_SUITE}.{class}" name="{}">"#, attribute(name));
+        let _ =
+            writeln!(xml, r#"    <testcase classname="{DEFLAKE_REPORT_SUITE}.{class}" name="{}">"#, attribute(name));
         let _ = match failure {
             Some(message) => {
                 writeln!(xml, r#"      <failure type="{class}" message="{}">{details}</failure>"#, attribute(message))

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::Report;
-use super::wording::{Field, clock, heading, log_position};
+use super::wording::{Field, heading, log_position, time_of_day};
 use crate::api::Link;
 use crate::util::text::printable;
 
@@ -34,7 +34,7 @@ pub(crate) fn write_chain(page: &mut String, chain: &[Link]) {
     }
     for (number, link) in (1..).zip(chain) {
         let source = escape(&log_position(link).unwrap_or_default());
-        let _ = writeln!(page, "| {number} | {} | {} | {source} |", clock(link), escape(&link.message));
+        let _ = writeln!(page, "| {number} | {} | {} | {source} |", time_of_day(link), escape(&link.message));
     }
 }
 

@@ -13,7 +13,7 @@ use std::error::Error;
 
 use serde::Serialize;
 
-pub(crate) use self::wording::{Field, clock, log_position, reference_field};
+pub(crate) use self::wording::{Field, log_position, reference_field, time_of_day};
 use crate::api::{Coverage, FlakeDiagnosis, Origin, TestResult};
 use crate::rules::built_in_causes;
 use crate::util::text::sanitize;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 
 use super::Report;
-use super::wording::{Field, clock, heading, log_position};
+use super::wording::{Field, heading, log_position, time_of_day};
 use crate::api::{FlakeDiagnosis, Link};
 use crate::util::text::printable;
 
@@ -49,7 +49,7 @@ impl Terminal {
         for (number, link) in (1..).zip(chain) {
             let source = log_position(link).map(|place| format!(" ({place})")).unwrap_or_default();
             self.line(&[
-                (FAINT, &format!("{number:>3}. {:<8} ", clock(link))),
+                (FAINT, &format!("{number:>3}. {:<8} ", time_of_day(link))),
                 (PLAIN, &link.message),
                 (FAINT, &source),
             ]);

@@ -116,7 +116,7 @@ impl Timeline {
                 "effect"
             };
             let label_fits = steps.iter().all(|step| step.label.is_empty() || (step.x - x).abs() >= LABEL_WIDTH);
-            let label = if label_fits { super::wording::clock(link) } else { String::new() };
+            let label = if label_fits { super::wording::time_of_day(link) } else { String::new() };
             steps.push(Step { x, y, role, is_timed: link.time.is_some(), label, message: link.message.clone() });
         }
         let axis_y = lanes.last()?.y + LANE_HEIGHT / 2;

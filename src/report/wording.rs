@@ -74,6 +74,7 @@ impl Report {
         format!("Coverage: {coverage}{}", coverage.as_of.map(|time| format!(" (as of {time:.0})")).unwrap_or_default())
     }
 
+    /// One sentence for each fault that deflake kept from happening, such as the collection of a pinned image.
     pub(super) fn prevented(&self) -> &[String] {
         self.coverage.as_ref().map_or(&[], |coverage| &coverage.prevented)
     }
@@ -114,6 +115,7 @@ impl Report {
         for test in results {
             let label = if test.outcome == TestOutcome::Flaky { "Flaky" } else { "Test" };
             fields.push(Field::new(label, &test.name));
+            // The JSON report calls the errors that followed a failure its `fallout`.
             for later_error in &test.fallout {
                 fields.push(Field::new("After the failure", later_error));
             }
@@ -181,7 +183,7 @@ pub(super) fn heading(item: &FlakeDiagnosis) -> String {
 }
 
 /// Returns the link's time of day in UTC, or an empty string if the link has no time.
-pub(crate) fn clock(link: &Link) -> String {
+pub(crate) fn time_of_day(link: &Link) -> String {
     link.time.map(|time| time.strftime("%H:%M:%S").to_string()).unwrap_or_default()
 }
 

@@ -84,7 +84,7 @@ impl Engine {
         // would be reported as Undetermined.
         evaluation.found.retain(|found| !self.is_off(&found.finding.cause));
         if self.ignores_grace_periods {
-            evaluation.found.iter_mut().for_each(|found| found.finding.publish_after = Timestamp::MIN);
+            evaluation.found.iter_mut().for_each(|found| found.finding.grace_ends_at = Timestamp::MIN);
         }
 
         let mut repairs = proposed_repairs(&evaluation);

@@ -59,9 +59,9 @@ pub(crate) struct Finding {
     pub fault_only_if: Option<EffectKind>,
 
     /// The end of the grace period.
-    pub publish_after: Timestamp,
+    pub grace_ends_at: Timestamp,
     /// A grace period that starts when deflake first finds the fault, for a state whose start no object records.
-    pub min_duration: SignedDuration,
+    pub grace_period: SignedDuration,
 
     /// The actions that deflake has already taken against this fault, or in observe mode would have taken.
     pub attempts: Vec<Attempt>,
@@ -91,8 +91,8 @@ impl Finding {
             possible_effects: cause.effects,
             yields_to_deeper_cause: false,
             fault_only_if: None,
-            publish_after: Timestamp::MIN,
-            min_duration: SignedDuration::ZERO,
+            grace_ends_at: Timestamp::MIN,
+            grace_period: SignedDuration::ZERO,
             attempts: Vec::new(),
             remedies: Vec::new(),
         }

@@ -57,13 +57,13 @@ impl Matcher<'_> {
         finding.cluster = cluster;
         if pull_effect.is_some() {
             // The chain stays empty, because the evaluator appends the waiting Pod and its message.
-            finding.min_duration = found.normal_for().max(PULL_RETRY_GRACE);
+            finding.grace_period = found.normal_for().max(PULL_RETRY_GRACE);
             finding.yields_to_deeper_cause = true;
         } else {
             finding.chain.push(Link::new(message.first, object.clone(), format!("{object}: {}", message.message)));
             if message.last.is_none() {
                 // A condition can change its message and keep its time, so the message may be newer than it looks.
-                finding.min_duration = found.normal_for();
+                finding.grace_period = found.normal_for();
             }
         }
         let finding = self.findings.entry((finding.cause.to_string(), finding.subject.clone())).or_insert(finding);

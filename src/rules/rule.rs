@@ -53,7 +53,7 @@ impl<'a> Scope<'a> {
 
     /// The time now by the API server's clock, which is the one that its objects' timestamps are on.
     pub fn server_now(&self) -> Timestamp {
-        self.facts.on_server_clock(self.now)
+        self.facts.to_server_time(self.now)
     }
 
     /// Each container that is waiting for its image, with its Pod.

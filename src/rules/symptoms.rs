@@ -111,10 +111,10 @@ impl<'a> Symptoms<'a> {
         for (effect, pods) in self.by_workload() {
             let unexplained = pods.iter().filter(|waiting| !self.is_explained(waiting));
             let Some(first) = unexplained.min_by_key(|waiting| waiting.failure.since) else { continue };
-            let publish_after = grace_end(effect, first.failure.first_observed, PULL_GRACE);
+            let grace_ends_at = grace_end(effect, first.failure.first_observed, PULL_GRACE);
             let finding = by_subject
                 .entry(first.pod.workload.clone())
-                .or_insert_with(|| unexplained_pull(self.facts, first, publish_after));
+                .or_insert_with(|| unexplained_pull(self.facts, first, grace_ends_at));
             finding.effects.push(effect.clone());
         }
         let mut findings: Vec<_> = by_subject.into_values().collect();
@@ -123,8 +123,8 @@ impl<'a> Symptoms<'a> {
             finding.chain.extend(self.explain_by(&finding.effects));
         }
         for webhook in self.webhooks.iter().filter(|webhook| !self.explained_webhooks.contains(webhook.service)) {
-            let publish_after = grace_end(&webhook.effect(), self.facts.on_our_clock(webhook.since), WEBHOOK_GRACE);
-            findings.push(unexplained_webhook(webhook, self.facts, publish_after));
+            let grace_ends_at = grace_end(&webhook.effect(), self.facts.to_deflake_time(webhook.since), WEBHOOK_GRACE);
+            findings.push(unexplained_webhook(webhook, self.facts, grace_ends_at));
         }
         findings
     }
@@ -224,7 +224,7 @@ impl<'a> DownWebhook<'a> {
     }
 }
 
-fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, publish_after: Timestamp) -> Finding {
+fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, grace_ends_at: Timestamp) -> Finding {
     let summary = format!(
         "{} cannot pull {}, and the evidence does not say why.",
         waiting.pod.workload,
@@ -244,7 +244,7 @@ fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, publish_afte
         )
     };
     let mut finding = Finding::undetermined(waiting.pod.workload.clone(), summary, kinds, advice);
-    finding.publish_after = publish_after;
+    finding.grace_ends_at = grace_ends_at;
     let earlier =
         facts.disk_reclaims(&waiting.pod.node).into_iter().find(|reclaim| reclaim.first <= waiting.failure.since);
     if let Some(reclaim) = earlier
@@ -258,11 +258,11 @@ fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, publish_afte
     finding
 }
 
-fn unexplained_webhook(webhook: &DownWebhook<'_>, facts: &ClusterFacts, publish_after: Timestamp) -> Finding {
+fn unexplained_webhook(webhook: &DownWebhook<'_>, facts: &ClusterFacts, grace_ends_at: Timestamp) -> Finding {
     let summary = format!("Webhook Service {} has no ready Pod, and the evidence does not say why.", webhook.service);
     let advice = "Find out why the Pod is not ready: read its Events, the last state of its containers and its log.";
     let mut finding = Finding::undetermined(webhook.service_ref(), summary, &[EffectKind::WebhookRefused], advice);
-    finding.publish_after = publish_after;
+    finding.grace_ends_at = grace_ends_at;
     finding.effects.push(webhook.effect());
     if let Some(pod) = webhook.pods.first() {
         finding.chain.push(Link::new(webhook.since, pod.pod_ref(), format!("Pod {pod} is not ready")));

@@ -82,7 +82,7 @@ impl Candidate {
         };
         let is_failed_pull = finding.effects.iter().any(|effect| effect.image().is_some());
         let is_repairable = !finding.remedies.is_empty();
-        let grace_ends = finding.publish_after;
+        let grace_ends = finding.grace_ends_at;
 
         let mut candidate = Self::new(diagnosis, run.clusters_and_namespaces(&mentions, &found_in));
         candidate.from_deletion_timeout_dump = found_in.dump == DumpPhase::DeletionTimedOut;
@@ -96,7 +96,7 @@ impl Candidate {
         if grace_ends > run.end {
             // Objects that a user dumped by hand, with no logs, do not show how long a deletion has been stuck: nothing writes to
             // them any more. If the rule proposes a repair, the deletion is probably stuck, so it is reported as Likely.
-            if found_in.dump == DumpPhase::NotBySuite && is_repairable && run.evidence.log_time_ranges.is_empty() {
+            if found_in.dump == DumpPhase::NotBySuite && is_repairable && run.parsed.log_time_ranges.is_empty() {
                 candidate.diagnosis.finding.confidence = Confidence::Likely;
             } else {
                 candidate.fault_status = FaultStatus::WithinGrace;

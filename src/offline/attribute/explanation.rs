@@ -24,7 +24,7 @@ impl FailedTest<'_> {
     pub fn explain(&self) -> Diagnosis {
         let mut stated = self.faults_in(&self.failure.match_spans);
         stated.sort_by_cached_key(Candidate::rank);
-        let printed_earlier = self.faults_in(&self.failure.earlier);
+        let printed_earlier = self.faults_in(&self.failure.matches_before);
         let fitting = self.fitting(&printed_earlier);
 
         let best = match (stated.first(), fitting.first()) {
@@ -64,7 +64,7 @@ impl FailedTest<'_> {
         }
         faults.dedup();
         faults.truncate(MAX_QUOTED);
-        [self.failure.later.clone(), faults].concat()
+        [self.failure.later_failures.clone(), faults].concat()
     }
 
     /// The faults that these matches in the test's own output name.
@@ -145,7 +145,7 @@ impl FailedTest<'_> {
             let ownership = self.ownership(&self.run.clusters_and_namespaces_of(span));
             let timing = self.timing(span.first, if span.ongoing { None } else { span.last });
             let may_be_another_specs_output = span.source.parsed_path.file_kind == FileKind::SuiteOutput
-                && !self.test.owns_suite_output(self.run.evidence);
+                && !self.test.owns_suite_output(self.run.parsed);
             if ownership != Ownership::OtherTest
                 && timing < Timing::BeforeTheTest
                 && !may_be_another_specs_output
@@ -166,7 +166,7 @@ impl FailedTest<'_> {
         let mut nearby: Vec<_> = errors.iter().filter(|error| points_to_a_possible_cause(error.span)).collect();
         nearby.sort_by_key(|error| (error.ownership, error.timing));
         let stated = self.failure.match_spans.iter().filter(|span| symptoms::hinted_cause(span).is_some());
-        let printed_earlier = self.failure.earlier.iter().filter(|span| points_to_a_possible_cause(span));
+        let printed_earlier = self.failure.matches_before.iter().filter(|span| points_to_a_possible_cause(span));
 
         let mut hints: Vec<&MatchSpan> = Vec::new();
         for hint in stated.chain(printed_earlier).chain(nearby.into_iter().map(|error| error.span)) {

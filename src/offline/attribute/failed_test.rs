@@ -87,7 +87,7 @@ impl FailedTest<'_> {
         let (Some(failed), Some(began)) = (self.failure.time, began) else { return Timing::Unknown };
         let start = self.test.start.unwrap_or_else(|| failed.saturating_sub(USUAL_TEST_LENGTH).unwrap_or(failed));
         match ended {
-            _ if self.run.evidence.clocks_differ => Timing::OnAnotherClock,
+            _ if self.run.parsed.clocks_differ => Timing::OnAnotherClock,
             _ if began.duration_since(failed) > CLOCK_TOLERANCE => Timing::AfterTheFailure,
             Some(ended) if ended < start => Timing::BeforeTheTest,
             Some(ended) if failed.duration_since(ended) > JUST_BEFORE => Timing::EarlierInTheTest,
@@ -118,7 +118,7 @@ impl FailedTest<'_> {
             || timing >= Timing::BeforeTheTest
             || !self.can_follow_from(&candidate.effects)
             || self.fails_on_another_webhook(candidate)
-            || (candidate.from_suite_output && !self.test.owns_suite_output(self.run.evidence));
+            || (candidate.from_suite_output && !self.test.owns_suite_output(self.run.parsed));
         if is_ruled_out || !self.is_enough_evidence(candidate, ownership, timing) {
             return None;
         }
@@ -162,7 +162,7 @@ impl FailedTest<'_> {
         }
         // If the failure shows no known symptom, a fault that several tests share is weak evidence. It counts only if it affected
         // the whole host at the time of the failure, or if a rule file names it.
-        let is_shared_by_tests = ownership == Ownership::Shared && self.run.evidence.tests.len() > 1;
+        let is_shared_by_tests = ownership == Ownership::Shared && self.run.parsed.tests.len() > 1;
         let is_host_wide_at_failure = candidate.clusters_and_namespaces.is_empty() && timing == Timing::AtTheFailure;
         self.has_known_symptom() || !is_shared_by_tests || is_host_wide_at_failure || is_custom_cause
     }

@@ -24,7 +24,7 @@ use self::failed_test::TEST_KIND;
 pub(crate) use self::ownership::prints_name;
 use self::run::Run;
 use crate::api::{Artifacts, Coverage, ObjectRef, TestResult};
-use crate::offline::parse::{Evidence, TestStatus};
+use crate::offline::parse::{ParsedArtifacts, TestStatus};
 use crate::offline::replay::replay;
 use crate::report::Report;
 use crate::rules::{Diagnosis, RuleSet};
@@ -33,45 +33,45 @@ use crate::util::text::{KnownSecrets, sanitize};
 const MAX_GAPS: usize = 200;
 const MAX_GAP_LENGTH: usize = 600;
 
-pub(crate) fn diagnose(mut evidence: Evidence, rules: &Arc<RuleSet>) -> Report {
-    let objects = std::mem::take(&mut evidence.objects);
-    let saved = std::mem::take(&mut evidence.saved);
-    let from_recordings = std::mem::take(&mut evidence.replayed);
-    let run = Run::new(&evidence, &objects);
+pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Report {
+    let objects = std::mem::take(&mut parsed.objects);
+    let saved = std::mem::take(&mut parsed.saved);
+    let from_recordings = std::mem::take(&mut parsed.replayed);
+    let run = Run::new(&parsed, &objects);
 
     let mut candidates = watched::candidates(saved, from_recordings, &run, rules);
-    let replayed = replay(&evidence, objects, &run.clusters, run.end, rules);
+    let replayed = replay(&parsed, objects, &run.clusters, run.end, rules);
     candidates.extend(replayed.into_iter().map(|replayed| Candidate::from_replay(replayed, &run)));
-    candidates.extend(evidence.match_spans.iter().filter_map(|span| log_matches::candidate(&run, span)));
+    candidates.extend(parsed.match_spans.iter().filter_map(|span| log_matches::candidate(&run, span)));
 
-    let mut gaps = evidence.gaps.clone();
-    let (mut diagnoses, mut tests) = if evidence.tests_account_for_the_run() {
+    let mut gaps = parsed.gaps.clone();
+    let (mut diagnoses, mut tests) = if parsed.tests_account_for_the_run() {
         with_results::explain_tests(&run, &candidates)
     } else {
-        (without_results::explain(&run, candidates, &mut gaps), evidence.saved_tests.clone())
+        (without_results::explain(&run, candidates, &mut gaps), parsed.saved_tests.clone())
     };
-    let mut coverage = coverage(&evidence, &gaps);
-    hide_secrets(&KnownSecrets::new(&evidence.secrets), &mut diagnoses, &mut tests, &mut coverage);
+    let mut coverage = coverage(&parsed, &gaps);
+    hide_secrets(&KnownSecrets::new(&parsed.secrets), &mut diagnoses, &mut tests, &mut coverage);
     Report::new(diagnoses.into_iter().map(|diagnosis| diagnosis.to_object()).collect(), Some(coverage))
         .with_tests(tests)
 }
 
-fn coverage(evidence: &Evidence, gaps: &[String]) -> Coverage {
-    let count = |status| evidence.tests.iter().filter(|test| test.status == status).count();
+fn coverage(parsed: &ParsedArtifacts, gaps: &[String]) -> Coverage {
+    let count = |status| parsed.tests.iter().filter(|test| test.status == status).count();
     let artifacts = Artifacts {
-        files: evidence.files,
-        files_recognised: evidence.recognised,
-        files_binary: evidence.files_binary,
-        files_not_fetched: evidence.not_fetched,
+        files: parsed.files,
+        files_recognised: parsed.recognised_files,
+        files_binary: parsed.files_binary,
+        files_not_fetched: parsed.not_fetched,
         tests_passed: count(TestStatus::Passed),
         tests_failed: count(TestStatus::Failed),
         tests_flaky: count(TestStatus::Flaky),
         tests_interrupted: count(TestStatus::Interrupted),
-        runs_failed_outside_tests: usize::from(evidence.failed_outside_tests()),
+        runs_failed_outside_tests: usize::from(parsed.failed_outside_tests()),
     };
-    let mut coverage = evidence.saved_coverage.clone().unwrap_or_default();
+    let mut coverage = parsed.saved_coverage.clone().unwrap_or_default();
     // A saved report that is opened alone goes on describing its own run.
-    if evidence.files > 1 || evidence.saved_coverage.is_none() {
+    if parsed.files > 1 || parsed.saved_coverage.is_none() {
         coverage.artifacts = Some(artifacts);
     }
     coverage.gaps.extend(gaps.iter().take(MAX_GAPS).map(|gap| sanitize(gap, MAX_GAP_LENGTH)));

@@ -52,9 +52,9 @@ impl<'a> Owners<'a> {
             run.known_names.iter().chain(candidates.iter().flat_map(|candidate| &candidate.clusters_and_namespaces));
         let mut tests_by_name: BTreeMap<&str, Vec<usize>> = names.map(|name| (name.as_str(), Vec::new())).collect();
         let mut printed = Vec::new();
-        for (index, test) in run.evidence.tests.iter().enumerate() {
+        for (index, test) in run.parsed.tests.iter().enumerate() {
             let known: BTreeSet<_> =
-                test.possible_names().filter_map(|name| Some(*tests_by_name.get_key_value(name)?.0)).collect();
+                test.possible_object_names().filter_map(|name| Some(*tests_by_name.get_key_value(name)?.0)).collect();
             for name in &known {
                 tests_by_name.entry(name).or_default().push(index);
             }
@@ -64,7 +64,7 @@ impl<'a> Owners<'a> {
             names.sort_by_key(|name| tests_by_name[name].len());
         }
         let mut owners = Self { tests_by_name, printed };
-        owners.match_by_title(&run.evidence.tests);
+        owners.match_by_title(&run.parsed.tests);
         owners
     }
 
@@ -88,11 +88,11 @@ impl<'a> Owners<'a> {
 
     pub fn index<T, N: AsRef<[String]>>(
         &self,
-        evidence: &'a [T],
+        parsed: &'a [T],
         clusters_and_namespaces: impl Fn(&'a T) -> N,
     ) -> ByTest<'a, T> {
         let mut index = ByTest { of_one_test: BTreeMap::new(), others: Vec::new() };
-        for item in evidence {
+        for item in parsed {
             match self.owners_of(clusters_and_namespaces(item).as_ref()).first() {
                 Some([test]) => index.of_one_test.entry(*test).or_default().push(item),
                 _ => index.others.push(item),

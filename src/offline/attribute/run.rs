@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::offline::parse::{ArtifactPath, DumpedObject, Evidence, MatchSpan, Mentions, is_shared_namespace};
+use crate::offline::parse::{ArtifactPath, DumpedObject, MatchSpan, Mentions, ParsedArtifacts, is_shared_namespace};
 use crate::offline::replay::ClusterIndex;
 
 pub(super) struct Run<'a> {
-    pub evidence: &'a Evidence,
+    pub parsed: &'a ParsedArtifacts,
     pub clusters: ClusterIndex,
     /// The last time in the evidence.
     pub end: Timestamp,
@@ -21,17 +21,17 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(evidence: &'a Evidence, objects: &[DumpedObject]) -> Self {
+    pub fn new(parsed: &'a ParsedArtifacts, objects: &[DumpedObject]) -> Self {
         let sources =
-            objects.iter().map(|dumped| &dumped.source).chain(evidence.match_spans.iter().map(|span| &span.source));
-        let paths = sources.map(|source| &source.parsed_path).chain(&evidence.kubelet_logs);
+            objects.iter().map(|dumped| &dumped.source).chain(parsed.match_spans.iter().map(|span| &span.source));
+        let paths = sources.map(|source| &source.parsed_path).chain(&parsed.kubelet_logs);
         let mut run = Self {
-            evidence,
+            parsed,
             clusters: ClusterIndex::new(objects),
-            end: last_time(evidence, objects),
+            end: last_time(parsed, objects),
             known_names: BTreeSet::new(),
             cluster_folders: paths.filter_map(ArtifactPath::cluster_unless_shared).map(String::from).collect(),
-            printed_by_one: printed_by_one(evidence),
+            printed_by_one: printed_by_one(parsed),
         };
 
         let mut names = run.cluster_folders.clone();
@@ -40,7 +40,7 @@ impl<'a> Run<'a> {
                 .iter()
                 .flat_map(|dumped| run.clusters_and_namespaces(&Mentions::default(), &dumped.source.parsed_path)),
         );
-        names.extend(evidence.match_spans.iter().flat_map(|span| run.clusters_and_namespaces_of(span)));
+        names.extend(parsed.match_spans.iter().flat_map(|span| run.clusters_and_namespaces_of(span)));
         names.extend(run.clusters.all().flat_map(|cluster| [cluster.name.clone(), cluster.namespace.clone()]));
         names.retain(|name| !is_shared_namespace(name));
         run.known_names = names;
@@ -72,27 +72,27 @@ impl<'a> Run<'a> {
     /// Returns the first name in the path that only one test prints. This serves providers whose folder layout deflake does not
     /// know. The start of a name counts too, because a machine's name starts with its cluster's.
     fn name_in_path<'b>(&self, path: &'b ArtifactPath) -> Option<&'b str> {
-        path.possible_names.iter().find_map(|name| {
+        path.possible_object_names.iter().find_map(|name| {
             let starts = name.rmatch_indices('-').map(|(dash, _)| &name[..dash]);
             std::iter::once(name.as_str()).chain(starts).find(|start| self.printed_by_one.contains(start))
         })
     }
 }
 
-fn last_time(evidence: &Evidence, objects: &[DumpedObject]) -> Timestamp {
+fn last_time(parsed: &ParsedArtifacts, objects: &[DumpedObject]) -> Timestamp {
     let of_objects = objects.iter().filter_map(|dumped| dumped.latest);
-    let of_logs = evidence.log_time_ranges.iter().map(|range| range.last);
-    let comparable_tests = if evidence.clocks_differ { &[][..] } else { &evidence.tests };
+    let of_logs = parsed.log_time_ranges.iter().map(|range| range.last);
+    let comparable_tests = if parsed.clocks_differ { &[][..] } else { &parsed.tests };
     let of_failures = comparable_tests.iter().filter_map(|test| test.failure.as_ref()?.time);
     of_objects.chain(of_logs).chain(of_failures).max().unwrap_or_default()
 }
 
 /// The words that could be generated names, and that exactly one of several tests prints.
-fn printed_by_one(evidence: &Evidence) -> BTreeSet<&str> {
+fn printed_by_one(parsed: &ParsedArtifacts) -> BTreeSet<&str> {
     let mut printers: BTreeMap<&str, usize> = BTreeMap::new();
-    let tests = if evidence.tests.len() > 1 { &evidence.tests[..] } else { &[] };
+    let tests = if parsed.tests.len() > 1 { &parsed.tests[..] } else { &[] };
     for test in tests {
-        for name in test.possible_names().filter(|name| name.contains('-')).collect::<BTreeSet<_>>() {
+        for name in test.possible_object_names().filter(|name| name.contains('-')).collect::<BTreeSet<_>>() {
             *printers.entry(name).or_default() += 1;
         }
     }

@@ -34,9 +34,9 @@ fn causes(specs: &[String], cluster: &str, time: &str, error: &str) -> Vec<Strin
         inputs.push(Input::copy_of(path, copy));
     }
     let rules = Arc::default();
-    let (_, evidence) = read(&inputs, &rules, Timestamp::UNIX_EPOCH, &|| {}).unwrap().remove(0);
+    let (_, parsed) = read(&inputs, &rules, Timestamp::UNIX_EPOCH, &|| {}).unwrap().remove(0);
 
-    let report = diagnose(evidence, &rules);
+    let report = diagnose(parsed, &rules);
     let cause_of =
         |test: &TestResult| report.items.iter().find(|item| item.name() == test.diagnosis).unwrap().spec.cause.clone();
     report.tests.iter().map(cause_of).collect()

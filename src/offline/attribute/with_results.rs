@@ -23,8 +23,8 @@ pub(super) fn explain_tests(run: &Run<'_>, candidates: &[Candidate]) -> (Vec<Dia
 
     let owners = Owners::new(run, candidates);
     let candidates = owners.index(candidates, |candidate| &candidate.clusters_and_namespaces);
-    let match_spans = owners.index(&run.evidence.match_spans, |span| run.clusters_and_namespaces_of(span));
-    let tests = run.evidence.tests.iter().enumerate();
+    let match_spans = owners.index(&run.parsed.match_spans, |span| run.clusters_and_namespaces_of(span));
+    let tests = run.parsed.tests.iter().enumerate();
     let mut failures: Vec<_> = tests.filter_map(|(index, test)| Some((index, test, test.failure.as_ref()?))).collect();
     // A flaky test is one that passed on retry. Such tests come last, so that a diagnosis is labelled flaky only if it explains no
     // test that failed on every attempt.

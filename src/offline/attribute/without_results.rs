@@ -43,7 +43,7 @@ pub(super) fn explain(run: &Run<'_>, mut candidates: Vec<Candidate>, gaps: &mut 
     let nothing_can_have_failed_it = faults.iter().all(|fault| fault.has_known_cause() && fault.effects.is_empty());
     if let Some(unexplained) = unexplained_errors(run, &candidates, &faults) {
         diagnoses.push(unexplained);
-    } else if run.evidence.failed_outside_tests() && nothing_can_have_failed_it {
+    } else if run.parsed.failed_outside_tests() && nothing_can_have_failed_it {
         diagnoses.push(unexplained_job_failure(run));
     }
     diagnoses
@@ -78,7 +78,7 @@ fn unexplained_errors(run: &Run<'_>, candidates: &[Candidate], faults: &[&Candid
             && faults.iter().all(|fault| causal_steps(&fault.effects, effects).is_none())
             && !cited.contains(&span.source.at(span.line))
     };
-    let symptoms = symptoms::root_symptoms(run.evidence.match_spans.iter().filter(is_unexplained_symptom));
+    let symptoms = symptoms::root_symptoms(run.parsed.match_spans.iter().filter(is_unexplained_symptom));
     if symptoms.is_empty() && !faults.is_empty() {
         return None;
     }
@@ -117,7 +117,7 @@ fn persists(run: &Run<'_>, span: &MatchSpan, normal_for: SignedDuration) -> bool
 fn hints<'a>(run: &Run<'a>, symptoms: &[&MatchSpan], faults: &[&Candidate]) -> Vec<&'a MatchSpan> {
     let possible = candidates_for(&symptoms::combined_effects(symptoms));
     let mut hints: Vec<&MatchSpan> = Vec::new();
-    for span in &run.evidence.match_spans {
+    for span in &run.parsed.match_spans {
         let Some(found) = span.pattern_match() else { continue };
         let Some(cause) = found.cause() else { continue };
         let was_singled_out = span.source.named_by_user && (span.quoted || span.ongoing);
@@ -149,6 +149,6 @@ fn unexplained_job_failure(run: &Run<'_>) -> Diagnosis {
     let summary = "The job failed outside any test, and the evidence does not say why.".into();
     let advice = "Read the end of the job's output, which Prow keeps in build-log.txt.";
     let mut finding = Finding::undetermined(log_matches::file_subject("build-log.txt"), summary, &[], advice);
-    finding.chain.clone_from(&run.evidence.run_failures);
+    finding.chain.clone_from(&run.parsed.run_failures);
     Diagnosis::new(&run.clusters.id(None), finding)
 }

@@ -4,7 +4,7 @@ use jiff::civil::{Date, DateTime, Time, date};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use super::evidence::Evidence;
+use super::parsed::ParsedArtifacts;
 
 /// A placeholder for a missing year until all files are read. It is a leap year, so every date exists in it.
 const NO_YEAR: i16 = 1972;
@@ -55,27 +55,27 @@ pub(super) fn roll_over_year(previous: Option<Timestamp>, time: Timestamp) -> Ti
 }
 
 /// Gives each time with no year the year that puts it nearest to the run's other times, or else just before `today`.
-pub(super) fn fill_in_years(evidence: &mut Evidence, today: Timestamp) {
-    let anchor = first_time_with_year(evidence);
-    let mut spans: Vec<_> = evidence.match_spans.iter_mut().collect();
-    for failure in evidence.tests.iter_mut().filter_map(|test| test.failure.as_mut()) {
+pub(super) fn fill_in_years(parsed: &mut ParsedArtifacts, today: Timestamp) {
+    let anchor = first_time_with_year(parsed);
+    let mut spans: Vec<_> = parsed.match_spans.iter_mut().collect();
+    for failure in parsed.tests.iter_mut().filter_map(|test| test.failure.as_mut()) {
         spans.extend(&mut failure.match_spans);
-        spans.extend(&mut failure.earlier);
+        spans.extend(&mut failure.matches_before);
     }
     let span_times = spans.into_iter().flat_map(|span| [&mut span.first, &mut span.last]).flatten();
-    let event_times = evidence.log_events.iter_mut().filter_map(|event| event.time.as_mut());
-    let range_times = evidence.log_time_ranges.iter_mut().flat_map(|range| [&mut range.first, &mut range.last]);
+    let event_times = parsed.log_events.iter_mut().filter_map(|event| event.time.as_mut());
+    let range_times = parsed.log_time_ranges.iter_mut().flat_map(|range| [&mut range.first, &mut range.last]);
     for time in span_times.chain(event_times).chain(range_times) {
         *time = complete_date(*time, anchor, today);
     }
 }
 
-fn first_time_with_year(evidence: &Evidence) -> Option<Timestamp> {
-    let test_times = evidence.tests.iter().filter_map(|test| test.start.or(test.failure.as_ref()?.time));
-    let latest_dump = evidence.objects.iter().filter_map(|dumped| dumped.latest).max();
-    let log_ends = evidence.log_time_ranges.iter().map(|range| range.last);
-    let match_times = evidence.match_spans.iter().filter_map(|span| span.first);
-    test_times.chain(evidence.job.started).chain(latest_dump).chain(log_ends).chain(match_times).find(has_year)
+fn first_time_with_year(parsed: &ParsedArtifacts) -> Option<Timestamp> {
+    let test_times = parsed.tests.iter().filter_map(|test| test.start.or(test.failure.as_ref()?.time));
+    let latest_dump = parsed.objects.iter().filter_map(|dumped| dumped.latest).max();
+    let log_ends = parsed.log_time_ranges.iter().map(|range| range.last);
+    let match_times = parsed.match_spans.iter().filter_map(|span| span.first);
+    test_times.chain(parsed.job.started).chain(latest_dump).chain(log_ends).chain(match_times).find(has_year)
 }
 
 /// Supplies a missing year or date. `anchor` is a complete time from the same run.

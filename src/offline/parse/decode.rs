@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::ansi::strip_colours;
 
 /// How many bytes at the start of a file are used to detect its format.
-pub(super) const HEAD: u64 = 8 << 10;
+pub(super) const FORMAT_DETECTION_BYTES: u64 = 8 << 10;
 /// The rest of a longer line is skipped.
 pub(super) const MAX_LINE: usize = 1 << 20;
 const BLOCK: u64 = 128 << 10;
@@ -45,7 +45,7 @@ pub(super) fn utf8(reader: impl Read) -> impl Read {
 
 /// Opens a file for reading as UTF-8, and fails if it is not text.
 pub(crate) fn open_text_file(path: &Path) -> io::Result<impl Read + use<>> {
-    let (reader, error) = peek(utf8(File::open(path)?), HEAD);
+    let (reader, error) = peek(utf8(File::open(path)?), FORMAT_DETECTION_BYTES);
     if let Some(error) = error {
         return Err(error);
     }

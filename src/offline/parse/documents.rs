@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::decode::count_newlines;
-use super::evidence::{Evidence, Source};
+use super::parsed::{ParsedArtifacts, Source};
 use super::yaml_json::{Parsed, parse_json, parse_yaml};
 use crate::api::Coverage;
 use crate::facts::{Json, NamespacedName};
@@ -49,31 +49,31 @@ fn strip_framing(mut text: &str) -> &str {
     text.trim_end().strip_suffix("```").unwrap_or(text)
 }
 
-pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: &mut Evidence) {
+pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
     let mut offset = 0;
     let mut line = 1;
     for section in POD_LOG.captures_iter(text) {
         let (Some(whole), Some(log)) = (section.get(0), section.get(3)) else { continue };
-        read_objects(source, &text[offset..whole.start()], line, rules, evidence);
+        read_objects(source, &text[offset..whole.start()], line, rules, parsed);
         line += count_newlines(&text.as_bytes()[offset..log.start()]);
 
         let namespace = &section[1];
         let mut pod_source = Source { named_by_user: false, ..Source::clone(source) };
         pod_source.parsed_path.pod = Some(NamespacedName::new(namespace, &section[2]));
         pod_source.parsed_path.namespace = Some(namespace.into());
-        let _ = super::log::read(&pod_source.into(), line, log.as_str().as_bytes(), rules, evidence);
+        let _ = super::log::read(&pod_source.into(), line, log.as_str().as_bytes(), rules, parsed);
         line += count_newlines(log.as_str().as_bytes());
         offset = whole.end();
     }
-    read_objects(source, &text[offset..], line, rules, evidence);
+    read_objects(source, &text[offset..], line, rules, parsed);
 }
 
-fn read_objects(source: &Arc<Source>, text: &str, first_line: usize, rules: &RuleSet, evidence: &mut Evidence) {
+fn read_objects(source: &Arc<Source>, text: &str, first_line: usize, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
     let body = strip_framing(text);
     let Parsed { documents, error } = if LOOKS_LIKE_JSON.is_match(body) { parse_json(body) } else { parse_yaml(body) };
     let mut objects = Vec::new();
     for document in documents {
-        read_saved_report(&document, source, evidence);
+        read_saved_report(&document, source, parsed);
         objects.extend(objects_in(document, source));
     }
 
@@ -81,23 +81,23 @@ fn read_objects(source: &Arc<Source>, text: &str, first_line: usize, rules: &Rul
     // A Secret is never read as a log, because a log line may be quoted in the report.
     if objects.is_empty() && !is_empty_list && !SECRET.is_match(text) {
         // The text may be prose or a log that quotes a few lines of an object.
-        let _ = super::log::read(source, first_line, text.as_bytes(), rules, evidence);
+        let _ = super::log::read(source, first_line, text.as_bytes(), rules, parsed);
         let has_data_extension = [".yaml", ".yml", ".json"].iter().any(|extension| source.path.ends_with(extension));
         if !has_data_extension && !text.starts_with("apiVersion:") && !LOOKS_LIKE_JSON.is_match(body) {
             return;
         }
     } else if error.is_none() || !objects.is_empty() {
-        evidence.recognised += 1;
+        parsed.recognised_files += 1;
     }
     if let Some(error) = error {
         let line = first_line + error.line.saturating_sub(1);
-        evidence.gaps.push(format!("{}:{line}: {}", source.path, error.reason));
+        parsed.gaps.push(format!("{}:{line}: {}", source.path, error.reason));
     }
 
     let mut lines = LineFinder { rest: text, line: first_line, misses: 0 };
     for object in objects {
         let line = lines.line_of(&object.key().name);
-        super::objects::read(object, source, line, rules, evidence);
+        super::objects::read(object, source, line, rules, parsed);
     }
 }
 
@@ -131,15 +131,15 @@ impl LineFinder<'_> {
 }
 
 /// Takes the coverage and the test results from the document, if it is a report that deflake saved.
-fn read_saved_report(document: &Value, source: &Source, evidence: &mut Evidence) {
+fn read_saved_report(document: &Value, source: &Source, parsed: &mut ParsedArtifacts) {
     let Some(Ok(coverage)) = document.get("coverage").map(Coverage::deserialize) else { return };
     if let Some(status) = coverage.command_status
         && status != 0
     {
-        evidence.note_run_failure(source.at(1), format!("The command of `deflake run` ended with status {status}"));
+        parsed.note_run_failure(source.at(1), format!("The command of `deflake run` ended with status {status}"));
     }
-    evidence.saved_coverage = Some(coverage);
-    evidence.saved_tests = Vec::deserialize(&document["tests"]).unwrap_or_default();
+    parsed.saved_coverage = Some(coverage);
+    parsed.saved_tests = Vec::deserialize(&document["tests"]).unwrap_or_default();
 }
 
 /// Returns the objects in a document. The items of a list such as a `PodList`, and some dumped objects, do not state their kind.
@@ -176,9 +176,9 @@ mod tests {
     use crate::testing::{mutated, node, pod_failing, seeded, with};
 
     fn names(text: &str) -> (Vec<String>, Vec<String>) {
-        let mut evidence = Evidence::default();
-        read(&Source { path: "a.yaml".into(), ..Source::default() }.into(), text, &RuleSet::default(), &mut evidence);
-        (evidence.objects.iter().map(|dumped| format!("{}:{}", dumped.object, dumped.line)).collect(), evidence.gaps)
+        let mut parsed = ParsedArtifacts::default();
+        read(&Source { path: "a.yaml".into(), ..Source::default() }.into(), text, &RuleSet::default(), &mut parsed);
+        (parsed.objects.iter().map(|dumped| format!("{}:{}", dumped.object, dumped.line)).collect(), parsed.gaps)
     }
 
     fn list() -> Value {

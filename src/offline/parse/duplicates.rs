@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::evidence::{Evidence, MatchKind, MatchSpan};
+use super::parsed::{MatchKind, MatchSpan, ParsedArtifacts};
 
 /// What the copies of one log entry have in common.
 #[derive(Eq, Hash, PartialEq)]
@@ -32,10 +32,10 @@ fn entry_key(span: &MatchSpan) -> Option<EntryKey> {
     })
 }
 
-pub(super) fn merge(evidence: &mut Evidence) {
+pub(super) fn merge(parsed: &mut ParsedArtifacts) {
     let mut kept: Vec<MatchSpan> = Vec::new();
     let mut indexes: HashMap<EntryKey, usize> = HashMap::new();
-    for span in std::mem::take(&mut evidence.match_spans) {
+    for span in std::mem::take(&mut parsed.match_spans) {
         if let Some(key) = entry_key(&span) {
             if let Some(&index) = indexes.get(&key) {
                 let first_copy = &mut kept[index];
@@ -48,5 +48,5 @@ pub(super) fn merge(evidence: &mut Evidence) {
         }
         kept.push(span);
     }
-    evidence.match_spans = kept;
+    parsed.match_spans = kept;
 }

@@ -4,56 +4,56 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::ansi::strip_colours;
-use super::decode::{HEAD, UTF16_ADVICE, head, is_binary, peek, utf8};
-use super::evidence::{Evidence, Source};
+use super::decode::{FORMAT_DETECTION_BYTES, UTF16_ADVICE, head, is_binary, peek, utf8};
+use super::parsed::{ParsedArtifacts, Source};
 use super::{documents, junit, line, log, prow, recording};
 use crate::rules::RuleSet;
 
 /// JUnit, YAML and JSON are parsed in memory.
 const MAX_DOCUMENT: u64 = 128 << 20;
 
-pub(super) fn read(source: &Arc<Source>, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> Evidence {
-    let mut evidence = Evidence { files: 1, ..Evidence::default() };
-    if let Err(error) = read_into(source, reader, rules, &mut evidence) {
-        evidence.gaps.push(format!("{}: {error}", source.path));
+pub(super) fn read(source: &Arc<Source>, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> ParsedArtifacts {
+    let mut parsed = ParsedArtifacts { files: 1, ..ParsedArtifacts::default() };
+    if let Err(error) = read_into(source, reader, rules, &mut parsed) {
+        parsed.gaps.push(format!("{}: {error}", source.path));
     }
-    evidence.recognised = evidence.recognised.min(1);
+    parsed.recognised_files = parsed.recognised_files.min(1);
     // A run has thousands of files with one object each.
-    evidence.objects.shrink_to_fit();
-    evidence.match_spans.shrink_to_fit();
-    evidence
+    parsed.objects.shrink_to_fit();
+    parsed.match_spans.shrink_to_fit();
+    parsed
 }
 
 fn read_into(
     source: &Arc<Source>,
     reader: &mut dyn Read,
     rules: &Arc<RuleSet>,
-    evidence: &mut Evidence,
+    parsed: &mut ParsedArtifacts,
 ) -> io::Result<()> {
-    let (reader, mut read_error) = peek(utf8(reader), HEAD);
+    let (reader, mut read_error) = peek(utf8(reader), FORMAT_DETECTION_BYTES);
     if is_binary(head(&reader)) {
         if source.named_by_user || skipping_loses_evidence(&source.path, head(&reader)) {
             return Err(io::Error::other(format!("not text, gzip, tar or zip; {UTF16_ADVICE}")));
         }
-        evidence.files = 0;
-        evidence.files_binary = 1;
+        parsed.files = 0;
+        parsed.files_binary = 1;
         return Ok(());
     }
 
     let start = plain_text(head(&reader));
     if !start.trim().is_empty() {
-        evidence.files_with_text = 1;
+        parsed.files_with_text = 1;
     } else if junit::is_named_like_junit(source) {
-        junit::note_cut_off(source, 1, evidence);
+        junit::note_cut_off(source, 1, parsed);
     }
     if start.trim().contains('\r') && !start.contains('\n') {
         let reason = "lines that end with CR alone are counted as one line; save the file with LF or CRLF line ends";
-        evidence.gaps.push(format!("{}: {reason}", source.path));
+        parsed.gaps.push(format!("{}: {reason}", source.path));
     }
 
     let is_junit = junit::looks_like_junit(&start);
     if recording::looks_like_recording(&start) {
-        recording::replay(source, reader, rules, evidence)?;
+        recording::replay(source, reader, rules, parsed)?;
     } else if is_junit || prow::is_job_file(source) || documents::looks_like_objects(&start) {
         let (whole, later_error) = peek(reader, MAX_DOCUMENT);
         if head(&whole).len() as u64 == MAX_DOCUMENT {
@@ -63,12 +63,12 @@ fn read_into(
         let text = plain_text(head(&whole));
         drop(whole);
         if is_junit {
-            junit::read(source, &text, rules, evidence);
-        } else if !(prow::is_job_file(source) && prow::read(source, &text, evidence)) {
-            documents::read(source, &text, rules, evidence);
+            junit::read(source, &text, rules, parsed);
+        } else if !(prow::is_job_file(source) && prow::read(source, &text, parsed)) {
+            documents::read(source, &text, rules, parsed);
         }
     } else {
-        log::read(source, 1, reader, rules, evidence)?;
+        log::read(source, 1, reader, rules, parsed)?;
     }
     read_error.map_or(Ok(()), Err)
 }

@@ -11,7 +11,7 @@ use regex::Regex;
 use super::ArtifactPath;
 use super::ansi::strip_colours;
 use super::clock::ginkgo;
-use super::evidence::{Evidence, MatchSpan, Source};
+use super::parsed::{MatchSpan, ParsedArtifacts, Source};
 use super::test_case::{Failure, Test, TestStatus, is_suite_node};
 use crate::rules::RuleSet;
 use crate::util::text::{pattern, sanitize};
@@ -80,10 +80,10 @@ fn one_line_message(text: &str) -> String {
 
 /// Scans an element's text for log patterns. XML often has the whole text on one line, so every match points to the element's start.
 fn match_spans(source: &Source, rules: &RuleSet, text: &str, line: usize, named_by_user: bool) -> Vec<MatchSpan> {
-    let mut evidence = Evidence::default();
+    let mut parsed = ParsedArtifacts::default();
     let source = Arc::new(Source { path: source.path.clone(), parsed_path: ArtifactPath::default(), named_by_user });
-    let _ = super::log::read(&source, 1, text.as_bytes(), rules, &mut evidence);
-    evidence.match_spans.into_iter().map(|span| MatchSpan { line, quoted: named_by_user, ..span }).collect()
+    let _ = super::log::read(&source, 1, text.as_bytes(), rules, &mut parsed);
+    parsed.match_spans.into_iter().map(|span| MatchSpan { line, quoted: named_by_user, ..span }).collect()
 }
 
 impl Case {
@@ -150,8 +150,8 @@ impl Case {
             time: time_in(&text).or_else(|| time_in(first.as_ref()?.get(3)?.as_str())),
             step_started: before.rfind("STEP: ").and_then(|step| time_in(&before[step..])),
             match_spans: custom_matches.chain(match_spans(source, rules, &text, line, true)).collect(),
-            earlier: match_spans(source, rules, before, self.output.line, false),
-            later: later.collect(),
+            matches_before: match_spans(source, rules, before, self.output.line, false),
+            later_failures: later.collect(),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use walkdir::WalkDir;
 
-use super::evidence::Evidence;
+use super::parsed::ParsedArtifacts;
 use super::unpack;
 use crate::rules::RuleSet;
 
@@ -83,14 +83,14 @@ impl Input {
     }
 
     /// The path and the evidence of this file or, if it is an archive, of each file in it.
-    pub(super) fn read(&self, rules: &Arc<RuleSet>) -> Vec<(String, Evidence)> {
+    pub(super) fn read(&self, rules: &Arc<RuleSet>) -> Vec<(String, ParsedArtifacts)> {
         match &self.file {
             Some(path) => unpack::read_file(self, path, rules),
             None => self.read_from(&mut io::stdin().lock(), rules),
         }
     }
 
-    pub(super) fn read_from(&self, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> Vec<(String, Evidence)> {
+    pub(super) fn read_from(&self, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> Vec<(String, ParsedArtifacts)> {
         unpack::read_stream(self, reader, rules)
     }
 

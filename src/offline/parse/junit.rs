@@ -8,10 +8,10 @@ use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 
 use super::decode::count_newlines;
-use super::evidence::{Evidence, Source};
 use super::ginkgo::{Case, ElementText};
+use super::parsed::{ParsedArtifacts, Source};
 use super::test_case::{TestStatus, is_suite_node};
-use crate::report::junit::OWN_SUITE;
+use crate::report::junit::DEFLAKE_REPORT_SUITE;
 use crate::rules::RuleSet;
 
 pub(super) fn looks_like_junit(head: &str) -> bool {
@@ -24,9 +24,9 @@ pub(super) fn is_named_like_junit(source: &Source) -> bool {
 }
 
 /// A suite that is killed, or whose disk is full, leaves its results unfinished or empty.
-pub(super) fn note_cut_off(source: &Source, line: usize, evidence: &mut Evidence) {
-    evidence.note_run_failure(source.at(line), "The test results are cut off, so later tests may have failed");
-    evidence.gaps.push(format!("{}:{line}: cut off, or not valid XML, so later tests are missing", source.path));
+pub(super) fn note_cut_off(source: &Source, line: usize, parsed: &mut ParsedArtifacts) {
+    parsed.note_run_failure(source.at(line), "The test results are cut off, so later tests may have failed");
+    parsed.gaps.push(format!("{}:{line}: cut off, or not valid XML, so later tests are missing", source.path));
 }
 
 fn attribute(element: &BytesStart<'_>, name: &str) -> String {
@@ -86,7 +86,7 @@ impl Suite {
         let own = &cases[self.earlier_cases..];
         let (interrupted, failures): (Vec<_>, Vec<_>) =
             own.iter().filter(|case| case.has_failure()).partition(|case| case.is_interrupted());
-        if self.name == OWN_SUITE
+        if self.name == DEFLAKE_REPORT_SUITE
             || !failures.is_empty()
             || (self.failure_indicators.is_empty() && interrupted.is_empty())
         {
@@ -129,7 +129,7 @@ impl CaseCollector {
         self.depth += 1;
         match (element.local_name().as_ref(), &mut self.open_case) {
             ("testsuite", _) => self.suite = Suite::start(element, line, self.cases.len()),
-            ("testcase", _) if self.suite.name != OWN_SUITE => {
+            ("testcase", _) if self.suite.name != DEFLAKE_REPORT_SUITE => {
                 self.open_case = Some(start_case(element, &self.suite.name));
             }
             ("property", None) => self.suite.read_property(element),
@@ -158,7 +158,7 @@ impl CaseCollector {
     }
 }
 
-pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: &mut Evidence) {
+pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
     reader.config_mut().allow_dangling_amp = true;
@@ -184,7 +184,7 @@ pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: 
         }
     };
     if !is_whole {
-        note_cut_off(source, line, evidence);
+        note_cut_off(source, line, parsed);
     }
     let mut cases = collector.cases;
     // An unfinished case that has not failed yet is dropped, because its failure may be in the missing part.
@@ -193,9 +193,9 @@ pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, evidence: 
     {
         cases.push(case);
     }
-    evidence.recognised += usize::from(is_whole || !cases.is_empty());
+    parsed.recognised_files += usize::from(is_whole || !cases.is_empty());
     merge_attempts(&mut cases);
-    evidence.tests.extend(cases.into_iter().filter_map(|case| case.into_test(source, rules)));
+    parsed.tests.extend(cases.into_iter().filter_map(|case| case.into_test(source, rules)));
 }
 
 fn start_case(element: &BytesStart<'_>, suite: &str) -> Case {
@@ -265,10 +265,10 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    fn results(cases: &str) -> Evidence {
-        let mut evidence = Evidence::default();
-        read(&Arc::default(), &format!("<testsuite>\n{cases}</testsuite>"), &RuleSet::default(), &mut evidence);
-        evidence
+    fn results(cases: &str) -> ParsedArtifacts {
+        let mut parsed = ParsedArtifacts::default();
+        read(&Arc::default(), &format!("<testsuite>\n{cases}</testsuite>"), &RuleSet::default(), &mut parsed);
+        parsed
     }
 
     fn statuses(cases: &str) -> Vec<TestStatus> {
@@ -305,15 +305,15 @@ mod tests {
 
     #[test]
     fn a_file_that_is_cut_off_keeps_its_failure_and_says_so() {
-        let mut evidence = Evidence::default();
+        let mut parsed = ParsedArtifacts::default();
         read(
             &Arc::default(),
             "<testsuite>\n<testcase name=\"a\">\n<failure>Boom &am",
             &RuleSet::default(),
-            &mut evidence,
+            &mut parsed,
         );
-        let failure = evidence.tests[0].failure.as_ref().unwrap();
-        assert!(failure.message.starts_with("Boom") && failure.log.line == 3 && evidence.gaps[0].contains("cut off"));
+        let failure = parsed.tests[0].failure.as_ref().unwrap();
+        assert!(failure.message.starts_with("Boom") && failure.log.line == 3 && parsed.gaps[0].contains("cut off"));
     }
 
     proptest! {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use regex::Regex;
 
 use super::clock::{dated, dateless, yearless};
-use super::evidence::Mentions;
+use super::parsed::Mentions;
 use crate::util::text::pattern;
 
 const ISO: &str = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";

@@ -12,9 +12,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::clock::roll_over_year;
 use super::decode::{MAX_LINE, count_newlines, in_blocks};
-use super::evidence::{Evidence, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, Source};
 use super::line::Line;
 use super::log_context::{entry_mentions, lines_before, text_lines, unwrapped_message};
+use super::parsed::{LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
 use super::readiness::ReadinessTracker;
 use super::time_zone::is_written_by_suite;
 use super::{ArtifactPath, FileKind, LogEventKind};
@@ -38,15 +38,15 @@ pub(super) fn read(
     first_line: usize,
     reader: impl Read,
     rules: &RuleSet,
-    evidence: &mut Evidence,
+    parsed: &mut ParsedArtifacts,
 ) -> io::Result<()> {
     let mut log = LogScan { source: source.clone(), next_line: first_line, ..LogScan::default() };
     let outcome = in_blocks(reader, |block| log.read_block(block, rules));
     if let Ok(long_lines @ 1..) = outcome {
         let lines = count(long_lines, "line");
-        evidence.gaps.push(format!("{}: read only the first {} MiB of {lines}", source.path, MAX_LINE >> 20));
+        parsed.gaps.push(format!("{}: read only the first {} MiB of {lines}", source.path, MAX_LINE >> 20));
     }
-    log.finish(evidence);
+    log.finish(parsed);
     outcome.map(drop)
 }
 
@@ -73,7 +73,7 @@ struct LogScan {
     /// A limit was reached, so some matches or events were dropped.
     overflowed: bool,
     /// What this log has given so far. `finish` adds it to the caller's evidence.
-    found: Evidence,
+    found: ParsedArtifacts,
 }
 
 impl LogScan {
@@ -233,7 +233,7 @@ impl LogScan {
         repeats_until_the_end || last_match + tail_lines > self.last_line
     }
 
-    fn finish(mut self, evidence: &mut Evidence) {
+    fn finish(mut self, parsed: &mut ParsedArtifacts) {
         let is_paste = self.source.named_by_user && !self.has_log_format();
         let end_time = if self.has_log_format() { self.clock } else { None };
         self.match_spans.extend(self.readiness.finish(&self.source, self.last_line));
@@ -247,7 +247,8 @@ impl LogScan {
         }
         let has_evidence =
             !(self.found.match_spans.is_empty() && self.found.log_events.is_empty() && self.found.saved.is_empty());
-        self.found.recognised = usize::from(self.entries > 0 || has_evidence || !self.found.run_failures.is_empty());
+        self.found.recognised_files =
+            usize::from(self.entries > 0 || has_evidence || !self.found.run_failures.is_empty());
         let parsed_path = &self.source.parsed_path;
         if let (Some(first), Some(last)) = (self.first_entry, end_time) {
             self.found.log_time_ranges.push(LogTimeRange {
@@ -261,7 +262,7 @@ impl LogScan {
             let node = self.host.or_else(|| self.source.parsed_path.node.clone());
             self.found.kubelet_logs.push(ArtifactPath { node, ..self.source.parsed_path.clone() });
         }
-        evidence.merge(self.found);
+        parsed.merge(self.found);
     }
 }
 

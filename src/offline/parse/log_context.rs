@@ -4,8 +4,8 @@
 
 use std::borrow::Cow;
 
-use super::evidence::Mentions;
 use super::line::Line;
+use super::parsed::Mentions;
 
 /// A line that a terminal or a person has wrapped is no longer than this.
 const MAX_WRAPPED_LENGTH: usize = 160;

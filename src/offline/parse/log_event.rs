@@ -20,7 +20,7 @@ pub(crate) enum LogEventKind {
 type BuildEvent = fn(&Captures<'_>) -> Option<LogEventKind>;
 
 /// Limits on the kubelet's messages, in characters.
-const MAX_RECLAIM_MESSAGE: usize = 300;
+const MAX_DISK_RECLAIM_MESSAGE_LENGTH: usize = 300;
 const MAX_PULL_MESSAGE: usize = 600;
 
 /// Each regular expression, and the function that builds the event from its captures.
@@ -29,7 +29,10 @@ const EVENT_FORMATS: [(&str, BuildEvent); 14] = [
     (
         r"((?:Disk usage on image filesystem is [^\x22]*over the high threshold|[Ee]viction manager: attempting to reclaim.{0,20}(?:ephemeral-storage|inodes)).*)",
         |captures| {
-            Some(Node(NodeLogEvent::DiskReclaimStarted(sanitize(&captures[1].replace('"', ""), MAX_RECLAIM_MESSAGE))))
+            Some(Node(NodeLogEvent::DiskReclaimStarted(sanitize(
+                &captures[1].replace('"', ""),
+                MAX_DISK_RECLAIM_MESSAGE_LENGTH,
+            ))))
         },
     ),
     (r"Removing image .{0,60}?sha256:([0-9a-f]{12,64})", |captures| {

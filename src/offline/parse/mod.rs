@@ -8,7 +8,6 @@ mod clock;
 mod decode;
 mod documents;
 mod duplicates;
-mod evidence;
 mod file;
 mod ginkgo;
 mod input;
@@ -18,6 +17,7 @@ mod log;
 mod log_context;
 mod log_event;
 mod objects;
+mod parsed;
 mod prow;
 mod readiness;
 mod recording;
@@ -37,9 +37,9 @@ use rayon::prelude::*;
 use crate::rules::RuleSet;
 
 pub(crate) use self::decode::{open_text_file, read_text_file};
-pub(crate) use self::evidence::{DumpedObject, Evidence, LogEvent, MatchKind, MatchSpan, Mentions};
 pub(crate) use self::input::Input;
 pub(crate) use self::log_event::LogEventKind;
+pub(crate) use self::parsed::{DumpedObject, LogEvent, MatchKind, MatchSpan, Mentions, ParsedArtifacts};
 pub(crate) use self::test_case::{Failure, Test, TestStatus};
 pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind, is_shared_namespace};
 
@@ -53,7 +53,7 @@ pub(crate) fn read(
     rules: &Arc<RuleSet>,
     today: Timestamp,
     on_input_read: &(dyn Fn() + Sync),
-) -> io::Result<Vec<(String, Evidence)>> {
+) -> io::Result<Vec<(String, ParsedArtifacts)>> {
     let read_one = |input: &Input| {
         let files = input.read(rules);
         on_input_read();
@@ -67,18 +67,18 @@ pub(crate) fn read(
     Ok(group_into_runs(files, today))
 }
 
-fn group_into_runs(files: Vec<(String, Evidence)>, today: Timestamp) -> Vec<(String, Evidence)> {
+fn group_into_runs(files: Vec<(String, ParsedArtifacts)>, today: Timestamp) -> Vec<(String, ParsedArtifacts)> {
     let mut runs = runs::split(files);
-    for (_, evidence) in &mut runs {
-        clock::fill_in_years(evidence, today);
-        time_zone::align(evidence);
-        duplicates::merge(evidence);
+    for (_, parsed) in &mut runs {
+        clock::fill_in_years(parsed, today);
+        time_zone::align(parsed);
+        duplicates::merge(parsed);
     }
     runs
 }
 
 /// Reads bytes as if they were piped in.
 #[cfg(any(test, feature = "fuzz"))]
-pub(crate) fn read_bytes(bytes: &[u8], rules: &Arc<RuleSet>, today: Timestamp) -> Vec<(String, Evidence)> {
+pub(crate) fn read_bytes(bytes: &[u8], rules: &Arc<RuleSet>, today: Timestamp) -> Vec<(String, ParsedArtifacts)> {
     group_into_runs(Input::stdin().read_from(&mut &*bytes, rules), today)
 }

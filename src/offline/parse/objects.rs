@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::evidence::{DumpedObject, Evidence, MatchKind, MatchSpan, Mentions, Source};
+use super::parsed::{DumpedObject, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
 use crate::api::ObjectRef;
 use crate::facts::{
     CLUSTER_NAME_LABEL, CapiView, ClusterUpdate, EventView, Json, StatusMessage, View, WatchEvent, status_messages,
@@ -20,17 +20,23 @@ const MAX_NAME_LENGTH: usize = 253;
 const PUBLIC_KEYS: [&str; 5] = ["format", "namespace", "description", "expiration", "auth-extra-groups"];
 
 /// Adds the object, and the log patterns that match its status messages, to the evidence. `line` is the line of its name.
-pub(super) fn read(mut object: Value, source: &Arc<Source>, line: usize, rules: &RuleSet, evidence: &mut Evidence) {
+pub(super) fn read(
+    mut object: Value,
+    source: &Arc<Source>,
+    line: usize,
+    rules: &RuleSet,
+    parsed: &mut ParsedArtifacts,
+) {
     let kind = object.text("kind").to_owned();
     let key = object.key();
     if kind == "Secret" {
-        evidence.secrets.extend(secret_values(&object));
+        parsed.secrets.extend(secret_values(&object));
         return;
     }
     if kind == "FlakeDiagnosis" {
         // The parser's message is left out, because it could quote the object.
-        if super::saved::read_object(&object, evidence).is_err() {
-            evidence.gaps.push(format!("{}:{line}: not a valid FlakeDiagnosis", source.path));
+        if super::saved::read_object(&object, parsed).is_err() {
+            parsed.gaps.push(format!("{}:{line}: not a valid FlakeDiagnosis", source.path));
         }
         return;
     }
@@ -51,23 +57,21 @@ pub(super) fn read(mut object: Value, source: &Arc<Source>, line: usize, rules: 
         object: Some(subject.clone()),
     };
     for StatusMessage { first, last, message } in messages {
-        evidence.match_spans.extend(rules.scanner().scan_message(&message).into_iter().map(|pattern_match| {
-            MatchSpan {
-                kind: MatchKind::LogPattern(pattern_match, format!("{subject}: {message}")),
-                source: source.clone(),
-                mentions: mentions.clone(),
-                line,
-                first: Some(first).filter(|first| *first != Timestamp::UNIX_EPOCH),
-                last,
-                count: 1,
-                ongoing: last.is_none(),
-                quoted: false,
-                is_info_level: false,
-            }
+        parsed.match_spans.extend(rules.scanner().scan_message(&message).into_iter().map(|pattern_match| MatchSpan {
+            kind: MatchKind::LogPattern(pattern_match, format!("{subject}: {message}")),
+            source: source.clone(),
+            mentions: mentions.clone(),
+            line,
+            first: Some(first).filter(|first| *first != Timestamp::UNIX_EPOCH),
+            last,
+            count: 1,
+            ongoing: last.is_none(),
+            quoted: false,
+            is_info_level: false,
         }));
     }
     let update = cluster_update(&object, event);
-    evidence.objects.push(DumpedObject {
+    parsed.objects.push(DumpedObject {
         object: reference,
         source: source.clone(),
         line,

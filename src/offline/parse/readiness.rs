@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::evidence::{MatchKind, MatchSpan, Mentions, Source};
+use super::parsed::{MatchKind, MatchSpan, Mentions, Source};
 use crate::facts::ApiserverLog;
 
 /// A longer pause ends a period of failures. The kubelet probes every second, and a script every few seconds.

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::decode::in_blocks;
-use super::evidence::{Evidence, Source};
+use super::parsed::{ParsedArtifacts, Source};
 use crate::facts::Observation;
 use crate::rules::recording::{Header, Step, TRUNCATED, VERSION, VERSION_KEY};
 use crate::rules::{DiagnosisTracker, Engine, EngineOptions, EvidenceSource, RuleSet};
@@ -24,7 +24,7 @@ pub(super) fn replay(
     source: &Source,
     reader: impl Read,
     rules: &Arc<RuleSet>,
-    evidence: &mut Evidence,
+    parsed: &mut ParsedArtifacts,
 ) -> io::Result<()> {
     let mut replay =
         Replay { rules, engine: None, refusal: None, lines: 0, unreadable: Vec::new(), is_truncated: false };
@@ -33,13 +33,13 @@ pub(super) fn replay(
             replay.read_line(line.trim_ascii());
         }
     });
-    evidence.gaps.extend(replay.gaps().into_iter().map(|gap| format!("{}: {gap}", source.path)));
+    parsed.gaps.extend(replay.gaps().into_iter().map(|gap| format!("{}: {gap}", source.path)));
     if let Some(engine) = replay.engine {
-        evidence.recognised = 1;
+        parsed.recognised_files = 1;
         for diagnosis in engine.tracker.published() {
             let mut diagnosis = diagnosis.clone();
             diagnosis.finding.source = EvidenceSource::Watched;
-            evidence.replayed.push(diagnosis);
+            parsed.replayed.push(diagnosis);
         }
     }
     outcome.map(drop)

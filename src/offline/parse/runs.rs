@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Evidence;
+use super::ParsedArtifacts;
 
 /// What Prow, the suite and deflake write at the top level of a run's folder.
 const TOP_FOLDERS: [&str; 4] = ["artifacts", "_artifacts", "clusters", "deflake"];
@@ -35,15 +35,15 @@ fn run_folder_of(path: &str) -> Option<&str> {
 }
 
 /// Returns the top folder of each run, or nothing if there are fewer than two runs.
-fn roots(files: &[(String, Evidence)]) -> BTreeSet<String> {
-    let has_results = |(path, evidence): &&(String, Evidence)| {
-        !evidence.tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))
+fn roots(files: &[(String, ParsedArtifacts)]) -> BTreeSet<String> {
+    let has_results = |(path, parsed): &&(String, ParsedArtifacts)| {
+        !parsed.tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))
     };
     let candidates: BTreeSet<_> = files.iter().filter_map(|(path, _)| run_folder_of(path)).collect();
     let holds_several_runs =
         |top: &str| candidates.range(top..).skip(1).take(2).filter(|inner| inner.starts_with(top)).count() == 2;
     let tops: BTreeSet<_> = candidates.iter().copied().filter(|top| !holds_several_runs(top)).collect();
-    let root = |(path, _): &(String, Evidence)| enclosing(&tops, path).unwrap_or(folder_of(path)).to_owned();
+    let root = |(path, _): &(String, ParsedArtifacts)| enclosing(&tops, path).unwrap_or(folder_of(path)).to_owned();
     let mut roots: BTreeSet<_> = files.iter().filter(has_results).map(root).collect();
     // A report that was saved beside the runs does not make their parent folder a run.
     roots.retain(|root| !root.is_empty() || tops.contains(""));
@@ -57,22 +57,22 @@ fn enclosing<'a, S: std::borrow::Borrow<str> + Ord>(folders: &BTreeSet<S>, path:
 }
 
 /// Each run's folder, which is empty if there is only one run, and its evidence.
-pub(super) fn split(files: Vec<(String, Evidence)>) -> Vec<(String, Evidence)> {
+pub(super) fn split(files: Vec<(String, ParsedArtifacts)>) -> Vec<(String, ParsedArtifacts)> {
     let roots = roots(&files);
     let parents: BTreeSet<_> = roots.iter().map(|root| folder_of(root.trim_end_matches('/'))).collect();
-    let mut runs: BTreeMap<String, Evidence> = BTreeMap::new();
-    for (path, evidence) in files {
+    let mut runs: BTreeMap<String, ParsedArtifacts> = BTreeMap::new();
+    for (path, parsed) in files {
         // A file or folder beside the runs also counts as a run, so that it is reported even if it cannot be read.
         let sibling = || {
             let parent = parents.iter().rfind(|parent| path.starts_with(**parent))?;
             Some(path[parent.len()..].find('/').map_or(&*path, |slash| &path[..parent.len() + slash]))
         };
         let run = if roots.is_empty() { "" } else { enclosing(&roots, &path).or_else(sibling).unwrap_or(&path) };
-        runs.entry(run.trim_end_matches('/').into()).or_default().merge(evidence);
+        runs.entry(run.trim_end_matches('/').into()).or_default().merge(parsed);
     }
     // A single file with no evidence, such as a README, is not a run.
-    runs.retain(|_, run| roots.is_empty() || run.recognised > 0 || run.files > 1 || !run.gaps.is_empty());
-    if runs.is_empty() { vec![(String::new(), Evidence::default())] } else { runs.into_iter().collect() }
+    runs.retain(|_, run| roots.is_empty() || run.recognised_files > 0 || run.files > 1 || !run.gaps.is_empty());
+    if runs.is_empty() { vec![(String::new(), ParsedArtifacts::default())] } else { runs.into_iter().collect() }
 }
 
 #[cfg(test)]
@@ -91,7 +91,14 @@ mod tests {
                 failure: None,
             };
             let tests = path.contains(".xml").then_some(test).into_iter().collect();
-            (path.to_owned(), Evidence { tests, recognised: usize::from(path != "README"), ..Evidence::default() })
+            (
+                path.to_owned(),
+                ParsedArtifacts {
+                    tests,
+                    recognised_files: usize::from(path != "README"),
+                    ..ParsedArtifacts::default()
+                },
+            )
         };
         split(paths.split(' ').map(file).collect()).into_iter().map(|(run, _)| run).collect()
     }

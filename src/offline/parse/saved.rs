@@ -3,23 +3,23 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Evidence;
+use super::ParsedArtifacts;
 use crate::api::FlakeDiagnosis;
 
 /// Returns whether the line is a diagnosis that the controller logged. Such a line must not be scanned for log patterns.
-pub(super) fn read_line(line: &str, evidence: &mut Evidence) -> bool {
+pub(super) fn read_line(line: &str, parsed: &mut ParsedArtifacts) -> bool {
     let entry = line.find('{').and_then(|start| serde_json::from_str::<Value>(&line[start..]).ok());
     match entry {
-        Some(entry) => read_object(&entry["diagnosis"], evidence).is_ok(),
+        Some(entry) => read_object(&entry["diagnosis"], parsed).is_ok(),
         // A diagnosis that was cut off still quotes errors from other logs.
         None => line.contains("deflake.dev/"),
     }
 }
 
 /// The controller logs a diagnosis again at each change, so the latest version replaces earlier versions.
-pub(super) fn read_object(object: &Value, evidence: &mut Evidence) -> serde_json::Result<()> {
+pub(super) fn read_object(object: &Value, parsed: &mut ParsedArtifacts) -> serde_json::Result<()> {
     let diagnosis = FlakeDiagnosis::deserialize(object)?;
-    evidence.saved.retain(|known| known.name() != diagnosis.name());
-    evidence.saved.push(diagnosis);
+    parsed.saved.retain(|known| known.name() != diagnosis.name());
+    parsed.saved.push(diagnosis);
     Ok(())
 }

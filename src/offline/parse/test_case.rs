@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::evidence::{Evidence, MatchSpan};
+use super::parsed::{MatchSpan, ParsedArtifacts};
 use crate::api::LogRef;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,13 +29,13 @@ pub(crate) struct Test {
 
 impl Test {
     /// Each word of the output, and each of its prefixes that ends before a hyphen, because objects are named after their cluster.
-    pub fn possible_names(&self) -> impl Iterator<Item = &str> {
+    pub fn possible_object_names(&self) -> impl Iterator<Item = &str> {
         self.words.iter().flat_map(|word| word.match_indices('-').map(|(dash, _)| &word[..dash]).chain([&**word]))
     }
 
     /// Whether what the suite printed is this test's alone: it is the only test, or it sets up or cleans up the suite.
-    pub fn owns_suite_output(&self, evidence: &Evidence) -> bool {
-        evidence.tests.len() == 1 || is_suite_node(&self.name)
+    pub fn owns_suite_output(&self, parsed: &ParsedArtifacts) -> bool {
+        parsed.tests.len() == 1 || is_suite_node(&self.name)
     }
 }
 
@@ -56,7 +56,7 @@ pub(crate) struct Failure {
     /// The log patterns that match the failure message.
     pub match_spans: Vec<MatchSpan>,
     /// The log patterns that match what the test printed before it failed.
-    pub earlier: Vec<MatchSpan>,
+    pub matches_before: Vec<MatchSpan>,
     /// The failures that followed, most often in the clean-up.
-    pub later: Vec<String>,
+    pub later_failures: Vec<String>,
 }

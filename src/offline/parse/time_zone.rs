@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::evidence::Evidence;
+use super::parsed::ParsedArtifacts;
 use super::{FileKind, Test};
 
 /// The offsets from UTC that are in use, in hours.
@@ -40,17 +40,16 @@ impl ClusterAppearance {
 }
 
 /// Converts the suite's times to UTC if the run shows their zone, and reports a gap if it shows only that they are not UTC.
-pub(super) fn align(evidence: &mut Evidence) {
-    let suite_times = || evidence.tests.iter().flat_map(|test| [test.start, test.end]).flatten();
+pub(super) fn align(parsed: &mut ParsedArtifacts) {
+    let suite_times = || parsed.tests.iter().flat_map(|test| [test.start, test.end]).flatten();
     let (Some(suite_start), Some(suite_end)) = (suite_times().min(), suite_times().max()) else { return };
 
-    let creations =
-        || evidence.objects.iter().filter_map(|dumped| Some((&*dumped.object.name, dumped.cluster_created?)));
-    let logs = || evidence.log_time_ranges.iter().filter(|span| !span.is_from_the_suite);
+    let creations = || parsed.objects.iter().filter_map(|dumped| Some((&*dumped.object.name, dumped.cluster_created?)));
+    let logs = || parsed.log_time_ranges.iter().filter(|span| !span.is_from_the_suite);
     let first_entries = logs().filter_map(|span| Some((span.cluster.as_deref()?, span.first)));
-    let appearances = cluster_appearances(&evidence.tests, creations().chain(first_entries));
+    let appearances = cluster_appearances(&parsed.tests, creations().chain(first_entries));
 
-    let dumps = evidence.objects.iter().filter_map(|dumped| dumped.latest).map(|latest| (latest, latest));
+    let dumps = parsed.objects.iter().filter_map(|dumped| dumped.latest).map(|latest| (latest, latest));
     let ranges: Vec<_> = logs().map(|span| (span.first, span.last)).chain(dumps).collect();
     let overlaps_the_suite = |(first, last): &(Timestamp, Timestamp)| {
         first.duration_since(suite_end) <= SAME_CLOCK && suite_start.duration_since(*last) <= SAME_CLOCK
@@ -66,17 +65,17 @@ pub(super) fn align(evidence: &mut Evidence) {
     }
 
     // A log may have been rotated or trimmed, so only a Cluster's creation is exact enough to give the zone.
-    let creations = cluster_appearances(&evidence.tests, creations());
+    let creations = cluster_appearances(&parsed.tests, creations());
     let nothing_is_later_than_the_suite =
         |offset: &SignedDuration| ranges.iter().all(|(_, last)| last.duration_since(suite_end) + *offset <= SAME_CLOCK);
     let matching_tests = |offset| creations.iter().filter(|creation| creation.is_as_the_test_starts(offset)).count();
     let zones = WHOLE_HOUR_ZONES.map(SignedDuration::from_hours).chain(FRACTIONAL_ZONES.map(SignedDuration::from_mins));
     let possible = zones.filter(|offset| matching_tests(*offset) > 0).filter(nothing_is_later_than_the_suite);
     match possible.max_by_key(|offset| matching_tests(*offset)) {
-        Some(offset) => convert_to_utc(evidence, offset),
-        None if evidence.tests.iter().any(|test| test.failure.is_some()) => {
-            evidence.clocks_differ = true;
-            evidence.gaps.push(UNALIGNED_GAP.into());
+        Some(offset) => convert_to_utc(parsed, offset),
+        None if parsed.tests.iter().any(|test| test.failure.is_some()) => {
+            parsed.clocks_differ = true;
+            parsed.gaps.push(UNALIGNED_GAP.into());
         }
         None => {}
     }
@@ -93,7 +92,7 @@ fn cluster_appearances<'a>(
     }
     let mut named_by: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (number, test) in tests.iter().enumerate() {
-        for name in test.possible_names().filter(|name| by_cluster.contains_key(name)) {
+        for name in test.possible_object_names().filter(|name| by_cluster.contains_key(name)) {
             named_by.entry(name).or_default().push(number);
         }
     }
@@ -111,26 +110,26 @@ fn cluster_appearances<'a>(
 }
 
 /// Converts Ginkgo's times, and those of everything else that the suite's process logged.
-fn convert_to_utc(evidence: &mut Evidence, offset: SignedDuration) {
+fn convert_to_utc(parsed: &mut ParsedArtifacts, offset: SignedDuration) {
     let mut times = Vec::new();
     let mut spans: Vec<_> =
-        evidence.match_spans.iter_mut().filter(|span| is_written_by_suite(span.source.parsed_path.file_kind)).collect();
-    for test in &mut evidence.tests {
+        parsed.match_spans.iter_mut().filter(|span| is_written_by_suite(span.source.parsed_path.file_kind)).collect();
+    for test in &mut parsed.tests {
         times.extend([test.start.as_mut(), test.end.as_mut()]);
         if let Some(failure) = &mut test.failure {
             times.extend([failure.time.as_mut(), failure.step_started.as_mut()]);
-            spans.extend(&mut failure.earlier);
+            spans.extend(&mut failure.matches_before);
         }
     }
     for span in spans {
         times.extend([span.first.as_mut(), span.last.as_mut()]);
     }
-    for event in &mut evidence.log_events {
+    for event in &mut parsed.log_events {
         if is_written_by_suite(event.source.parsed_path.file_kind) {
             times.push(event.time.as_mut());
         }
     }
-    for range in &mut evidence.log_time_ranges {
+    for range in &mut parsed.log_time_ranges {
         if range.is_from_the_suite {
             times.extend([Some(&mut range.first), Some(&mut range.last)]);
         }

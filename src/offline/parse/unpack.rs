@@ -9,15 +9,15 @@ use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 
-use super::decode::{HEAD, head, peek};
-use super::evidence::{Evidence, Source};
+use super::decode::{FORMAT_DETECTION_BYTES, head, peek};
+use super::parsed::{ParsedArtifacts, Source};
 use super::{ArtifactPath, FileKind, Input};
 use crate::rules::RuleSet;
 
 /// Enough for a compressed archive that holds compressed archives of compressed files.
 const MAX_NESTING: usize = 6;
 /// One file may unpack to this size, or to `MAX_RATIO` times the bytes read from it if that is more. Logs shrink 10 to 100 times.
-const ALLOWANCE: u64 = 1 << 30;
+const ALWAYS_ALLOWED_BYTES: u64 = 1 << 30;
 const MAX_RATIO: u64 = 250;
 const MAX_ENTRIES: usize = 1_000_000;
 /// A zip's index is at its end, so a zip from a pipe or another archive has to be held in memory.
@@ -26,7 +26,7 @@ const MAX_STREAMED_ZIP: u64 = 256 << 20;
 /// Where a tar header has the word `ustar`.
 const TAR_MAGIC: Range<usize> = 257..262;
 
-pub(super) fn read_file(input: &Input, path: &Path, rules: &Arc<RuleSet>) -> Vec<(String, Evidence)> {
+pub(super) fn read_file(input: &Input, path: &Path, rules: &Arc<RuleSet>) -> Vec<(String, ParsedArtifacts)> {
     unpack(rules, |unpacker| match File::open(path) {
         Ok(file) if is_zip_file(&file) => unpacker.open_zip(input, Counted { inner: file, bytes: unpacker.packed }, 0),
         Ok(file) => unpacker.open(input, &mut Counted { inner: file, bytes: unpacker.packed }, 0),
@@ -34,7 +34,11 @@ pub(super) fn read_file(input: &Input, path: &Path, rules: &Arc<RuleSet>) -> Vec
     })
 }
 
-pub(super) fn read_stream(input: &Input, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> Vec<(String, Evidence)> {
+pub(super) fn read_stream(
+    input: &Input,
+    reader: &mut dyn Read,
+    rules: &Arc<RuleSet>,
+) -> Vec<(String, ParsedArtifacts)> {
     unpack(rules, |unpacker| unpacker.open(input, &mut Counted { inner: reader, bytes: unpacker.packed }, 0))
 }
 
@@ -76,8 +80,8 @@ struct Limited<'a, R> {
 
 impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.unpacked.bytes.get() > ALLOWANCE.max(self.packed.get().saturating_mul(MAX_RATIO)) {
-            let limit = ALLOWANCE >> 30;
+        if self.unpacked.bytes.get() > ALWAYS_ALLOWED_BYTES.max(self.packed.get().saturating_mul(MAX_RATIO)) {
+            let limit = ALWAYS_ALLOWED_BYTES >> 30;
             return Err(io::Error::other(format!("unpacks to over {limit} GiB and {MAX_RATIO} times its size")));
         }
         self.unpacked.read(buffer)
@@ -88,10 +92,10 @@ struct Unpacker<'a> {
     rules: &'a Arc<RuleSet>,
     packed: &'a Cell<u64>,
     unpacked: &'a Cell<u64>,
-    files: Vec<(String, Evidence)>,
+    files: Vec<(String, ParsedArtifacts)>,
 }
 
-fn unpack(rules: &Arc<RuleSet>, open: impl FnOnce(&mut Unpacker<'_>)) -> Vec<(String, Evidence)> {
+fn unpack(rules: &Arc<RuleSet>, open: impl FnOnce(&mut Unpacker<'_>)) -> Vec<(String, ParsedArtifacts)> {
     let mut unpacker = Unpacker { rules, packed: &Cell::new(0), unpacked: &Cell::new(0), files: Vec::new() };
     open(&mut unpacker);
     unpacker.files
@@ -100,7 +104,7 @@ fn unpack(rules: &Arc<RuleSet>, open: impl FnOnce(&mut Unpacker<'_>)) -> Vec<(St
 impl<'a> Unpacker<'a> {
     fn add_gap(&mut self, input: &Input, reason: &dyn std::fmt::Display) {
         let gaps = vec![format!("{}: {reason}", input.name)];
-        self.files.push((input.name.clone(), Evidence { gaps, ..Evidence::default() }));
+        self.files.push((input.name.clone(), ParsedArtifacts { gaps, ..ParsedArtifacts::default() }));
     }
 
     fn limited<R: Read>(&self, reader: R) -> Limited<'a, R> {
@@ -110,17 +114,17 @@ impl<'a> Unpacker<'a> {
     /// Detects the format from the content, because a file may be compressed and keep its old name.
     fn open(&mut self, input: &Input, reader: &mut dyn Read, depth: usize) {
         let mut parsed_path = ArtifactPath::of(&input.whole_path);
-        parsed_path.set_possible_names(&input.name);
-        if parsed_path.file_kind == FileKind::Irrelevant && input.named_by_user {
+        parsed_path.set_possible_object_names(&input.name);
+        if parsed_path.file_kind == FileKind::Skipped && input.named_by_user {
             parsed_path.file_kind = FileKind::Other;
         }
         // macOS adds a `._NAME` metadata file to an archive for each real file.
-        if parsed_path.file_kind == FileKind::Irrelevant
+        if parsed_path.file_kind == FileKind::Skipped
             || input.name.rsplit('/').next().is_some_and(|name| name.starts_with("._"))
         {
             return;
         }
-        let (mut reader, error) = peek(reader, HEAD);
+        let (mut reader, error) = peek(reader, FORMAT_DETECTION_BYTES);
         if let Some(error) = error {
             self.add_gap(input, &error);
         }

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 pub(super) use self::clusters::ClusterIndex;
 use self::observations::{ClusterFiles, Converter, Schedule};
 use crate::facts::{ClusterId, ClusterUpdate, ImageName, ImageRef, NodeLogEvent, Observation, Update};
-use crate::offline::parse::{ArtifactPath, DumpPhase, DumpedObject, Evidence};
+use crate::offline::parse::{ArtifactPath, DumpPhase, DumpedObject, ParsedArtifacts};
 use crate::rules::{Diagnosis, DiagnosisTracker, Engine, EngineOptions, History, RuleSet};
 
 /// A diagnosis, and the files that show it.
@@ -27,16 +27,16 @@ pub(super) struct Replayed {
 
 /// Every diagnosis that the rules give, including those still within their grace period. `end` is the last time in the evidence.
 pub(super) fn replay(
-    evidence: &Evidence,
+    parsed: &ParsedArtifacts,
     objects: Vec<DumpedObject>,
     clusters: &ClusterIndex,
     end: Timestamp,
     rules: &Arc<RuleSet>,
 ) -> Vec<Replayed> {
-    let start = evidence.log_events.iter().filter_map(|event| event.time).fold(end, Timestamp::min);
+    let start = parsed.log_events.iter().filter_map(|event| event.time).fold(end, Timestamp::min);
     let mut replayed = Vec::new();
     // The suite dumps the same objects at several moments, so each dump is replayed by itself.
-    for (phase, files) in group_files(evidence, objects) {
+    for (phase, files) in group_files(parsed, objects) {
         let is_partial_dump = phase == DumpPhase::NotBySuite;
         let mut converter = Converter { clusters, is_partial_dump, start, end, schedule: Schedule::default() };
         let mut folders = BTreeMap::new();
@@ -57,7 +57,7 @@ pub(super) fn replay(
 /// By dump phase and by the name of the cluster's folder.
 type FilesByCluster<'a> = BTreeMap<DumpPhase, BTreeMap<Option<String>, ClusterFiles<'a>>>;
 
-fn group_files(evidence: &Evidence, objects: Vec<DumpedObject>) -> FilesByCluster<'_> {
+fn group_files(parsed: &ParsedArtifacts, objects: Vec<DumpedObject>) -> FilesByCluster<'_> {
     fn files_of<'a, 'b>(groups: &'b mut FilesByCluster<'a>, path: &ArtifactPath) -> &'b mut ClusterFiles<'a> {
         groups.entry(path.dump).or_default().entry(path.cluster.clone()).or_default()
     }
@@ -65,10 +65,10 @@ fn group_files(evidence: &Evidence, objects: Vec<DumpedObject>) -> FilesByCluste
     for dumped in objects {
         files_of(&mut groups, &dumped.source.parsed_path).objects.push(dumped);
     }
-    for event in &evidence.log_events {
+    for event in &parsed.log_events {
         files_of(&mut groups, &event.source.parsed_path).log_events.push(event);
     }
-    for path in &evidence.kubelet_logs {
+    for path in &parsed.kubelet_logs {
         files_of(&mut groups, path).kubelet_logs.push(path.node.as_deref());
     }
     groups

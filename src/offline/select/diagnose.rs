@@ -66,9 +66,9 @@ async fn diagnose_source(
         RunSource::RemoteFile(file) => (vec![download_file(storage.get()?, file).await?], Vec::new()),
     };
     let mut results = Vec::new();
-    for (folder, evidence) in read_evidence(inputs, gaps, rules.clone(), progress).await? {
+    for (folder, parsed) in read_evidence(inputs, gaps, rules.clone(), progress).await? {
         let name = source.name_of_run_in(&folder);
-        let run = Run::from_evidence(&name, evidence, rules);
+        let run = Run::from_evidence(&name, parsed, rules);
         results.push(RunResult { name, url: source.url(), run });
     }
     Ok(results)

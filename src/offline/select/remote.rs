@@ -11,7 +11,7 @@ use super::run::{Run, read_evidence};
 use super::selection::{Need, Selection, is_result_file};
 use super::{Progress, RunError};
 use crate::offline::download::{Location, Object, Storage};
-use crate::offline::parse::{Evidence, Input};
+use crate::offline::parse::{Input, ParsedArtifacts};
 use crate::rules::RuleSet;
 
 pub(super) async fn diagnose(
@@ -82,13 +82,13 @@ impl RunDownload<'_> {
     }
 
     /// Parses every file that has been downloaded so far.
-    async fn read(&self) -> Result<Evidence, RunError> {
-        let mut evidence = Evidence { not_fetched: self.remaining.len(), ..Evidence::default() };
+    async fn read(&self) -> Result<ParsedArtifacts, RunError> {
+        let mut parsed = ParsedArtifacts { not_fetched: self.remaining.len(), ..ParsedArtifacts::default() };
         for (_, part) in
             read_evidence(self.inputs.clone(), self.gaps.clone(), self.rules.clone(), self.progress).await?
         {
-            evidence.merge(part);
+            parsed.merge(part);
         }
-        Ok(evidence)
+        Ok(parsed)
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Progress, RunError};
 use crate::offline::attribute;
-use crate::offline::parse::{self, Evidence, Input, LogEventKind};
+use crate::offline::parse::{self, Input, LogEventKind, ParsedArtifacts};
 use crate::report::Report;
 use crate::rules::RuleSet;
 use crate::util::tasks::now;
@@ -29,40 +29,40 @@ pub(crate) struct Run {
 
 impl Run {
     /// Diagnoses a run. Fails if no file was recognised, because an empty report would look like a healthy run.
-    pub(super) fn from_evidence(name: &str, evidence: Evidence, rules: &Arc<RuleSet>) -> Result<Self, RunError> {
-        if evidence.recognised == 0 {
-            return Err(nothing_recognised(name, &evidence));
+    pub(super) fn from_evidence(name: &str, parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Result<Self, RunError> {
+        if parsed.recognised_files == 0 {
+            return Err(nothing_recognised(name, &parsed));
         }
-        let first_test_start = evidence.tests.iter().filter_map(|test| test.start).min();
-        let passed = match evidence.job.passed {
-            None if evidence.failed_outside_tests() => Some(false),
+        let first_test_start = parsed.tests.iter().filter_map(|test| test.start).min();
+        let passed = match parsed.job.passed {
+            None if parsed.failed_outside_tests() => Some(false),
             job_result => job_result,
         };
         Ok(Self {
-            job: evidence.job.name.clone(),
-            started: evidence.job.started.or(first_test_start),
+            job: parsed.job.name.clone(),
+            started: parsed.job.started.or(first_test_start),
             passed,
-            release: installed_release(&evidence),
-            report: attribute::diagnose(evidence, rules),
+            release: installed_release(&parsed),
+            report: attribute::diagnose(parsed, rules),
         })
     }
 }
 
-fn nothing_recognised(name: &str, evidence: &Evidence) -> RunError {
-    if evidence.gaps.is_empty() && evidence.files_with_text == 0 {
+fn nothing_recognised(name: &str, parsed: &ParsedArtifacts) -> RunError {
+    if parsed.gaps.is_empty() && parsed.files_with_text == 0 {
         return RunError::Empty(name.into());
     }
-    let detail = if evidence.gaps.is_empty() {
-        format!("{} read", count(evidence.files, "file"))
+    let detail = if parsed.gaps.is_empty() {
+        format!("{} read", count(parsed.files, "file"))
     } else {
-        sanitize(&list(&evidence.gaps), MAX_DETAIL_LENGTH)
+        sanitize(&list(&parsed.gaps), MAX_DETAIL_LENGTH)
     };
     RunError::Unrecognised { name: name.into(), detail }
 }
 
 /// The release of Cluster API that was installed in the management cluster that all specs share.
-fn installed_release(evidence: &Evidence) -> Option<String> {
-    for event in &evidence.log_events {
+fn installed_release(parsed: &ParsedArtifacts) -> Option<String> {
+    for event in &parsed.log_events {
         // Upgrade specs install old releases into clusters of their own.
         if let LogEventKind::ReleaseInstalled(release) = &event.kind
             && event.source.parsed_path.cluster_unless_shared().is_none()
@@ -81,14 +81,14 @@ pub(super) async fn read_evidence(
     gaps: Vec<String>,
     rules: Arc<RuleSet>,
     progress: &Progress,
-) -> Result<Vec<(String, Evidence)>, RunError> {
+) -> Result<Vec<(String, ParsedArtifacts)>, RunError> {
     let bar = progress.reading(inputs.len());
     let mut runs = tokio::task::spawn_blocking(move || parse::read(&inputs, &rules, now(), &|| bar.inc(1))).await??;
     // Each gap goes to the run whose folder it names, or else to the first run, ahead of the gaps that the parser found.
     for gap in gaps.into_iter().rev() {
         let index = runs.iter().position(|(folder, _)| gap.starts_with(&format!("{folder}/"))).unwrap_or(0);
-        let (_, evidence) = &mut runs[index];
-        evidence.gaps.insert(0, gap);
+        let (_, parsed) = &mut runs[index];
+        parsed.gaps.insert(0, gap);
     }
     Ok(runs)
 }

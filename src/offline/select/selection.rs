@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::offline::attribute::prints_name;
-use crate::offline::parse::{ArtifactPath, Evidence, FileKind, Test, is_shared_namespace};
+use crate::offline::parse::{ArtifactPath, FileKind, ParsedArtifacts, Test, is_shared_namespace};
 
 /// When a file is downloaded.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,7 +29,7 @@ pub(super) struct Selection {
 
 impl Selection {
     /// Selects among `paths` by the run's test results. Returns `None` if nothing failed.
-    pub fn new<'a>(results: &Evidence, paths: impl Iterator<Item = &'a str>) -> Option<Self> {
+    pub fn new<'a>(results: &ParsedArtifacts, paths: impl Iterator<Item = &'a str>) -> Option<Self> {
         let (failed_tests, other_tests): (Vec<_>, Vec<_>) =
             results.tests.iter().partition(|test| test.failure.is_some());
         let results_are_conclusive = results.tests_account_for_the_run();
@@ -64,7 +64,7 @@ impl Selection {
         let parsed_path = ArtifactPath::of(path);
         match parsed_path.file_kind {
             FileKind::SuiteOutput if self.needs_suite_output => return Need::First,
-            FileKind::SuiteOutput | FileKind::Irrelevant => return Need::Never,
+            FileKind::SuiteOutput | FileKind::Skipped => return Need::Never,
             _ => {}
         }
 

@@ -69,7 +69,7 @@ pub(crate) fn apiserver_ref() -> ObjectRef {
 }
 
 fn log_link(line: &LogLine, message: String) -> Link {
-    Link { message, log: Some(line.place.clone()), ..Link::default() }
+    Link { message, log: Some(line.file_and_line.clone()), ..Link::default() }
 }
 
 /// A `/readyz` check that fails.
@@ -146,8 +146,8 @@ pub(crate) fn unready_apiserver(readiness: &Readiness, now: Timestamp) -> Option
     let blocker = repeated.as_ref().map(|error| error.blocker);
     let is_etcd_at_fault = !etcd.is_empty() || log_blames_etcd(readiness, blocker);
 
-    let root_checks = if etcd.is_empty() { &hooks } else { &etcd };
-    let since = root_checks.iter().filter_map(|(_, check)| check.since).min();
+    let root_cause_checks = if etcd.is_empty() { &hooks } else { &etcd };
+    let since = root_cause_checks.iter().filter_map(|(_, check)| check.since).min();
     let duration = since.map(|since| format!(" for {} s", now.duration_since(since).as_secs())).unwrap_or_default();
     let hook_names = list(hooks.iter().map(|(name, _)| name));
     let summary = if !is_etcd_at_fault {
@@ -162,7 +162,7 @@ pub(crate) fn unready_apiserver(readiness: &Readiness, now: Timestamp) -> Option
     let mut finding = Finding::new(cause, apiserver_ref(), summary);
     if let Some(since) = since {
         let grace = if hooks.is_empty() { ETCD_ELECTION_GRACE } else { APISERVER_STARTUP_GRACE };
-        finding.publish_after = since.saturating_add(grace).unwrap_or(Timestamp::MIN);
+        finding.grace_ends_at = since.saturating_add(grace).unwrap_or(Timestamp::MIN);
     }
     if is_etcd_at_fault && etcd.is_empty() {
         finding.confidence = Confidence::Likely;
@@ -201,7 +201,7 @@ fn advice(log: &ApiserverLog, blocker: Option<Blocker>) -> String {
         Some(Blocker::Etcd) => {
             "etcd answers now, but was failing earlier in the start. Restart the API server once etcd is steady.".into()
         }
-        None if log.has_start => {
+        None if log.includes_server_startup => {
             "Nothing in the log shows what the hook waits for. Start the API server with -v=3, which logs each of its \
             own requests, and look for one that repeats or fails."
                 .into()
@@ -228,11 +228,11 @@ fn lost_leases(scope: &Scope<'_>) -> Vec<Finding> {
         if !error.contains("etcd") {
             finding.confidence = Confidence::Likely;
         }
-        let crashed = scope.facts.on_our_clock(crash.time);
+        let crashed = scope.facts.to_deflake_time(crash.time);
         if let Some(nodes_changed) = scope.facts.nodes_changed
             && crashed.duration_since(nodes_changed).abs() < NODE_REPLACEMENT_WINDOW
         {
-            finding.min_duration = LEASE_RECOVERY_GRACE;
+            finding.grace_period = LEASE_RECOVERY_GRACE;
         }
         finding.chain.push(Link::new(
             crash.time,
@@ -275,7 +275,7 @@ mod tests {
     fn the_grace_is_for_each_hook_so_a_start_that_makes_progress_is_quiet() {
         let mut scene = Scene::new();
         failing_at(&mut scene, 0, &["poststarthook/a"]);
-        assert_eq!(failing_at(&mut scene, 20, &[HOOK]).unwrap().publish_after, time(50));
+        assert_eq!(failing_at(&mut scene, 20, &[HOOK]).unwrap().grace_ends_at, time(50));
         assert_eq!(
             failing_at(&mut scene, 55, &[HOOK]).unwrap().summary,
             format!("The API server's start has been held up for 35 s by {HOOK}.")
@@ -288,8 +288,8 @@ mod tests {
     #[test]
     fn hooks_that_wait_for_etcd_are_etcds_fault() {
         let finding = failing_at(&mut Scene::new(), 0, &[HOOK, "etcd"]).unwrap();
-        assert_eq!((&*finding.cause, finding.chain.len(), finding.publish_after), ("EtcdSlow", 2, time(30)));
-        assert_eq!(failing_at(&mut Scene::new(), 0, &["etcd-readiness"]).unwrap().publish_after, time(60));
+        assert_eq!((&*finding.cause, finding.chain.len(), finding.grace_ends_at), ("EtcdSlow", 2, time(30)));
+        assert_eq!(failing_at(&mut Scene::new(), 0, &["etcd-readiness"]).unwrap().grace_ends_at, time(60));
     }
 
     #[test]
@@ -350,7 +350,7 @@ mod tests {
     #[test]
     fn a_lease_lost_while_nodes_are_replaced_gets_time_to_recover() {
         let mut scene = behind_webhook(&pod_crashed("web", "Error", "leader election lost", 100));
-        assert_eq!(lost_leases(&scene.scope())[0].min_duration, SignedDuration::ZERO);
-        assert_eq!(lost_leases(&scene.node(&node("new", &[])).scope())[0].min_duration, LEASE_RECOVERY_GRACE);
+        assert_eq!(lost_leases(&scene.scope())[0].grace_period, SignedDuration::ZERO);
+        assert_eq!(lost_leases(&scene.node(&node("new", &[])).scope())[0].grace_period, LEASE_RECOVERY_GRACE);
     }
 }

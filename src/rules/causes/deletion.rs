@@ -133,7 +133,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
         let key = NamespacedName::new(namespace, name);
         let history = capi.history(&key);
         let last_deletion = members.iter().filter_map(|view| view.deleted).max();
-        let last_deletion = last_deletion.map(|time| scope.facts.on_our_clock(time));
+        let last_deletion = last_deletion.map(|time| scope.facts.to_deflake_time(time));
         let mut objects = ClusterObjects {
             scope,
             orphans: &orphans,
@@ -202,7 +202,7 @@ impl ClusterObjects<'_> {
     /// `kcp` is the Machine's deleting `KubeadmControlPlane`, or `None` if that is gone.
     fn orphaned_hook(&self, machine: &CapiView, kcp: Option<&CapiView>) -> Blockage {
         let owner_deleted = kcp.or(self.cluster).and_then(|view| view.deleted);
-        let owner_deleted = owner_deleted.map(|time| self.scope.facts.on_our_clock(time));
+        let owner_deleted = owner_deleted.map(|time| self.scope.facts.to_deflake_time(time));
         let last_worker_gone = self.history.and_then(|history| history.worker_gone);
         let kcp_state = if kcp.is_some() { "itself deleting" } else { "gone" };
         Blockage {
@@ -236,7 +236,7 @@ impl ClusterObjects<'_> {
         Some(Blockage {
             cause: &DRAIN_BLOCKED,
             reason: format!("waits for {awaited}"),
-            since: machine.draining_since.map(|time| self.scope.facts.on_our_clock(time)),
+            since: machine.draining_since.map(|time| self.scope.facts.to_deflake_time(time)),
             grace: STUCK_GRACE,
             remedy: None,
             matches_fixed_upstream_bug: false,
@@ -266,12 +266,12 @@ impl ClusterObjects<'_> {
         let Blockage { cause, reason, since, grace, remedy, matches_fixed_upstream_bug } = blockage;
         let object = &blocker.object;
         let deleted = blocker.deleted?;
-        let deleted_on_our_clock = self.scope.facts.on_our_clock(deleted);
-        let grace_start = since.unwrap_or(deleted_on_our_clock).max(deleted_on_our_clock);
+        let deleted_in_deflake_time = self.scope.facts.to_deflake_time(deleted);
+        let grace_start = since.unwrap_or(deleted_in_deflake_time).max(deleted_in_deflake_time);
 
         let mut finding = Finding::new(cause, object.clone(), format!("{object} {reason}."));
         finding.cluster = Some(self.scope.cluster_id(&self.key));
-        finding.publish_after = grace_start.saturating_add(grace).ok()?;
+        finding.grace_ends_at = grace_start.saturating_add(grace).ok()?;
         finding.matches_fixed_upstream_bug = matches_fixed_upstream_bug;
         finding.remedies.extend(remedy);
         if cause.name == DELETION_STUCK.name {
@@ -338,7 +338,7 @@ mod tests {
     /// The cause, the name of the subject and the end of the grace period of each finding.
     fn outcomes(objects: &[Value]) -> Vec<(Cow<'static, str>, String, i64)> {
         let outcome = |finding: Finding| {
-            (finding.cause, finding.subject.name, finding.publish_after.duration_since(time(0)).as_secs())
+            (finding.cause, finding.subject.name, finding.grace_ends_at.duration_since(time(0)).as_secs())
         };
         findings(objects).into_iter().map(outcome).collect()
     }
@@ -364,7 +364,7 @@ mod tests {
         let worker = waiting_in(stuck_deleting("Machine", "worker"), "DrainingNode");
         let objects = [orphaned_hook(), vec![worker.clone()]].concat();
         assert_eq!(outcomes(&objects), [("DrainBlocked".into(), "worker".into(), 120)]);
-        assert_eq!(check(&Scene::new().all(&objects).at(100).remove_capi(&worker).scope())[0].publish_after, time(145));
+        assert_eq!(check(&Scene::new().all(&objects).at(100).remove_capi(&worker).scope())[0].grace_ends_at, time(145));
     }
 
     #[test]
@@ -436,7 +436,7 @@ mod tests {
             for lag in [600, -600] {
                 let mut scene = Scene::new();
                 scene.at(lag).observe(ClusterUpdate::ClockLag(SignedDuration::from_secs(lag))).all(&objects);
-                assert_eq!(check(&scene.scope())[0].publish_after, time(lag + grace));
+                assert_eq!(check(&scene.scope())[0].grace_ends_at, time(lag + grace));
             }
         }
     }

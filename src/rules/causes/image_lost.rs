@@ -258,7 +258,7 @@ fn is_capd_node(scope: &Scope<'_>, node: &str) -> bool {
         })
     });
     is_of_a_docker_cluster
-        || scope.facts.machines.contains_key(node)
+        || scope.facts.preloads_by_node.contains_key(node)
         || scope.facts.node(node).is_some_and(|node| node.provider_id.starts_with("docker:"))
 }
 

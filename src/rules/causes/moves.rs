@@ -183,7 +183,7 @@ fn move_unsafe(scope: &Scope<'_>) -> Vec<Finding> {
 
 /// A finding for a Cluster that clusterctl has paused. Each step of the move restarts the finding's grace period.
 fn unfinished_move(scope: &Scope<'_>, cluster: &CapiView) -> Option<Finding> {
-    let paused = scope.facts.on_our_clock(cluster.paused_by_clusterctl?);
+    let paused = scope.facts.to_deflake_time(cluster.paused_by_clusterctl?);
     let key = cluster.key();
     let progress = scope.facts.capi.history(&key).and_then(|history| history.progress);
     let last_step = progress.unwrap_or(paused).max(paused);
@@ -192,7 +192,7 @@ fn unfinished_move(scope: &Scope<'_>, cluster: &CapiView) -> Option<Finding> {
     let mut finding = Finding::new(&MOVE_UNSAFE, cluster.object.clone(), summary);
     finding.cluster = Some(scope.cluster_id(&key));
     finding.confidence = Confidence::Likely;
-    finding.publish_after = last_step.saturating_add(STALLED_MOVE_GRACE).ok()?;
+    finding.grace_ends_at = last_step.saturating_add(STALLED_MOVE_GRACE).ok()?;
     let stalled =
         "None of the Cluster's objects is created or deleted here after this, and the Cluster is still paused";
     finding.chain = vec![
@@ -271,6 +271,6 @@ mod tests {
 
         let mut scene = Scene::new();
         scene.capi(&paused_by("clusterctl")).at(100).capi(&capi("Machine", "m", json!({})));
-        assert_eq!(move_unsafe(&scene.scope())[0].publish_after, time(340));
+        assert_eq!(move_unsafe(&scene.scope())[0].grace_ends_at, time(340));
     }
 }

@@ -40,7 +40,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
             findings.extend(label_has_no_effect(scope, node, runtime));
         }
     }
-    for node in facts.machines.keys() {
+    for node in facts.preloads_by_node.keys() {
         findings.extend(containerd_unreachable(scope, node));
     }
     findings
@@ -49,7 +49,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
 /// A CAPD node has preloaded images, and deflake cannot reach its containerd to pin them.
 fn containerd_unreachable(scope: &Scope<'_>, node: &str) -> Option<Finding> {
     let facts = scope.facts;
-    let preloads = facts.machines.get(node)?;
+    let preloads = facts.preloads_by_node.get(node)?;
     let reports_image_gc = facts.image_gc_enabled.get(node) == Some(&Some(true));
     if preloads.is_empty() || facts.node(node).is_none() || !reports_image_gc {
         return None;
@@ -74,7 +74,7 @@ fn containerd_unreachable(scope: &Scope<'_>, node: &str) -> Option<Finding> {
         count(preloads.len(), "image")
     );
     let mut finding = Finding::new(&PIN_INEFFECTIVE, ObjectRef::node(node), summary);
-    finding.min_duration = grace;
+    finding.grace_period = grace;
     finding.chain = vec![Link::new(None, ObjectRef::node(node), reason), at_risk_link(node, preloads)];
     finding.advice =
         "Give deflake the Docker engine that CAPD uses: set the chart value docker.socket, or use `deflake run`. \
@@ -92,7 +92,7 @@ fn at_risk_link<'a>(node: &str, images: impl IntoIterator<Item = &'a ImageName>)
 fn label_has_no_effect(scope: &Scope<'_>, node: &str, runtime: &RuntimeReport) -> Option<Finding> {
     // The images built into a CAPD node look side-loaded too, but need no pin because a registry has them.
     let is_built_in = |image, state: &ImageState| {
-        state.side_loaded && scope.facts.machines.get(node).is_some_and(|preloads| !preloads.contains(image))
+        state.side_loaded && scope.facts.preloads_by_node.get(node).is_some_and(|preloads| !preloads.contains(image))
     };
     let needed = runtime.present().filter(|(image, state)| !is_built_in(*image, state));
     let unprotected: Vec<_> =
@@ -114,8 +114,8 @@ fn label_has_no_effect(scope: &Scope<'_>, node: &str, runtime: &RuntimeReport) -
     ];
     if first.pin != Pin::Ineffective {
         // The time is on the node's clock if an agent reported it, and on deflake's if it was read through Docker. Use the later.
-        let failing_since = first.since.max(scope.facts.on_our_clock(first.since));
-        finding.publish_after = failing_since.saturating_add(LABEL_RETRY_GRACE).ok()?;
+        let failing_since = first.since.max(scope.facts.to_deflake_time(first.since));
+        finding.grace_ends_at = failing_since.saturating_add(LABEL_RETRY_GRACE).ok()?;
     }
     finding.attempts.push(Attempt {
         action: Action::PinImage,
@@ -156,7 +156,7 @@ mod tests {
             let mut scene = Scene::preloaded("app:dev");
             scene.observe(crate::facts::ClusterUpdate::Kubelet("c1-m1".into(), has_image_gc)).world.docker.access =
                 access;
-            assert_eq!(check(&scene.scope()).first().map(|finding| finding.min_duration.as_secs()), expected);
+            assert_eq!(check(&scene.scope()).first().map(|finding| finding.grace_period.as_secs()), expected);
             assert!(check(&scene.runtime("c1-m1", &[("app:dev", Pin::Pinned, None)]).scope()).is_empty());
         }
     }

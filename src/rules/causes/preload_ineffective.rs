@@ -62,7 +62,7 @@ fn side_loaded<'a>(scope: &Scope<'a>, node: &str) -> BTreeMap<&'a ImageName, boo
             images.remove(name);
         }
     }
-    for name in scope.facts.machines.get(node).into_iter().flatten() {
+    for name in scope.facts.preloads_by_node.get(node).into_iter().flatten() {
         images.entry(name).or_insert(true);
     }
     images
@@ -109,7 +109,7 @@ fn loaded_under_another_name(
     let summary = format!("{} asks for {wanted}, but the node was given {similar}.", pod.workload);
     let mut finding = Finding::new(&IMAGE_PRELOAD_INEFFECTIVE, pod.workload.clone(), summary);
     finding.confidence = Confidence::Likely;
-    finding.publish_after = failure.first_observed.saturating_add(LOAD_GRACE).ok()?;
+    finding.grace_ends_at = failure.first_observed.saturating_add(LOAD_GRACE).ok()?;
     finding.candidates = super::causes_with_effects(&[EffectKind::PullRefused]);
     finding.chain = vec![Link::new(
         None,
@@ -141,7 +141,7 @@ mod tests {
     #[test]
     fn another_name_is_likely_after_the_grace_period() {
         let found = findings("r.test/app:dev", "other.test/app:main", "IfNotPresent");
-        assert_eq!((found[0].confidence, found[0].publish_after), (Confidence::Likely, time(70)));
+        assert_eq!((found[0].confidence, found[0].grace_ends_at), (Confidence::Likely, time(70)));
     }
 
     #[test]

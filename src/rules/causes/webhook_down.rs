@@ -78,7 +78,7 @@ fn not_serving_finding(scope: &Scope<'_>, backend: &Backend, error: &str) -> Opt
     let summary = format!("Nothing serves the webhook at {backend} yet.");
     let mut finding = Finding::new(&WEBHOOK_NOT_SERVING, backend.reference(), summary);
     finding.confidence = Confidence::Likely;
-    finding.min_duration = if is_cert_manager(backend) { CERT_MANAGER_GRACE } else { GRACE };
+    finding.grace_period = if is_cert_manager(backend) { CERT_MANAGER_GRACE } else { GRACE };
     if let Some((key, pod)) = pods.iter().find(|(_, pod)| pod.unready_since.is_some()) {
         let message = format!("Pod {key} is not ready, and has not crashed");
         finding.chain.push(Link::new(pod.unready_since, key.pod_ref(), message));
@@ -123,7 +123,7 @@ fn node_lost_finding(scope: &Scope<'_>, node: &str) -> Option<Finding> {
     let since = scope.facts.node(node)?.unready_since?;
     let summary = format!("Node {node} stopped being Ready, and a webhook that ran on it is down.");
     let mut finding = Finding::new(&NODE_LOST, ObjectRef::node(node), summary);
-    finding.publish_after = scope.facts.on_our_clock(since).saturating_add(GRACE).ok()?;
+    finding.grace_ends_at = scope.facts.to_deflake_time(since).saturating_add(GRACE).ok()?;
     if let Some(exit) = scope.world.docker.exits.get(node) {
         finding.chain.push(Link::new(exit.time, ObjectRef::node(node), "Docker saw the node's container exit"));
     }

@@ -112,9 +112,9 @@ fn finding(backend: &Backend, history: &BackendHistory, last_change: Option<Time
     // `clusterctl init` creates dozens of large CRDs at once. cainjector fills them one by one, and the Pods may be ready first.
     let awaits_first_injection = !stale_bundles.is_empty() && stale_bundles.iter().all(|trust| trust.bundle.is_none());
     if awaits_first_injection && let Some(time) = last_change {
-        finding.publish_after = time.saturating_add(CAINJECTOR_IDLE_AFTER).unwrap_or(time);
+        finding.grace_ends_at = time.saturating_add(CAINJECTOR_IDLE_AFTER).unwrap_or(time);
     }
-    finding.min_duration = if !finding.remedies.is_empty() && !awaits_first_injection {
+    finding.grace_period = if !finding.remedies.is_empty() && !awaits_first_injection {
         GRACE_BEFORE_REPAIR
     } else if is_cert_manager(backend) {
         CERT_MANAGER_GRACE
@@ -195,7 +195,7 @@ mod tests {
         let mut unmanaged = probe("old", "new", "new");
         unmanaged.trust[0].injected_from_secret = false;
         let finding = after_rotation(unmanaged).unwrap();
-        assert_eq!((finding.remedies.len(), finding.min_duration), (0, GRACE));
+        assert_eq!((finding.remedies.len(), finding.grace_period), (0, GRACE));
     }
 
     #[test]
@@ -207,8 +207,8 @@ mod tests {
         scene.at(40).probed("other", probe("new", "new", "new"));
 
         let [finding] = &check(&scene.scope())[..] else { panic!() };
-        assert_eq!((finding.min_duration, finding.publish_after), (GRACE, crate::testing::time(60)));
-        assert_eq!(after_rotation(probe("old", "new", "new")).unwrap().min_duration, GRACE_BEFORE_REPAIR);
+        assert_eq!((finding.grace_period, finding.grace_ends_at), (GRACE, crate::testing::time(60)));
+        assert_eq!(after_rotation(probe("old", "new", "new")).unwrap().grace_period, GRACE_BEFORE_REPAIR);
     }
 
     #[test]
@@ -218,6 +218,6 @@ mod tests {
             ..BackendHistory::default()
         };
         let backend = Backend::Service(NamespacedName::new("cert-manager", "cert-manager-webhook"), 443);
-        assert_eq!(finding(&backend, &history, None).min_duration, CERT_MANAGER_GRACE);
+        assert_eq!(finding(&backend, &history, None).grace_period, CERT_MANAGER_GRACE);
     }
 }

@@ -104,21 +104,21 @@ impl Evaluator {
         self.last_explained.extend(symptoms.explained().map(|effect| (effect, scope.now)));
         evaluation.found.extend(named(scope, symptoms.undetermined(&self.last_explained)));
 
-        self.apply_min_durations(&mut evaluation.found, scope.now);
+        self.apply_grace_periods(&mut evaluation.found, scope.now);
         cite_dumped_objects(&mut evaluation.found, scope);
         self.withdraw_undetermined(&mut evaluation, &symptoms, active, scope.now);
         evaluation
     }
 
-    /// Extends each finding's grace period to cover its `min_duration`.
-    fn apply_min_durations(&mut self, found: &mut [Diagnosis], now: Timestamp) {
+    /// Extends each finding's grace period to cover its `grace_period`.
+    fn apply_grace_periods(&mut self, found: &mut [Diagnosis], now: Timestamp) {
         let mut earlier = std::mem::take(&mut self.first_found);
         for Diagnosis { name, finding, .. } in found {
             let (name, first) = earlier.remove_entry(name).unwrap_or_else(|| (name.clone(), now));
             let first = *self.first_found.entry(name).or_insert(first);
-            if !finding.min_duration.is_zero() {
-                let lasted_long_enough = first.saturating_add(finding.min_duration).unwrap_or(first);
-                finding.publish_after = finding.publish_after.max(lasted_long_enough);
+            if !finding.grace_period.is_zero() {
+                let lasted_long_enough = first.saturating_add(finding.grace_period).unwrap_or(first);
+                finding.grace_ends_at = finding.grace_ends_at.max(lasted_long_enough);
             }
         }
     }
@@ -133,7 +133,7 @@ impl Evaluator {
     ) {
         // A cause that is still in its grace period may never be published, and the symptom would then have no diagnosis.
         let cause_is_pending = evaluation.found.iter().any(|Diagnosis { finding, .. }| {
-            finding.publish_after > now && finding.has_known_cause() && symptoms.follow_from(&finding.effects)
+            finding.grace_ends_at > now && finding.has_known_cause() && symptoms.follow_from(&finding.effects)
         });
         for old in active {
             let is_found_again = self.first_found.contains_key(old.name);

@@ -73,7 +73,7 @@ fn a_bare_pull_failure_is_one_undetermined_with_candidates_after_its_grace() {
     let found = only_diagnosis(evaluate(&broken_webhook(), &[]));
     let finding = &found.finding;
     assert_eq!(
-        (found.finding.cause.as_ref(), finding.origin, found.finding.publish_after),
+        (found.finding.cause.as_ref(), finding.origin, found.finding.grace_ends_at),
         ("Undetermined", None, time(160))
     );
     assert!(
@@ -158,7 +158,7 @@ fn a_webhook_gets_a_new_grace_period_when_its_pod_finally_starts() {
 
     let found = only_diagnosis(evaluator.evaluate(&RuleSet::default(), &scene.at(1001).pod(&starting).scope(), &[]));
 
-    assert_eq!((found.finding.subject.kind.as_str(), found.finding.publish_after), ("Service", time(1180)));
+    assert_eq!((found.finding.subject.kind.as_str(), found.finding.grace_ends_at), ("Service", time(1180)));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_crash_takes_the_webhook_into_its_own_chain() {
 fn a_pull_that_queued_for_minutes_still_gets_its_grace() {
     let mut scene = Scene::new();
     scene.pod(&pod_starting("web", 0)).at(300).pod(&pod_failing("web", "n1", APP, "IfNotPresent", 0));
-    assert_eq!(only_diagnosis(evaluate(&scene, &[])).finding.publish_after, time(360));
+    assert_eq!(only_diagnosis(evaluate(&scene, &[])).finding.grace_ends_at, time(360));
 }
 
 #[test]

@@ -177,7 +177,7 @@ impl DiagnosisTracker {
 
         let mut cache = EvictionCache::new();
         for found in evaluation.found {
-            if found.finding.publish_after > now && !self.is_active(&found.name) {
+            if found.finding.grace_ends_at > now && !self.is_active(&found.name) {
                 self.keep_pending(source, found, now);
             } else if self.entries.contains_key(&found.name) || !self.is_full() {
                 self.publish(source, found, now);

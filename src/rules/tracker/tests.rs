@@ -42,7 +42,7 @@ fn names(tracker: &DiagnosisTracker) -> Vec<&str> {
 #[test]
 fn a_grace_period_delays_publishing() {
     let mut tracker = DiagnosisTracker::default();
-    let slow = || edited(diagnosis("a", 1), |finding| finding.publish_after = time(60));
+    let slow = || edited(diagnosis("a", 1), |finding| finding.grace_ends_at = time(60));
     assert!(step(&mut tracker, [slow()], 59).is_empty());
     assert_eq!(tracker.pending_count(), 1);
     assert_eq!(step(&mut tracker, [slow()], 60).len(), 1);

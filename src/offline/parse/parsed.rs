@@ -120,7 +120,7 @@ pub(crate) struct LogTimeRange {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Evidence {
+pub(crate) struct ParsedArtifacts {
     pub tests: Vec<Test>,
     /// Each record that the run did not succeed, other than a test's result.
     pub run_failures: Vec<Link>,
@@ -146,7 +146,7 @@ pub(crate) struct Evidence {
     /// How many files there were, how many were not empty, and how many were in a known format.
     pub files: usize,
     pub files_with_text: usize,
-    pub recognised: usize,
+    pub recognised_files: usize,
     /// How many more were binary, and skipped.
     pub files_binary: usize,
     /// How many files of a remote run were not needed.
@@ -154,7 +154,7 @@ pub(crate) struct Evidence {
     pub log_time_ranges: Vec<LogTimeRange>,
 }
 
-impl Evidence {
+impl ParsedArtifacts {
     pub fn merge(&mut self, other: Self) {
         self.tests.extend(other.tests);
         self.run_failures.extend(other.run_failures);
@@ -175,7 +175,7 @@ impl Evidence {
         self.files += other.files;
         self.files_with_text += other.files_with_text;
         self.files_binary += other.files_binary;
-        self.recognised += other.recognised;
+        self.recognised_files += other.recognised_files;
         self.log_time_ranges.extend(other.log_time_ranges);
     }
 
