@@ -32,7 +32,9 @@ static NODE_BOOTSTRAP_RACE: Cause = Cause {
     origin: Some(Origin::Product),
     meaning: "A node's bootstrap ran before the node had booted, or ran twice.",
     evidence: "Likely when the kubelet's start script finds a process in the root cgroup, when kubeadm finds no \
-               container runtime listening, or when it finds the files or the Node of an earlier kubeadm run.",
+               container runtime listening, or when it finds the files or the Node of an earlier kubeadm run. \
+               The errors from kubeadm do not name this cause if the logs show an earlier failed attempt or a service \
+               that keeps exiting, because they then follow from that fault.",
     action: "None.",
     advice: "Run nothing in a node container until its log shows the multi-user target and `crictl ps` works. CAPD \
              waits for that target from v1.11.8, v1.12.5 and v1.13.0. If kubeadm ran twice, read why the first attempt \
@@ -113,6 +115,12 @@ const BOOTSTRAP_FAILED: &[&str] = &[
     "failed to exec DockerMachinePool instance bootstrap",
     "failed to run cloud config",
 ];
+/// The same failure in the log and in a condition of CAPD v1.14 and later, which misspells "bootstrap".
+const BOOTSTRAP_COMMAND: &[&str] = &["Failed running boostrap command", "Running boostrap command ["];
+const BOOTSTRAP_COMMAND_FAILED: &str = r"Failed running|\]\s+ERROR: ";
+/// The KCP remediation spec fails a bootstrap on purpose, and CAPD retries the commands that write files.
+const DELIBERATE_OR_RETRIED_COMMAND: &str =
+    r#"kcp-remediation|wait-signal|command"?[=:]"(mkdir|chmod|chown|systemctl|/bin/sh -c cat >)"#;
 const LOAD_BALANCER_SETUP_FAILED: &[&str] = &[
     "LoadBalancerProvisioningFailed",
     "load balancer IP cannot be empty",
@@ -183,17 +191,20 @@ static PATTERNS: &[LogPattern] = &[
         "kubeadm ran while the container runtime was not listening",
     )
     .only_if(r"\[ERROR CRI\].*(no such file or directory|connection refused|server is not initialized yet)")
-    .unless(r"dockershim|cri-dockerd"),
+    .unless(r"dockershim|cri-dockerd")
+    .may_follow_another_fault(),
     LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
         &["[ERROR FileAvailable--etc-kubernetes-manifests", "[ERROR FileAvailable--etc-kubernetes-kubelet.conf"],
         "kubeadm found the files of an earlier kubeadm run on the node",
-    ),
+    )
+    .may_follow_another_fault(),
     LogPattern::implies(
         &NODE_BOOTSTRAP_RACE,
         &["already exists in the cluster. You must delete the existing Node"],
         "kubeadm join found that a Node of this name has joined already",
-    ),
+    )
+    .may_follow_another_fault(),
     LogPattern::hints(
         &NODE_BOOTSTRAP_RACE,
         &["[WARNING FileAvailable--etc-kubernetes-manifests", "[WARNING FileAvailable--etc-kubernetes-kubelet.conf"],
@@ -204,6 +215,9 @@ static PATTERNS: &[LogPattern] = &[
     // From CAPD.
     LogPattern::hints(&NODE_BOOTSTRAP_RACE, BOOTSTRAP_FAILED, "A bootstrap command failed in a CAPD node")
         .unless(r"kcp-remediation|wait-signal"),
+    LogPattern::hints(&NODE_BOOTSTRAP_RACE, BOOTSTRAP_COMMAND, "A bootstrap command failed in a CAPD node")
+        .only_if(BOOTSTRAP_COMMAND_FAILED)
+        .unless(DELIBERATE_OR_RETRIED_COMMAND),
     // From CAPD and kind.
     LogPattern::implies(
         &LOAD_BALANCER_BROKEN,
@@ -361,14 +375,12 @@ static PATTERNS: &[LogPattern] = &[
     )
     .unless(r"kcp-remediation|wait-signal")
     .normal_for(60),
-    // From the log and a condition of CAPD v1.14 and later, which misspells "bootstrap". CAPD retries only the commands that
-    // write files, so those are excluded.
     LogPattern::symptom(
         &[EffectKind::NodeNotJoined],
-        &["Failed running boostrap command", "Running boostrap command ["],
+        BOOTSTRAP_COMMAND,
         "A bootstrap command failed in a CAPD node",
         "Read the command's output in CAPD's log, and the node's journal.log from its first line.",
     )
-    .only_if(r"Failed running|\]\s+ERROR: ")
-    .unless(r#"kcp-remediation|wait-signal|command"?[=:]"(mkdir|chmod|chown|systemctl|/bin/sh -c cat >)"#),
+    .only_if(BOOTSTRAP_COMMAND_FAILED)
+    .unless(DELIBERATE_OR_RETRIED_COMMAND),
 ];

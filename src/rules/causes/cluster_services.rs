@@ -26,7 +26,8 @@ static DNS_FAILURE: Cause = Cause {
     origin: Some(Origin::Environment),
     meaning: "A DNS server of the host or of the cluster does not answer.",
     evidence: "CoreDNS found a forwarding loop, a download on the host failed at the DNS server, or other lookups kept \
-               failing for 3 min. \"no such host\" does not count, because the server did answer.",
+               failing for 3 min. \"no such host\" does not count, because the server did answer. An image pull by the \
+               host that fails on a lookup is RegistryUnreachable.",
     action: "None.",
     advice: "Query the server that the error names with `dig @SERVER NAME`, from the host or Pod that logged the \
              error. For the cluster's server, check the CoreDNS and kube-proxy Pods. For a loop, set the kubelet's \
@@ -103,13 +104,20 @@ static PATTERNS: &[LogPattern] = &[
         DNS_SERVER_ERRORS,
         "A download on the host failed because the DNS server did not answer",
     )
-    .only_if(r"response from daemon|pulling container image|provider's repository|component source YAML|/@v/")
-    .unless(r"Unable to load image|falling back|rpc error"),
+    .only_if(r"provider's repository|component source YAML|/@v/")
+    .unless(r"falling back|rpc error"),
     // Image pulls are excluded, because the real fault may be a lost preloaded image. API endpoints and Services are excluded,
     // because their names may not exist yet.
     LogPattern::implies(&DNS_FAILURE, DNS_SERVER_ERRORS, "A DNS server did not answer")
-        .unless(r"(?i)pull|/v2/|load image|falling back|webhook|:6443|\.svc\b|sudo: |too many open files")
+        .unless(concat!(
+            r"(?i)pull|/v2/|load image|response from daemon|resolve source metadata|docker://",
+            r"|falling back|webhook|:6443|\.svc\b|sudo: |too many open files",
+        ))
         .normal_for(180),
+    LogPattern::hints(&DNS_FAILURE, DNS_SERVER_ERRORS, "A DNS server did not answer during a node's pull")
+        .only_if(r"(?i)failed to pull (and unpack )?image|ErrImagePull")
+        .unless(r"response from daemon|too many open files")
+        .normal_for(60),
     // From curl, git, dig and CoreDNS. CoreDNS probes for loops with HINFO queries, which many servers drop.
     LogPattern::hints(
         &DNS_FAILURE,

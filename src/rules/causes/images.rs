@@ -45,10 +45,12 @@ static REGISTRY_UNREACHABLE: Cause = Cause {
     origin: Some(Origin::Environment),
     meaning: "A registry, GitHub or a Go module proxy is failing, or cannot be reached over the network.",
     evidence: "A pull or a download ended in a 5xx status, a broken connection or a timeout. A node retries its pulls, \
-               so a node's pulls must keep failing for 60 s.",
+               so a node's pulls must keep failing for 60 s. A pull by the host also counts if the host cannot look up \
+               the registry's name.",
     action: "None.",
-    advice: "Check the service's status page, then run again. To depend less on the service, preload the images, keep \
-             provider manifests in a local clusterctl repository, and use a caching proxy for other downloads.",
+    advice: "Check the service's status page, then run again. If the error is a failed lookup, check the host's \
+             network and /etc/resolv.conf. To depend less on the service, preload the images, keep provider manifests \
+             in a local clusterctl repository, and use a caching proxy for other downloads.",
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/13322", &[]),
         ("https://github.com/kubevirt/kubevirtci/issues/1330", &[]),
@@ -72,6 +74,7 @@ const HOST_PULL_FAILED: &[&str] = &[
     "error pulling image",
     "response from daemon: Get",
     "response from daemon: Head",
+    "response from daemon: failed to resolve reference",
     "received unexpected HTTP status",
     "failed to resolve source metadata",
     "initializing source docker://",
@@ -102,12 +105,18 @@ const HTTP_429: &str = r"(?i)\b429:? Too Many Requests|(status( code)?:?|, got|r
 const SERVER_ERROR_OR_RESET: &str = concat!(
     r"\b50[0234] (Internal Server|Bad Gateway|Service (Temporarily )?Unavailable|Gateway Time|\[\])",
     r"|(status( code)?:?|, got) 50[0234]\b|connection reset by peer|TLS handshake timeout|unexpected EOF",
-    r#"|": EOF|INTERNAL_ERROR|registry is unavailable"#,
+    r#"|": EOF|INTERNAL_ERROR|server sent GOAWAY|client connection lost|registry is unavailable"#,
 );
 
 /// A connection that cannot be established. On a node with no internet access, losing a preloaded image gives this error too.
 const CANNOT_CONNECT: &str =
     r"dial tcp \S+ (i/o timeout|connect: (connection timed out|network is unreach))|Client\.Timeout";
+
+/// A DNS lookup that fails. "no such host" counts only for a well-known registry, because another name may be mistyped.
+const LOOKUP_FAILED: &str = concat!(
+    r"lookup \S+( on \S+)? (server misbehaving|(read|dial|write) udp|i/o timeout|Temporary failure in name resolution)",
+    r"|lookup (([\w-]+\.)?(docker|gcr|quay|ghcr)\.io|registry\.k8s\.io)( on \S+|:) no such host",
+);
 
 /// The program continues without the image or tries another source, or the server is part of the cluster under test.
 const RECOVERABLE_OR_IN_CLUSTER: &str = r"Unable to load image|trying next host|falling back|:6443/|\.svc[:/.]";
@@ -153,6 +162,17 @@ static PATTERNS: &[LogPattern] = &[
     )
     .only_if(r"(pulling container image|Command Output:|docker: Error).*kindest/(node|haproxy)\S* not found")
     .unless(RECOVERABLE_OR_IN_CLUSTER),
+    // The test framework prints Docker's answer on the line after kind's error. Scripts get the same answer in healthy
+    // runs, when they try a pull before they build the image. So the line counts only in a failure message or at the
+    // end of the output, and not next to a script's commands.
+    LogPattern::implies(
+        &IMAGE_TAG_MISSING,
+        &["manifest for kindest/", "response from daemon: failed to resolve reference"],
+        "The registry has no such tag of kind's image",
+    )
+    .only_if(r"(^ ?|exit status 1 )Error response from daemon: .*kindest/(node|haproxy)\S* not found")
+    .unless(r"(^| )\++ |(?i:\bbuild)")
+    .normal_for(3600),
     // Images that the suite loads are excluded, because the job may have been meant to build them.
     LogPattern::implies(
         &IMAGE_TAG_MISSING,
@@ -175,6 +195,15 @@ static PATTERNS: &[LogPattern] = &[
         "A script pulled a tag that the registry does not have",
     )
     .unless(r"rpc error|ErrImagePull|(?i:to (pull|load) image)"),
+    // These are only hints, because the image may have been meant to be on the node already.
+    LogPattern::hints(&IMAGE_TAG_MISSING, NODE_PULL_FAILED, "The registry told a node that it has no such tag")
+        .only_if(r"manifest unknown|failed to resolve reference .*: not found")
+        .unless(r"Unable to load image|trying next host")
+        .normal_for(60),
+    LogPattern::hints(&REGISTRY_UNREACHABLE, NODE_PULL_FAILED, "A node could not connect to a registry")
+        .only_if(CANNOT_CONNECT)
+        .unless(r"Unable to load image|trying next host")
+        .normal_for(60),
     LogPattern::implies(
         &REGISTRY_UNREACHABLE,
         NODE_PULL_FAILED,
@@ -193,6 +222,9 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL_FAILED, "The host could not connect to a registry")
         .only_if(CANNOT_CONNECT)
         .unless(r"Unable to load image|rpc error"),
+    LogPattern::implies(&REGISTRY_UNREACHABLE, HOST_PULL_FAILED, "The host could not look up a registry's name")
+        .only_if(LOOKUP_FAILED)
+        .unless(r"Unable to load image|rpc error|too many open files"),
     LogPattern::implies(
         &REGISTRY_UNREACHABLE,
         DOWNLOAD_FAILED,
@@ -206,10 +238,23 @@ static PATTERNS: &[LogPattern] = &[
     // From the go command.
     LogPattern::implies(
         &REGISTRY_UNREACHABLE,
-        &["reading https://", "verifying module", "verifying go.mod", "TLS handshake timeout", "; INTERNAL_ERROR"],
+        &[
+            "reading https://",
+            "verifying module",
+            "verifying go.mod",
+            "TLS handshake timeout",
+            "; INTERNAL_ERROR",
+            "server sent GOAWAY",
+            "client connection lost",
+            "proxy.golang.org/",
+            "sum.golang.org/",
+        ],
         "A Go module proxy failed or dropped the connection",
     )
-    .only_if(r"(/@v/|@v\d\S+ verifying ).*(: 50[0234] |connection reset|timeout|INTERNAL_ERROR|unexpected EOF)")
+    .only_if(concat!(
+        r"(/@v/|@v\d\S+ verifying ).*(: 50[0234] |connection (reset|timed out|lost)|(i/o|handshake) timeout",
+        r#"|INTERNAL_ERROR|server sent GOAWAY|unexpected EOF|": EOF)"#,
+    ))
     .unless(RECOVERABLE_OR_IN_CLUSTER),
     LogPattern::hints(
         &REGISTRY_UNREACHABLE,
@@ -335,5 +380,6 @@ static PATTERNS: &[LogPattern] = &[
         "Read Docker's own error in the CAPD log or after \"Command Output\", and the container's boot log with \
          `docker logs`.",
     )
-    .unless(r"creating container exec"),
+    // The test framework runs the conformance tests in a container too, and reports their failure in the same words.
+    .unless(r"creating container exec|Unable to run conformance tests"),
 ];

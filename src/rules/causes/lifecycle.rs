@@ -283,8 +283,6 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::symptom(
         &[EffectKind::Unsettled],
         &[
-            "versions didn't stay stable",
-            "versions never became stable",
             "Expected list of machines is not stable",
             "Finalizers are not rebuilt as expected",
             "Lifecycle hook calls were not as expected",

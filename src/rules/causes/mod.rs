@@ -22,9 +22,14 @@ register! {
     webhook_trust,
     webhook_down,
     controller_oom,
+    controller_unavailable,
+    container_exited,
+    reconcile_loop,
     apiserver,
     // Rules that have only log patterns, by topic.
+    controller_panic,
     images,
+    provider_release,
     host,
     cloud,
     bootstrap,
@@ -33,6 +38,8 @@ register! {
     webhooks,
     lifecycle,
     suite,
+    data_race,
+    job,
     symptoms,
 }
 

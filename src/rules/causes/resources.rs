@@ -1,4 +1,5 @@
-//! Log patterns for controllers that run out of memory (`ControllerOOM`) and for an etcd that is slow (`EtcdSlow`).
+//! Log patterns for controllers that run out of memory (`ControllerOOM`) and for an etcd that is slow (`EtcdSlow`)
+//! or full.
 
 use super::apiserver::ETCD_SLOW;
 use super::controller_oom::CONTROLLER_OOM;
@@ -8,6 +9,14 @@ pub(super) static RULE: Rule = Rule { patterns: PATTERNS, ..Rule::EMPTY };
 
 /// The warning for a disk sync that takes over 1 s, as worded by etcd 3.4 and later, and by earlier releases.
 const SLOW_FSYNC: &[&str] = &["slow fdatasync", "sync duration of"];
+
+/// etcd's database has reached its quota. Writes then fail however fast etcd is, so this is never `EtcdSlow`. It is a
+/// macro so that `concat!` can extend it.
+macro_rules! etcd_is_full {
+    () => {
+        "database space exceeded|NOSPACE|etcdserver: no space"
+    };
+}
 
 /// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
 /// is how many seconds a healthy run can keep logging the message. With `likely_if_test_fails_with`, a hint makes its cause Likely if a test fails with that
@@ -40,11 +49,14 @@ static PATTERNS: &[LogPattern] = &[
         "A lease could not be renewed because etcd timed out",
     )
     .only_if(r"leaderelection|(?i:\b(lock|lease)\b)")
-    .unless(r"possibly due to|took too long")
+    .unless(concat!(etcd_is_full!(), r"|possibly due to|took too long"))
     .normal_for(120),
     // etcd also times out when it has no quorum, so messages about its membership are excluded.
     LogPattern::implies(&ETCD_SLOW, &["etcdserver: request timed out"], "etcd did not finish a request in time")
-        .unless(r"(?i)possibly due to|member|learner|join|execution phase|etcd-client|etcdserver/|took too long")
+        .unless(concat!(
+            etcd_is_full!(),
+            r"|(?i:possibly due to|member|learner|join|execution phase|etcd-client|etcdserver/|took too long)"
+        ))
         .normal_for(180),
     LogPattern::hints(&ETCD_SLOW, SLOW_FSYNC, "etcd waited more than 1 s for its disk"),
     LogPattern::hints(
@@ -52,7 +64,8 @@ static PATTERNS: &[LogPattern] = &[
         &["request took too long", "took too long ("],
         "etcd took 1 s or more to serve a request",
     )
-    .only_if(r#"("took": ?"|too long \()(\d+m)?\d+(\.\d+)?s"#),
+    .only_if(r#"("took": ?"|too long \()(\d+m)?\d+(\.\d+)?s"#)
+    .unless(etcd_is_full!()),
     LogPattern::hints(
         &ETCD_SLOW,
         &[
@@ -64,6 +77,7 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "etcd is falling behind",
     )
+    .unless(etcd_is_full!())
     .normal_for(60),
     // From controller-runtime, the Kubernetes components and client-go.
     LogPattern::hints(
@@ -71,5 +85,21 @@ static PATTERNS: &[LogPattern] = &[
         &["leader election lost", "leaderelection lost", "failed to renew lease"],
         "A controller lost its leader election lease",
     )
+    .unless(etcd_is_full!())
     .likely_if_test_fails_with(EffectKind::WebhookRefused),
+    // From envtest. Older releases also print this when etcd has exited, for example because its port was taken.
+    LogPattern::hints(
+        &ETCD_SLOW,
+        &["timeout waiting for process etcd to start"],
+        "envtest's etcd did not start in time",
+    )
+    .unless(r"to start successfully"),
+    // From etcd, its clients and etcdctl.
+    LogPattern::symptom(
+        &[EffectKind::ApiserverDown],
+        &["database space exceeded", "exceeded backend quota", "alarm:NOSPACE", "ALARM NOSPACE"],
+        "etcd refuses writes because its database has reached its quota",
+        "Compare DB SIZE in `etcdctl endpoint status -w table` with etcd's --quota-backend-bytes. Raise the quota, or \
+         find what fills the database and then compact and defragment it. Then run `etcdctl alarm disarm`.",
+    ),
 ];

@@ -85,6 +85,9 @@ const SCHEMA_MISMATCH: &[&str] = &[
     "must appear in spec.versions",
     "missing from spec.versions",
 ];
+/// controller-runtime logs this for an owner reference whose API version is not served. Cluster API's suite writes such
+/// references on purpose, to check that the controllers correct them.
+const OWNER_REFERENCE_LOOKUP: &str = "Could not retrieve rest mapping";
 const WRITE_CONFLICT: &[&str] = &["the object has been modified"];
 
 /// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
@@ -181,6 +184,24 @@ static PATTERNS: &[LogPattern] = &[
              \"Ingress\" in version \"networking[.]k8s[.]io/v1beta1",
     )
     .unless(NON_FATAL_MESSAGE),
+    // Current releases serve no alpha version of the core group, whereas a missing beta version may only mean that the
+    // core provider is not installed yet. A controller exits after 2 min without its kind, so 100 s is enough.
+    LogPattern::implies(
+        &VERSION_SKEW,
+        &["no matches for kind"],
+        "A client asks for an alpha version of Cluster API that the management cluster does not serve",
+    )
+    .only_if(r#"in version "cluster\.x-k8s\.io/v1alpha[34]""#)
+    .unless(OWNER_REFERENCE_LOOKUP)
+    .normal_for(100),
+    LogPattern::hints(
+        &VERSION_SKEW,
+        &["no matches for kind"],
+        "The management cluster does not serve this version of a Cluster API kind",
+    )
+    .only_if(r#"in version "([\w.-]+\.)?cluster\.x-k8s\.io/"#)
+    .unless(OWNER_REFERENCE_LOOKUP)
+    .normal_for(100),
     // From Cluster API's preflight checks, which also delay workers during a healthy upgrade.
     LogPattern::hints(
         &VERSION_SKEW,
@@ -227,11 +248,6 @@ static PATTERNS: &[LogPattern] = &[
     )
     .unless(NON_FATAL_MESSAGE),
     LogPattern::hints(&TEST_RACE, WRITE_CONFLICT, "A write conflicted").unless(NON_FATAL_MESSAGE),
-    LogPattern::hints(
-        &TEST_RACE,
-        &["WARNING: DATA RACE", "race detected during execution of test"],
-        "Go found a data race",
-    ),
     LogPattern::symptom(
         &[EffectKind::ApiMissing],
         KIND_NOT_SERVED,
@@ -268,10 +284,4 @@ static PATTERNS: &[LogPattern] = &[
         "See whether the test retries this write. The object's managedFields show who else wrote to it.",
     )
     .unless(NON_FATAL_MESSAGE),
-    LogPattern::symptom(
-        &[EffectKind::Unsettled],
-        &["WARNING: DATA RACE", "race detected during execution of test"],
-        "Go found a data race",
-        "Read the two stacks in the report: they show whether the test or the product shares the value.",
-    ),
 ];

@@ -2,20 +2,28 @@
 
 use crate::rules::EffectKind::{
     Anything, ApiMissing, ApiserverDown, DownloadFailed, EndpointUntrusted, ImageMissing, MachineNotStarted,
-    NodeNotJoined, PodNotReady, PullRefused, RolloutStuck, Unsettled, WebhookRefused, WebhookUntrusted,
+    NodeNotJoined, PodNotReady, PullRefused, RolloutStuck, WebhookRefused, WebhookUntrusted,
 };
 use crate::rules::{LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule { patterns: PATTERNS, ..Rule::EMPTY };
 
+/// The text of `NON_FATAL_MESSAGE`. It is a macro so that `concat!` can extend it.
+macro_rules! non_fatal_message {
+    () => {
+        concat!(
+            r#"\b[DIWE]\d{4} \d\d:\d\d:\d\d|"(ts|msg|message)" ?[:=]|\blevel=|\b(INFO:?|DEBUG|WARN|ERROR)\s"#,
+            r"|Reconciler error|(^|\s)(message|full|note): |\bWarning\s+[A-Z]\w+\s|Error creating: |Not ready: ",
+            r"|[Rr]etrying",
+            // Errors of the test framework's log collectors.
+            r"|Failed to get logs for|Error starting logs stream|error while streaming logs|Error getting pod",
+        )
+    };
+}
+
 /// Matches a controller's log entry, an Event, a condition or a retry. The program that wrote such a message keeps running, so
 /// the message is not the error that failed the test.
-pub(super) const NON_FATAL_MESSAGE: &str = concat!(
-    r#"\b[DIWE]\d{4} \d\d:\d\d:\d\d|"(ts|msg|message)" ?[:=]|\blevel=|\b(INFO:?|DEBUG|WARN|ERROR)\s|Reconciler error"#,
-    r"|(^|\s)(message|full|note): |\bWarning\s+[A-Z]\w+\s|Error creating: |Not ready: |[Rr]etrying",
-    // Errors of the test framework's log collectors.
-    r"|Failed to get logs for|Error starting logs stream|error while streaming logs|Error getting pod",
-);
+pub(super) const NON_FATAL_MESSAGE: &str = non_fatal_message!();
 
 const CONNECTION_ERROR: &str = "connection refused|was refused|connection reset|no route to host|i/o timeout|: EOF|\
                                 handshake timeout|deadline exceeded|Client.Timeout|client connection lost";
@@ -140,13 +148,23 @@ static PATTERNS: &[LogPattern] = &[
         APISERVER_ADVICE,
     )
     .only_if(r"Failed to assert|(?i:time(d )?out waiting)"),
+    // Ginkgo runs in the conformance container, and exits with 1 if any of its tests fails.
     LogPattern::symptom(
-        &[PodNotReady, Unsettled],
-        &["panics occurred in", "Observed a panic"],
-        "A controller panicked",
-        "Search the controller's log for \"Observed a panic\": the stack trace below that line shows where it \
-         happened.",
-    ),
+        &[PodNotReady, ApiserverDown],
+        &["Unable to run conformance tests"],
+        "The conformance run exited with 1",
+        "Find the conformance tests that failed: look for \"Summarizing\" in the spec's output, or read the \
+         junit.kubetest files among the artifacts.",
+    )
+    .only_if(r"container run failed with exit code 1\b"),
+    LogPattern::symptom(
+        &[PodNotReady, ApiserverDown],
+        &["Unable to run conformance tests"],
+        "The conformance run ended with an unusual exit code",
+        "Read the end of the conformance container's output, which is part of the spec's. Exit code 137 means that the \
+         container was killed.",
+    )
+    .only_if(r"container run failed with exit code ([2-9]|\d\d)"),
     // From clusterctl.
     LogPattern::symptom(
         &[PodNotReady, WebhookRefused, WebhookUntrusted, ImageMissing, PullRefused, DownloadFailed],
@@ -249,7 +267,8 @@ static PATTERNS: &[LogPattern] = &[
         APISERVER_ADVICE,
     )
     .only_if(CONNECTION_ERROR)
-    .unless(NON_FATAL_MESSAGE),
+    // When clusterctl's wait for a Deployment ends, its last request fails on that deadline, even on a healthy server.
+    .unless(concat!(non_fatal_message!(), r"|is not ready after .*context deadline")),
     // The core controller and KCP log these errors until a new control plane is up.
     LogPattern::symptom(
         &[ApiserverDown, NodeNotJoined],

@@ -86,6 +86,10 @@ static PATTERNS: &[LogPattern] = &[
     LogPattern::hints(&WEBHOOK_NOT_SERVING, WEBHOOK_CALL_FAILED, "Nothing listens behind a webhook's Service")
         .only_if(r"connection refused|no endpoints available")
         .normal_for(180),
+    // A webhook that crashes or is being replaced drops its connections too.
+    LogPattern::hints(&WEBHOOK_NOT_SERVING, WEBHOOK_CALL_FAILED, "A webhook closed the connection without an answer")
+        .only_if(r"connection reset|: EOF")
+        .normal_for(180),
     // From controller-runtime.
     LogPattern::hints(
         &WEBHOOK_NOT_SERVING,
