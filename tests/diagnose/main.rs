@@ -9,6 +9,7 @@ mod files;
 mod formats;
 mod history;
 mod layouts;
+mod more_formats;
 mod real_runs;
 mod recordings;
 #[path = "../support/runs.rs"]

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::ansi::strip_colours;
 use super::decode::{FORMAT_DETECTION_BYTES, UTF16_ADVICE, head, is_binary, peek, utf8};
 use super::parsed::{ParsedArtifacts, Source};
-use super::{documents, junit, line, log, prow, recording};
+use super::{clusterctl_describe, documents, ginkgo_json, go_test_json, junit, log, prow, recording};
+use crate::facts::logs::strip_ci_prefixes;
 use crate::rules::RuleSet;
 
 /// JUnit, YAML and JSON are parsed in memory.
@@ -52,9 +53,10 @@ fn read_into(
     }
 
     let is_junit = junit::looks_like_junit(&start);
+    let is_ginkgo_json = ginkgo_json::looks_like_report(&start);
     if recording::looks_like_recording(&start) {
         recording::replay(source, reader, rules, parsed)?;
-    } else if is_junit || prow::is_job_file(source) || documents::looks_like_objects(&start) {
+    } else if is_junit || is_ginkgo_json || prow::is_job_file(source) || documents::looks_like_objects(&start) {
         let (whole, later_error) = peek(reader, MAX_DOCUMENT);
         if head(&whole).len() as u64 == MAX_DOCUMENT {
             return Err(io::Error::other(format!("XML, YAML or JSON of over {} MiB; split it", MAX_DOCUMENT >> 20)));
@@ -64,9 +66,19 @@ fn read_into(
         drop(whole);
         if is_junit {
             junit::read(source, &text, rules, parsed);
+        } else if is_ginkgo_json {
+            ginkgo_json::read(source, &text, rules, parsed);
         } else if !(prow::is_job_file(source) && prow::read(source, &text, parsed)) {
             documents::read(source, &text, rules, parsed);
         }
+    } else if go_test_json::looks_like_events(&start) {
+        go_test_json::read(source, reader, rules, parsed)?;
+    } else if clusterctl_describe::looks_like_table(&start) {
+        let (reader, later_error) = peek(reader, clusterctl_describe::MAX_TABLE_BYTES);
+        read_error = read_error.or(later_error);
+        clusterctl_describe::read(source, &plain_text(head(&reader)), parsed);
+        // The table's messages quote the errors of other programs, and a log may follow the table.
+        log::read(source, 1, reader, rules, parsed)?;
     } else {
         log::read(source, 1, reader, rules, parsed)?;
     }
@@ -86,5 +98,5 @@ fn skipping_loses_evidence(path: &str, head: &[u8]) -> bool {
 /// The text without colours, and without the timestamp that a CI system may have put before each line.
 fn plain_text(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&strip_colours(bytes)).into_owned();
-    line::strip_ci_prefixes(text)
+    strip_ci_prefixes(text)
 }

@@ -47,15 +47,15 @@ enum Inside {
 
 /// What a `testsuite` element says of the suite as a whole.
 #[derive(Default)]
-struct Suite {
-    name: String,
-    line: usize,
+pub(super) struct Suite {
+    pub name: String,
+    pub line: usize,
     /// How many cases the file has before this suite's.
-    earlier_cases: usize,
+    pub earlier_cases: usize,
     /// Each attribute or property that says that the suite failed.
-    failure_indicators: Vec<String>,
+    pub failure_indicators: Vec<String>,
     /// Ginkgo's `SpecialSuiteFailureReason`. It does not imply failure, because a skipped suite has a reason too.
-    special_reason: String,
+    pub special_reason: String,
 }
 
 impl Suite {
@@ -82,7 +82,7 @@ impl Suite {
     }
 
     /// A failed case for the suite as a whole, if the suite failed and none of its cases says why.
-    fn unlisted_failure(self, cases: &[Case]) -> Option<Case> {
+    pub fn unlisted_failure(self, cases: &[Case]) -> Option<Case> {
         let own = &cases[self.earlier_cases..];
         let (interrupted, failures): (Vec<_>, Vec<_>) =
             own.iter().filter(|case| case.has_failure()).partition(|case| case.is_interrupted());
@@ -237,7 +237,7 @@ fn start_child(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usiz
 
 /// Keeps one case for a test that failed and is listed several times, and marks it flaky if it also passed. Runners other than
 /// Ginkgo list each attempt as a case. Ginkgo lists a suite's set-up once for each process, which is not a retry.
-fn merge_attempts(cases: &mut Vec<Case>) {
+pub(super) fn merge_attempts(cases: &mut Vec<Case>) {
     let key = |case: &Case| (case.class.clone(), case.name.clone());
     let keys_with = |status| cases.iter().filter(|case| case.status == Some(status)).map(key).collect::<BTreeSet<_>>();
     let passed = keys_with(TestStatus::Passed);

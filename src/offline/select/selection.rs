@@ -88,12 +88,25 @@ impl Selection {
     }
 }
 
-/// Whether the file holds results: a JUnit report, Prow's job status, or the diagnoses that `deflake run` saved.
+/// Whether the file holds results: a JUnit or JSON report, Prow's job status, or the diagnoses that `deflake run` saved.
 pub(super) fn is_result_file(path: &str) -> bool {
     let name = file_name(path);
     let is_xml = Path::new(name).extension().is_some_and(|extension| extension == "xml");
     let is_junit = is_xml && ArtifactPath::of(path).cluster.is_none();
-    is_junit || matches!(path, "started.json" | "finished.json") || name == "diagnoses.json"
+    let is_status = matches!(path, "started.json" | "finished.json") || name == "diagnoses.json";
+    is_junit || is_status || is_named_like_json_report(path)
+}
+
+/// Whether the file may be Ginkgo's JSON report or the output of `go test -json`. Neither has a fixed name, and other JSON files can be
+/// large logs, so this goes by the words that such reports usually have in their names.
+fn is_named_like_json_report(path: &str) -> bool {
+    let name = file_name(path).to_lowercase();
+    let Some((stem, "json" | "jsonl")) = name.rsplit_once('.') else { return false };
+    let has_usual_word = ["report", "result", "ginkgo", "test", "unit", "e2e"].iter().any(|word| stem.contains(word));
+    let parsed_path = ArtifactPath::of(path);
+    (has_usual_word || matches!(stem, "out" | "output"))
+        && parsed_path.names_no_cluster_node_or_pod()
+        && parsed_path.file_kind != FileKind::Skipped
 }
 
 /// The last part of the path, without a `.gz` suffix.
