@@ -267,7 +267,14 @@ impl Scene {
     }
 
     pub fn scope(&self) -> Scope<'_> {
-        Scope { id: &self.id, facts: self.facts(), world: &self.world, now: self.now, awaits_webhooks: false }
+        Scope {
+            id: &self.id,
+            facts: self.facts(),
+            world: &self.world,
+            now: self.now,
+            awaits_webhooks: false,
+            stall_after: crate::rules::policy::DEFAULT_STALL_AFTER,
+        }
     }
 
     pub fn observe(&mut self, update: ClusterUpdate) -> &mut Self {

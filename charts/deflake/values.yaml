@@ -27,6 +27,9 @@ guards:
 # API groups to read beyond Cluster API's own, for a provider that has another.
 providerGroups: []
 
+# A Cluster that is not ready and makes no progress for this long gets a diagnosis. Raise it for a provider that waits on a cloud.
+stallAfter: 3m
+
 # How long a diagnosis stays after its fault was last seen, and how many are kept.
 retention: 168h
 maxDiagnoses: 500

@@ -8,6 +8,9 @@ pub(super) const MAX_MESSAGE: usize = 1024;
 pub(super) const MAX_ADVICE: usize = 2048;
 pub(super) const MAX_ITEMS: usize = 32;
 /// A link is one step in a diagnosis's chain of evidence.
+pub(crate) const MAX_EVIDENCE: usize = 8;
+/// The schema allows more, because objects that earlier releases stored have more.
+pub(crate) const MAX_CANDIDATES: usize = 3;
 pub(crate) const MAX_LINKS: usize = 16;
 pub(crate) const MAX_REMEDIATIONS: usize = 16;
 
@@ -26,12 +29,15 @@ impl FlakeDiagnosis {
         if status.chain.len() > MAX_LINKS {
             status.chain.drain(MAX_LINKS / 2..status.chain.len() - MAX_LINKS / 2);
         }
-        for link in &mut status.chain {
-            link.message = sanitize(&link.message, MAX_MESSAGE);
-            if let Some(object) = &mut link.object_ref {
+        status.evidence.truncate(MAX_EVIDENCE);
+        let links = status.chain.iter_mut().map(|link| (&mut link.message, &mut link.object_ref, &mut link.log));
+        let items = status.evidence.iter_mut().map(|item| (&mut item.message, &mut item.object_ref, &mut item.log));
+        for (message, object, log) in links.chain(items) {
+            *message = sanitize(message, MAX_MESSAGE);
+            if let Some(object) = object {
                 shorten_object_ref(object);
             }
-            if let Some(log) = &mut link.log {
+            if let Some(log) = log {
                 log.path = sanitize(&log.path, MAX_MESSAGE);
             }
         }

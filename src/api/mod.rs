@@ -2,6 +2,7 @@
 
 mod bounds;
 mod coverage;
+mod evidence;
 mod test_result;
 
 use std::fmt;
@@ -13,8 +14,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::bounds::{MAX_ADVICE, MAX_ITEMS, MAX_MESSAGE, MAX_NAME};
-pub(crate) use self::bounds::{MAX_LINKS, MAX_REMEDIATIONS};
+pub(crate) use self::bounds::{MAX_CANDIDATES, MAX_EVIDENCE, MAX_LINKS, MAX_REMEDIATIONS};
 pub(crate) use self::coverage::{Artifacts, Coverage};
+pub(crate) use self::evidence::{EvidenceItem, EvidenceKind};
 pub(crate) use self::test_result::{TestOutcome, TestResult};
 
 pub(crate) const CAUSE_LABEL: &str = "deflake.dev/cause";
@@ -112,11 +114,15 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = MAX_MESSAGE))]
     pub summary: String,
-    /// The evidence, from the root cause to the symptom.
+    /// The steps from the root cause to the symptom.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_LINKS))]
     pub chain: Vec<Link>,
-    /// The causes that the evidence cannot rule out.
+    /// What an engineer would look up first about a failed test or a stalled Cluster, whatever its cause. The most useful comes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_EVIDENCE))]
+    pub evidence: Vec<EvidenceItem>,
+    /// Up to three other causes that something in this run points to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ITEMS), inner(length(max = MAX_NAME)))]
     pub candidates: Vec<String>,

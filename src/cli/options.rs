@@ -54,6 +54,10 @@ pub(crate) struct PolicyOptions {
     #[arg(long)]
     pub shield: bool,
 
+    /// Report a Cluster that is not ready and has made no progress for this long, and a controller that has been down for this long [default: 3m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub stall_after: Option<SignedDuration>,
+
     #[command(flatten)]
     pub rules: RulesFile,
 }
@@ -66,6 +70,7 @@ impl PolicyOptions {
             pins: self.pins.clone(),
             docker: self.docker,
             shield: self.shield,
+            stall_after: self.stall_after,
         }
     }
 

@@ -14,7 +14,7 @@ use super::crd::{CrdSummary, crd_resource, read_crd};
 use super::retry::TimedBackoff;
 use super::watch::{watch, watch_events};
 use super::{ApiError, ObservationSender};
-use crate::facts::{ClusterUpdate, NamespacedName, Store, View, WatchEvent};
+use crate::facts::{ClusterUpdate, FieldComparer, HashedObject, NamespacedName, Store, View, WatchEvent};
 use crate::util::tasks::{Task, spawn};
 
 /// How long the other CRDs wait while a failing read of one CRD is retried.
@@ -160,7 +160,9 @@ impl CrdLoader {
         Some(spawn(async move {
             let name = &self.key.name;
             self.observations.send(ClusterUpdate::CapiVersion(name.clone(), resource.version.clone())).await;
-            let to_update = |event: WatchEvent<_>| ClusterUpdate::Capi(name.clone(), event.into());
+            let mut fields = FieldComparer::default();
+            let to_update =
+                |event: WatchEvent<HashedObject>| ClusterUpdate::Capi(name.clone(), fields.compare(event).into());
             watch(&self.client, resource, "", &self.observations, to_update).await;
         }))
     }

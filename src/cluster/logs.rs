@@ -1,4 +1,4 @@
-//! Reads the end of a crashed container's log, to learn whether the container exited because it lost its leader election lease.
+//! Reads the end of a container's log through the API server.
 
 use std::pin::pin;
 
@@ -8,43 +8,37 @@ use kube::Api;
 use kube::api::LogParams;
 
 use super::request::{DEFAULT_DEADLINE, call_once};
-use super::{ClusterClient, ObservationSender};
-use crate::facts::{ClusterUpdate, Crash, NamespacedName, find_lost_lease_line};
-use crate::util::tasks::Backoff;
+use super::{ApiError, ClusterClient};
+use crate::facts::NamespacedName;
 
-const TAIL_LINES: i64 = 100;
-const MAX_LOG_BYTES: u32 = 256 * 1024;
+const MAX_LOG_BYTES: u32 = 8 << 20;
 
-pub(crate) async fn check_crash_log_for_lost_lease(
-    connection: ClusterClient,
-    observations: ObservationSender,
-    pod: NamespacedName,
-    crash: Crash,
-) {
-    let mut backoff = Backoff::default();
-    // The crash moves from the current log to the previous log when the kubelet restarts the container. So both are
-    // read, and then the previous log again, in case the restart came in between.
-    for previous in [crash.restarted, !crash.restarted, true] {
-        let pods = Api::namespaced(connection.client().await, &pod.namespace);
+/// Which log to read.
+pub(crate) struct PodLog<'a> {
+    pub pod: &'a NamespacedName,
+    /// `None` for a Pod's only container.
+    pub container: Option<&'a str>,
+    /// The log from before the container's last restart, as `kubectl logs --previous` shows it.
+    pub previous: bool,
+    pub tail_lines: i64,
+}
+
+impl PodLog<'_> {
+    pub async fn read(&self, connection: &ClusterClient) -> Result<String, ApiError> {
+        let pods = Api::namespaced(connection.client().await, &self.pod.namespace);
         let params = LogParams {
-            container: Some(crash.container.clone()),
-            previous,
-            tail_lines: Some(TAIL_LINES),
+            container: self.container.map(String::from),
+            previous: self.previous,
+            tail_lines: Some(self.tail_lines),
             limit_bytes: Some(MAX_LOG_BYTES.into()),
             ..LogParams::default()
         };
-        if let Ok(log) = call_once(DEFAULT_DEADLINE, read_log(&pods, &pod.name, &params)).await
-            && let Some(line) = find_lost_lease_line(&log)
-        {
-            observations.send(ClusterUpdate::LostLease(pod, crash.time, line)).await;
-            return;
-        }
-        backoff.wait().await;
+        call_once(DEFAULT_DEADLINE, read_lossily(&pods, &self.pod.name, &params)).await
     }
 }
 
 /// `Api::logs` is not used because it fails on invalid UTF-8, which a log can hold and the byte limit can produce.
-async fn read_log(pods: &Api<Pod>, name: &str, params: &LogParams) -> kube::Result<String> {
+async fn read_lossily(pods: &Api<Pod>, name: &str, params: &LogParams) -> kube::Result<String> {
     let stream = pin!(pods.log_stream(name, params).await?);
     let mut bytes = Vec::new();
     stream.take(MAX_LOG_BYTES.into()).read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents)?;

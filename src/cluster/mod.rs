@@ -34,7 +34,7 @@ pub(crate) use self::credentials::Credentials;
 pub(crate) use self::error::ApiError;
 pub(crate) use self::kubelet::read_kubelet_config;
 pub(crate) use self::live_capi::{read_capi, read_cluster};
-pub(crate) use self::logs::check_crash_log_for_lost_lease;
+pub(crate) use self::logs::PodLog;
 pub(crate) use self::outbox::{ObjectPath, Outbox};
 pub(crate) use self::request::{
     apply, apply_params, create, delete, dynamic_api, get, get_opt, list, list_by_label, merge_patch,

@@ -30,7 +30,7 @@ pub(super) async fn watch<V>(
     resource: ApiResource,
     field_selector: &str,
     observations: &ObservationSender,
-    to_update: impl Fn(WatchEvent<V>) -> ClusterUpdate,
+    mut to_update: impl FnMut(WatchEvent<V>) -> ClusterUpdate,
 ) where
     V: View + Clone + Debug + Send + 'static,
 {

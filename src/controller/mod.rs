@@ -7,6 +7,7 @@ mod event_loop;
 mod events;
 mod guard_manager;
 mod kind;
+mod logs;
 mod nodes;
 mod one_shot;
 pub(crate) mod publish;

@@ -15,7 +15,7 @@ use crate::cluster::{AccessError, check_read_access};
 use crate::facts::{Backend, ClusterFacts, ClusterId, DryRunResult, ProbeResult};
 use crate::report::Report;
 use crate::rules::policy::{Mode, Policy};
-use crate::rules::{DiagnosisTracker, EffectKind, Finding, RuleSet};
+use crate::rules::{DiagnosisTracker, Finding, RuleSet};
 use crate::util::text::{count, list};
 
 const SCAN_DEADLINE: Duration = Duration::from_secs(20);
@@ -111,7 +111,7 @@ fn unexplained(backend: &Backend, result: Option<&ProbeResult>) -> Finding {
     let summary =
         format!("The webhook at {backend} is not ready ({}), and the evidence does not say why.", state(result));
     let advice = "Read the Events and the log of the Pods behind it. If the check never ended, wait longer: a call may hang for 30 s.";
-    Finding::undetermined(backend.reference(), summary, &[EffectKind::WebhookRefused], advice)
+    Finding::undetermined(backend.reference(), summary, advice)
 }
 
 fn state(result: Option<&ProbeResult>) -> &'static str {

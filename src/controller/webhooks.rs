@@ -1,5 +1,4 @@
-//! Runs a probe for each backend, which is the Service or URL that a webhook calls. It also reads the log of each controller that
-//! has crashed, to learn whether the controller lost its leader election lease.
+//! Runs a probe for each backend, which is the Service or URL that a webhook calls.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +7,8 @@ use tokio::sync::watch;
 
 use super::connections::ClusterConnections;
 use super::events::EngineSender;
-use crate::cluster::check_crash_log_for_lost_lease;
 use crate::cluster::probe::{ProbeOptions, ProbeTarget, WebhookProber};
-use crate::facts::{Backend, ClusterId, ClusterUpdate, NamespacedName, Observation, ProbeResult, World};
+use crate::facts::{Backend, ClusterId, ClusterUpdate, Observation, ProbeResult, World};
 use crate::rules::Engine;
 use crate::util::tasks::{Task, reconcile_map, spawn};
 
@@ -27,13 +25,11 @@ pub(super) struct WebhookProbes {
     /// The probes, keyed by cluster, connection number and backend. The number changes when the connection is replaced, so the
     /// probes then restart.
     probes: BTreeMap<(ClusterId, u64, Backend), RunningProbe>,
-    /// By cluster, Pod and the time of the crash.
-    log_readers: BTreeMap<(ClusterId, NamespacedName, Timestamp), Task>,
 }
 
 impl WebhookProbes {
     pub fn new(sender: EngineSender, home_options: ProbeOptions) -> Self {
-        Self { sender, home_options, probes: BTreeMap::new(), log_readers: BTreeMap::new() }
+        Self { sender, home_options, probes: BTreeMap::new() }
     }
 
     pub fn options_for(&self, id: &ClusterId) -> ProbeOptions {
@@ -72,7 +68,6 @@ impl WebhookProbes {
                 WebhookProber::new(backend.clone(), options).run(client.clone(), self.sender.observations(id), updates);
             RunningProbe { target, _task: spawn(probing) }
         });
-        self.reconcile_log_readers(engine.world(), connections);
     }
 
     /// The backends that no probe has found healthy, each with its latest result if there is one.
@@ -85,24 +80,5 @@ impl WebhookProbes {
             (backend, history.map(|history| &history.latest))
         });
         results.filter(|(_, result)| !result.is_some_and(ProbeResult::is_healthy))
-    }
-
-    /// A Pod's status already explains an OOM kill. For any other crash, only the log does.
-    fn reconcile_log_readers(&mut self, world: &World, connections: &ClusterConnections) {
-        let mut wanted = BTreeMap::new();
-        for (id, facts) in world.clusters.iter().filter(|(_, facts)| !facts.deleting) {
-            let Some(client) = connections.connection(id) else { continue };
-            for (pod, _, crash) in facts.crashed_controllers().filter(|(.., crash)| !crash.out_of_memory) {
-                wanted.insert((id.clone(), pod.clone(), crash.time), (client, crash));
-            }
-        }
-        reconcile_map(&mut self.log_readers, wanted, |(id, pod, _), (client, crash)| {
-            spawn(check_crash_log_for_lost_lease(
-                client.clone(),
-                self.sender.observations(id),
-                pod.clone(),
-                crash.clone(),
-            ))
-        });
     }
 }

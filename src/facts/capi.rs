@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::capi_view::Owner;
+use super::field_writes::FieldLoops;
 use super::{CapiView, ClusterHistory, GuardViolation, ImageName, NamespacedName, Store, WatchEvent};
 use crate::api::ObjectRef;
 
@@ -31,6 +32,7 @@ pub(crate) struct CapiFacts {
     discovered: bool,
     /// The objects come from a dump that may leave whole kinds out.
     pub partial: bool,
+    pub field_loops: FieldLoops,
     pub(super) histories: BTreeMap<NamespacedName, ClusterHistory>,
 }
 
@@ -49,10 +51,11 @@ impl CapiFacts {
         self.versions.insert(crd, version);
     }
 
-    pub fn apply(&mut self, crd: &str, event: WatchEvent<CapiView>, now: Timestamp) {
+    pub fn apply(&mut self, crd: &str, mut event: WatchEvent<CapiView>, now: Timestamp) {
         let Some(store) = self.stores.get_mut(crd) else { return };
         let is_synced = store.is_synced();
-        if let WatchEvent::Apply(key, view) = &event {
+        if let WatchEvent::Apply(key, view) = &mut event {
+            self.field_loops.record(&view.object, std::mem::take(&mut view.reverted), now);
             history_of(&mut self.histories, view.cluster_key(), now).observe(
                 store.get(key),
                 Some(view),
@@ -119,6 +122,12 @@ impl CapiFacts {
     /// All objects, except those of kinds that can no longer be listed, whose objects may be long gone.
     pub fn objects(&self) -> impl Iterator<Item = &CapiView> {
         self.stores.values().filter(|store| !store.is_unreadable()).flat_map(Store::values)
+    }
+
+    /// The objects that belong to this Cluster, itself included.
+    pub fn objects_of<'a>(&'a self, cluster: &NamespacedName) -> impl Iterator<Item = &'a CapiView> {
+        let stores = self.stores.values().filter(|store| !store.is_unreadable());
+        stores.flat_map(|store| store.in_namespace(&cluster.namespace)).filter(|view| view.cluster == cluster.name)
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &CapiView> {

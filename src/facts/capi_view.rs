@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::raw::capi::{CapiObject, CapiSpec, CapiStatus};
-use super::raw::meta::{Condition, ObjectMeta, OwnerReference, api_group};
+use super::raw::meta::{Condition, ObjectMeta, ObjectReference, OwnerReference, api_group};
 use super::status_message::MAX_MESSAGE_LENGTH;
-use super::{ImageName, Json, NamespacedName, StatusMessage, View, raw, status_messages};
+use super::unready::last_improvement;
+use super::{FieldWrite, ImageName, Json, NamespacedName, StatusMessage, Unready, View, raw, status_messages};
 use crate::api::ObjectRef;
 use crate::util::text::sanitize;
 
@@ -52,6 +53,16 @@ pub(crate) struct CapiView {
     /// When the Machine's drain began or, after the drain, its wait for volumes to detach.
     pub draining_since: Option<Timestamp>,
     pub status_messages: Vec<StatusMessage>,
+    /// A Cluster's control plane, or a Machine's bootstrap config.
+    pub control_plane_or_config: Option<ObjectRef>,
+    pub unready: Option<Unready>,
+    /// The status has no condition, and does not say that the object is ready either.
+    pub has_empty_status: bool,
+    /// When the object was created, or one of its conditions last became healthy.
+    pub last_progress: Option<Timestamp>,
+    /// The fields that this version of the object has set back to their previous values. Only a watch can tell.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reverted: Vec<FieldWrite>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -92,7 +103,7 @@ impl View for CapiView {
             paused: has_paused_annotation,
             has_paused_annotation,
             paused_by_clusterctl: None,
-            infrastructure: infrastructure_ref(&spec, metadata.namespace),
+            infrastructure: object_ref(&spec.infrastructure_ref, metadata.namespace),
             in_control_plane: metadata.labels.contains_key("cluster.x-k8s.io/control-plane"),
             control_plane_initialized: status.initialization.control_plane_initialized
                 || status.conditions.with_status("ControlPlaneInitialized", "True").is_some(),
@@ -102,6 +113,13 @@ impl View for CapiView {
             draining_since: draining_since(&status),
             stage: None,
             status_messages: status_messages(object),
+            control_plane_or_config: object_ref(&spec.control_plane_ref, metadata.namespace)
+                .or_else(|| object_ref(&spec.bootstrap.config_ref, metadata.namespace)),
+            unready: Unready::of(&status, metadata.creation_timestamp.unwrap_or_default()),
+            has_empty_status: status.all_conditions().next().is_none()
+                && !(status.ready || status.initialization.provisioned || status.initialization.data_secret_created),
+            last_progress: last_improvement(&status).max(metadata.creation_timestamp),
+            reverted: Vec::new(),
         };
         if view.deleted.is_some()
             && let Some((stage, condition)) = deletion_stage(&status)
@@ -134,8 +152,7 @@ pub(crate) fn cluster_name(object: &Value) -> &str {
     }
 }
 
-fn infrastructure_ref(spec: &CapiSpec, namespace: &str) -> Option<ObjectRef> {
-    let reference = &spec.infrastructure_ref;
+fn object_ref(reference: &ObjectReference, namespace: &str) -> Option<ObjectRef> {
     if reference.kind.is_empty() {
         return None;
     }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::logs::ErrorLog;
 use super::node::NodeHistory;
 use super::providers::Providers;
 use super::{
-    ArtifactFacts, Backend, BackendHistory, CapiFacts, ClusterId, ClusterUpdate, EndpointSliceView, EventCategory,
-    EventView, ImageName, NamespacedName, NodeView, PodView, Readiness, RuntimeReport, Store, WatchEvent,
-    WebhookConfigView,
+    ArtifactFacts, Backend, BackendHistory, CapiFacts, ClusterId, ClusterUpdate, Crash, EndpointSliceView,
+    EventCategory, EventView, ImageName, NamespacedName, NodeView, PodView, Readiness, RuntimeReport, Store,
+    WatchEvent, WebhookConfigView,
 };
 use crate::api::{LogRef, ObjectRef};
 
@@ -75,6 +76,8 @@ pub(crate) struct ClusterFacts {
     /// All other Warning Events. They have their own limit, so that a large number of them cannot evict those in `events`.
     pub warnings: BTreeMap<NamespacedName, EventView>,
     events_listed: bool,
+    /// The errors that were last read for the Clusters here that have a diagnosis. The keys are those of `ClusterUpdate::ErrorLogs`.
+    pub error_logs: BTreeMap<Option<String>, Vec<ErrorLog>>,
 
     /// Set if the cluster is known from a finished run's files instead of watches.
     pub artifacts: Option<ArtifactFacts>,
@@ -109,7 +112,14 @@ impl ClusterFacts {
                 self.backends.entry(backend).or_default().observe(*result, now);
             }
             ClusterUpdate::WebhookRemoved(backend) => drop(self.backends.remove(&backend)),
-            ClusterUpdate::LostLease(pod, exited, line) => self.note_lost_lease(&pod, exited, line),
+            ClusterUpdate::LostLease(pod, exited, line) => {
+                self.update_crash(&pod, exited, |crash| crash.lost_lease = Some(line));
+            }
+            ClusterUpdate::CrashError(pod, exited, line) => {
+                self.update_crash(&pod, exited, |crash| crash.last_error = Some(line));
+            }
+            ClusterUpdate::ErrorLogs(container, logs) if logs.is_empty() => drop(self.error_logs.remove(&container)),
+            ClusterUpdate::ErrorLogs(container, logs) => drop(self.error_logs.insert(container, logs)),
             ClusterUpdate::Kubelet(node, has_image_gc) => drop(self.image_gc_enabled.insert(node, has_image_gc)),
             ClusterUpdate::Runtime(node, report) => drop(self.runtimes.insert(node, report)),
             ClusterUpdate::RuntimeLost(node) => self.lose_runtime(&node),
@@ -187,6 +197,11 @@ impl ClusterFacts {
         if id.is_root() { own.child(cluster) } else { id }
     }
 
+    /// The file and line of the object's dump, if the cluster is known from artifacts.
+    pub fn dump_of(&self, object: &ObjectRef) -> Option<LogRef> {
+        self.artifacts.as_ref()?.object_locations.get(object).cloned()
+    }
+
     pub(super) fn note_location(&mut self, object: ObjectRef, source: Option<LogRef>) {
         if let (Some(artifacts), Some(line)) = (&mut self.artifacts, source) {
             artifacts.object_locations.insert(object, line);
@@ -203,11 +218,11 @@ impl ClusterFacts {
     }
 
     /// Adds to a Pod's crash the log line which shows that the container had lost its leader election lease.
-    fn note_lost_lease(&mut self, pod: &NamespacedName, exited: Timestamp, line: String) {
+    fn update_crash(&mut self, pod: &NamespacedName, exited: Timestamp, update: impl FnOnce(&mut Crash)) {
         if let Some(PodView { crash: Some(crash), .. }) = self.pods.get_mut(pod)
             && crash.time == exited
         {
-            crash.lost_lease = Some(line);
+            update(crash);
         }
     }
 

@@ -17,6 +17,10 @@ const EVENT_LIFETIME: SignedDuration = SignedDuration::from_secs(60);
 /// Calls fail for a moment after a Pod is ready, until kube-proxy has its address.
 const KUBE_PROXY_LAG: SignedDuration = SignedDuration::from_secs(30);
 
+/// As many letters as the shortest provider names have, such as AWS.
+const PROVIDER_PREFIX_LENGTH: usize = 3;
+pub(crate) const CERT_MANAGER_NAMESPACE: &str = "cert-manager";
+
 impl ClusterFacts {
     /// Whether every CRD has been read for its conversion webhook.
     pub fn knows_conversion_webhooks(&self) -> bool {
@@ -56,6 +60,44 @@ impl ClusterFacts {
         let keys =
             self.slices_of(service).flat_map(|slice| &slice.endpoints).filter_map(|endpoint| endpoint.pod.as_ref());
         keys.filter_map(|key| Some((key, self.pods.get(key)?))).filter(|(_, pod)| !pod.terminating)
+    }
+
+    /// The Pods behind the Service or, if it has no endpoints, the provider Pods in its namespace.
+    pub fn webhook_pods<'a>(&'a self, service: &'a NamespacedName) -> Vec<(&'a NamespacedName, &'a PodView)> {
+        let endpoints: Vec<_> = self.pods_behind(service).collect();
+        if !endpoints.is_empty() {
+            return endpoints;
+        }
+        // A Pod that waits for its volumes or for a node has no address, so it is not an endpoint yet.
+        let in_namespace = self.pods.iter().filter(|(key, _)| key.namespace == service.namespace);
+        in_namespace.filter(|(_, pod)| pod.is_provider() && !pod.terminating).collect()
+    }
+
+    /// Whether the Service is known to have no Pod, ready or not. Artifacts may simply lack the Pods.
+    pub fn is_scaled_to_zero(&self, service: &NamespacedName) -> bool {
+        let may_serve_it = |pod: &PodView| !pod.terminating && (pod.is_provider() || pod.is_creating_containers);
+        self.artifacts.is_none()
+            && self.pods_behind(service).next().is_none()
+            && !self.has_ready_endpoint(service)
+            && !self.pods.in_namespace(&service.namespace).any(may_serve_it)
+    }
+
+    /// The Service of the webhooks of the provider that reconciles this Cluster API object. A provider's controller serves them too.
+    ///
+    /// A webhook is named `PLURAL.GROUP` or `VERB.KIND.GROUP`. Providers share a group, but each starts its kinds with its own name.
+    pub fn webhook_service_of(&self, object: &ObjectRef) -> Option<&NamespacedName> {
+        let provider: String = object.kind.to_lowercase().chars().take(PROVIDER_PREFIX_LENGTH).collect();
+        let is_of_the_provider = |webhook: &&Webhook| {
+            let before_group = webhook.name.strip_suffix(&object.api_group).and_then(|rest| rest.strip_suffix('.'));
+            before_group.and_then(|rest| rest.rsplit('.').next()).is_some_and(|kind| kind.starts_with(&provider))
+        };
+        let webhooks = self.webhook_configurations().flat_map(|(_, view)| &view.webhooks);
+        webhooks.filter(is_of_the_provider).find_map(|webhook| webhook.backend.service())
+    }
+
+    /// cert-manager then issues no certificate, so a new provider's Pod cannot mount its Secret.
+    pub fn cert_manager_lacks_an_image(&self) -> bool {
+        self.pods.in_namespace(CERT_MANAGER_NAMESPACE).any(|pod| !pod.pull_failures.is_empty())
     }
 
     /// For each backend that passes deflake's probes, an Event that shows the API server's calls to it failing all the same.

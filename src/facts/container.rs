@@ -1,6 +1,7 @@
 //! The Docker containers that kind and CAPD run: which exist, which have exited, and how to reach them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
@@ -26,7 +27,7 @@ pub(crate) struct Container {
 }
 
 impl Container {
-    fn is_node(&self) -> bool {
+    pub fn is_node(&self) -> bool {
         matches!(self.role.as_str(), "control-plane" | "worker")
     }
 
@@ -42,9 +43,18 @@ pub(crate) struct ContainerExit {
     pub name: String,
     pub cluster: String,
     pub time: Timestamp,
+    #[serde(default)]
+    pub code: Option<i64>,
 }
 
 /// The state of deflake's connection to the Docker daemon.
+impl fmt::Display for ContainerExit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Container {} exited", self.name)?;
+        self.code.map_or(Ok(()), |code| write!(f, " with {code}"))
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum DockerAccess {
@@ -85,6 +95,12 @@ impl DockerFacts {
         self.access == DockerAccess::Connected
             && self.exits.values().any(|exit| exit.cluster == cluster)
             && !self.containers.values().any(|container| container.cluster == cluster && container.is_node())
+    }
+
+    /// The exit of each container that still exists and has not been started again.
+    pub fn stopped_containers(&self) -> impl Iterator<Item = &ContainerExit> {
+        let stopped = self.containers.values().filter(|container| !container.running);
+        stopped.filter_map(|container| self.exits.get(&container.name))
     }
 
     pub fn runs_a_node_of(&self, cluster: &str) -> bool {

@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::NamespacedName;
+use super::logs::last_error_line;
 use super::raw::pod::{Container, ContainerStatus};
 use crate::util::text::{pattern, sanitize};
 
@@ -21,6 +23,10 @@ pub(crate) struct Crash {
     pub time: Timestamp,
     /// Whether the container has restarted, or is about to. The crash is then in the log that `kubectl logs --previous` shows.
     pub restarted: bool,
+    pub exit_code: Option<i64>,
+    pub restart_count: u32,
+    /// The error with which the container's log or termination message ends.
+    pub last_error: Option<String>,
     pub out_of_memory: bool,
     pub memory_limit: Option<String>,
     /// The log line that shows that the container lost its leader election lease.
@@ -39,10 +45,27 @@ impl Crash {
             container: status.name.into(),
             time: terminated.finished_at?,
             restarted: status.state.terminated.is_none(),
-            out_of_memory: terminated.reason == "OOMKilled",
+            exit_code: terminated.exit_code,
+            restart_count: status.restart_count.unwrap_or_default(),
+            last_error: last_error_line(terminated.message),
+            // With a very low limit, the runtime's own process is killed before the container starts.
+            out_of_memory: terminated.reason == "OOMKilled" || terminated.message.contains("OOM-killed"),
             memory_limit: (!memory_limit.is_empty()).then(|| memory_limit.into()),
             lost_lease: find_lost_lease_line(terminated.message),
         })
+    }
+
+    /// A sentence with no full stop. `logged` is the last error in a saved log of the container.
+    pub fn describe(&self, pod: &NamespacedName, logged: Option<&str>) -> String {
+        let how = match self.exit_code {
+            _ if self.out_of_memory => "is OOMKilled".into(),
+            Some(code) => format!("exits with code {code}"),
+            None => "exits".into(),
+        };
+        let why = self.last_error.as_deref().or(logged).map(|error| format!(": {error}")).unwrap_or_default();
+        let restarts =
+            if self.restart_count > 1 { format!(" ({} restarts)", self.restart_count) } else { String::new() };
+        format!("Container {} of Pod {pod} {how}{why}{restarts}", self.container)
     }
 }
 

@@ -14,6 +14,9 @@ use super::{View, raw};
 use crate::api::ObjectRef;
 use crate::util::text::{pattern, sanitize};
 
+/// The component that deflake's own Events name. They report diagnoses, and so are no evidence for any.
+pub(crate) const EVENT_COMPONENT: &str = "deflake";
+
 static FAILED_CALL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"failed calling (?:admission )?webhook \\?"([^"\\]+)"#));
 
@@ -52,6 +55,9 @@ impl EventView {
 impl View for EventView {
     fn decode(object: &Value) -> Option<Self> {
         let event: Event = raw::decode(object);
+        if event.reporting_component == EVENT_COMPONENT {
+            return None;
+        }
         let first = event.first_timestamp.or(event.time).or(event.metadata.creation_timestamp)?;
         let last = event.series.last_observed_time.or(event.last_timestamp).unwrap_or(first);
         let involved = &event.involved_object;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::logs::ErrorLog;
 use super::{
     ApiserverLog, Backend, CapiView, ClusterId, Container, ContainerExit, DockerAccess, EndpointSliceView, EventView,
     GuardViolation, MoveLogEntry, NamespacedName, NodeLogEvent, NodeView, PodView, ProbeResult, RuntimeReport,
@@ -96,6 +97,11 @@ pub(crate) enum ClusterUpdate {
     WebhookRemoved(Backend),
     /// The Pod's container that exited at this time had lost its leader election lease, as this line of its log shows.
     LostLease(NamespacedName, Timestamp, String),
+    /// The log of the Pod's container that exited at this time ends with this error.
+    CrashError(NamespacedName, Timestamp, String),
+    /// The errors in the logs of this management cluster's providers or, if a name is given, in those of that Docker container.
+    /// They replace the errors that were read there before.
+    ErrorLogs(Option<String>, Vec<ErrorLog>),
     /// Whether the named node's kubelet has image garbage collection turned on, if that could be read.
     Kubelet(String, Option<bool>),
     /// The state of the named node's containerd.
@@ -134,6 +140,7 @@ impl Update {
             | ClusterUpdate::Readiness(_)
             | ClusterUpdate::WebhookProbed(..)
             | ClusterUpdate::ClockLag(_)
+            | ClusterUpdate::ErrorLogs(..)
             | ClusterUpdate::NodeLog(..)
             | ClusterUpdate::MoveLog(_) => false,
             _ => true,

@@ -21,6 +21,8 @@ pub(crate) struct PodView {
     /// Whether the Pod is being deleted or has finished.
     pub terminating: bool,
     pub unready_since: Option<Timestamp>,
+    /// The kubelet is still setting up the Pod's volumes or its sandbox.
+    pub is_creating_containers: bool,
     pub pull_failures: Vec<PullFailure>,
     /// The latest failure of any of the Pod's containers.
     pub crash: Option<Crash>,
@@ -67,6 +69,11 @@ impl View for PodView {
             workload: workload(&pod.metadata),
             terminating: pod.metadata.deletion_timestamp.is_some() || finished,
             unready_since: pod.status.conditions.since("Ready", "False"),
+            is_creating_containers: pod
+                .status
+                .container_statuses
+                .iter()
+                .any(|status| status.state.waiting.reason == "ContainerCreating"),
             pull_failures: Vec::new(),
             crash: None,
             secrets: mounted_secrets(&pod),
@@ -81,6 +88,11 @@ impl View for PodView {
 }
 
 impl PodView {
+    /// Whether no container has started yet in a Pod that mounts a Secret. The kubelet starts none until the Secret exists.
+    pub fn waits_for_a_secret(&self) -> bool {
+        !self.secrets.is_empty() && self.is_creating_containers && !self.terminating
+    }
+
     pub fn is_provider(&self) -> bool {
         self.provider.is_some()
     }
@@ -116,9 +128,9 @@ impl PodView {
         if let Some(crash) = &mut self.crash
             && let Some(known) = &earlier.crash
             && crash.time == known.time
-            && crash.lost_lease.is_none()
         {
-            crash.lost_lease.clone_from(&known.lost_lease);
+            crash.lost_lease = crash.lost_lease.take().or_else(|| known.lost_lease.clone());
+            crash.last_error = crash.last_error.take().or_else(|| known.last_error.clone());
         }
         for failure in &mut self.pull_failures {
             let Some(known) = earlier.pull_failures.iter().find(|known| known.image == failure.image) else {

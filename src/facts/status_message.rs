@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::raw;
 use super::raw::capi::CapiObject;
+use super::raw::meta::Condition;
 use super::raw::pod::Pod;
 use crate::util::text::sanitize;
 
@@ -37,9 +38,7 @@ pub(crate) fn status_messages(object: &Value) -> Vec<StatusMessage> {
         add_message(&mut messages, created, waiting.reason, waiting.message);
     }
     for condition in status.all_conditions() {
-        let is_true = condition.status == "True";
-        let is_unhealthy = if has_negative_polarity(condition.type_) { is_true } else { !is_true };
-        if is_unhealthy {
+        if is_unhealthy(condition) {
             let since = condition.last_transition_time.unwrap_or(created);
             add_message(&mut messages, since, condition.reason, condition.message);
         }
@@ -58,10 +57,17 @@ fn add_message(messages: &mut Vec<StatusMessage>, first: Timestamp, reason: &str
     }
 }
 
+pub(super) fn is_unhealthy(condition: &Condition<'_>) -> bool {
+    (condition.status == "True") == has_negative_polarity(condition.type_)
+}
+
 /// Whether a condition of this type reports a problem when it is `True`.
 fn has_negative_polarity(type_: &str) -> bool {
     type_.ends_with("Pressure")
         || type_.ends_with("Failure")
         || type_.starts_with("Scaling")
-        || matches!(type_, "Deleting" | "Paused" | "RollingOut" | "Remediating" | "Failed" | "NetworkUnavailable")
+        || matches!(
+            type_,
+            "Deleting" | "Paused" | "Updating" | "RollingOut" | "Remediating" | "Failed" | "NetworkUnavailable"
+        )
 }

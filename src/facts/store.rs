@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::api::ObjectRef;
 
 /// An object's namespace and name.
-#[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 pub(crate) struct NamespacedName {
     pub namespace: String,
     pub name: String,
@@ -123,7 +123,7 @@ impl<V> Store<V> {
         self.objects.iter()
     }
 
-    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a V> {
+    pub fn in_namespace<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a V> {
         self.objects
             .range(NamespacedName::new(namespace, "")..)
             .take_while(move |(key, _)| key.namespace == namespace)

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    ClusterFacts, ClusterId, ConnectionState, Container, DockerFacts, ImageName, NamespacedName, Observation, Update,
+    CapiView, ClusterFacts, ClusterId, ConnectionState, Container, DockerFacts, ImageName, NamespacedName, Observation,
+    Update,
 };
 
 /// How long a cluster with no Cluster object may be unreachable before it counts as ended.
@@ -179,6 +180,14 @@ impl World {
         facts.deleting || is_lost
     }
 
+    /// The containers of one of this management cluster's Clusters: its load balancer and its CAPD machines, running or not.
+    pub fn containers_of(&self, manager: &ClusterId, cluster: &NamespacedName) -> impl Iterator<Item = &Container> {
+        let objects = self.clusters.get(manager).into_iter().flat_map(|facts| facts.capi.objects_of(cluster));
+        let names = objects.filter_map(CapiView::container).chain([format!("{}-lb", cluster.name)]);
+        let containers = names.filter_map(|name| self.docker.containers.get(&name));
+        containers.filter(|container| container.cluster == cluster.name)
+    }
+
     /// The running containers that are nodes of this cluster. deflake runs commands in no other container.
     pub fn node_containers<'a>(&'a self, id: &'a ClusterId) -> impl Iterator<Item = &'a Container> {
         let facts = self.clusters.get(id);
@@ -269,7 +278,12 @@ mod tests {
     fn a_cluster_outlives_a_restart_of_its_nodes_but_not_their_removal() {
         let mut scene = Scene::new();
         scene.inside(workload()).observe(ClusterUpdate::Unreachable("refused".into()));
-        scene.world.docker.record_exit(ContainerExit { name: "n".into(), cluster: "c1".into(), time: time(0) });
+        scene.world.docker.record_exit(ContainerExit {
+            name: "n".into(),
+            cluster: "c1".into(),
+            time: time(0),
+            code: None,
+        });
         let stopped = Container { cluster: "c1".into(), role: "control-plane".into(), ..Container::default() };
         for (containers, ended) in [(vec![stopped], false), (vec![], true)] {
             scene.world.docker.set_containers(containers);
@@ -299,6 +313,7 @@ mod tests {
             name: "k-control-plane".into(),
             cluster: "k".into(),
             time: time(0),
+            code: None,
         });
         assert!(scene.world.has_ended(&id, time(1)));
     }

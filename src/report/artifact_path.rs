@@ -7,6 +7,8 @@ use crate::facts::NamespacedName;
 
 /// The management cluster that all specs share.
 const SHARED_CLUSTER: &str = "bootstrap";
+/// The folder, within `deflake/`, of the logs that `deflake run` saves at a stall or a crash.
+pub(crate) const SAVED_LOGS: &str = "saved-logs";
 
 /// The point in a test at which Kubernetes objects were dumped to files.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
@@ -152,7 +154,7 @@ fn is_cluster_folder_content(parts: &[&str]) -> bool {
 }
 
 /// The kubelet names the folders in `/var/log/pods` `NAMESPACE_POD_UID`.
-fn pod_from_folder_name(folder: &str) -> Option<NamespacedName> {
+pub(crate) fn pod_from_folder_name(folder: &str) -> Option<NamespacedName> {
     let (namespace, rest) = folder.split_once('_')?;
     let (pod, _) = rest.split_once('_')?;
     Some(NamespacedName::new(namespace, pod))
@@ -167,6 +169,10 @@ fn pod_from_container_log_name(file: &str) -> Option<NamespacedName> {
 
 fn file_kind(parts: &[&str]) -> FileKind {
     let is_deflake_folder = |folder: &str| folder == "deflake" || folder.starts_with("deflake.");
+    // The recording has the errors of the logs that `deflake run` saved.
+    if parts.windows(2).any(|pair| is_deflake_folder(pair[0]) && pair[1] == SAVED_LOGS) {
+        return FileKind::Skipped;
+    }
     match *parts {
         [.., "build-log.txt" | "ginkgo-log.txt"] => FileKind::SuiteOutput,
         [.., "kubelet.log"] => FileKind::Kubelet,

@@ -4,7 +4,7 @@ use askama::Template;
 
 use super::Report;
 use super::timeline::{Timeline, WIDTH};
-use super::wording::{Field, heading, log_position, time_of_day};
+use super::wording::{EvidenceRow, Field, evidence_leads, evidence_rows, heading, log_position, time_of_day};
 use crate::api::FlakeDiagnosis;
 
 #[derive(Template)]
@@ -21,6 +21,8 @@ struct Card<'a> {
     timeline: Option<Timeline>,
     /// The time, message and log position of each link in the chain of evidence.
     chain: Vec<(String, &'a str, String)>,
+    evidence: Vec<EvidenceRow>,
+    evidence_leads: bool,
     fields: Vec<Field>,
 }
 
@@ -34,6 +36,8 @@ pub(super) fn render(report: &Report) -> askama::Result<String> {
             chain: links
                 .map(|link| (time_of_day(link), link.message.as_str(), log_position(link).unwrap_or_default()))
                 .collect(),
+            evidence: evidence_rows(item.status()),
+            evidence_leads: evidence_leads(item.status()),
             fields: report.fields(item),
         }
     });

@@ -3,8 +3,10 @@
 use std::fmt::Write;
 
 use super::Report;
-use super::wording::{Field, heading, log_position, time_of_day};
-use crate::api::Link;
+use super::wording::{
+    EvidenceRow, Field, chain_to_show, evidence_leads, evidence_rows, heading, log_position, time_of_day,
+};
+use crate::api::{Link, Status};
 use crate::util::text::printable;
 
 /// GitHub drops a summary of over 1 MiB.
@@ -38,6 +40,17 @@ pub(crate) fn write_chain(page: &mut String, chain: &[Link]) {
     }
 }
 
+fn write_evidence(page: &mut String, status: &Status) {
+    let rows = evidence_rows(status);
+    if !rows.is_empty() {
+        page.push_str("\n| Evidence | Time | What was seen | Where |\n| --- | --- | --- | --- |\n");
+    }
+    for EvidenceRow { kind, time, message, position } in rows {
+        let _ =
+            writeln!(page, "| {kind} | {time} | {} | {} |", escape(&message), escape(&position.unwrap_or_default()));
+    }
+}
+
 pub(crate) fn write_fields(page: &mut String, fields: &[Field]) {
     page.push('\n');
     for Field { label, text, url } in fields {
@@ -61,7 +74,14 @@ pub(super) fn render(report: &Report) -> String {
         let cause = escape(&item.spec.cause);
         let summary = escape(&item.status().summary);
         let _ = writeln!(page, "\n### {cause}{}\n\n**Summary:** {summary}", escape(&heading(item)));
-        write_chain(&mut page, &item.status().chain);
+        let status = item.status();
+        if evidence_leads(status) {
+            write_evidence(&mut page, status);
+            write_chain(&mut page, &chain_to_show(status));
+        } else {
+            write_chain(&mut page, &status.chain);
+            write_evidence(&mut page, status);
+        }
         write_fields(&mut page, &report.fields(item));
     }
     for note in report.prevented() {

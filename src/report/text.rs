@@ -5,8 +5,10 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 
 use super::Report;
-use super::wording::{Field, heading, log_position, time_of_day};
-use crate::api::{FlakeDiagnosis, Link};
+use super::wording::{
+    EvidenceRow, Field, chain_to_show, evidence_leads, evidence_rows, heading, log_position, time_of_day,
+};
+use crate::api::{FlakeDiagnosis, Link, Status};
 use crate::util::text::printable;
 
 pub(crate) const STRONG: Style = Style::new().bold();
@@ -56,10 +58,29 @@ impl Terminal {
         }
     }
 
+    fn evidence(&mut self, status: &Status) {
+        for EvidenceRow { kind, time, message, position } in evidence_rows(status) {
+            let position = position.map(|position| format!(" ({position})")).unwrap_or_default();
+            self.line(&[
+                (STRONG, &format!("  {kind:<7} ")),
+                (FAINT, &format!("{time:<8} ")),
+                (PLAIN, &message),
+                (FAINT, &position),
+            ]);
+        }
+    }
+
     pub(super) fn diagnosis(&mut self, report: &Report, item: &FlakeDiagnosis) {
         self.line(&[(cause_style(item), &item.spec.cause), (STRONG, &heading(item))]);
         self.line(&[(PLAIN, "  "), (PLAIN, &item.status().summary)]);
-        self.chain(&item.status().chain);
+        let status = item.status();
+        if evidence_leads(status) {
+            self.evidence(status);
+            self.chain(&chain_to_show(status));
+        } else {
+            self.chain(&status.chain);
+            self.evidence(status);
+        }
         self.fields(&report.fields(item));
     }
 }

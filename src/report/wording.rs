@@ -4,7 +4,7 @@
 //! A `Link` is one entry in a diagnosis's chain of evidence, not a hyperlink.
 
 use super::Report;
-use crate::api::{FlakeDiagnosis, Link, REMEDIATING, Reference, Status, TestOutcome};
+use crate::api::{EvidenceItem, FlakeDiagnosis, Link, REMEDIATING, Reference, Status, TestOutcome};
 use crate::util::text::{count, list};
 
 const MAX_LISTED_CANDIDATES: usize = 12;
@@ -190,4 +190,43 @@ pub(crate) fn time_of_day(link: &Link) -> String {
 /// Returns the link's position in a log, as `path:line`.
 pub(crate) fn log_position(link: &Link) -> Option<String> {
     link.log.as_ref().map(|log| format!("{}:{}", log.path, log.line))
+}
+
+/// One item of a diagnosis's evidence, as the reports show it.
+pub(crate) struct EvidenceRow {
+    pub kind: &'static str,
+    pub time: String,
+    pub message: String,
+    pub position: Option<String>,
+}
+
+/// The evidence comes before the chain if the cause is unknown, because it is then the nearest thing to an answer.
+pub(crate) fn evidence_leads(status: &Status) -> bool {
+    status.origin.is_none() && !status.evidence.is_empty()
+}
+
+fn is_same_line(item: &EvidenceItem, link: &Link) -> bool {
+    item.message == link.message || (item.log.is_some() && item.log == link.log)
+}
+
+/// The evidence, without what a chain that is shown before it has already said.
+pub(crate) fn evidence_rows(status: &Status) -> Vec<EvidenceRow> {
+    let is_in_the_chain = |item: &EvidenceItem| status.chain.iter().any(|link| is_same_line(item, link));
+    let items = status.evidence.iter().filter(|item| evidence_leads(status) || !is_in_the_chain(item));
+    let row = |item: &EvidenceItem| {
+        let link = item.to_link();
+        EvidenceRow {
+            kind: item.kind.as_str(),
+            time: time_of_day(&link),
+            message: item.message.clone(),
+            position: log_position(&link),
+        }
+    };
+    items.map(row).collect()
+}
+
+/// The chain, without what evidence that is shown before it has already said.
+pub(crate) fn chain_to_show(status: &Status) -> Vec<Link> {
+    let is_in_the_evidence = |link: &Link| status.evidence.iter().any(|item| is_same_line(item, link));
+    status.chain.iter().filter(|link| !evidence_leads(status) || !is_in_the_evidence(link)).cloned().collect()
 }

@@ -21,19 +21,20 @@ pub(crate) struct Cause {
     pub advice: &'static str,
     /// Related upstream issues. A diagnosis names the releases with a fix only if its evidence identifies that exact bug.
     pub references: References,
-    /// The effects that this cause can have. The cause is listed as a candidate for an unexplained symptom of these kinds.
+    /// The effects that this cause can have.
     pub effects: &'static [EffectKind],
 }
 
 pub(crate) static UNDETERMINED: Cause = Cause {
     name: "Undetermined",
     origin: None,
-    meaning: "A symptom has lasted longer than it does in a healthy run, and the evidence does not identify its cause.",
-    evidence: "A Pod has failed to pull its image for 60 s, or a webhook has had Pods but no ready endpoint for 3 min, \
-               and no other cause explains it. The diagnosis is withdrawn if later evidence shows a cause. In artifacts, \
-               a test has failed or an error is still being logged, and nothing explains it.",
+    meaning: "A test has failed, a Cluster has stalled or a symptom has lasted, and no rule knows the cause.",
+    evidence: "A Cluster that is not ready has made no progress for --stall-after, a machine has failed to bootstrap for 60 s, a Pod \
+               has failed to pull its image for 60 s, or a webhook has had Pods but no ready endpoint for 3 min, and no other cause \
+               explains it. The diagnosis is withdrawn if a cause turns up. In artifacts, a test has failed or an error is still \
+               being logged, and nothing explains it.",
     action: "None.",
-    advice: "Read the diagnosis: it lists the candidates, and says what to check to tell them apart.",
+    advice: "Read the diagnosis's evidence from the top: what is stuck, what has exited, and which errors keep repeating.",
     references: &[],
     effects: &[],
 };

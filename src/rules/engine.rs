@@ -2,22 +2,30 @@
 //!
 //! The controller drives it from watches, and `diagnose` from artifacts or a recording. The same steps give the same diagnoses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::evaluator::{Evaluation, Evaluator};
+use super::policy::DEFAULT_STALL_AFTER;
 use super::recording::{Recorder, Step};
 use super::{Diagnosis, DiagnosisTracker, Finding, Remedy, RuleSet, Scope, is_same_cause};
-use crate::facts::{ClusterId, Observation, World};
+use crate::facts::{ClusterId, NamespacedName, Observation, World};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct EngineOptions {
+    pub stall_after: SignedDuration,
     /// The causes that the user has turned off, as they were typed.
     pub causes_off: Vec<String>,
     /// Whether `deflake wait webhooks` is running. A webhook that has no Pod then counts as a fault.
     pub awaits_webhooks: bool,
+}
+
+impl Default for EngineOptions {
+    fn default() -> Self {
+        Self { stall_after: DEFAULT_STALL_AFTER, causes_off: Vec::new(), awaits_webhooks: false }
+    }
 }
 
 /// A repair that an active diagnosis calls for.
@@ -38,6 +46,8 @@ pub(crate) struct Engine {
     /// Whether an observation since the last `join` may have changed which clusters, nodes or webhooks there are.
     needs_join: bool,
     evaluators: BTreeMap<ClusterId, Evaluator>,
+    /// By management cluster, the Clusters whose evidence was in a diagnosis at its last evaluation.
+    clusters_with_evidence: BTreeMap<ClusterId, BTreeSet<NamespacedName>>,
     ignores_grace_periods: bool,
 }
 
@@ -51,12 +61,26 @@ impl Engine {
             world: World::default(),
             needs_join: false,
             evaluators: BTreeMap::new(),
+            clusters_with_evidence: BTreeMap::new(),
             ignores_grace_periods: false,
         }
     }
 
     pub fn world(&self) -> &World {
         &self.world
+    }
+
+    pub fn into_diagnoses_and_world(self) -> (Vec<(ClusterId, Diagnosis)>, World) {
+        (self.tracker.into_diagnoses(), self.world)
+    }
+
+    pub fn options(&self) -> &EngineOptions {
+        &self.options
+    }
+
+    /// The Clusters in this management cluster that are stalled or broken, and whose logs would add to their evidence.
+    pub fn clusters_with_evidence(&self, manager: &ClusterId) -> impl Iterator<Item = &NamespacedName> {
+        self.clusters_with_evidence.get(manager).into_iter().flatten()
     }
 
     pub fn observe(&mut self, observation: Observation) {
@@ -71,6 +95,7 @@ impl Engine {
             self.record(&Step::Join);
             self.world.join();
             self.evaluators.retain(|id, _| self.world.clusters.contains_key(id));
+            self.clusters_with_evidence.retain(|id, _| self.world.clusters.contains_key(id));
             self.needs_join = false;
         }
     }
@@ -87,6 +112,7 @@ impl Engine {
             evaluation.found.iter_mut().for_each(|found| found.finding.grace_ends_at = Timestamp::MIN);
         }
 
+        self.clusters_with_evidence.insert(id.clone(), std::mem::take(&mut evaluation.clusters_with_evidence));
         let mut repairs = proposed_repairs(&evaluation);
         self.tracker.update(id, evaluation, now);
         // Nothing is repaired without a diagnosis to record it in.
@@ -124,7 +150,8 @@ impl Engine {
 
     fn run_rules(&mut self, id: &ClusterId, now: Timestamp) -> Option<Evaluation> {
         let facts = self.world.clusters.get(id)?;
-        let scope = Scope { id, facts, world: &self.world, now, awaits_webhooks: self.options.awaits_webhooks };
+        let EngineOptions { awaits_webhooks, stall_after, .. } = self.options;
+        let scope = Scope { id, facts, world: &self.world, now, awaits_webhooks, stall_after };
         // Artifacts have no watches to sync. They are evaluated even for a deleting cluster, because they show what happened before.
         if facts.artifacts.is_some() || (facts.is_synced() && !facts.deleting) {
             let evaluator = self.evaluators.entry(id.clone()).or_default();

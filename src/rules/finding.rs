@@ -5,9 +5,8 @@ use std::borrow::Cow;
 use jiff::{SignedDuration, Timestamp};
 
 use super::cause::owned_references;
-use super::causes::causes_with_effects;
 use super::{Attempt, Cause, CauseDescription, Effect, EffectKind, Remedy, UNDETERMINED};
-use crate::api::{Confidence, Link, ObjectRef, Origin, Reference};
+use crate::api::{Confidence, EvidenceItem, Link, MAX_CANDIDATES, ObjectRef, Origin, Reference};
 use crate::facts::ClusterId;
 
 /// What a finding on a finished run rests on, the most reliable first.
@@ -42,7 +41,9 @@ pub(crate) struct Finding {
     pub summary: String,
     /// The evidence, from the root cause on. The evaluator appends the symptoms that follow from `effects`.
     pub chain: Vec<Link>,
-    /// The other causes that the evidence does not rule out.
+    /// What was found about a failed test or a stalled Cluster without any rule.
+    pub evidence: Vec<EvidenceItem>,
+    /// The other causes that something in this run points to.
     pub candidates: Vec<String>,
     pub advice: Cow<'static, str>,
     pub references: Vec<Reference>,
@@ -83,6 +84,7 @@ impl Finding {
             logged_namespace: None,
             summary,
             chain: Vec::new(),
+            evidence: Vec::new(),
             candidates: Vec::new(),
             advice: cause.advice.into(),
             references: owned_references(cause.references),
@@ -110,14 +112,21 @@ impl Finding {
         }
     }
 
-    /// A symptom with no known cause. The candidates are the causes that can have these effects, and the advice says what to check next.
-    pub fn undetermined(subject: ObjectRef, summary: String, effects: &[EffectKind], advice: &str) -> Self {
+    /// A symptom with no known cause. The advice says what to check next.
+    pub fn undetermined(subject: ObjectRef, summary: String, advice: &str) -> Self {
         Self {
             confidence: Confidence::Likely,
-            candidates: causes_with_effects(effects),
             advice: advice.to_owned().into(),
             ..Self::new(&UNDETERMINED, subject, summary)
         }
+    }
+
+    /// Puts these causes before the other candidates, and keeps the first few.
+    pub fn add_candidates_first(&mut self, mut causes: Vec<String>) {
+        self.candidates.retain(|known| !causes.contains(known));
+        causes.append(&mut self.candidates);
+        causes.truncate(MAX_CANDIDATES);
+        self.candidates = causes;
     }
 
     /// Whether it has a cause other than Undetermined.

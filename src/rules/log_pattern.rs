@@ -24,6 +24,8 @@ pub(crate) struct LogPattern {
     pub likely_if_test_fails_with: Option<EffectKind>,
     /// A regular expression for the statements that identify the exact upstream bug whose fix is in the cause's references.
     pub fixed_bug: Option<&'static str>,
+    /// A retry after any other fault prints this message too, so it names its cause only if the logs show no earlier fault.
+    pub may_follow_another_fault: bool,
 }
 
 /// How strongly a match points to a cause.
@@ -51,6 +53,7 @@ impl LogPattern {
             normal_for: SignedDuration::ZERO,
             likely_if_test_fails_with: None,
             fixed_bug: None,
+            may_follow_another_fault: false,
         }
     }
 
@@ -85,6 +88,11 @@ impl LogPattern {
 
     pub(super) const fn only_if(mut self, pattern: &'static str) -> Self {
         self.only_if = Some(pattern);
+        self
+    }
+
+    pub(super) const fn may_follow_another_fault(mut self) -> Self {
+        self.may_follow_another_fault = true;
         self
     }
 

@@ -65,6 +65,11 @@ impl PatternMatch {
         }
     }
 
+    /// See the field of `LogPattern`.
+    pub fn may_follow_another_fault(&self) -> bool {
+        matches!(self.matched, Matched::BuiltIn(pattern) if pattern.may_follow_another_fault)
+    }
+
     pub fn symptom(&self) -> Option<Symptom> {
         match self.matched {
             Matched::BuiltIn(&LogPattern { strength: Strength::Symptom { effects, next }, .. }) => {

@@ -1,6 +1,10 @@
 //! The settings that say what deflake may do: the mode, its overrides for single causes, and the optional features.
 
+use jiff::SignedDuration;
+
 use super::is_same_cause;
+
+pub(crate) const DEFAULT_STALL_AFTER: SignedDuration = SignedDuration::from_mins(3);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Policy {
@@ -13,6 +17,8 @@ pub(crate) struct Policy {
     pub docker: bool,
     /// Whether to register the shield, a mutating webhook that keeps providers from seeing the deletions of `clusterctl move`.
     pub shield: bool,
+    /// How long a Cluster may make no progress before it is reported, if that is not `DEFAULT_STALL_AFTER`.
+    pub stall_after: Option<SignedDuration>,
 }
 
 /// Whether deflake only reports faults (`Observe`), or also prevents and repairs them (`Remediate`).

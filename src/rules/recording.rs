@@ -3,9 +3,11 @@
 //! Users keep these files, so the serialized names of the steps and of everything in an `Observation` must stay readable. An
 //! observation holds only the fields that rules read, with their text already redacted, and nothing of a Secret but its name.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::EngineOptions;
+use super::policy::DEFAULT_STALL_AFTER;
 use crate::facts::{ClusterId, Observation};
 
 /// The version of the format. It must be raised for any change that an earlier release could not read.
@@ -28,11 +30,24 @@ pub(crate) struct Header {
     pub release: String,
     #[serde(default)]
     pub causes_off: Vec<String>,
+    #[serde(default)]
+    pub stall_after: Option<SignedDuration>,
 }
 
 impl Header {
-    pub fn new(causes_off: Vec<String>) -> Self {
-        Self { version: VERSION, release: env!("CARGO_PKG_VERSION").into(), causes_off }
+    pub fn new(options: &EngineOptions) -> Self {
+        Self {
+            version: VERSION,
+            release: env!("CARGO_PKG_VERSION").into(),
+            causes_off: options.causes_off.clone(),
+            stall_after: Some(options.stall_after),
+        }
+    }
+
+    /// The options with which the recorded engine ran.
+    pub fn into_options(self) -> EngineOptions {
+        let stall_after = self.stall_after.unwrap_or(DEFAULT_STALL_AFTER);
+        EngineOptions { stall_after, causes_off: self.causes_off, ..EngineOptions::default() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A rule: some causes, and the ways to detect them.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Cause, Finding, LogPattern};
 use crate::facts::{ClusterFacts, ClusterId, NamespacedName, PodView, PullFailure, World};
@@ -43,6 +43,8 @@ pub(crate) struct Scope<'a> {
     pub now: Timestamp,
     /// `deflake wait webhooks` is waiting for every webhook, so one that has no Pod is at fault too.
     pub awaits_webhooks: bool,
+    /// How long a Cluster may make no progress, or a controller may be down, before that is reported.
+    pub stall_after: SignedDuration,
 }
 
 impl<'a> Scope<'a> {

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Effect, EffectKind, Finding, Scope};
+use super::{Effect, Finding, IMAGE_GARBAGE_COLLECTED, Scope};
 use crate::api::{Link, ObjectRef};
-use crate::facts::{ClusterFacts, EventCategory, NamespacedName, PodView, PullFailure};
+use crate::facts::{CERT_MANAGER_NAMESPACE, ClusterFacts, EventCategory, NamespacedName, PodView, PullFailure};
 use crate::util::text::{count, list};
 
 /// This is longer than a Node's status takes to update its image list, so that the evidence for a lost image has time to arrive.
@@ -82,6 +82,12 @@ impl<'a> Symptoms<'a> {
             down_pods.extend(pods.iter().map(|waiting| waiting.key));
             chain.extend(waiting_link(pods));
         }
+        if down_pods.iter().any(|pod| pod.namespace == CERT_MANAGER_NAMESPACE) {
+            let waiting = self.facts.pods.iter().filter(|(_, pod)| pod.is_provider() && pod.waits_for_a_secret());
+            let waiting: Vec<_> = waiting.map(|(key, _)| key).collect();
+            chain.extend(certificate_link(&waiting));
+            down_pods.extend(waiting);
+        }
         for webhook in &self.webhooks {
             if webhook.pods.iter().any(|pod| down_pods.contains(pod))
                 || effects.iter().any(|effect| webhook.is_affected_by(self.facts, effect))
@@ -151,6 +157,13 @@ fn waiting_link(pods: &[WaitingPod<'_>]) -> Option<Link> {
         first.key.pod_ref(),
         format!("Pod {}{others} cannot pull {}: {message}", first.key, image.short()),
     ))
+}
+
+fn certificate_link(pods: &[&NamespacedName]) -> Option<Link> {
+    let names = list(pods.iter().map(ToString::to_string));
+    let message =
+        format!("cert-manager issues no certificate, so these providers' Pods cannot start their webhooks: {names}");
+    Some(Link::new(None, pods.first()?.pod_ref(), message))
 }
 
 fn down_webhooks(facts: &ClusterFacts) -> Vec<DownWebhook<'_>> {
@@ -230,26 +243,21 @@ fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, grace_ends_a
         waiting.pod.workload,
         waiting.failure.image.short()
     );
-    let (kinds, advice): (&[_], _) = if waiting.failure.always_pulls {
-        (
-            &[EffectKind::PullRefused],
-            "The Pod has imagePullPolicy: Always. Pull the image by hand, and read the registry's error.",
-        )
+    let advice = if waiting.failure.always_pulls {
+        "The Pod has imagePullPolicy: Always. Pull the image by hand, and read the registry's error."
     } else {
-        (
-            &[EffectKind::ImageMissing, EffectKind::PullRefused],
-            "Check whether the image was ever on the node: look for its name in the node's containerd log, and for \
+        "Check whether the image was ever on the node: look for its name in the node's containerd log, and for \
              \"Removing image\" in the kubelet's log. If the image was never there, pull it by hand and \
-             read the registry's error.",
-        )
+             read the registry's error."
     };
-    let mut finding = Finding::undetermined(waiting.pod.workload.clone(), summary, kinds, advice);
+    let mut finding = Finding::undetermined(waiting.pod.workload.clone(), summary, advice);
     finding.grace_ends_at = grace_ends_at;
     let earlier =
         facts.disk_reclaims(&waiting.pod.node).into_iter().find(|reclaim| reclaim.first <= waiting.failure.since);
     if let Some(reclaim) = earlier
         && !waiting.failure.always_pulls
     {
+        finding.candidates.push(IMAGE_GARBAGE_COLLECTED.name.into());
         let message = format!("The kubelet was short of disk space before: {}", reclaim.message);
         finding
             .chain
@@ -261,7 +269,7 @@ fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, grace_ends_a
 fn unexplained_webhook(webhook: &DownWebhook<'_>, facts: &ClusterFacts, grace_ends_at: Timestamp) -> Finding {
     let summary = format!("Webhook Service {} has no ready Pod, and the evidence does not say why.", webhook.service);
     let advice = "Find out why the Pod is not ready: read its Events, the last state of its containers and its log.";
-    let mut finding = Finding::undetermined(webhook.service_ref(), summary, &[EffectKind::WebhookRefused], advice);
+    let mut finding = Finding::undetermined(webhook.service_ref(), summary, advice);
     finding.grace_ends_at = grace_ends_at;
     finding.effects.push(webhook.effect());
     if let Some(pod) = webhook.pods.first() {

@@ -63,7 +63,15 @@ fn every_cause_has_a_fixture_that_fires_and_a_near_miss_and_all_hold() {
     let listing = stdout(deflake(&["explain"]).output().unwrap());
     for cause in listing.lines().take_while(|line| !line.is_empty()).map(|line| line.split(' ').next().unwrap()) {
         // No one text shows these, so their rules have unit tests, and `layouts` has the runs.
-        let fires_elsewhere = ["PinIneffective", "PauseViolated", "WebhookNotServing", "NodeLost", "ImageRemoved"];
+        let fires_elsewhere = [
+            "PinIneffective",
+            "PauseViolated",
+            "WebhookNotServing",
+            "NodeLost",
+            "ImageRemoved",
+            "ControllerUnavailable",
+            "ReconcileLoop",
+        ];
         let missing =
             ["fires", "near miss"].into_iter().filter(|kind| !covered.contains(&(cause.into(), (*kind).into())));
         flaws.extend(

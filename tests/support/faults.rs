@@ -42,7 +42,7 @@ pub struct Injection {
 pub enum Score {
     /// A diagnosis has the right cause.
     Named,
-    /// No diagnosis has the right cause, but one quotes the words that an expert would point to.
+    /// No diagnosis has the right cause, but one has the words that an expert would point to in its first three items of evidence.
     Shown,
     Missed,
     /// A diagnosis names a cause that is not true of this fault, whatever the others say.
@@ -101,12 +101,9 @@ impl Fault {
             diagnoses.iter().map(|diagnosis| diagnosis["spec"]["cause"].as_str().unwrap().to_owned()).collect();
         let is_true =
             |cause: &String| cause == "Undetermined" || causes.contains(cause) || consequences.contains(cause);
-        // Advice is left out: it is the same for every diagnosis of a cause.
         let quotes_truth = |diagnosis: &&Value| {
-            let status = &diagnosis["status"];
-            let links = list(&status["chain"]).iter().map(|link| &link["message"]);
-            let mut texts = links.chain([&status["summary"]]).filter_map(Value::as_str);
-            texts.any(|text| words.iter().any(|words| text.contains(words)))
+            let mut first_items = list(&diagnosis["status"]["evidence"]).iter().take(3);
+            first_items.any(|item| words.iter().any(|words| item["message"].as_str().unwrap().contains(words)))
         };
         if !named.iter().all(is_true) {
             Score::Wrong

@@ -39,6 +39,7 @@ spec:
             {{- if .Values.shield }}
             - --shield
             {{- end }}
+            - --stall-after={{ .Values.stallAfter | default "3m" }}
             - --retention={{ .Values.retention }}
             - --max-diagnoses={{ .Values.maxDiagnoses }}
             {{- include "deflake.policy" . | nindent 12 }}

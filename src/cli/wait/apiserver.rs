@@ -16,7 +16,7 @@ use crate::cluster::{Target, client};
 use crate::facts::{ApiserverLog, ClusterId, ClusterUpdate, Observation, Update};
 use crate::offline::parse::open_text_file;
 use crate::report::Report;
-use crate::rules::{Diagnosis, DiagnosisTracker, EffectKind, Engine, EngineOptions, Finding, apiserver_ref};
+use crate::rules::{Diagnosis, DiagnosisTracker, Engine, EngineOptions, Finding, apiserver_ref};
 use crate::util::net::is_loopback;
 use crate::util::tasks::now;
 use crate::util::text::list;
@@ -174,7 +174,7 @@ fn diagnose(mut engine: Engine, last_error: &str, gaps: Vec<String>) -> Report {
         let summary = "The API server is not ready, and the evidence does not say why.".into();
         let advice = "Pass the API server's log with --log to find the cause. A 401 or 403 can mean that its RBAC rules are not loaded yet, \
             or that it needs a token.";
-        let mut finding = Finding::undetermined(apiserver_ref(), summary, &[EffectKind::ApiserverDown], advice);
+        let mut finding = Finding::undetermined(apiserver_ref(), summary, advice);
         finding.chain.push(Link::new(time, apiserver_ref(), observed));
         engine.add_findings(&id, vec![finding], time);
     }

@@ -20,8 +20,9 @@ use super::coverage::CoverageTracker;
 use super::events::{self, BATCH, EngineEvent, EngineReceiver, EngineSender};
 use super::guard_manager::GuardManager;
 use super::kind::{self, Baseline, KindFinder};
+use super::logs::LogReaders;
 use super::nodes::NodeReaders;
-use super::publish::{Publisher, Sink};
+use super::publish::{EventWriter, Publisher, Sink};
 use super::remediate::{Executor, RepairContext};
 use super::webhooks::WebhookProbes;
 use crate::cluster::probe::ProbeOptions;
@@ -30,9 +31,9 @@ use crate::facts::{ClusterId, ClusterUpdate, ConnectionState, DockerAccess, Obse
 use crate::node::PinPolicy;
 use crate::node::docker::{Docker, DockerEvent, follow_containers};
 use crate::report::Report;
-use crate::rules::policy::Policy;
-use crate::rules::recording::{self, Recorder};
-use crate::rules::{DiagnosisTracker, Engine, EngineOptions, ProposedRepair, RuleSet};
+use crate::rules::policy::{DEFAULT_STALL_AFTER, Policy};
+use crate::rules::recording::{self, Header, Recorder};
+use crate::rules::{Change, DiagnosisTracker, Engine, EngineOptions, ProposedRepair, RuleSet};
 use crate::util::tasks::{self, Task, spawn};
 
 /// Grace periods end without any observation, so every cluster is evaluated this often.
@@ -86,6 +87,8 @@ pub(super) struct EventLoop {
     sender: EngineSender,
     receiver: EngineReceiver,
     node_readers: NodeReaders,
+    log_readers: LogReaders,
+    event_writer: EventWriter,
     executor: Executor,
     docker: Option<Docker>,
     kind_finder: Option<KindFinder>,
@@ -97,18 +100,25 @@ impl EventLoop {
     pub fn new(settings: Settings, tracker: DiagnosisTracker, sink: Sink) -> Self {
         let Settings { policy, rules, .. } = &settings;
         let (sender, receiver) = events::channel();
-        let options = EngineOptions { causes_off: policy.causes_off(), awaits_webhooks: settings.awaits_webhooks };
+        let options = EngineOptions {
+            stall_after: policy.stall_after.unwrap_or(DEFAULT_STALL_AFTER),
+            causes_off: policy.causes_off(),
+            awaits_webhooks: settings.awaits_webhooks,
+        };
         let mut engine = Engine::new(rules.clone(), options, tracker);
         if matches!(sink, Sink::Folder(_)) {
             engine.recorder = Some(Recorder::new(recording::MAX_BYTES));
         }
+        let publisher = Publisher::new(sink, rules);
         let repair_sender = sender.clone();
         let docker_sender = sender.clone();
         let watch_docker = || spawn(follow_containers(move |event| docker_sender.send(EngineEvent::Docker(event))));
         Self {
             engine,
             connections: ClusterConnections::new(sender.clone(), settings.follows_clusters),
-            publisher: Publisher::new(sink, rules),
+            log_readers: LogReaders::new(sender.clone(), publisher.folder().cloned()),
+            event_writer: EventWriter::default(),
+            publisher,
             webhook_probes: WebhookProbes::new(sender.clone(), settings.home_probes),
             coverage: CoverageTracker::default(),
             ready: Arc::default(),
@@ -271,7 +281,12 @@ impl EventLoop {
                 }
                 self.docker = Some(docker);
             }
-            DockerEvent::Exited(exit) => self.engine.observe(Observation::new(now, Update::ContainerExited(exit))),
+            DockerEvent::Exited(exit) => {
+                if let Some(folder) = self.publisher.folder() {
+                    folder.append_exit_later(&exit);
+                }
+                self.engine.observe(Observation::new(now, Update::ContainerExited(exit)));
+            }
             DockerEvent::Failed(error) => {
                 if !matches!(self.engine.world().docker.access, DockerAccess::Failed(_)) {
                     tracing::warn!("{error}");
@@ -287,8 +302,9 @@ impl EventLoop {
         self.engine.expire(now);
         self.executor.prune(now);
         self.publish_coverage(now);
+        let header = Header::new(self.engine.options());
         if let Some(recorder) = &mut self.engine.recorder {
-            self.publisher.save_recording(recorder, self.settings.policy.causes_off());
+            self.publisher.save_recording(recorder, header);
         }
     }
 
@@ -308,6 +324,7 @@ impl EventLoop {
         self.publisher.stores.retain(|id, _| self.engine.world().clusters.contains_key(id));
         self.node_readers.reconcile(&mut self.engine, &self.connections, self.docker.as_ref(), now);
         self.webhook_probes.reconcile(&mut self.engine, &self.connections, now);
+        self.log_readers.reconcile(&mut self.engine, &self.connections, self.docker.as_ref(), now);
         if let Some(guards) = &mut self.guards {
             guards.reconcile(self.engine.world(), &self.connections, now);
         }
@@ -346,9 +363,28 @@ impl EventLoop {
     }
 
     fn publish_and_repair(&mut self, now: Timestamp) {
-        self.publisher.publish(&mut self.engine.tracker, now, false);
+        for change in self.publisher.publish(&mut self.engine.tracker, now, false) {
+            self.write_event(&change, now);
+        }
         // Repairs start after publishing, so that each can wait until its diagnosis has been stored.
         self.executor.start_approved(&self.publisher.stores);
+    }
+
+    /// A command that stores no diagnosis, such as `deflake wait`, writes no Event either.
+    fn write_event(&mut self, change: &Change, now: Timestamp) {
+        match change {
+            Change::Write { source, object, has_changed: true }
+                if self.publisher.stores.contains_key(&source.root()) =>
+            {
+                if let Some(facts) = self.engine.world().clusters.get(source)
+                    && let Some(client) = self.connections.connection(source).and_then(ClusterClient::current)
+                {
+                    self.event_writer.announce(object, facts, &client, now);
+                }
+            }
+            Change::Delete { name, .. } => self.event_writer.forget(name),
+            _ => {}
+        }
     }
 
     fn publish_coverage(&mut self, now: Timestamp) {

@@ -3,6 +3,7 @@
 //! The timeline is the recording of the run: the engine's steps, one on each line, from which the run can be replayed. The output
 //! thread does the writes, so that a slow disk cannot stall the controller.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,15 +12,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::api::Coverage;
+use crate::facts::ContainerExit;
+use crate::report::artifact_path::SAVED_LOGS;
 use crate::report::{Format, Report};
 use crate::rules::Diagnosis;
 use crate::rules::recording::Header;
 use crate::util::output::write_later;
+use crate::util::text::printable;
 
 const LOG: &str = "deflake.log";
 const TIMELINE: &str = "timeline.jsonl";
 /// How much of the timeline may wait in memory for a disk that has stalled.
 const MAX_UNWRITTEN_TIMELINE: usize = 16 << 20;
+const DOCKER_EVENTS: &str = "docker-events.log";
+/// The limit on all saved logs together.
+const MAX_SAVED_LOGS: usize = 64 << 20;
 const REPORTS: [(&str, Format); 5] = [
     ("diagnoses.json", Format::Json),
     ("report.txt", Format::Text),
@@ -40,6 +47,8 @@ struct Unwritten {
 pub(crate) struct Folder {
     pub path: PathBuf,
     unwritten: Arc<Mutex<Unwritten>>,
+    /// The size of each saved log, by its path below the folder.
+    saved_logs: Arc<Mutex<BTreeMap<String, usize>>>,
     failed: Arc<AtomicBool>,
     /// Tells the user of the first failure. The log is in this folder too, so it cannot.
     warn: fn(&str),
@@ -54,7 +63,7 @@ impl Folder {
                 (1..u32::MAX).map(|number| path.with_extension(number.to_string())).find(|older| !older.exists());
             fs::rename(&path, free.unwrap_or_default())?;
         }
-        let folder = Self { path, unwritten: Arc::default(), failed: Arc::default(), warn };
+        let folder = Self { path, unwritten: Arc::default(), saved_logs: Arc::default(), failed: Arc::default(), warn };
         folder.open_to_append(LOG)?;
         Ok(folder)
     }
@@ -69,6 +78,40 @@ impl Folder {
         if let Err(error) = self.open_to_append(LOG).and_then(|mut log| log.write_all(line)) {
             self.note_failure(&error);
         }
+    }
+
+    /// Writes a log that is already redacted, in place of any earlier copy. Returns its path below the artifacts folder, or `None` if
+    /// it was not saved. This blocks.
+    pub fn save_log(&self, path: &[String], text: &str) -> Option<String> {
+        // The names come from a cluster, and must not lead out of the folder.
+        let safe = |name: &String| {
+            name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_").replace("..", "_")
+        };
+        let names: Vec<_> = path.iter().filter(|name| !name.is_empty()).map(safe).collect();
+        let path = format!("{SAVED_LOGS}/{}", names.join("/"));
+        let mut sizes = self.saved_logs.lock().unwrap_or_else(PoisonError::into_inner);
+        let others: usize = sizes.iter().filter(|(other, _)| **other != path).map(|(_, size)| size).sum();
+        if others + text.len() > MAX_SAVED_LOGS {
+            return None;
+        }
+        sizes.insert(path.clone(), text.len());
+        let file = self.path.join(&path);
+        let written = fs::create_dir_all(file.parent()?).and_then(|()| fs::write(&file, text));
+        written.inspect_err(|error| self.note_failure(error)).ok()?;
+        Some(format!("deflake/{path}"))
+    }
+
+    /// Has the output thread add a container's exit to the list of Docker's events.
+    pub fn append_exit_later(&self, exit: &ContainerExit) {
+        let line = format!("{} {}\n", exit.time, printable(&exit.to_string()));
+        let folder = self.clone();
+        write_later(move || {
+            let name = format!("{SAVED_LOGS}/{DOCKER_EVENTS}");
+            let file = fs::create_dir_all(folder.path.join(SAVED_LOGS)).and_then(|()| folder.open_to_append(&name));
+            if let Err(error) = file.and_then(|mut file| file.write_all(line.as_bytes())) {
+                folder.note_failure(&error);
+            }
+        });
     }
 
     /// Files are opened afresh for each write, because a suite may empty its artifacts when it starts.

@@ -1,6 +1,7 @@
 //! Passes on each change to the diagnoses: to the cluster, the log, the metrics and the results folder of `deflake run`.
 
 mod folder;
+mod kube_events;
 mod metrics;
 mod store;
 
@@ -11,6 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 pub(crate) use self::folder::Folder;
+pub(crate) use self::kube_events::EventWriter;
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::store::{DiagnosisStore, LoadError, load_coverage, load_diagnoses};
 use crate::api::{Coverage, FlakeDiagnosis};
@@ -54,7 +56,7 @@ impl Publisher {
 
     /// Passes on what has changed in the tracker, which holds the diagnoses. The tracker spaces out the writes of a diagnosis,
     /// unless `urgent` is set.
-    pub fn publish(&mut self, tracker: &mut DiagnosisTracker, now: Timestamp, urgent: bool) {
+    pub fn publish(&mut self, tracker: &mut DiagnosisTracker, now: Timestamp, urgent: bool) -> Vec<Change> {
         let changes = tracker.take_changes(now, urgent);
         for change in &changes {
             self.metrics.count(change);
@@ -78,6 +80,12 @@ impl Publisher {
         if !changes.is_empty() || urgent {
             self.save_reports(tracker);
         }
+        changes
+    }
+
+    /// The results folder, under `deflake run`.
+    pub fn folder(&self) -> Option<&Folder> {
+        if let Sink::Folder(folder) = &self.sink { Some(folder) } else { None }
     }
 
     pub fn set_coverage(&mut self, mut coverage: Coverage, tracker: &DiagnosisTracker, now: Timestamp) {
@@ -93,12 +101,12 @@ impl Publisher {
 
     /// Hands the newest lines of the recording to the thread that writes the results folder. If the disk has stalled, the recording
     /// is cut off.
-    pub fn save_recording(&self, recorder: &mut Recorder, causes_off: Vec<String>) {
+    pub fn save_recording(&self, recorder: &mut Recorder, header: Header) {
         let Sink::Folder(folder) = &self.sink else { return };
         if folder.is_timeline_stalled() && recorder.is_recording() {
             recorder.truncate();
         }
-        folder.append_to_timeline_later(Header::new(causes_off), recorder.take_lines());
+        folder.append_to_timeline_later(header, recorder.take_lines());
     }
 
     pub fn report(&self, tracker: &DiagnosisTracker) -> Report {

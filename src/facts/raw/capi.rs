@@ -22,6 +22,8 @@ pub struct CapiSpec<'a> {
     pub cluster_name: &'a str,
     pub paused: bool,
     pub infrastructure_ref: ObjectReference<'a>,
+    pub control_plane_ref: ObjectReference<'a>,
+    pub bootstrap: Bootstrap<'a>,
     /// Set on a DockerMachine.
     pub pre_load_images: Vec<&'a str>,
     /// Set on a `DockerMachinePool`.
@@ -55,6 +57,7 @@ pub struct CapiStatus<'a> {
     pub v1beta2: NestedStatus<'a>,
     /// The v1beta1 conditions of a v1beta2 object.
     pub deprecated: DeprecatedStatus<'a>,
+    pub ready: bool,
     pub initialization: Initialization,
     pub deletion: MachineDeletion,
 }
@@ -84,6 +87,8 @@ pub struct DeprecatedStatus<'a> {
 #[serde(default, rename_all = "camelCase")]
 pub struct Initialization {
     pub control_plane_initialized: bool,
+    pub provisioned: bool,
+    pub data_secret_created: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,4 +98,11 @@ pub struct MachineDeletion {
     pub node_drain_start_time: Option<Timestamp>,
     #[serde(deserialize_with = "or_none")]
     pub wait_for_node_volume_detach_start_time: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bootstrap<'a> {
+    #[serde(borrow)]
+    pub config_ref: ObjectReference<'a>,
 }

@@ -11,6 +11,7 @@ use super::or_none;
 pub struct Event<'a> {
     pub metadata: ObjectMeta<'a>,
     pub involved_object: ObjectReference<'a>,
+    pub reporting_component: &'a str,
     pub reason: &'a str,
     pub message: &'a str,
     #[serde(deserialize_with = "or_none")]

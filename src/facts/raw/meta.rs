@@ -92,6 +92,8 @@ pub struct Condition<'a> {
     pub type_: &'a str,
     pub status: &'a str,
     pub reason: &'a str,
+    /// Only v1beta1 conditions have a severity: Error, Warning or Info.
+    pub severity: &'a str,
     pub message: &'a str,
     #[serde(deserialize_with = "or_none")]
     pub last_transition_time: Option<Timestamp>,

@@ -87,6 +87,8 @@ pub struct ContainerStatus<'a> {
     pub image: &'a str,
     #[serde(rename = "imageID")]
     pub image_id: &'a str,
+    #[serde(deserialize_with = "or_none")]
+    pub restart_count: Option<u32>,
     pub state: ContainerState<'a>,
     pub last_state: ContainerState<'a>,
 }

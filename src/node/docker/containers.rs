@@ -82,6 +82,7 @@ fn container_exit(event: EventMessage) -> Option<ContainerExit> {
     Some(ContainerExit {
         name: attributes.remove("name")?,
         cluster: attributes.remove(CLUSTER_LABEL)?,
+        code: attributes.get("exitCode").and_then(|code| code.parse().ok()),
         time: Timestamp::from_millisecond(event.time_nano? / NANOS_PER_MILLISECOND).ok()?,
     })
 }

@@ -6,6 +6,7 @@ mod exec;
 
 use std::time::Duration;
 
+use bollard::query_parameters::LogsOptions;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 
@@ -51,6 +52,12 @@ impl Docker {
             ))
         })?;
         Ok(Self { api, port_host: endpoint::port_host(&host) })
+    }
+
+    /// The last lines of a container's output, as `docker logs --tail` prints them.
+    pub async fn log_tail(&self, container: &str, lines: usize) -> Result<String> {
+        let options = LogsOptions { stdout: true, stderr: true, tail: lines.to_string(), ..LogsOptions::default() };
+        self.api.logs(container, Some(options)).map_ok(|chunk| chunk.to_string()).err_into().try_collect().await
     }
 
     /// Streams the image as the tar archive that `docker save` writes.

@@ -1,14 +1,21 @@
 //! Candidates from the log patterns that matched, and whether an error went on for longer than it does in a healthy run.
 
+use std::sync::LazyLock;
+
 use jiff::SignedDuration;
+use regex::Regex;
 
 use super::candidate::{Candidate, FaultStatus};
 use super::run::Run;
 use crate::api::{Confidence, Link, ObjectRef};
+use crate::facts::logs::{ErrorLog, LoggedError};
 use crate::facts::{ApiserverLog, Readiness};
-use crate::offline::parse::{FileKind, MatchKind, MatchSpan};
-use crate::rules::{APISERVER_STARTUP_GRACE, Diagnosis, EvidenceSource, Finding, unready_apiserver};
-use crate::util::text::{count, sanitize};
+use crate::offline::parse::{FileKind, MatchKind, MatchSpan, Mentions};
+use crate::rules::{
+    APISERVER_STARTUP_GRACE, CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, Finding, JOB_SETUP_FAILED,
+    JOB_TIMED_OUT, PatternMatch, unready_apiserver,
+};
+use crate::util::text::{count, pattern, sanitize};
 
 /// The kind of the subject of a finding that names no object, only its file.
 const LOG_KIND: &str = "Log";
@@ -52,7 +59,8 @@ pub(super) fn link(span: &MatchSpan) -> Option<Link> {
         (times, 0) => format!(" ({})", count(times, "time")),
         (times, seconds) => format!(" ({} in {seconds} s)", count(times, "time")),
     };
-    let object_ref = Some(subject(span)).filter(|subject| subject.kind != LOG_KIND);
+    let object_ref =
+        Some(crashing_pod(span).unwrap_or_else(|| subject(span))).filter(|subject| subject.kind != LOG_KIND);
     Some(Link {
         time: span.first,
         message: format!("{text}{repeats}"),
@@ -63,7 +71,8 @@ pub(super) fn link(span: &MatchSpan) -> Option<Link> {
 
 /// `None` if the span names no cause.
 pub(super) fn candidate(run: &Run<'_>, span: &MatchSpan) -> Option<Candidate> {
-    candidate_about(run, span, subject(span), span.source.parsed_path.cluster.as_deref())
+    let subject = crashing_pod(span).unwrap_or_else(|| subject(span));
+    candidate_about(run, span, subject, span.source.parsed_path.cluster.as_deref())
 }
 
 /// As `candidate`, with this subject. `cluster` is where the fault is taken to be if the text names none.
@@ -74,6 +83,9 @@ pub(super) fn candidate_about(
     cluster: Option<&str>,
 ) -> Option<Candidate> {
     let (finding, normal_for) = match &span.kind {
+        MatchKind::LogPattern(found, _) if is_out_of_place(found, span) || follows_another_fault(found, span, run) => {
+            return None;
+        }
         MatchKind::LogPattern(found, _) => {
             let chain = link(span).into_iter().collect();
             (Finding { chain, source: EvidenceSource::LogPattern, ..found.finding(subject)? }, found.normal_for())
@@ -97,6 +109,38 @@ pub(super) fn candidate_about(
     candidate.pod_namespaces.remove("kube-system");
     candidate.from_suite_output = span.source.parsed_path.file_kind == FileKind::SuiteOutput;
     Some(candidate)
+}
+
+/// The Pod that the kubelet backs off from restarting, if that is what the span shows.
+fn crashing_pod(span: &MatchSpan) -> Option<ObjectRef> {
+    static POD: LazyLock<Regex> = LazyLock::new(|| pattern(r" pod=([a-z0-9.-]+)_([a-z0-9-]+)"));
+    let MatchKind::LogPattern(found, text) = &span.kind else { return None };
+    let pod = POD.captures(text).filter(|_| found.cause() == Some(CONTROLLER_UNAVAILABLE.name))?;
+    Some(ObjectRef::new("", "Pod", &pod[2], &pod[1]))
+}
+
+/// A node or a Pod can print a compile error or a missing command too. Only in the job's own output does that fail the job.
+fn is_out_of_place(found: &PatternMatch, span: &MatchSpan) -> bool {
+    let is_about_the_job = [JOB_SETUP_FAILED.name, JOB_TIMED_OUT.name].iter().any(|name| found.cause() == Some(name));
+    let is_from_a_cluster =
+        !span.source.parsed_path.names_no_cluster_node_or_pod() || span.mentions != Mentions::default();
+    is_about_the_job && is_from_a_cluster && !found.is_custom()
+}
+
+/// Whether the match is what a retry prints after another fault: its cluster has a service or a Pod that exits, or a machine whose
+/// bootstrap has failed before.
+fn follows_another_fault(found: &PatternMatch, span: &MatchSpan, run: &Run<'_>) -> bool {
+    let cluster = span.mentions.cluster.as_deref().or(span.source.parsed_path.cluster_unless_shared());
+    let is_another_fault = |log: &ErrorLog, error: &LoggedError| {
+        let is_earlier =
+            error.first.zip(span.first).is_some_and(|(first, matched)| matched.duration_since(first).as_secs() > 0);
+        let is_failed_bootstrap =
+            error.message.contains("Machine bootstrap") || error.message.contains("Failed running");
+        log.cluster.as_deref().or(error.cluster.as_deref()) == cluster
+            && (error.exit.is_some() && error.count > 1 || is_failed_bootstrap && is_earlier)
+    };
+    let mut logs = run.parsed.error_logs.iter().map(|file| &file.log);
+    found.may_follow_another_fault() && logs.any(|log| log.errors.iter().any(|error| is_another_fault(log, error)))
 }
 
 fn apiserver_finding(log: &ApiserverLog, span: &MatchSpan, run: &Run<'_>) -> Option<Finding> {

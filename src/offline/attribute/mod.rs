@@ -10,7 +10,9 @@ mod failed_test;
 mod log_matches;
 mod ownership;
 mod run;
+mod run_evidence;
 mod symptoms;
+mod test_evidence;
 #[cfg(test)]
 mod tests;
 mod watched;
@@ -37,18 +39,19 @@ pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Rep
     let objects = std::mem::take(&mut parsed.objects);
     let saved = std::mem::take(&mut parsed.saved);
     let from_recordings = std::mem::take(&mut parsed.replayed);
-    let run = Run::new(&parsed, &objects);
+    let mut run = Run::new(&parsed, &objects);
 
     let mut candidates = watched::candidates(saved, from_recordings, &run, rules);
-    let replayed = replay(&parsed, objects, &run.clusters, run.end, rules);
+    let (replayed, final_facts) = replay(&parsed, objects, &run.clusters, run.end, rules);
+    run.facts = final_facts;
     candidates.extend(replayed.into_iter().map(|replayed| Candidate::from_replay(replayed, &run)));
     candidates.extend(parsed.match_spans.iter().filter_map(|span| log_matches::candidate(&run, span)));
 
     let mut gaps = parsed.gaps.clone();
     let (mut diagnoses, mut tests) = if parsed.tests_account_for_the_run() {
-        with_results::explain_tests(&run, &candidates)
+        with_results::explain_tests(&run, &candidates, rules)
     } else {
-        (without_results::explain(&run, candidates, &mut gaps), parsed.saved_tests.clone())
+        (without_results::explain(&run, candidates, rules, &mut gaps), parsed.saved_tests.clone())
     };
     let mut coverage = coverage(&parsed, &gaps);
     hide_secrets(&KnownSecrets::new(&parsed.secrets), &mut diagnoses, &mut tests, &mut coverage);
@@ -94,6 +97,7 @@ fn hide_secrets(
             quoting.push(&mut link.message);
             quoting.extend(link.object_ref.as_mut().and_then(test_name));
         }
+        quoting.extend(finding.evidence.iter_mut().map(|item| &mut item.message));
         quoting.push(&mut finding.summary);
         quoting.extend(test_name(&mut finding.subject));
         quoting.extend(tests);

@@ -34,6 +34,11 @@ pub(super) struct ByTest<'a, T> {
 }
 
 impl<'a, T> ByTest<'a, T> {
+    /// The items that belong to this test and to no other.
+    pub fn only_of(&self, test: usize) -> impl Iterator<Item = &'a T> {
+        self.of_one_test.get(&test).into_iter().flatten().copied()
+    }
+
     pub fn for_test(&self, test: usize) -> Vec<&'a T> {
         self.of_one_test.get(&test).into_iter().flatten().chain(&self.others).copied().collect()
     }

@@ -4,12 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use crate::api::Link;
 use crate::offline::parse::{ArtifactPath, DumpedObject, MatchSpan, Mentions, ParsedArtifacts, is_shared_namespace};
-use crate::offline::replay::ClusterIndex;
+use crate::offline::replay::{ClusterIndex, FinalFacts};
 
 pub(super) struct Run<'a> {
     pub parsed: &'a ParsedArtifacts,
     pub clusters: ClusterIndex,
+    /// Empty until the run has been replayed.
+    pub facts: FinalFacts,
+    /// By kind, namespace and name, the latest write of each dumped Cluster API object. It is filled only if a test failed.
+    pub latest_writes: BTreeMap<[String; 3], Link>,
     /// The last time in the evidence.
     pub end: Timestamp,
     /// The names of all clusters and namespaces that belong to one test or another.
@@ -24,10 +29,17 @@ impl<'a> Run<'a> {
     pub fn new(parsed: &'a ParsedArtifacts, objects: &[DumpedObject]) -> Self {
         let sources =
             objects.iter().map(|dumped| &dumped.source).chain(parsed.match_spans.iter().map(|span| &span.source));
+        let sources = sources.chain(parsed.error_logs.iter().map(|file| &file.source));
         let paths = sources.map(|source| &source.parsed_path).chain(&parsed.kubelet_logs);
         let mut run = Self {
             parsed,
             clusters: ClusterIndex::new(objects),
+            facts: FinalFacts::new(),
+            latest_writes: if parsed.tests.iter().any(|test| test.failure.is_some()) {
+                latest_writes(objects)
+            } else {
+                BTreeMap::new()
+            },
             end: last_time(parsed, objects),
             known_names: BTreeSet::new(),
             cluster_folders: paths.filter_map(ArtifactPath::cluster_unless_shared).map(String::from).collect(),
@@ -42,6 +54,8 @@ impl<'a> Run<'a> {
         );
         names.extend(parsed.match_spans.iter().flat_map(|span| run.clusters_and_namespaces_of(span)));
         names.extend(run.clusters.all().flat_map(|cluster| [cluster.name.clone(), cluster.namespace.clone()]));
+        let errors = parsed.error_logs.iter().flat_map(|file| &file.log.errors);
+        names.extend(errors.flat_map(|error| error.cluster.iter().chain(&error.namespace)).cloned());
         names.retain(|name| !is_shared_namespace(name));
         run.known_names = names;
         run
@@ -77,6 +91,18 @@ impl<'a> Run<'a> {
             std::iter::once(name.as_str()).chain(starts).find(|start| self.printed_by_one.contains(start))
         })
     }
+}
+
+fn latest_writes(objects: &[DumpedObject]) -> BTreeMap<[String; 3], Link> {
+    let write = |DumpedObject { object, source, line, latest_write, .. }: &DumpedObject| {
+        let (time, by) = latest_write.as_ref()?;
+        let link = Link::new(*time, object.clone(), format!("{object} changed, and was last written by {by}"));
+        Some((
+            [&object.kind, &object.namespace, &object.name].map(String::clone),
+            Link { log: Some(source.at(*line)), ..link },
+        ))
+    };
+    objects.iter().filter_map(write).collect()
 }
 
 fn last_time(parsed: &ParsedArtifacts, objects: &[DumpedObject]) -> Timestamp {

@@ -7,15 +7,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::api::ObjectRef;
+use crate::api::{MAX_CANDIDATES, ObjectRef};
 use crate::offline::parse::{MatchKind, MatchSpan};
-use crate::rules::{EffectKind, Finding, PatternMatch, candidates_for, causal_steps};
+use crate::rules::{EffectKind, Finding, PatternMatch, causal_steps};
 use crate::util::text::pattern;
 
 /// How many symptoms give their advice.
 const MAX_ADVICE: usize = 2;
-const GENERAL_ADVICE: &str =
-    "Read the logs of the minutes before it. Once you know the cause, a rule in a --rules file can name it next time.";
+const GENERAL_ADVICE: &str = "Read the evidence from the top, and then the logs of the minutes before the failure. Once you know the cause, a rule in a --rules file can name it next time.";
 
 static SERVICE_URL: LazyLock<Regex> = LazyLock::new(|| pattern(r"https://([a-z0-9-]+)\.([a-z0-9-]+)\.svc\b"));
 
@@ -75,21 +74,14 @@ pub(super) fn combined_effects(symptoms: &[&MatchSpan]) -> Vec<EffectKind> {
 /// Builds the Undetermined finding. Its candidates are the causes that remain possible, with those that the hints point to first.
 pub(super) fn undetermined(subject: ObjectRef, symptoms: &[&MatchSpan], hints: &[&MatchSpan]) -> Finding {
     let first_match = symptoms.iter().chain(hints).find_map(|span| span.pattern_match());
-    let what = first_match.map_or("The error matches no known pattern", PatternMatch::summary);
+    let what = first_match.map_or("Something failed", PatternMatch::summary);
     let advice = symptoms.iter().filter_map(|span| Some(span.pattern_match()?.symptom()?.advice));
     let advice = advice.take(MAX_ADVICE).collect::<Vec<_>>().join(" ");
     let advice = if advice.is_empty() { GENERAL_ADVICE } else { &advice };
-    let mut finding =
-        Finding::undetermined(subject, format!("{what}, and the evidence does not say why."), &[], advice);
+    let mut finding = Finding::undetermined(subject, format!("{what}, for a reason that no rule knows."), advice);
 
-    let mut candidates: Vec<_> = hints.iter().filter_map(|span| hinted_cause(span)).map(String::from).collect();
-    if !symptoms.is_empty() || hints.is_empty() {
-        candidates.extend(candidates_for(&combined_effects(symptoms)));
-    }
-    for name in candidates {
-        if !finding.candidates.contains(&name) {
-            finding.candidates.push(name);
-        }
+    for name in hints.iter().filter_map(|span| hinted_cause(span)).take(MAX_CANDIDATES) {
+        finding.candidates.push(name.into());
     }
     finding
 }

@@ -4,18 +4,24 @@ use std::collections::BTreeMap;
 
 use super::candidate::Candidate;
 use super::failed_test::{FailedTest, TEST_KIND};
-use super::ownership::Owners;
+use super::ownership::{Owners, Ownership};
 use super::run::Run;
 use super::symptoms;
-use crate::api::{FLAKY_LABEL, Link, LogRef, TestOutcome, TestResult};
+use super::test_evidence::{RunErrors, is_stopped_controller, merge_evidence, named_errors};
+use crate::api::{FLAKY_LABEL, Link, LogRef, MAX_CANDIDATES, TestOutcome, TestResult};
 use crate::offline::parse::TestStatus;
-use crate::rules::{Diagnosis, EvidenceSource};
+use crate::rules::evidence::candidates_in;
+use crate::rules::{CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, RuleSet};
 use crate::util::text::sanitize;
 
 const MAX_PATH: usize = 1024;
 
 /// The diagnoses, and the tests that failed or passed only on retry.
-pub(super) fn explain_tests(run: &Run<'_>, candidates: &[Candidate]) -> (Vec<Diagnosis>, Vec<TestResult>) {
+pub(super) fn explain_tests(
+    run: &Run<'_>,
+    candidates: &[Candidate],
+    rules: &RuleSet,
+) -> (Vec<Diagnosis>, Vec<TestResult>) {
     // What deflake found during the run is always reported, because it may have denied or repaired something.
     let watched = candidates.iter().filter(|candidate| candidate.source() == EvidenceSource::Watched);
     let mut diagnoses: BTreeMap<_, _> =
@@ -30,6 +36,8 @@ pub(super) fn explain_tests(run: &Run<'_>, candidates: &[Candidate]) -> (Vec<Dia
     // test that failed on every attempt.
     failures.sort_by_key(|(_, test, failure)| (test.status == TestStatus::Flaky, failure.time));
 
+    let errors = if failures.is_empty() { Vec::new() } else { named_errors(run) };
+    let errors = RunErrors::new(run, &owners, &errors);
     let mut results = Vec::new();
     for (index, test, failure) in failures {
         let symptoms = symptoms::root_symptoms(&failure.match_spans);
@@ -44,7 +52,9 @@ pub(super) fn explain_tests(run: &Run<'_>, candidates: &[Candidate]) -> (Vec<Dia
             observed_effects: symptoms::combined_effects(&symptoms),
             symptoms,
         };
-        results.push(attribute(&failed, &mut diagnoses));
+        let mut explanation = failed.explain();
+        add_evidence(&failed, &errors, rules, &mut explanation, &mut diagnoses);
+        results.push(attribute(&failed, explanation, &mut diagnoses));
     }
 
     let mut first_tests = BTreeMap::new();
@@ -56,15 +66,51 @@ pub(super) fn explain_tests(run: &Run<'_>, candidates: &[Candidate]) -> (Vec<Dia
     (diagnoses, results)
 }
 
+/// Gives the explanation its evidence. A stall that deflake reported in the test's own cluster is the same failure, so it is merged in.
+fn add_evidence(
+    failed: &FailedTest<'_>,
+    errors: &RunErrors<'_>,
+    rules: &RuleSet,
+    explanation: &mut Diagnosis,
+    diagnoses: &mut BTreeMap<String, Diagnosis>,
+) {
+    let finding = &mut explanation.finding;
+    merge_evidence(&mut finding.evidence, failed.evidence(errors));
+    for candidate in &failed.candidates {
+        let is_stall = !candidate.has_known_cause() && candidate.finding().subject.kind == "Cluster";
+        if is_stall
+            && failed.ownership(&candidate.clusters_and_namespaces) == Ownership::Own
+            && let Some(stall) = diagnoses.remove(&candidate.diagnosis.name)
+        {
+            merge_evidence(&mut finding.evidence, stall.finding.evidence);
+        }
+    }
+    if !finding.has_known_cause() {
+        finding.add_candidates_first(candidates_in(&finding.evidence, rules));
+        if finding.evidence.iter().any(is_stopped_controller) {
+            finding.add_candidates_first(vec![CONTROLLER_UNAVAILABLE.name.into()]);
+        }
+    }
+    finding.candidates.truncate(MAX_CANDIDATES);
+}
+
 /// Adds the failure to the diagnosis that explains it, which may already explain other tests.
-fn attribute(failed: &FailedTest<'_>, diagnoses: &mut BTreeMap<String, Diagnosis>) -> TestResult {
+fn attribute(
+    failed: &FailedTest<'_>,
+    mut explanation: Diagnosis,
+    diagnoses: &mut BTreeMap<String, Diagnosis>,
+) -> TestResult {
     let FailedTest { test, failure, .. } = failed;
     let is_flaky = test.status == TestStatus::Flaky;
-    let mut explanation = failed.explain();
     if is_flaky {
         explanation.mark(FLAKY_LABEL);
     }
+    let evidence = std::mem::take(&mut explanation.finding.evidence);
     let shared = diagnoses.entry(explanation.name.clone()).or_insert(explanation);
+    // A diagnosis that explains several tests has the evidence on the first.
+    if shared.tests.is_empty() {
+        shared.finding.evidence = evidence;
+    }
     if !is_flaky && !shared.tests.contains(&test.name) {
         shared.tests.push(test.name.clone());
     }

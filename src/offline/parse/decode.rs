@@ -1,10 +1,14 @@
 //! Turns a file's bytes into UTF-8 text, and hands the text over in blocks of whole lines.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use regex::bytes::Regex;
 
 use super::ansi::strip_colours;
 
@@ -81,6 +85,16 @@ fn is_unusual_control(byte: u8) -> bool {
     matches!(byte, 0x01..=0x08 | 0x0e..=0x1a | 0x1c..=0x1f)
 }
 
+/// Cluster API's log collector copies a node's logs out of `docker exec` with the stream's 8-byte headers, which fall anywhere in a line.
+/// A header is the stream's number, three NULs and the frame's length.
+fn strip_stream_headers(text: &[u8]) -> Cow<'_, [u8]> {
+    static HEADER: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(?s-u)[\x01\x02]\x00{5}..").ok());
+    match &*HEADER {
+        Some(header) if memchr::memchr(0, text).is_some() => header.replace_all(text, &b""[..]),
+        _ => Cow::Borrowed(text),
+    }
+}
+
 pub(super) fn count_newlines(bytes: &[u8]) -> usize {
     memchr::memchr_iter(b'\n', bytes).count()
 }
@@ -103,12 +117,12 @@ pub(super) fn in_blocks(mut reader: impl Read, mut on_block: impl FnMut(&[u8])) 
             }
         }
         if matches!(bytes_read, Ok(0) | Err(_)) {
-            on_block(&strip_colours(&block));
+            on_block(&strip_colours(&strip_stream_headers(&block)));
             return bytes_read.map(|_| long_lines);
         }
         if let Some(newline) = memchr::memrchr(b'\n', &block[carried..]) {
             let end = carried + newline + 1;
-            on_block(&strip_colours(&block[..end]));
+            on_block(&strip_colours(&strip_stream_headers(&block[..end])));
             block.drain(..end);
         } else if block.len() > MAX_LINE && !is_skipping_line {
             block.truncate(MAX_LINE);

@@ -35,6 +35,9 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
 static GOMEGA_ERROR_FIELDS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^[ \t]+[\[{]\r?$|^[ \t]*In \[[^\]\n]+\] at: "));
 /// Matches the Go type and the memory address or length that Gomega prints before a value.
+/// Captures a step's text, without its place in the source and its time.
+static STEP: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?mR)STEP: (.*?)(?: - \S+\.go:\d+)?(?: @ [0-9/]+ [0-9:.]+)?$"));
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<\*?[\w.]+ \| (?:0x[0-9a-f]+|len:\d+, cap:\d+)>: ?"));
 
 /// The text of an XML element, and the line on which the element starts. The line is 0 if there is no such element.
@@ -148,6 +151,7 @@ impl Case {
             message: one_line_message(&text),
             log: source.at(line),
             time: time_in(&text).or_else(|| time_in(first.as_ref()?.get(3)?.as_str())),
+            step: STEP.captures_iter(before).last().map(|step| sanitize(&step[1], MAX_LATER_MESSAGE)),
             step_started: before.rfind("STEP: ").and_then(|step| time_in(&before[step..])),
             match_spans: custom_matches.chain(match_spans(source, rules, &text, line, true)).collect(),
             matches_before: match_spans(source, rules, before, self.output.line, false),

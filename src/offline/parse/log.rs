@@ -10,21 +10,25 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::clock::roll_over_year;
 use super::decode::{MAX_LINE, count_newlines, in_blocks};
-use super::line::Line;
 use super::log_context::{entry_mentions, lines_before, text_lines, unwrapped_message};
-use super::parsed::{LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
+use super::output_tail::OutputTail;
+use super::parsed::{FileErrors, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
 use super::readiness::ReadinessTracker;
 use super::time_zone::is_written_by_suite;
 use super::{ArtifactPath, FileKind, LogEventKind};
 use crate::facts::NodeLogEvent;
+use crate::facts::logs::{ErrorCollector, ErrorLog, Line, roll_over_year};
+use crate::rules::evidence::is_routine;
 use crate::rules::{PatternMatch, RuleSet, is_ginkgo_failure};
 use crate::util::text::{count, excerpt, sanitize};
 
 const MAX_SPANS_PER_PATTERN: usize = 500;
 /// How many characters of Ginkgo's closing line are kept.
 const MAX_GINKGO_SUMMARY: usize = 200;
+/// How the log of a controller-runtime manager can end once it has been told to stop.
+const MANAGER_SHUTDOWN: [&str; 3] =
+    ["proceeding to shutdown the manager", "stop sequence was engaged", "stopped leading"];
 const MAX_LOG_EVENTS: usize = 20_000;
 /// A pause of this length ends a span. Retries back off, so a long span allows a pause of twice its own length.
 const MAX_PAUSE: SignedDuration = SignedDuration::from_secs(60);
@@ -40,7 +44,12 @@ pub(super) fn read(
     rules: &RuleSet,
     parsed: &mut ParsedArtifacts,
 ) -> io::Result<()> {
-    let mut log = LogScan { source: source.clone(), next_line: first_line, ..LogScan::default() };
+    let mut log = LogScan {
+        source: source.clone(),
+        next_line: first_line,
+        errors: ErrorCollector::starting_at_line(first_line),
+        ..LogScan::default()
+    };
     let outcome = in_blocks(reader, |block| log.read_block(block, rules));
     if let Ok(long_lines @ 1..) = outcome {
         let lines = count(long_lines, "line");
@@ -70,6 +79,8 @@ struct LogScan {
     spans_per_pattern: HashMap<usize, usize>,
     failed_pulls: BTreeSet<LogEventKind>,
     readiness: ReadinessTracker,
+    errors: ErrorCollector,
+    tail: OutputTail,
     /// A limit was reached, so some matches or events were dropped.
     overflowed: bool,
     /// What this log has given so far. `finish` adds it to the caller's evidence.
@@ -95,6 +106,13 @@ impl LogScan {
 
     fn read_block(&mut self, block: &[u8], rules: &RuleSet) {
         self.sample_format(block);
+        if self.source.named_by_user || self.is_suite_output() {
+            self.tail.read_block(block, self.next_line);
+        }
+        // The suite's output mixes all specs, and a failed spec's own output is in the test results.
+        if !self.is_suite_output() {
+            self.errors.read_block(block);
+        }
         let mut counted = 0;
         let mut number = self.next_line;
         for start in rules.scanner().lines_of_interest(block, &self.source.path) {
@@ -109,6 +127,10 @@ impl LogScan {
         }
         let mut last_lines = text_lines(text.rsplit(|byte| *byte == b'\n').take(SAMPLE_LINES));
         self.advance_clock(last_lines.find_map(|raw| Line::parse(&raw).time));
+    }
+
+    fn is_suite_output(&self) -> bool {
+        self.source.parsed_path.file_kind == FileKind::SuiteOutput
     }
 
     fn advance_clock(&mut self, time: Option<Timestamp>) -> Option<Timestamp> {
@@ -233,6 +255,32 @@ impl LogScan {
         repeats_until_the_end || last_match + tail_lines > self.last_line
     }
 
+    /// Keeps the errors and the end of the output. Returns whether the text was pasted and reports a failure.
+    fn keep_errors(&mut self, is_paste: bool) -> bool {
+        let path = &self.source.parsed_path;
+        let mut errors = std::mem::take(&mut self.errors).finish(path.pod.is_some());
+        errors.retain(|error| !is_routine(&error.message));
+        errors.shrink_to_fit();
+        if !errors.is_empty() && !is_paste {
+            let log = ErrorLog {
+                path: Some(self.source.path.clone()),
+                cluster: path.cluster_unless_shared().map(String::from),
+                node: self.host.clone().or_else(|| path.node.clone()),
+                pod: path.pod.clone(),
+                read_at: None,
+                errors,
+            };
+            self.found.error_logs.push(FileErrors { source: self.source.clone(), log });
+        }
+        if !is_paste && !self.is_suite_output() {
+            return false;
+        }
+        let output = std::mem::take(&mut self.tail).finish(&self.source, is_paste && !self.is_suite_output());
+        let reports_a_failure = output.is_pasted && !output.decisive_lines.is_empty();
+        self.found.command_outputs.push(output);
+        reports_a_failure
+    }
+
     fn finish(mut self, parsed: &mut ParsedArtifacts) {
         let is_paste = self.source.named_by_user && !self.has_log_format();
         let end_time = if self.has_log_format() { self.clock } else { None };
@@ -245,8 +293,12 @@ impl LogScan {
         if self.overflowed {
             self.found.gaps.push(format!("{}: too many different errors to keep them all", self.source.path));
         }
-        let has_evidence =
-            !(self.found.match_spans.is_empty() && self.found.log_events.is_empty() && self.found.saved.is_empty());
+        let shutdown =
+            self.errors.last_output().filter(|(text, _)| MANAGER_SHUTDOWN.iter().any(|end| text.contains(end)));
+        let shutdown = shutdown.map(|(_, line)| self.source.at(line));
+        let quotes_a_failure = self.keep_errors(is_paste);
+        let has_evidence = quotes_a_failure
+            || !(self.found.match_spans.is_empty() && self.found.log_events.is_empty() && self.found.saved.is_empty());
         self.found.recognised_files =
             usize::from(self.entries > 0 || has_evidence || !self.found.run_failures.is_empty());
         let parsed_path = &self.source.parsed_path;
@@ -256,6 +308,8 @@ impl LogScan {
                 is_from_the_suite: is_written_by_suite(parsed_path.file_kind),
                 first,
                 last,
+                pod: parsed_path.pod.clone(),
+                shutdown,
             });
         }
         if self.source.parsed_path.file_kind == FileKind::Kubelet && end_time.is_some() {

@@ -4,8 +4,8 @@
 
 use std::borrow::Cow;
 
-use super::line::Line;
 use super::parsed::Mentions;
+use crate::facts::logs::{Line, without_prefix};
 
 /// A line that a terminal or a person has wrapped is no longer than this.
 const MAX_WRAPPED_LENGTH: usize = 160;
@@ -57,11 +57,14 @@ pub(super) fn entry_mentions(block: &[u8], start: usize, line: &Line<'_>) -> Men
     if own.cluster.is_some() || !line.text.starts_with('\t') {
         return own;
     }
-    let is_value = |raw: &&[u8]| raw.starts_with(b"\t");
+    let is_value = |raw: &&[u8]| without_prefix(raw).starts_with(b"\t");
     let following = block[start..].split(|byte| *byte == b'\n').take(MAX_ENTRY_LINES);
-    let later_keys = following.take_while(|raw| is_value(raw) || raw.starts_with(b" >")).filter(|raw| !is_value(raw));
+    let later_keys = following
+        .take_while(|raw| is_value(raw) || without_prefix(raw).starts_with(b" >"))
+        .filter(|raw| !is_value(raw));
     let earlier_keys =
         block[..start].rsplit(|byte| *byte == b'\n').skip(1).take(MAX_ENTRY_LINES).find(|raw| !is_value(raw));
-    let mut candidates = text_lines(later_keys.chain(earlier_keys)).map(|raw| Line::parse(&raw).mentions());
-    candidates.find(|mentions| mentions.cluster.is_some()).unwrap_or(own)
+    let others = text_lines(later_keys.chain(earlier_keys)).map(|raw| Line::parse(&raw).mentions());
+    let with_a_name = others.filter(|mentions| mentions.cluster.is_some() || mentions.namespace.is_some());
+    with_a_name.min_by_key(|mentions| mentions.cluster.is_none()).unwrap_or(own)
 }

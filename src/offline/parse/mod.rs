@@ -5,18 +5,23 @@
 
 mod ansi;
 mod clock;
+mod clusterctl_describe;
 mod decode;
 mod documents;
 mod duplicates;
 mod file;
 mod ginkgo;
+mod ginkgo_json;
+mod go_test_json;
+mod go_test_output;
 mod input;
+mod json_tests;
 mod junit;
-mod line;
 mod log;
 mod log_context;
 mod log_event;
 mod objects;
+mod output_tail;
 mod parsed;
 mod prow;
 mod readiness;
@@ -70,6 +75,7 @@ pub(crate) fn read(
 fn group_into_runs(files: Vec<(String, ParsedArtifacts)>, today: Timestamp) -> Vec<(String, ParsedArtifacts)> {
     let mut runs = runs::split(files);
     for (_, parsed) in &mut runs {
+        json_tests::add_missing(parsed);
         clock::fill_in_years(parsed, today);
         time_zone::align(parsed);
         duplicates::merge(parsed);

@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 use super::parsed::{DumpedObject, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
 use crate::api::ObjectRef;
 use crate::facts::{
-    CLUSTER_NAME_LABEL, CapiView, ClusterUpdate, EventView, Json, StatusMessage, View, WatchEvent, status_messages,
+    CLUSTER_NAME_LABEL, CapiView, ClusterUpdate, EventView, Json, StatusMessage, View, WatchEvent, latest_write,
+    status_messages,
 };
 use crate::rules::RuleSet;
-use crate::util::text::{SHORTEST_SECRET, sanitize};
+use crate::util::text::{SHORTEST_SECRET, list, sanitize};
 
 const MAX_NAME_LENGTH: usize = 253;
 /// A Secret's values under these keys are ordinary words, which must not be redacted from other text.
@@ -77,8 +78,14 @@ pub(super) fn read(
         line,
         latest: latest_timestamp(&object),
         cluster_created: if kind == "Cluster" { object.time("metadata.creationTimestamp") } else { None },
+        latest_write: matches!(update, Some(ClusterUpdate::Capi(..))).then(|| describe_latest_write(&object)).flatten(),
         update,
     });
+}
+
+fn describe_latest_write(object: &Value) -> Option<(Timestamp, String)> {
+    let (manager, time, fields) = latest_write(object)?;
+    Some((time, format!("field manager {manager}, which sets {}", list(fields))))
 }
 
 fn cluster_update(object: &Value, event: Option<EventView>) -> Option<ClusterUpdate> {

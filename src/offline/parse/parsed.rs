@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::json_tests::JsonTest;
 use super::{ArtifactPath, LogEventKind, Test, TestStatus};
 use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, TestResult};
-use crate::facts::{ApiserverLog, ClusterUpdate};
+use crate::facts::logs::ErrorLog;
+pub(crate) use crate::facts::logs::Mentions;
+use crate::facts::{ApiserverLog, ClusterUpdate, NamespacedName};
 use crate::rules::{Diagnosis, PatternMatch};
 
 /// A file, or one Pod's log within a `kubectl cluster-info dump`.
@@ -28,14 +31,6 @@ impl Source {
     pub fn at(&self, line: usize) -> LogRef {
         LogRef { path: self.path.clone(), line: line.try_into().unwrap_or(i64::MAX) }
     }
-}
-
-/// The cluster, namespace and object that a log line or a status message refers to.
-#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
-pub(crate) struct Mentions {
-    pub cluster: Option<String>,
-    pub namespace: Option<String>,
-    pub object: Option<ObjectRef>,
 }
 
 /// An error that matched once, or repeatedly with no long pause.
@@ -86,6 +81,23 @@ pub(crate) struct LogEvent {
     pub time: Option<Timestamp>,
 }
 
+/// The errors in one log.
+#[derive(Debug)]
+pub(crate) struct FileErrors {
+    pub source: Arc<Source>,
+    pub log: ErrorLog,
+}
+
+/// The end of a job's output, or of text that someone pasted.
+#[derive(Debug)]
+pub(crate) struct CommandOutput {
+    pub is_pasted: bool,
+    /// The lines that most surely report a failure, the surest first.
+    pub decisive_lines: Vec<Link>,
+    /// The last command that a shell traced, or the last step that a test printed.
+    pub last_step: Option<Link>,
+}
+
 /// An object in a dump.
 #[derive(Debug)]
 pub(crate) struct DumpedObject {
@@ -97,6 +109,8 @@ pub(crate) struct DumpedObject {
     /// The creation time, if the object is a Cluster.
     pub cluster_created: Option<Timestamp>,
     /// The object's view, as a watch would deliver it to the engine. It is `None` if no view is kept of such an object.
+    /// For a Cluster API object, the time of its latest write, and a phrase that names that write's field manager and its fields.
+    pub latest_write: Option<(Timestamp, String)>,
     pub update: Option<ClusterUpdate>,
 }
 
@@ -117,17 +131,26 @@ pub(crate) struct LogTimeRange {
     pub is_from_the_suite: bool,
     pub first: Timestamp,
     pub last: Timestamp,
+    pub pod: Option<NamespacedName>,
+    /// The last line, if the log is a controller's and ends with its orderly shutdown.
+    pub shutdown: Option<LogRef>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct ParsedArtifacts {
     pub tests: Vec<Test>,
+    /// The tests from JSON reports, until `json_tests::add_missing` moves them to `tests`.
+    pub json_tests: Vec<JsonTest>,
     /// Each record that the run did not succeed, other than a test's result.
     pub run_failures: Vec<Link>,
     /// The tests' times are in a zone that the run does not show, so they cannot be compared with the logs'.
     pub clocks_differ: bool,
     pub match_spans: Vec<MatchSpan>,
     pub log_events: Vec<LogEvent>,
+    pub error_logs: Vec<FileErrors>,
+    pub command_outputs: Vec<CommandOutput>,
+    /// The deepest objects that the output of `clusterctl describe cluster` shows not to be ready.
+    pub described_blockers: Vec<Link>,
     pub objects: Vec<DumpedObject>,
     /// The diagnoses that deflake saved or logged during the run.
     pub saved: Vec<FlakeDiagnosis>,
@@ -157,10 +180,14 @@ pub(crate) struct ParsedArtifacts {
 impl ParsedArtifacts {
     pub fn merge(&mut self, other: Self) {
         self.tests.extend(other.tests);
+        self.json_tests.extend(other.json_tests);
         self.run_failures.extend(other.run_failures);
         self.clocks_differ |= other.clocks_differ;
         self.match_spans.extend(other.match_spans);
         self.log_events.extend(other.log_events);
+        self.error_logs.extend(other.error_logs);
+        self.command_outputs.extend(other.command_outputs);
+        self.described_blockers.extend(other.described_blockers);
         self.objects.extend(other.objects);
         self.saved.extend(other.saved);
         self.replayed.extend(other.replayed);

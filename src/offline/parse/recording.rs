@@ -10,7 +10,7 @@ use super::decode::in_blocks;
 use super::parsed::{ParsedArtifacts, Source};
 use crate::facts::Observation;
 use crate::rules::recording::{Header, Step, TRUNCATED, VERSION, VERSION_KEY};
-use crate::rules::{DiagnosisTracker, Engine, EngineOptions, EvidenceSource, RuleSet};
+use crate::rules::{DiagnosisTracker, Engine, EvidenceSource, RuleSet};
 use crate::util::text::count;
 
 /// `head` is the start of a file.
@@ -75,7 +75,7 @@ impl Replay<'_> {
     fn read_header(&mut self, line: &[u8]) {
         match serde_json::from_slice::<Header>(line) {
             Ok(header) if header.version <= VERSION => {
-                let options = EngineOptions { causes_off: header.causes_off, ..EngineOptions::default() };
+                let options = header.into_options();
                 self.engine = Some(Engine::new(self.rules.clone(), options, DiagnosisTracker::default()));
             }
             Ok(Header { version, .. }) => {

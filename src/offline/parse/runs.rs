@@ -37,7 +37,7 @@ fn run_folder_of(path: &str) -> Option<&str> {
 /// Returns the top folder of each run, or nothing if there are fewer than two runs.
 fn roots(files: &[(String, ParsedArtifacts)]) -> BTreeSet<String> {
     let has_results = |(path, parsed): &&(String, ParsedArtifacts)| {
-        !parsed.tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))
+        !parsed.tests.is_empty() || !parsed.json_tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))
     };
     let candidates: BTreeSet<_> = files.iter().filter_map(|(path, _)| run_folder_of(path)).collect();
     let holds_several_runs =

@@ -53,6 +53,8 @@ pub(crate) struct Failure {
     pub time: Option<Timestamp>,
     /// When the step that failed began.
     pub step_started: Option<Timestamp>,
+    /// What the test printed as it began that step.
+    pub step: Option<String>,
     /// The log patterns that match the failure message.
     pub match_spans: Vec<MatchSpan>,
     /// The log patterns that match what the test printed before it failed.

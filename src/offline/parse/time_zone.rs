@@ -129,6 +129,9 @@ fn convert_to_utc(parsed: &mut ParsedArtifacts, offset: SignedDuration) {
             times.push(event.time.as_mut());
         }
     }
+    for file in parsed.error_logs.iter_mut().filter(|file| is_written_by_suite(file.source.parsed_path.file_kind)) {
+        times.extend(file.log.errors.iter_mut().flat_map(|error| [error.first.as_mut(), error.last.as_mut()]));
+    }
     for range in &mut parsed.log_time_ranges {
         if range.is_from_the_suite {
             times.extend([Some(&mut range.first), Some(&mut range.last)]);

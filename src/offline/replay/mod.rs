@@ -14,9 +14,12 @@ use jiff::Timestamp;
 
 pub(super) use self::clusters::ClusterIndex;
 use self::observations::{ClusterFiles, Converter, Schedule};
-use crate::facts::{ClusterId, ClusterUpdate, ImageName, ImageRef, NodeLogEvent, Observation, Update};
+use crate::facts::{ClusterId, ClusterUpdate, ImageName, ImageRef, NodeLogEvent, Observation, Update, World};
 use crate::offline::parse::{ArtifactPath, DumpPhase, DumpedObject, ParsedArtifacts};
 use crate::rules::{Diagnosis, DiagnosisTracker, Engine, EngineOptions, History, RuleSet};
+
+/// The facts as they stood at each of the suite's dumps.
+pub(super) type FinalFacts = BTreeMap<DumpPhase, World>;
 
 /// A diagnosis, and the files that show it.
 pub(super) struct Replayed {
@@ -32,9 +35,10 @@ pub(super) fn replay(
     clusters: &ClusterIndex,
     end: Timestamp,
     rules: &Arc<RuleSet>,
-) -> Vec<Replayed> {
+) -> (Vec<Replayed>, FinalFacts) {
     let start = parsed.log_events.iter().filter_map(|event| event.time).fold(end, Timestamp::min);
     let mut replayed = Vec::new();
+    let mut final_facts = FinalFacts::new();
     // The suite dumps the same objects at several moments, so each dump is replayed by itself.
     for (phase, files) in group_files(parsed, objects) {
         let is_partial_dump = phase == DumpPhase::NotBySuite;
@@ -45,13 +49,15 @@ pub(super) fn replay(
             converter.add_cluster(&id, files);
             folders.insert(id, name);
         }
-        for (id, diagnosis) in run_engine(converter.schedule, end, rules) {
+        let (diagnoses, world) = run_engine(converter.schedule, end, rules);
+        final_facts.insert(phase, world);
+        for (id, diagnosis) in diagnoses {
             let found_in =
                 ArtifactPath { cluster: folders.get(&id).cloned().flatten(), dump: phase, ..ArtifactPath::default() };
             replayed.push(Replayed { diagnosis, found_in });
         }
     }
-    replayed
+    (replayed, final_facts)
 }
 
 /// By dump phase and by the name of the cluster's folder.
@@ -75,7 +81,7 @@ fn group_files(parsed: &ParsedArtifacts, objects: Vec<DumpedObject>) -> FilesByC
 }
 
 /// Returns each diagnosis with the cluster whose facts show it.
-fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> Vec<(ClusterId, Diagnosis)> {
+fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> (Vec<(ClusterId, Diagnosis)>, World) {
     let Schedule { at_start, mut in_time_order, at_end } = schedule;
     let mut engine = Engine::new(rules.clone(), EngineOptions::default(), DiagnosisTracker::unlimited());
     for observation in at_start {
@@ -103,7 +109,7 @@ fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> V
     for id in engine.world().clusters.keys().cloned().collect::<Vec<_>>() {
         engine.evaluate(&id, end);
     }
-    let mut diagnoses = engine.tracker.into_diagnoses();
+    let (mut diagnoses, world) = engine.into_diagnoses_and_world();
     // A symptom that went away with no cause found says nothing about the run.
     diagnoses.retain(|(_, diagnosis)| diagnosis.finding.has_known_cause() || !diagnosis.history.has_ended());
     for (_, diagnosis) in &mut diagnoses {
@@ -115,7 +121,7 @@ fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> V
     diagnoses.sort_by_cached_key(|(id, it)| {
         (id.clone(), !it.finding.has_known_cause(), it.finding.subject.clone(), it.finding.occurrence)
     });
-    diagnoses
+    (diagnoses, world)
 }
 
 /// Picks the observations at which a fault can begin or end. Evaluating at every line of a log would take too long.

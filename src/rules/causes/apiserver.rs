@@ -63,6 +63,8 @@ const NODE_REPLACEMENT_WINDOW: SignedDuration = SignedDuration::from_mins(5);
 const LEASE_RECOVERY_GRACE: SignedDuration = SignedDuration::from_mins(2);
 /// Every start logs a few failed lists and refused writes, so an error counts only if it is logged this many times.
 const MIN_BLOCKER_LINES: usize = 3;
+/// An etcd whose database is full refuses writes at once, and so is not slow.
+const QUOTA_EXCEEDED: &str = "database space exceeded";
 
 pub(crate) fn apiserver_ref() -> ObjectRef {
     ObjectRef::new("", "APIServer", "", "kube-apiserver")
@@ -124,7 +126,8 @@ fn repeated_error(log: &ApiserverLog) -> Option<RepeatedError<'_>> {
 /// Whether the API server's log shows that etcd holds up the start.
 fn log_blames_etcd(readiness: &Readiness, blocker: Option<Blocker>) -> bool {
     let fatal = readiness.log.as_ref().and_then(|log| log.fatal.as_ref());
-    let died_of_etcd_error = fatal.is_some_and(|(_, line)| line.text.contains("etcd"));
+    let died_of_etcd_error =
+        fatal.is_some_and(|(_, line)| line.text.contains("etcd") && !line.text.contains(QUOTA_EXCEEDED));
     // A server that has just passed its own etcd check is not waiting for etcd, whatever it logged before.
     died_of_etcd_error || (readiness.failing.is_empty() && blocker == Some(Blocker::Etcd))
 }
@@ -219,7 +222,7 @@ fn lost_leases(scope: &Scope<'_>) -> Vec<Finding> {
         if crash.out_of_memory {
             return None;
         }
-        let error = crash.lost_lease.as_ref()?;
+        let error = crash.lost_lease.as_ref().filter(|error| !error.contains(QUOTA_EXCEEDED))?;
         let mut finding = Finding::new(
             &ETCD_SLOW,
             pod.workload.clone(),

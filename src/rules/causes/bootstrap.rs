@@ -48,7 +48,7 @@ static NODE_BOOTSTRAP_RACE: Cause = Cause {
     effects: &[EffectKind::NodeNotJoined],
 };
 
-static LOAD_BALANCER_BROKEN: Cause = Cause {
+pub(super) static LOAD_BALANCER_BROKEN: Cause = Cause {
     name: "LoadBalancerBroken",
     origin: Some(Origin::Product),
     meaning: "The load balancer in front of a control plane is down or has a wrong configuration.",
@@ -212,12 +212,6 @@ static PATTERNS: &[LogPattern] = &[
     ),
     LogPattern::hints(&NODE_BOOTSTRAP_RACE, CONTAINER_RUNTIME_DOWN, "The node's container runtime does not answer")
         .normal_for(60),
-    // From CAPD.
-    LogPattern::hints(&NODE_BOOTSTRAP_RACE, BOOTSTRAP_FAILED, "A bootstrap command failed in a CAPD node")
-        .unless(r"kcp-remediation|wait-signal"),
-    LogPattern::hints(&NODE_BOOTSTRAP_RACE, BOOTSTRAP_COMMAND, "A bootstrap command failed in a CAPD node")
-        .only_if(BOOTSTRAP_COMMAND_FAILED)
-        .unless(DELIBERATE_OR_RETRIED_COMMAND),
     // From CAPD and kind.
     LogPattern::implies(
         &LOAD_BALANCER_BROKEN,
@@ -239,12 +233,6 @@ static PATTERNS: &[LogPattern] = &[
         "HAProxy cannot start with its configuration",
     )
     .only_if(r"\[ALERT\]"),
-    LogPattern::hints(
-        &LOAD_BALANCER_BROKEN,
-        &["kube-apiservers has no server available", "kube-apiservers' has no server available"],
-        "HAProxy has no API server to send requests to",
-    )
-    .normal_for(600),
     LogPattern::hints(&LOAD_BALANCER_BROKEN, LOAD_BALANCER_SETUP_FAILED, "CAPD cannot set up the load balancer"),
     // From kubeadm.
     LogPattern::hints(
@@ -267,10 +255,18 @@ static PATTERNS: &[LogPattern] = &[
     .unless(r"will try again|Retrying due to error|\[discovery\] Failed to connect"),
     LogPattern::implies(
         &BOOTSTRAP_TOKEN_INVALID,
-        &["unable to fetch the kubeadm-config ConfigMap", "cannot create certificate signing request"],
+        &["unable to fetch the kubeadm-config ConfigMap"],
         "The API server rejects the joining node's token",
     )
     .only_if(r": Unauthorized"),
+    // From the kubelet, which retries. An API server that has just started rejects every token until it has listed them.
+    LogPattern::implies(
+        &BOOTSTRAP_TOKEN_INVALID,
+        &["cannot create certificate signing request"],
+        "The API server rejects the joining node's token",
+    )
+    .only_if(r": Unauthorized")
+    .normal_for(60),
     LogPattern::hints(
         &BOOTSTRAP_TOKEN_INVALID,
         TOKEN_SIGNATURE_MISSING,

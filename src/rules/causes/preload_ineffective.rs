@@ -110,7 +110,6 @@ fn loaded_under_another_name(
     let mut finding = Finding::new(&IMAGE_PRELOAD_INEFFECTIVE, pod.workload.clone(), summary);
     finding.confidence = Confidence::Likely;
     finding.grace_ends_at = failure.first_observed.saturating_add(LOAD_GRACE).ok()?;
-    finding.candidates = super::causes_with_effects(&[EffectKind::PullRefused]);
     finding.chain = vec![Link::new(
         None,
         ObjectRef::node(&pod.node),

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use crate::api::{Confidence, Link, ObjectRef, Origin};
-use crate::facts::{Backend, ClusterFacts, NamespacedName, PodView};
+use crate::facts::{Backend, PodView};
 use crate::rules::crashes::recent_crash;
 use crate::rules::{Cause, Effect, EffectKind, Finding, Rule, Scope};
 
@@ -19,7 +19,7 @@ pub(super) static WEBHOOK_NOT_SERVING: Cause = Cause {
     origin: Some(Origin::Environment),
     meaning: "A webhook is still starting, or its endpoints are out of date, and nothing else is wrong with it.",
     evidence: "For 2 min (3 for cert-manager) nothing has answered, while its Pods have their images, have not just crashed and are on \
-               ready Nodes. A webhook with no Pod at all is taken to be scaled down on purpose, except by `deflake wait webhooks`.",
+               ready Nodes. A webhook with no Pod at all counts only for `deflake wait webhooks`; see ControllerUnavailable.",
     action: "None.",
     advice: "Run `deflake wait webhooks` before the first write. An available Deployment does not prove that its webhook answers.",
     references: &[("https://github.com/kubernetes-sigs/cluster-api/issues/5349", &[])],
@@ -29,8 +29,9 @@ pub(super) static WEBHOOK_NOT_SERVING: Cause = Cause {
 pub(super) static NODE_LOST: Cause = Cause {
     name: "NodeLost",
     origin: Some(Origin::Environment),
-    meaning: "The node that ran a webhook's Pod has stopped reporting.",
-    evidence: "For 2 min the Node has not been Ready, and a webhook has no ready Pod elsewhere.",
+    meaning: "A node's container has exited, or the node that ran a webhook's Pod has stopped reporting.",
+    evidence: "Docker reports that a CAPD machine's container has exited, and the machine is not being deleted. Or for 2 min the Node \
+               has not been Ready, and a webhook has no ready Pod elsewhere.",
     action: "None.",
     advice: "Look at the node's container with `docker ps --all`, then at its journal and kubelet log. If a provider deleted it, read that \
              provider's log.",
@@ -68,7 +69,7 @@ fn not_serving(scope: &Scope<'_>) -> Vec<Finding> {
 /// Returns `None` if the webhook was scaled down, or if another rule explains why calls to it fail.
 fn not_serving_finding(scope: &Scope<'_>, backend: &Backend, error: &str) -> Option<Finding> {
     let pods = match backend.service() {
-        Some(service) => webhook_pods(scope.facts, service),
+        Some(service) => scope.facts.webhook_pods(service),
         None => Vec::new(),
     };
     let is_scaled_down = pods.is_empty() && backend.service().is_some() && !scope.awaits_webhooks;
@@ -90,19 +91,9 @@ fn not_serving_finding(scope: &Scope<'_>, backend: &Backend, error: &str) -> Opt
     Some(finding)
 }
 
-/// The Pods behind the Service or, if it has no endpoints, the provider Pods in its namespace.
-fn webhook_pods<'a>(facts: &'a ClusterFacts, service: &'a NamespacedName) -> Vec<(&'a NamespacedName, &'a PodView)> {
-    let endpoints: Vec<_> = facts.pods_behind(service).collect();
-    if !endpoints.is_empty() {
-        return endpoints;
-    }
-    // A Pod that waits for its volumes or for a node has no address, so it is not an endpoint yet.
-    let in_namespace = facts.pods.iter().filter(|(key, _)| key.namespace == service.namespace);
-    in_namespace.filter(|(_, pod)| pod.is_provider() && !pod.terminating).collect()
-}
-
 fn has_deeper_fault(scope: &Scope<'_>, pod: &PodView) -> bool {
     !pod.pull_failures.is_empty()
+        || (pod.waits_for_a_secret() && scope.facts.cert_manager_lacks_an_image())
         || recent_crash(pod, scope.server_now()).is_some()
         || scope.facts.node(&pod.node).is_some_and(|node| node.unready_since.is_some())
 }

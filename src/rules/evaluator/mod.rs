@@ -5,15 +5,17 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 
 use super::precedence::{accounts_for, drop_those_with_a_deeper_cause};
 use super::rule_set::{check_denials, check_without_watches};
+use super::stalls::report_stalls;
 use super::symptoms::Symptoms;
 use super::{Diagnosis, Effect, Finding, Remedy, RuleSet, Scope};
 use crate::api::Confidence;
+use crate::facts::NamespacedName;
 
 /// A published diagnosis whose fault is still there.
 #[derive(Debug)]
@@ -45,6 +47,8 @@ pub(super) struct Evaluation {
     pub is_partial: bool,
     /// The watches of Cluster API's objects were not synced, so a fault in those objects may still be there although it was not found.
     pub capi_unsynced: bool,
+    /// The Clusters whose evidence is in a diagnosis. Their logs are worth reading.
+    pub clusters_with_evidence: BTreeSet<NamespacedName>,
 }
 
 impl ActiveDiagnosis<'_> {
@@ -105,6 +109,7 @@ impl Evaluator {
         evaluation.found.extend(named(scope, symptoms.undetermined(&self.last_explained)));
 
         self.apply_grace_periods(&mut evaluation.found, scope.now);
+        report_stalls(&mut evaluation, rules, scope, active);
         cite_dumped_objects(&mut evaluation.found, scope);
         self.withdraw_undetermined(&mut evaluation, &symptoms, active, scope.now);
         evaluation

@@ -6,6 +6,7 @@ mod prose;
 mod redact;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -78,13 +79,18 @@ pub(crate) fn sanitize(text: &str, limit: usize) -> String {
     shorten(&printable(&redact(text)), limit)
 }
 
+/// The keys that controller-runtime adds to every entry, which say who logged it and repeat its object's name.
+static LOGGER_KEYS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#" (?:reconcileID|logger|controller|controllerGroup|controllerKind|namespace|name)="[^" ]*""#)
+});
+
 /// Sanitizes a log line. Of a long line it keeps the part around the byte offset `at`, and the end, where a Go error has its cause.
 pub(crate) fn excerpt(line: &str, at: usize) -> String {
     const LENGTH: usize = 480;
     const CONTEXT_BEFORE: usize = LENGTH / 4;
     const ANCHOR_LENGTH: usize = 12;
 
-    let safe_line = printable(&redact(line)).into_owned();
+    let safe_line = printable(&LOGGER_KEYS.replace_all(&redact(line), "")).into_owned();
     if safe_line.len() <= LENGTH {
         return safe_line;
     }

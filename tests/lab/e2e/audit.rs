@@ -9,9 +9,10 @@ use crate::harness::*;
 use crate::runs::files;
 
 /// All that deflake may write in a healthy run, by resource and by the start of the name.
-const OWN_OBJECTS: [(&str, &str); 8] = [
+const OWN_OBJECTS: [(&str, &str); 9] = [
     ("configmaps", "deflake-"),
     ("customresourcedefinitions", "flakediagnoses.deflake.dev"),
+    ("events", "deflake-"),
     ("flakediagnoses", ""),
     ("mutatingwebhookconfigurations", "deflake-shield"),
     ("namespaces", "deflake-"),

@@ -19,8 +19,9 @@ fn inject_and_score(faults: &[Fault], processes: &str) {
     let _engine = Docker::for_suite();
     let names: Vec<_> = faults.iter().map(|fault| fault.name.as_str()).collect();
     // A repair would take the fault away before its spec could fail.
-    let mut run =
-        Suite::with_faults("faults.yaml", &names).processes(processes).start(Protection::Run("--mode observe"));
+    // The faults' specs time out after one to two minutes, where upstream's wait five to ten, so a stall must be reported sooner too.
+    let protection = Protection::Run("--mode observe --stall-after 30s");
+    let mut run = Suite::with_faults("faults.yaml", &names).processes(processes).start(protection);
     run.passes();
 
     let (live, offline) = (run.live_report(), run.diagnose_suite_artifacts());

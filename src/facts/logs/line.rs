@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use regex::Regex;
 
-use super::clock::{dated, dateless, yearless};
-use super::parsed::Mentions;
+use super::time::{dated, dateless, yearless};
+use crate::api::ObjectRef;
 use crate::util::text::pattern;
 
 const ISO: &str = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";
@@ -36,8 +36,16 @@ static CLUSTER: LazyLock<Regex> = LazyLock::new(|| {
 });
 static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[ ,{"](?:[Nn]amespace|pod)"?[=:]"([a-z0-9-]+)["/]"#));
 
+/// The cluster, namespace and object that a log line or a status message refers to.
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub(crate) struct Mentions {
+    pub cluster: Option<String>,
+    pub namespace: Option<String>,
+    pub object: Option<ObjectRef>,
+}
+
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Line<'a> {
+pub(crate) struct Line<'a> {
     /// The line as the program or the journal wrote it, without a CI system's or the container runtime's prefix.
     pub text: &'a str,
     /// `text` without journald's header.
@@ -104,7 +112,7 @@ impl<'a> Line<'a> {
 }
 
 /// Removes the CI prefix from every line, if the first line has one.
-pub(super) fn strip_ci_prefixes(text: String) -> String {
+pub(crate) fn strip_ci_prefixes(text: String) -> String {
     let head = &text[..text.floor_char_boundary(MAX_CI_PREFIX)];
     let has_prefix = CI_PREFIX.find(head).is_some_and(|prefix| prefix.start() == 0);
     if has_prefix { CI_PREFIX.replace_all(&text, "").into_owned() } else { text }

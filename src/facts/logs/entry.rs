@@ -1,0 +1,171 @@
+//! Recognises the log entries that report an error, in the formats of klog, logrus, JSON loggers, systemd and HAProxy, and splits each
+//! into its message and its error.
+
+use std::borrow::Cow;
+
+use memchr::{memchr, memmem};
+use serde_json::Value;
+
+use crate::api::ObjectRef;
+use crate::facts::Json;
+
+/// A line's prefix, or an entry's header, ends within this many bytes.
+const MAX_HEADER: usize = 160;
+/// The keys whose value says what went wrong, the best first. CAPD logs a failed command's output under `stderr`.
+const ERROR_KEYS: [&str; 4] = ["err", "error", "panic", "stderr"];
+/// How a line with no log level starts if it reports an error, ignoring case.
+const PLAIN_ERROR_STARTS: [&str; 7] = ["error", "[error", "fatal", "failed", "panic:", "e: ", "[alert]"];
+
+/// The format of an entry that reports an error.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Format {
+    Klog,
+    Logrus,
+    Json,
+    Plain,
+    /// systemd reports that a service's process has exited.
+    ServiceExit,
+    /// Cluster API's log collector prints `docker inspect` of a container that has exited.
+    ExitedContainer,
+}
+
+/// The line without the prefix that the container runtime, a CI system or journald has put before it.
+///
+/// This runs on every line of every log, so it uses no regular expression, unlike `Line::parse`.
+pub(crate) fn without_prefix(line: &[u8]) -> &[u8] {
+    let header = &line[..line.len().min(MAX_HEADER)];
+    match header {
+        [b'2', b'0', _, _, b'-', ..] => {
+            let rest = memchr::memchr2(b' ', b'\t', header).map_or(line, |end| &line[end + 1..]);
+            let has_cri_tag = matches!(rest, [b's', b't', b'd', _, _, _, b' ', b'F' | b'P', b' ', ..]);
+            if has_cri_tag { &rest["stdout F ".len()..] } else { rest }
+        }
+        [b'A'..=b'S', b'a'..=b'z', b'a'..=b'z', b' ', b' ' | b'0'..=b'3', b'0'..=b'9', b' ', ..] => {
+            let mut colons = memchr::memchr_iter(b':', header);
+            colons.find(|colon| line.get(colon + 1) == Some(&b' ')).map_or(line, |colon| &line[colon + 2..])
+        }
+        _ => line,
+    }
+}
+
+/// Whether the text, without its prefix, goes on with the klog entry before it. klog indents a value of several lines with a tab, and
+/// ends it with ` >`.
+pub(super) fn is_continuation(text: &[u8]) -> bool {
+    text.starts_with(b"\t") || text.starts_with(b" >")
+}
+
+fn contains(text: &[u8], part: &str) -> bool {
+    memmem::find(text, part.as_bytes()).is_some()
+}
+
+/// `None` unless the text, without its prefix, starts an entry that reports an error.
+pub(super) fn error_format(text: &[u8]) -> Option<Format> {
+    let header = &text[..text.len().min(MAX_HEADER)];
+    let is_error = |holds: bool, format| holds.then_some(format);
+    match text {
+        [b'E' | b'F', b'0' | b'1', b'0'..=b'9', _, _, b' ', ..] => Some(Format::Klog),
+        [b'I' | b'W', b'0' | b'1', b'0'..=b'9', _, _, b' ', ..] => {
+            let message = &text[memchr(b']', header)?..];
+            is_error(message.starts_with(b"] \"Failed") && contains(message, "err="), Format::Klog)
+        }
+        _ if text.starts_with(b"time=") => {
+            is_error(contains(header, " level=error") || contains(header, " level=fatal"), Format::Logrus)
+        }
+        _ if text.starts_with(br#"{"Id":"#) => {
+            is_error(contains(text, r#""Status":"exited""#), Format::ExitedContainer)
+        }
+        [b'{', b'"', ..] => is_error(is_json_error(text), Format::Json),
+        _ if text.starts_with(b"[WARNING]") => is_error(contains(text, " is DOWN"), Format::Plain),
+        _ if PLAIN_ERROR_STARTS.iter().any(|start| starts_ignoring_case(text, start)) => Some(Format::Plain),
+        _ => is_error(!is_continuation(text) && contains(header, ": Main process exited"), Format::ServiceExit),
+    }
+}
+
+fn starts_ignoring_case(text: &[u8], start: &str) -> bool {
+    text.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start.as_bytes()))
+}
+
+/// Kubernetes' JSON format has no level. It gives an info entry a verbosity, `v`, and an error none.
+fn is_json_error(text: &[u8]) -> bool {
+    match memmem::find(text, br#""level":""#) {
+        Some(key) => ["error", "fatal", "panic"].iter().any(|level| starts_ignoring_case(&text[key + 9..], level)),
+        None => contains(text, r#""err":"#) && !contains(text, r#""v":"#),
+    }
+}
+
+/// An entry that reports an error. Its text is not redacted yet.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Entry<'a> {
+    pub message: Cow<'a, str>,
+    /// The error that goes with the message. It can have several lines, or none.
+    pub error: Cow<'a, str>,
+    /// The object that a controller was reconciling, or the Pod that the kubelet was syncing.
+    pub object: Option<ObjectRef>,
+}
+
+impl<'a> Entry<'a> {
+    /// `text` has all the entry's lines, without their prefixes.
+    pub fn parse(format: Format, text: &'a str) -> Self {
+        match format {
+            Format::Klog => Self::from_klog(text),
+            Format::Logrus => Self::from_keys(value_of(text, "msg").unwrap_or(text.into()), text),
+            Format::Json => Self::from_json(text).unwrap_or_else(|| Self::plain(text)),
+            Format::Plain | Format::ServiceExit | Format::ExitedContainer => Self::plain(text),
+        }
+    }
+
+    fn plain(text: &'a str) -> Self {
+        Self { message: text.into(), ..Self::default() }
+    }
+
+    fn from_klog(text: &'a str) -> Self {
+        let body = text.split_once("] ").map_or(text, |(_, body)| body);
+        if body.starts_with('"') { Self::from_keys(unquote(body), body) } else { Self::plain(body) }
+    }
+
+    fn from_keys(message: Cow<'a, str>, text: &'a str) -> Self {
+        let error = ERROR_KEYS.iter().filter_map(|key| value_of(text, key)).find(|value| !value.is_empty());
+        let kind = value_of(text, "controllerKind");
+        let named = |kind: &str, key: &str| {
+            let value = value_of(text, key)?;
+            let (namespace, name) = value.split_once('/').unwrap_or(("", &value));
+            Some(ObjectRef::new("", kind, namespace, name))
+        };
+        let object = kind.and_then(|kind| named(&kind, &kind)).or_else(|| named("Pod", "pod"));
+        Self { message, error: error.unwrap_or_default(), object }
+    }
+
+    fn from_json(text: &str) -> Option<Self> {
+        let entry: Value = serde_json::from_str(text).ok()?;
+        let first_of = |keys: &[&str]| keys.iter().find_map(|key| entry[key].as_str()).unwrap_or_default().to_owned();
+        let named = |kind: &str, key: &str| {
+            let reference = entry.get(key).filter(|reference| reference.is_object())?;
+            Some(ObjectRef::new("", kind, reference.text("namespace"), reference.text("name")))
+        };
+        let kind = entry.text("controllerKind");
+        Some(Self {
+            message: first_of(&["msg", "message"]).into(),
+            error: first_of(&ERROR_KEYS).into(),
+            object: named(kind, kind).or_else(|| named("Pod", "pod")),
+        })
+    }
+}
+
+/// The value of `key="..."`, or of klog's `key=<` with the indented lines after it.
+fn value_of<'a>(text: &'a str, key: &str) -> Option<Cow<'a, str>> {
+    let starts = memmem::find_iter(text.as_bytes(), key.as_bytes()).filter(|start| text[..*start].ends_with(' '));
+    starts.filter_map(|start| text[start + key.len()..].strip_prefix('=')).find_map(|value| {
+        if let Some(lines) = value.strip_prefix("<\n") {
+            return Some(lines.split("\n >").next().unwrap_or_default().into());
+        }
+        value.starts_with('"').then(|| unquote(value))
+    })
+}
+
+/// The Go string literal at the start of the text. Most are valid JSON too; one that is not keeps its escapes.
+fn unquote(text: &str) -> Cow<'_, str> {
+    match serde_json::Deserializer::from_str(text).into_iter::<String>().next() {
+        Some(Ok(value)) => value.into(),
+        _ => text[1..].split("\" ").next().unwrap_or_default().into(),
+    }
+}

@@ -1,0 +1,83 @@
+//! Picks the line of an error that says what went wrong, and tells whether two errors differ only in names and numbers.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+use regex::RegexSet;
+
+use super::Line;
+use crate::util::text::sanitize;
+
+/// The most characters that are kept of one error.
+pub(super) const MAX_ERROR_LENGTH: usize = 480;
+
+/// The signs that a line reports a failure, the surest first. The last matches lines that only look as if they did.
+static FAILURE_SIGNS: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
+    RegexSet::new([
+        r"^(panic|fatal error): |^\[ERROR |^\S+\.go:\d+:\d+: |^F\d{4} ",
+        r"(?i-u)^(error|fatal)\b|\berror:|^E\d{4} |^unknown (flag|command)|\[FAILED\]|^--- FAIL|level=(error|fatal)",
+        r"(?i-u)\b(failed|failure|cannot|can't|couldn't|could not|unable to|timed out|denied|forbidden|refused|invalid|no such|not found|exit (status|code) [1-9]|killed)\b",
+        r"^\[WARNING|^[IW]\d{4} |level=(info|debug|warn)|^To see the stack trace|^(\+|INFO:|STEP:) |^--[a-z]|\b0 [Ff]ailed|^unable to retrieve container logs",
+    ])
+    .ok()
+});
+const FALSE_SIGN: usize = 3;
+
+/// How surely the line reports a failure: 0 is the surest, and `None` means that it does not.
+pub(crate) fn failure_rank(line: &str) -> Option<usize> {
+    let signs = FAILURE_SIGNS.as_ref()?.matches(line.trim());
+    if signs.matched(FALSE_SIGN) { None } else { signs.iter().next() }
+}
+
+/// The line of an error of several lines that says most. kubeadm prints its progress and its warnings first, and advice last.
+pub(crate) fn decisive_line(text: &str) -> &str {
+    let text = text.trim();
+    if !text.contains('\n') {
+        return text;
+    }
+    let lines = text.lines().map(str::trim);
+    // Of two lines that are equally sure, the later is nearer to the cause. Only `[ERROR ...]` lines are a list of equals.
+    let ranked = lines.enumerate().filter_map(|(number, line)| Some((failure_rank(line)?, number, line)));
+    let best = ranked.min_by_key(|(rank, number, _)| (*rank, if *rank == 0 { *number } else { usize::MAX - number }));
+    best.map_or_else(|| text.lines().next_back().unwrap_or_default().trim(), |(.., line)| line)
+}
+
+/// The line that says why a container exited, given the end of its log.
+pub(crate) fn last_error_line(log: &str) -> Option<String> {
+    // A panic's stack trace follows it, so its line is not the last.
+    let panic = log.lines().rfind(|line| line.starts_with("panic: ") || line.starts_with("fatal error: "));
+    let last = || log.lines().rfind(|line| !line.trim().is_empty()).filter(|line| failure_rank(line).is_some());
+    Some(sanitize(Line::parse(panic.or_else(last)?).message, MAX_ERROR_LENGTH))
+}
+
+/// A hash of the text's plain words. Names, numbers, addresses and paths are left out, so one error has one template for any object.
+pub(crate) fn template(text: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let words = text.split_ascii_whitespace().map(|word| word.trim_matches(|c: char| "\\\"'`:;,.()[]".contains(c)));
+    for word in words.filter(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic())) {
+        word.hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_decisive_line_is_neither_progress_nor_a_warning_nor_advice() {
+        let output = "[preflight] Running checks\n\t[WARNING Swap]: cannot read swaps\nerror execution phase join: no CA\n\
+                      To see the stack trace of this error execute with --v=5 or higher";
+        assert_eq!(decisive_line(output), "error execution phase join: no CA");
+        assert_eq!(decisive_line("error execution phase preflight:\n[ERROR A]: a\n[ERROR B]: b"), "[ERROR A]: a");
+    }
+
+    #[test]
+    fn a_template_ignores_names_and_numbers_but_not_words() {
+        assert_eq!(
+            template("Secret \"a-b\" not found at 10.0.0.1:443"),
+            template("Secret \"c-d\" not found at [::1]:1")
+        );
+        assert_ne!(template("Secret \"a-b\" not found"), template("Secret \"a-b\" is invalid"));
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads from a Cluster API object's conditions whether it is ready, why not, and when it last made progress. It knows the conventions
+//! of v1beta1 and v1beta2, and no provider.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::raw::capi::CapiStatus;
+use super::raw::meta::Condition;
+use super::status_message::{MAX_MESSAGE_LENGTH, is_unhealthy};
+use crate::util::text::sanitize;
+
+/// The conditions that sum up the others. They seldom have the most exact message.
+const SUMMARY_TYPES: [&str; 2] = ["Ready", "Available"];
+/// The other conditions that show an object not to be ready. The rest can be false in a healthy cluster.
+const READINESS_TYPES: [&str; 5] = ["NodeHealthy", "ScalingUp", "ScalingDown", "RollingOut", "Resized"];
+/// Parts of the reasons and messages that say only that the object waits for another, in lower case.
+const WAITING_PHRASES: [&str; 10] = [
+    "waiting",
+    "inspectionfailed",
+    "not yet ",
+    "scaling",
+    "rolling",
+    " is false",
+    " replicas",
+    "remote connection",
+    "connection to the workload cluster",
+    "check controller logs",
+];
+
+/// Why an object is not ready.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Unready {
+    /// The earliest time since which one of its conditions has been unhealthy.
+    pub since: Timestamp,
+    /// How much the condition below says.
+    pub kind: UnreadyKind,
+    /// The condition that says most: its type, status, reason and message.
+    pub condition: String,
+    pub condition_since: Timestamp,
+    /// That condition reports a failed attempt to bootstrap a machine.
+    pub failed_to_bootstrap: bool,
+}
+
+/// The most informative comes first.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum UnreadyKind {
+    /// The object's controller reports what went wrong.
+    Error,
+    /// The object's controller is at work on it.
+    InProgress,
+    /// The object waits for another.
+    Waiting,
+}
+
+impl Unready {
+    /// `None` if the object is ready, or has no conditions.
+    pub(super) fn of(status: &CapiStatus<'_>, created: Timestamp) -> Option<Self> {
+        let since = |condition: &Condition<'_>| condition.last_transition_time.unwrap_or(created);
+        if !status.failure_message.is_empty() {
+            let condition = one_line(&format!("{}: {}", status.failure_reason, status.failure_message));
+            let kind = UnreadyKind::Error;
+            return Some(Self {
+                since: created,
+                kind,
+                condition,
+                condition_since: created,
+                failed_to_bootstrap: false,
+            });
+        }
+        let has_summary = status.all_conditions().any(|condition| SUMMARY_TYPES.contains(&condition.type_));
+        let unhealthy = || status.all_conditions().filter(|condition| is_unhealthy(condition));
+        let shows_unreadiness = |condition: &&Condition<'_>| {
+            !has_summary || SUMMARY_TYPES.contains(&condition.type_) || READINESS_TYPES.contains(&condition.type_)
+        };
+        let first = unhealthy().filter(shows_unreadiness).map(since).min()?;
+        let best = unhealthy().min_by_key(|condition| {
+            (kind_of(condition), SUMMARY_TYPES.contains(&condition.type_), Reverse(condition.message.len()))
+        })?;
+        let Condition { type_, status, reason, message, .. } = best;
+        let parts = [&format!("{type_} is {status}"), *reason, *message];
+        Some(Self {
+            since: first,
+            kind: kind_of(best),
+            condition: one_line(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")),
+            condition_since: since(best),
+            failed_to_bootstrap: type_.starts_with("Bootstrap") && matches!(*reason, "BootstrapFailed" | "Failed"),
+        })
+    }
+}
+
+/// When one of the conditions last became healthy.
+pub(super) fn last_improvement(status: &CapiStatus<'_>) -> Option<Timestamp> {
+    let healthy = status.all_conditions().filter(|condition| !is_unhealthy(condition));
+    healthy.filter_map(|condition| condition.last_transition_time).max()
+}
+
+fn kind_of(condition: &Condition<'_>) -> UnreadyKind {
+    let words = format!("{} {}", condition.reason, condition.message).to_lowercase();
+    // v1beta1 sums up several conditions as "1 of 2 completed".
+    let has_message = !condition.message.is_empty() && !condition.message.ends_with(" completed");
+    if condition.severity == "Error" || words.contains("blocked because") {
+        UnreadyKind::Error
+    } else if WAITING_PHRASES.iter().any(|phrase| words.contains(phrase)) && !has_wrapped_error(&words) {
+        UnreadyKind::Waiting
+    } else if condition.severity == "Info" {
+        UnreadyKind::InProgress
+    } else if has_message {
+        UnreadyKind::Error
+    } else if condition.reason.starts_with("Not") {
+        UnreadyKind::Waiting
+    } else {
+        UnreadyKind::InProgress
+    }
+}
+
+fn has_wrapped_error(words: &str) -> bool {
+    (words.contains("failed to ") || words.contains("error:")) && !words.contains("workload cluster is down")
+}
+
+/// v1beta2 messages are lists, with a `*` before each item.
+fn one_line(message: &str) -> String {
+    let safe = sanitize(message, usize::MAX);
+    let words: Vec<_> = safe.split_whitespace().filter(|word| *word != "*").collect();
+    sanitize(&words.join(" "), MAX_MESSAGE_LENGTH)
+}
