@@ -75,7 +75,30 @@
     words: [does not have an associated IP address, No route to host, no route to host, Layer4 timeout]
     consequences: [LoadBalancerBroken, NodeLost]
 
+- name: docker-mount-invalid
+  area: Docker
+  spec: quick-start
+  patches:
+    DockerMachineTemplate: {spec: {template: {spec: {extraMounts: [{hostPath: /tmp, containerPath: site/config}]}}}}
+  timeouts: {wait-control-plane: 60s}
+  truth:
+    object: DockerMachine
+    words: [mount path must be absolute, invalid volume specification]
+
 # Node containers and the load balancer
+
+- name: control-plane-frozen
+  area: node container
+  spec: quick-start
+  inBackground: |
+    wait_for_control_plane
+    docker pause "$(container control-plane)"
+  undo: docker unpause "$(container control-plane)"
+  timeouts: {wait-control-plane: 100s}
+  truth:
+    object: The control plane's container
+    words: [is paused]
+    causes: [NodeLost]
 
 - name: control-plane-killed
   area: node container
@@ -165,6 +188,18 @@
     words: ['plugin "PodSecurityPolicy" is unknown']
     causes: [VersionSkew]
 
+- name: scheduler-config-missing
+  area: templates
+  spec: quick-start
+  patches:
+    KubeadmControlPlane:
+      spec: {kubeadmConfigSpec: {clusterConfiguration: {scheduler: {extraArgs: {config: /etc/kubernetes/scheduler-config.yaml}}}}}
+  timeouts: {wait-control-plane: 2m}
+  truth:
+    object: The scheduler's container
+    words: ["scheduler-config.yaml: no such file"]
+    consequences: [CniNotReady]
+
 - name: cni-not-applied
   area: CNI
   spec: quick-start
@@ -229,6 +264,42 @@
   truth:
     object: KubeadmControlPlane
     words: [control-plane-v2]
+
+# Admission in the spec's namespace
+
+- name: secrets-quota-exceeded
+  area: admission
+  spec: quick-start
+  beforeCluster: kubectl create quota secrets --namespace "$NAMESPACE" --hard count/secrets=2
+  timeouts: {wait-control-plane: 60s}
+  truth:
+    object: KubeadmControlPlane
+    words: [exceeded quota]
+
+- name: policy-denies-machines
+  area: admission
+  spec: quick-start
+  beforeCluster: |
+    kubectl apply --filename - <<END
+    apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata: {name: $NAMESPACE}
+    spec:
+      matchConstraints:
+        namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NAMESPACE}}
+        resourceRules: [{apiGroups: [cluster.x-k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [machines]}]
+      validations: [{expression: "false", message: a cost-center label is required}]
+    ---
+    apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata: {name: $NAMESPACE}
+    spec: {policyName: $NAMESPACE, validationActions: [Deny]}
+    END
+  undo: kubectl delete validatingadmissionpolicybinding,validatingadmissionpolicy "$NAMESPACE"
+  timeouts: {wait-control-plane: 60s}
+  truth:
+    object: KubeadmControlPlane
+    words: [a cost-center label is required]
 
 # Reconciling and deletion
 

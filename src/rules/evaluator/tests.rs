@@ -69,17 +69,14 @@ fn a_thousand_waiting_pods_are_one_diagnosis() {
 }
 
 #[test]
-fn a_bare_pull_failure_is_one_undetermined_with_candidates_after_its_grace() {
+fn a_bare_pull_failure_is_one_undetermined_with_no_candidate_after_its_grace() {
     let found = only_diagnosis(evaluate(&broken_webhook(), &[]));
     let finding = &found.finding;
     assert_eq!(
         (found.finding.cause.as_ref(), finding.origin, found.finding.grace_ends_at),
         ("Undetermined", None, time(160))
     );
-    assert!(
-        finding.candidates.contains(&"ImageGarbageCollected".into())
-            && finding.candidates.contains(&"ImageTagMissing".into())
-    );
+    assert_eq!(finding.candidates, [""; 0], "nothing in the run points to a cause");
     assert_eq!(chain_kinds(&found), ["Pod", "Service", "ValidatingWebhookConfiguration"]);
 }
 

@@ -1,5 +1,9 @@
 //! `make e2e-faults`: injects each fault of tests/e2e/faults.yaml into a real spec, and scores deflake's answers.
 
+use std::process::Command;
+
+use serde_json::Value;
+
 use crate::faults::{Fault, read_table, score_table};
 use crate::harness::*;
 
@@ -12,6 +16,31 @@ fn left_its_mark(fault: &Fault, run: &SuiteRun) -> bool {
             fault.truth.words.iter().any(|words| text.contains(words))
         },
     )
+}
+
+/// A blank line comes before each diagnosis, which has a line for each of its tests.
+fn expect_short_reports(run: &SuiteRun) {
+    let report = Command::new(&*DEFLAKE).arg("diagnose").arg(&run.artifacts).succeed();
+    for diagnosis in report.split("\n\n").skip(1) {
+        let tests = diagnosis.lines().filter(|line| line.starts_with("  Test:")).count();
+        assert!(diagnosis.lines().count() <= 30 * tests.max(1), "{diagnosis}");
+    }
+}
+
+/// The suite copies each Event of a spec's namespace into its artifacts.
+fn expect_events_and_saved_logs(run: &SuiteRun, live: &Value) {
+    let files = crate::runs::files(&run.artifacts);
+    let events = files.iter().filter(|(path, _)| path.ends_with("/events.log"));
+    let events: String = events.map(|(_, content)| String::from_utf8_lossy(content)).collect();
+    for stall in items(live).iter().filter(|diagnosis| diagnosis["spec"]["subject"]["kind"] == "Cluster") {
+        assert!(events.contains(text(&stall["metadata"]["name"])), "no Event leads to {stall:#}");
+        for path in stall["status"]["evidence"].as_array().into_iter().flatten().filter_map(|item| item["log"]["path"].as_str()) {
+            assert!(run.artifacts.join(path).exists(), "{path} was not saved");
+        }
+    }
+    for (path, content) in files.iter().filter(|(path, _)| path.contains("/saved-logs/")) {
+        assert!(!String::from_utf8_lossy(content).contains("UFJJVkFURSBLRV"), "{path} has a private key in base64");
+    }
 }
 
 /// Runs the faults on one management cluster. A poor score does not fail this; a fault that did not happen does.
@@ -37,6 +66,8 @@ fn inject_and_score(faults: &[Fault], processes: &str) {
     }
     println!("\n{}", score_table(&scores));
     run.expect_replay_to_match();
+    expect_short_reports(&run);
+    expect_events_and_saved_logs(&run, &live);
     assert!(
         not_provoked.is_empty(),
         "these faults were not injected, did not fail their specs, or left none of their words in the artifacts: {not_provoked:?}"
