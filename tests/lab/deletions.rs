@@ -228,7 +228,11 @@ fn only_what_is_safe_is_repaired_and_what_is_deliberate_is_left_alone() {
         }
         let described = cluster.kubectl("describe devmachines --namespace ownerless pool-x").succeed();
         let name = text(&diagnosed("ownerless")[0]["metadata"]["name"]).to_owned();
-        assert_eq!(described.matches(&name).count(), 2, "an Event for the diagnosis and one for its repair: {described}");
+        assert_eq!(
+            described.matches(&name).count(),
+            2,
+            "an Event for the diagnosis and one for its repair: {described}"
+        );
         assert_eq!(untouched(), before);
         artifacts.expect(&["OwnerlessInfraMachine"]);
         assert_eq!([diagnosed("ok-"), diagnosed("node-drain-")].concat(), [] as [Value; 0]);

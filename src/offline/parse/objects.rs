@@ -79,7 +79,7 @@ pub(super) fn read(
         latest: latest_timestamp(&object),
         cluster_created: if kind == "Cluster" { object.time("metadata.creationTimestamp") } else { None },
         latest_write: matches!(update, Some(ClusterUpdate::Capi(..))).then(|| describe_latest_write(&object)).flatten(),
-        update,
+        update: update.map(Box::new),
     });
 }
 

@@ -111,7 +111,7 @@ pub(crate) struct DumpedObject {
     /// The object's view, as a watch would deliver it to the engine. It is `None` if no view is kept of such an object.
     /// For a Cluster API object, the time of its latest write, and a phrase that names that write's field manager and its fields.
     pub latest_write: Option<(Timestamp, String)>,
-    pub update: Option<ClusterUpdate>,
+    pub update: Option<Box<ClusterUpdate>>,
 }
 
 /// What Prow records of a run.

@@ -17,7 +17,7 @@ impl ClusterIndex {
     pub fn new(objects: &[DumpedObject]) -> Self {
         let mut index = Self::default();
         for dumped in objects {
-            if let Some(ClusterUpdate::Capi(_, event)) = &dumped.update
+            if let Some(ClusterUpdate::Capi(_, event)) = dumped.update.as_deref()
                 && let WatchEvent::Apply(_, view) = &**event
                 && !view.cluster.is_empty()
             {

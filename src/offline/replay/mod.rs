@@ -84,7 +84,7 @@ fn group_files(parsed: &ParsedArtifacts, objects: Vec<DumpedObject>) -> FilesByC
 fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> (Vec<(ClusterId, Diagnosis)>, World) {
     let Schedule { at_start, mut in_time_order, at_end } = schedule;
     let mut engine = Engine::new(rules.clone(), EngineOptions::default(), DiagnosisTracker::unlimited());
-    for observation in at_start {
+    for observation in at_start.into_iter().flatten() {
         engine.observe(observation);
     }
 
@@ -103,7 +103,7 @@ fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> (
         engine.evaluate(&id, time);
     }
 
-    for observation in at_end {
+    for observation in at_end.into_iter().flatten() {
         engine.observe(observation);
     }
     for id in engine.world().clusters.keys().cloned().collect::<Vec<_>>() {

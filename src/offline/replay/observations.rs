@@ -1,6 +1,7 @@
 //! Turns the dumped objects and the log lines of one cluster into observations, and says when each is to be replayed.
 
 use std::collections::BTreeSet;
+use std::iter::once;
 
 use jiff::Timestamp;
 
@@ -19,15 +20,18 @@ pub(super) struct ClusterFiles<'a> {
     pub kubelet_logs: Vec<Option<&'a str>>,
 }
 
+/// Observations that are made only as they are replayed. An observation is large, and a run can have tens of thousands of objects.
+type Batches = Vec<Box<dyn Iterator<Item = Observation>>>;
+
 /// The observations of all the clusters in one dump.
 #[derive(Default)]
 pub(super) struct Schedule {
     /// What held throughout: the clusters, and the Cluster API objects, whose specs say which images a node was given.
-    pub at_start: Vec<Observation>,
+    pub at_start: Batches,
     /// What happened at a known time.
     pub in_time_order: Vec<Observation>,
     /// The state of everything else, which is known only for the moment of the dump.
-    pub at_end: Vec<Observation>,
+    pub at_end: Batches,
 }
 
 /// Fills a `Schedule` from the files of one dump. `start` and `end` are the times at which the replay begins and ends.
@@ -42,7 +46,7 @@ pub(super) struct Converter<'a> {
 
 impl Converter<'_> {
     pub fn add_cluster(&mut self, id: &ClusterId, files: ClusterFiles<'_>) {
-        self.schedule.at_start.push(Observation::new(self.start, Update::ClusterAdded(id.clone())));
+        self.schedule.at_start.push(Box::new(once(Observation::new(self.start, Update::ClusterAdded(id.clone())))));
         self.add_at_start(id, ClusterUpdate::ReadFromArtifacts { is_partial_dump: self.is_partial_dump });
         for cluster in self.clusters.all() {
             // Files that the suite did not write do not say which cluster they came from, so all are taken to be from one.
@@ -60,7 +64,7 @@ impl Converter<'_> {
     }
 
     fn add_at_start(&mut self, id: &ClusterId, update: ClusterUpdate) {
-        self.schedule.at_start.push(Observation::of_cluster(self.start, id, update));
+        self.schedule.at_start.push(Box::new(once(Observation::of_cluster(self.start, id, update))));
     }
 
     fn add_log_event(&mut self, id: &ClusterId, event: &LogEvent, pods: &DumpedPods) {
@@ -85,37 +89,42 @@ impl Converter<'_> {
     fn add_objects(&mut self, id: &ClusterId, objects: Vec<DumpedObject>) {
         let mut crds = BTreeSet::new();
         for dumped in &objects {
-            if let Some(ClusterUpdate::Capi(crd, _)) = &dumped.update {
+            if let Some(ClusterUpdate::Capi(crd, _)) = dumped.update.as_deref() {
                 crds.insert(crd.clone());
             }
         }
         self.add_at_start(id, ClusterUpdate::CapiCrds(crds.clone()));
-        for DumpedObject { object, source, line, update, .. } in objects {
-            let (observations, time) = match &update {
-                Some(ClusterUpdate::Capi(..)) => (&mut self.schedule.at_start, self.start),
+        let (mut at_start, mut at_end) = (Vec::new(), Vec::new());
+        for dumped in objects {
+            match dumped.update.as_deref() {
+                Some(ClusterUpdate::Capi(..)) => at_start.push(dumped),
                 // A container's status keeps its last exit, so an OOM kill is known even if the Pod has long recovered.
                 Some(ClusterUpdate::Pods(WatchEvent::Apply(_, PodView { crash: Some(crash), .. })))
                     if crash.out_of_memory =>
                 {
-                    (&mut self.schedule.in_time_order, crash.time)
+                    let time = crash.time;
+                    self.schedule.in_time_order.extend(observations_of(vec![dumped], id.clone(), time));
                 }
-                _ => (&mut self.schedule.at_end, self.end),
-            };
-            let location = Observation::of_cluster(time, id, ClusterUpdate::ObjectDumped(object));
-            observations.push(Observation { source: Some(source.at(line)), ..location });
-            if let Some(update) = update {
-                observations.push(Observation::of_cluster(time, id, update));
+                _ => at_end.push(dumped),
             }
         }
+        self.schedule.at_start.push(Box::new(observations_of(at_start, id.clone(), self.start)));
+        self.schedule.at_end.push(Box::new(observations_of(at_end, id.clone(), self.end)));
         // Deletions are judged only once their objects are synced, and they are known only as they were at the dump.
         for crd in crds {
-            self.schedule.at_end.push(Observation::of_cluster(
-                self.end,
-                id,
-                ClusterUpdate::Capi(crd, WatchEvent::Synced.into()),
-            ));
+            let synced = Observation::of_cluster(self.end, id, ClusterUpdate::Capi(crd, WatchEvent::Synced.into()));
+            self.schedule.at_end.push(Box::new(once(synced)));
         }
     }
+}
+
+/// For each object, where it was dumped and then what it holds.
+fn observations_of(objects: Vec<DumpedObject>, id: ClusterId, time: Timestamp) -> impl Iterator<Item = Observation> {
+    objects.into_iter().flat_map(move |DumpedObject { object, source, line, update, .. }| {
+        let location = Observation::of_cluster(time, &id, ClusterUpdate::ObjectDumped(object));
+        let content = update.map(|update| Observation::of_cluster(time, &id, *update));
+        once(Observation { source: Some(source.at(line)), ..location }).chain(content)
+    })
 }
 
 /// What the dumped Pods say about a cluster's log lines.
@@ -130,7 +139,7 @@ impl DumpedPods {
     fn new(objects: &[DumpedObject]) -> Self {
         let mut pods = Self::default();
         for dumped in objects {
-            let Some(ClusterUpdate::Pods(WatchEvent::Apply(key, pod))) = &dumped.update else { continue };
+            let Some(ClusterUpdate::Pods(WatchEvent::Apply(key, pod))) = dumped.update.as_deref() else { continue };
             if !pod.node.is_empty() {
                 pods.nodes.insert(pod.node.clone());
             }

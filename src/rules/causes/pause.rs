@@ -251,7 +251,8 @@ mod tests {
         scene.at(20).world.docker.record_exit(ContainerExit {
             name: "c1-m1".into(),
             cluster: "c1".into(),
-            time: time(20), code: None
+            time: time(20),
+            code: None,
         });
         !pause_violated(&scene.scope()).is_empty()
     }
@@ -286,7 +287,12 @@ mod tests {
         let machine = owned_by(capi("DockerMachine", "m1", json!({})), "DockerMachinePool", "pool");
         let mut scene = Scene::new();
         scene.all(&[cluster(true), pool.clone(), machine.clone()]).remove_capi(&machine).at(30).remove_capi(&pool);
-        scene.world.docker.record_exit(ContainerExit { name: "c1-m1".into(), cluster: "c1".into(), time: time(31), code: None });
+        scene.world.docker.record_exit(ContainerExit {
+            name: "c1-m1".into(),
+            cluster: "c1".into(),
+            time: time(31),
+            code: None,
+        });
 
         let [finding] = &pause_violated(&scene.scope())[..] else { panic!() };
         assert!(finding.chain[1].message.starts_with("DockerMachinePool ns/pool was deleted"));

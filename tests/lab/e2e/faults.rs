@@ -34,7 +34,9 @@ fn expect_events_and_saved_logs(run: &SuiteRun, live: &Value) {
     let events: String = events.map(|(_, content)| String::from_utf8_lossy(content)).collect();
     for stall in items(live).iter().filter(|diagnosis| diagnosis["spec"]["subject"]["kind"] == "Cluster") {
         assert!(events.contains(text(&stall["metadata"]["name"])), "no Event leads to {stall:#}");
-        for path in stall["status"]["evidence"].as_array().into_iter().flatten().filter_map(|item| item["log"]["path"].as_str()) {
+        for path in
+            stall["status"]["evidence"].as_array().into_iter().flatten().filter_map(|item| item["log"]["path"].as_str())
+        {
             assert!(run.artifacts.join(path).exists(), "{path} was not saved");
         }
     }
