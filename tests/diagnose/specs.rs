@@ -29,7 +29,8 @@ pub fn spec(name: &str, failure: &str) -> Spec {
 pub fn klog(lines: &[(&str, &str)]) -> String {
     let lines = lines.iter().chain(&[("06:00:00", "Done"); 6]);
     lines.fold(String::new(), |mut log, (time, words)| {
-        let _ = writeln!(log, "E0304 {time}.000000       1 main.go:1] {words}");
+        let level = if *words == "Done" { 'I' } else { 'E' };
+        let _ = writeln!(log, "{level}0304 {time}.000000       1 main.go:1] {words}");
         log
     })
 }

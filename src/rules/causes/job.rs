@@ -76,13 +76,13 @@ const ENVIRONMENT_ERROR: &str = concat!(
 /// implies it, so that the diagnosis quotes the error.
 static PATTERNS: &[LogPattern] = &[
     LogPattern::proves(&JOB_SETUP_FAILED, GO_COMPILE_ERRORS, "The Go code does not compile").only_if(r"\.go:\d+:\d+: "),
-    // From Ginkgo and go test.
+    // From Ginkgo and go test. "[setup failed]" is left out, because it also follows a download that failed.
     LogPattern::implies(
         &JOB_SETUP_FAILED,
-        &["Failed to compile ", "[build failed]", "[setup failed]"],
+        &["Failed to compile ", "[build failed]"],
         "A test package could not be built",
     )
-    .only_if(r"(^| )Failed to compile (\w+:|all tests)( |$)|FAIL \S+ \[(build|setup) failed\]")
+    .only_if(r"(^| )Failed to compile (\w+:|all tests)( |$)|FAIL \S+ \[build failed\]")
     .unless(ENVIRONMENT_ERROR),
     // From the go command.
     LogPattern::proves(

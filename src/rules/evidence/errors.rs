@@ -45,11 +45,12 @@ static ROUTINE: LazyLock<Regex> = LazyLock::new(|| {
         r#"kubelet/config\.yaml|nodes? "[^"]*" not found|(?i:eviction manager): failed to|mirror pod|Skipping pod synchronization"#,
         "(?i:oom ?score)|set rlimit|RuntimeConfig from|kubelet_internal_checkpoint|checkpoint is not found|statusUpdateNeeded",
         "Stats initialization|failed to load cni during init|system:anonymous|no relationship found between node",
+        r#"invalid capacity 0 on image filesystem|cgroup v1 support is in maintenance|namespaces "(default|kube-[a-z-]+)" not found"#,
         // Any client of an API server that is not up.
         "Failed to watch|Unable to write event|Failed to ensure lease|error retrieving resource lock|Failed to update lock",
         "Unable to register node|cannot create certificate signing request: Post|Failed to get status for pod",
         // Others.
-        "nftables rules|nodePortAddresses|error forwarding port|Error proxying data|copy shim log|Handler timeout|Post-timeout|Timeout or abort while handling",
+        "nftables rules|nodePortAddresses|error forwarding port|Error proxying data|copy shim log|inactive stream|Handler timeout|Post-timeout|Timeout or abort while handling",
         "update node status exceeds retry count|Error updating node status|still unable to rotate certs",
         r"sendmsg\(\)|Failed to (find module|start|mount|create /init|attach \d)|^Failed running command$",
         // HAProxy, until the first API server listens.

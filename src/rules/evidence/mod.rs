@@ -75,7 +75,8 @@ impl EvidenceScope<'_> {
 /// The causes whose log patterns match this evidence, however weakly.
 pub(crate) fn candidates_in(evidence: &[EvidenceItem], rules: &RuleSet) -> Vec<String> {
     let mut causes: Vec<String> = Vec::new();
-    for item in evidence {
+    // An error that was logged only once may have passed.
+    for item in evidence.iter().filter(|item| item.kind != EvidenceKind::Error || item.count.is_some()) {
         let matches = rules.scanner().scan_message(&item.message);
         for cause in matches.iter().filter_map(|found| found.cause()).filter(|cause| *cause != UNDETERMINED.name) {
             if !causes.iter().any(|known| known == cause) {
