@@ -7,6 +7,8 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::api::Link;
+
 const MAX_EXITS: usize = 512;
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -18,6 +20,8 @@ pub(crate) struct Container {
     pub cluster: String,
     pub role: String,
     pub running: bool,
+    /// `docker pause` has frozen its processes. It does not count as running then.
+    pub paused: bool,
     pub created: Timestamp,
     pub addresses: Vec<IpAddr>,
     /// The host's address on each of the container's networks.
@@ -97,10 +101,17 @@ impl DockerFacts {
             && !self.containers.values().any(|container| container.cluster == cluster && container.is_node())
     }
 
-    /// The exit of each container that still exists and has not been started again.
-    pub fn stopped_containers(&self) -> impl Iterator<Item = &ContainerExit> {
-        let stopped = self.containers.values().filter(|container| !container.running);
-        stopped.filter_map(|container| self.exits.get(&container.name))
+    /// The containers that are paused, or that have exited and have not been removed or started again.
+    pub fn stopped_containers(&self) -> impl Iterator<Item = (&Container, Link)> {
+        self.containers.values().filter(|container| !container.running).filter_map(|container| {
+            let (time, message) = if container.paused {
+                (None, format!("Container {} is paused", container.name))
+            } else {
+                let exit = self.exits.get(&container.name)?;
+                (Some(exit.time), exit.to_string())
+            };
+            Some((container, Link { time, message, ..Link::default() }))
+        })
     }
 
     pub fn runs_a_node_of(&self, cluster: &str) -> bool {

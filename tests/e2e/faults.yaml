@@ -300,6 +300,8 @@
   truth:
     object: KubeadmControlPlane
     words: [a cost-center label is required]
+    # Added after the first run. KCP deletes the DockerMachine of each denied Machine, and CAPD v1.9 really keeps its finalizer.
+    consequences: [OwnerlessInfraMachine]
 
 # Reconciling and deletion
 

@@ -112,6 +112,7 @@ impl Docker {
             cluster: labels.remove(CLUSTER_LABEL)?,
             role: labels.remove(ROLE_LABEL).unwrap_or_default(),
             running: summary.state == Some(ContainerSummaryStateEnum::RUNNING),
+            paused: summary.state == Some(ContainerSummaryStateEnum::PAUSED),
             created: Timestamp::from_second(summary.created?).ok()?,
             addresses,
             gateways,

@@ -30,7 +30,7 @@ pub(super) static NODE_LOST: Cause = Cause {
     name: "NodeLost",
     origin: Some(Origin::Environment),
     meaning: "A node's container has exited, or the node that ran a webhook's Pod has stopped reporting.",
-    evidence: "Docker reports that a CAPD machine's container has exited, and the machine is not being deleted. Or for 2 min the Node \
+    evidence: "Docker reports that a CAPD machine's container has exited or is paused, and the machine is not being deleted. Or for 2 min the Node \
                has not been Ready, and a webhook has no ready Pod elsewhere.",
     action: "None.",
     advice: "Look at the node's container with `docker ps --all`, then at its journal and kubelet log. If a provider deleted it, read that \

@@ -139,15 +139,9 @@ fn collect_evidence(scope: &Scope<'_>, cluster: &CapiView) -> Vec<EvidenceItem> 
     .collect()
 }
 
-/// The cluster's Docker containers that have exited and have not been removed or started again.
 fn container_exits(scope: &Scope<'_>, cluster: &NamespacedName) -> Vec<EvidenceItem> {
-    let exits = scope.world.docker.stopped_containers().filter(|exit| exit.cluster == cluster.name);
-    let link = |exit: &crate::facts::ContainerExit| Link {
-        time: Some(exit.time),
-        message: exit.to_string(),
-        ..Link::default()
-    };
-    exits.map(|exit| EvidenceItem::new(EvidenceKind::Exit, link(exit))).collect()
+    let stopped = scope.world.docker.stopped_containers().filter(|(container, _)| container.cluster == cluster.name);
+    stopped.map(|(_, link)| EvidenceItem::new(EvidenceKind::Exit, link)).collect()
 }
 
 /// Whether the finding takes down the controller of the blocker, or a webhook that the blocker's message names.

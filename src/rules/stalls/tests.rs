@@ -153,6 +153,19 @@ fn a_container_that_dies_is_named_at_once_unless_its_machine_is_deleting() {
 }
 
 #[test]
+fn a_paused_container_is_a_lost_node() {
+    let mut manager = Manager::new();
+    manager.apply(&machine("True", "", 0));
+    let container = Container { name: "c1-m".into(), cluster: "c1".into(), paused: true, ..Container::default() };
+    manager.observe(Update::Containers(vec![container]));
+    let [diagnosis] = manager.until(10).try_into().unwrap();
+    assert_eq!(
+        (&*diagnosis.finding.cause, &*diagnosis.finding.chain[0].message),
+        ("NodeLost", "Container c1-m is paused")
+    );
+}
+
+#[test]
 fn a_controller_with_no_pod_takes_the_evidence_of_the_cluster_that_waits_for_it() {
     let mut manager = Manager::new();
     let client = json!({"service": {"namespace": "capd-system", "name": "hooks"}});
