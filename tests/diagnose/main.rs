@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod causes;
+mod evidence;
 #[path = "../support/faults.rs"]
 #[allow(dead_code, reason = "the lab uses the rest")]
 mod faults;

@@ -53,7 +53,7 @@ pub fn names(prefix: &str) -> Vec<String> {
 
 #[test]
 fn the_docs_have_the_score_of_the_recorded_faults() {
-    // A fault that was run again by itself has an archive of its own, whose name sorts before `faults-management`.
+    // The faults that were run again have an archive of their own, whose name sorts before `faults-management`.
     let runs = names("faults-").into_iter().map(|name| Run::unpack(&name));
     let runs: Vec<_> = runs.map(|run| (run.live(), run.offline(), run)).collect();
     let faults = read_table("faults.yaml");

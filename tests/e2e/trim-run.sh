@@ -15,7 +15,7 @@ trap 'rm -rf "$work"' EXIT
 cp -r "$run/artifacts" "$work/"
 [[ ! -d $run/injections ]] || cp -r "$run/injections" "$work/"
 find "$work" -depth \( -path '*/metrics/*' -o -name '*-cluster-template.yaml' -o -name '*-log-metadata.json' -o -name kern.log \
-  -o -name containerd-info.txt -o -path '*/deflake/report.*' -o -name junit.deflake.xml \) -type f -delete
+  -o -name containerd-info.txt -o -path '*/deflake/report.*' -o -path '*/deflake/saved-logs/*' -o -name junit.deflake.xml \) -type f -delete
 find "$work" -type d -empty -delete
 
 # CAPD logs a failed machine's bootstrap data, with the cluster's keys in it, as one long base64 string.

@@ -148,7 +148,7 @@ async fn stuck_machine(mode: CauseMode) -> (History, usize) {
 
 #[tokio::test(start_paused = true)]
 async fn a_repair_starts_after_the_grace_period_and_its_outcome_is_recorded() {
-    let (history, reads) = stuck_machine(CauseMode::Remediate).await;
+    let (history, reads) = Box::pin(stuck_machine(CauseMode::Remediate)).await;
     let record = &history.remediations[0];
     assert_eq!(
         (&*record.action, record.outcome, history.first_seen),
@@ -159,7 +159,7 @@ async fn a_repair_starts_after_the_grace_period_and_its_outcome_is_recorded() {
 
 #[tokio::test(start_paused = true)]
 async fn observe_mode_records_the_repair_and_does_not_start_it() {
-    let (history, reads) = stuck_machine(CauseMode::Observe).await;
+    let (history, reads) = Box::pin(stuck_machine(CauseMode::Observe)).await;
     assert_eq!((history.remediations.len(), history.remediations[0].outcome, reads), (1, Outcome::Skipped, 0));
 }
 

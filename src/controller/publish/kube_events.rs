@@ -110,7 +110,7 @@ async fn write(
         cluster::get(&dynamic_api(&client, &resource, &subject.namespace), &subject.name).await?.metadata.uid
     };
     let namespace = if subject.namespace.is_empty() { "default" } else { &subject.namespace };
-    let name = format!("deflake-{}", &sha256_hex(&format!("{}{now}", news.message))[..16]);
+    let name = format!("deflake-{}", &sha256_hex(format!("{}{now}", news.message))[..16]);
     let event = Event {
         metadata: object_meta(Some(namespace), &name),
         involved_object: ObjectReference {

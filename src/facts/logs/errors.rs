@@ -154,7 +154,7 @@ impl ErrorCollector {
             }
             // klog ends the process after an entry at its fatal level.
             _ if text.starts_with("panic: ") || (format == Format::Klog && text.starts_with('F')) => {
-                exit = Some(Exit::Process)
+                exit = Some(Exit::Process);
             }
             _ => {}
         }

@@ -20,6 +20,8 @@ use crate::util::text::{count, pattern, sanitize};
 /// The kind of the subject of a finding that names no object, only its file.
 const LOG_KIND: &str = "Log";
 const MAX_NAME: usize = 253;
+/// How CAPD and kubeadm report a failed attempt to bootstrap a machine.
+const FAILED_ATTEMPT: [&str; 3] = ["Machine bootstrap", "Failed running", "error execution phase"];
 
 /// Whether the error lasted for at least `normal`, which is how long a healthy run can go on printing it. An error in pasted text
 /// or in a failure message always counts, because its times do not show how long it lasted.
@@ -134,8 +136,7 @@ fn follows_another_fault(found: &PatternMatch, span: &MatchSpan, run: &Run<'_>) 
     let is_another_fault = |log: &ErrorLog, error: &LoggedError| {
         let is_earlier =
             error.first.zip(span.first).is_some_and(|(first, matched)| matched.duration_since(first).as_secs() > 0);
-        let is_failed_bootstrap =
-            error.message.contains("Machine bootstrap") || error.message.contains("Failed running");
+        let is_failed_bootstrap = FAILED_ATTEMPT.iter().any(|words| error.message.contains(words));
         log.cluster.as_deref().or(error.cluster.as_deref()) == cluster
             && (error.exit.is_some() && error.count > 1 || is_failed_bootstrap && is_earlier)
     };

@@ -66,6 +66,11 @@ impl FailedTest<'_> {
             }
         }
         scope.failure = &self.failure.message;
+        // After a deletion has timed out, containers are gone or stopping because of that deletion.
+        if !self.is_about_deleting() {
+            let stopped = self.failure.stopped_containers.iter().cloned();
+            scope.exits = stopped.map(|link| EvidenceItem::new(EvidenceKind::Exit, link)).collect();
+        }
         scope.templates_of_passing_tests = Some(&run_errors.templates_of_passing_tests);
         if !self.run.parsed.clocks_differ {
             (scope.start, scope.end) = (self.test.start, self.failure.time);

@@ -13,10 +13,12 @@ use super::ansi::strip_colours;
 use super::clock::ginkgo;
 use super::parsed::{MatchSpan, ParsedArtifacts, Source};
 use super::test_case::{Failure, Test, TestStatus, is_suite_node};
+use crate::api::Link;
 use crate::rules::RuleSet;
 use crate::util::text::{pattern, sanitize};
 
 const MAX_LATER_FAILURES: usize = 4;
+const MAX_STOPPED_CONTAINERS: usize = 2;
 /// Limits on the text that is kept, in characters.
 const MAX_TEST_NAME: usize = 1024;
 const MAX_MESSAGE: usize = 900;
@@ -38,6 +40,9 @@ static GOMEGA_ERROR_FIELDS: LazyLock<Regex> =
 /// Captures a step's text, without its place in the source and its time.
 static STEP: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?mR)STEP: (.*?)(?: - \S+\.go:\d+)?(?: @ [0-9/]+ [0-9:.]+)?$"));
+/// Captures the Machine and Docker's reason from the error of CAPD's log collector.
+static NOT_COLLECTED: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"Failed to get logs for Machine ([a-z0-9.-]+), .*? (is not running|is paused)"));
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<\*?[\w.]+ \| (?:0x[0-9a-f]+|len:\d+, cap:\d+)>: ?"));
 
 /// The text of an XML element, and the line on which the element starts. The line is 0 if there is no such element.
@@ -147,11 +152,21 @@ impl Case {
         let is_custom = |span: &MatchSpan| span.pattern_match().is_some_and(crate::rules::PatternMatch::is_custom);
         let custom_matches =
             match_spans(source, rules, &one_line_message(&text), line, true).into_iter().filter(is_custom);
+        let stopped_container = |error: regex::Captures<'_>| Link {
+            message: format!("The container of Machine {} {} when the suite collects its logs", &error[1], &error[2]),
+            log: Some(source.at(self.output.line)),
+            ..Link::default()
+        };
         Failure {
             message: one_line_message(&text),
             log: source.at(line),
             time: time_in(&text).or_else(|| time_in(first.as_ref()?.get(3)?.as_str())),
             step: STEP.captures_iter(before).last().map(|step| sanitize(&step[1], MAX_LATER_MESSAGE)),
+            stopped_containers: NOT_COLLECTED
+                .captures_iter(attempt)
+                .take(MAX_STOPPED_CONTAINERS)
+                .map(stopped_container)
+                .collect(),
             step_started: before.rfind("STEP: ").and_then(|step| time_in(&before[step..])),
             match_spans: custom_matches.chain(match_spans(source, rules, &text, line, true)).collect(),
             matches_before: match_spans(source, rules, before, self.output.line, false),

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::parsed::{MatchSpan, ParsedArtifacts};
-use crate::api::LogRef;
+use crate::api::{Link, LogRef};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TestStatus {
@@ -55,6 +55,8 @@ pub(crate) struct Failure {
     pub step_started: Option<Timestamp>,
     /// What the test printed as it began that step.
     pub step: Option<String>,
+    /// For each machine whose container had stopped when the suite tried to collect its logs, a sentence that says so.
+    pub stopped_containers: Vec<Link>,
     /// The log patterns that match the failure message.
     pub match_spans: Vec<MatchSpan>,
     /// The log patterns that match what the test printed before it failed.

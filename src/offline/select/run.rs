@@ -34,14 +34,14 @@ impl Run {
             return Err(nothing_recognised(name, &parsed));
         }
         let first_test_start = parsed.tests.iter().filter_map(|test| test.start).min();
-        let passed = match parsed.job.passed {
+        let has_passed = match parsed.job.passed {
             None if parsed.failed_outside_tests() => Some(false),
             job_result => job_result,
         };
         Ok(Self {
             job: parsed.job.name.clone(),
             started: parsed.job.started.or(first_test_start),
-            passed,
+            passed: has_passed,
             release: installed_release(&parsed),
             report: attribute::diagnose(parsed, rules),
         })

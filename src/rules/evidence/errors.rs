@@ -228,8 +228,8 @@ pub(super) fn ranked(
     // A retry often fails differently from the first attempt, so the first error of the blocker's controller is shown however rare.
     let by_its_controller = scored.iter().enumerate().filter(|(_, (_, it))| is_by_its_controller(it));
     if let Some((index @ 2.., _)) = by_its_controller.min_by_key(|(_, (_, it))| it.error.first) {
-        let (score, first_error) = scored.remove(index);
-        scored.insert(2, (score.max(MIN_SCORE), first_error));
+        let (points, first_error) = scored.remove(index);
+        scored.insert(2, (points.max(MIN_SCORE), first_error));
     }
 
     let mut items: Vec<EvidenceItem> = Vec::new();
