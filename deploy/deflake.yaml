@@ -44,6 +44,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, events]
     verbs: [list, watch]
+  # For an Event on the subject of each diagnosis, which needs the subject's UID.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: ["", apps, admissionregistration.k8s.io]
+    resources: [pods, deployments, daemonsets, statefulsets, mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [get]
   # Its UID tells two addresses of one cluster from two clusters.
   - apiGroups: [""]
     resources: [namespaces]
@@ -53,7 +60,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
-  # For a webhook's port, and for why its container crashed.
+  # For a webhook's port, and for the logs of crashed controllers and of a stalled Cluster's providers.
   - apiGroups: [""]
     resources: [services, pods/log]
     verbs: [get]
@@ -342,6 +349,7 @@ spec:
             - --admin-addr=:9810
             - --webhook-addr=:9812
             - --webhook-service=deflake-webhook
+            - --stall-after=3m
             - --retention=168h
             - --max-diagnoses=500
             - --mode=remediate

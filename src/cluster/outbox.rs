@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -32,6 +32,8 @@ const WARN_AFTER: Duration = Duration::from_secs(3);
 /// How long a rejected write is retried. A CRD, a namespace or a role that is being installed appears sooner than this.
 const GIVE_UP_AFTER: Duration = Duration::from_mins(1);
 const MAX_RECORDED_REJECTIONS: usize = 1000;
+
+static WARN_OF_OLD_CRD: Once = Once::new();
 
 /// Identifies an object in the API.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -209,10 +211,24 @@ impl Writer {
         let write = self.state.borrow().pending.get(path)?.clone();
         let result = match call(|| send(&client, path, &write)).await {
             Err(error) if write.object.is_none() && error.is_not_found() => Ok(()),
+            Err(error) if let Some(older) = without_undeclared_field(&write, &error) => {
+                WARN_OF_OLD_CRD.call_once(
+                    || tracing::warn!(%error, "the CRD is out of date, so a field is left out. Apply crds/."),
+                );
+                call(|| send(&client, path, &older)).await
+            }
             result => result,
         };
         Some((write, result))
     }
+}
+
+/// Helm never upgrades a CRD, so the installed one may lack a status field of this release. The rest of the object must still be stored.
+fn without_undeclared_field(write: &Write, error: &ApiError) -> Option<Write> {
+    let (_, field) = error.message.strip_suffix(": field not declared in schema")?.rsplit_once(" .status.")?;
+    let mut object = Value::clone(write.object.as_ref()?);
+    object.get_mut("status")?.as_object_mut()?.remove(field)?;
+    Some(Write { object: Some(Arc::new(object)), ..*write })
 }
 
 /// `Api` is not used, because the response is not needed and may be a Secret, which `Api` would log if it failed to decode it.
@@ -311,6 +327,20 @@ mod tests {
         let calls = calls.lock().unwrap();
         assert_eq!(calls.len(), 2);
         assert_eq!(calls[0], "/api/v1/namespaces/ns/configmaps/a?&force=true&fieldManager=deflake");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_status_field_that_an_older_crd_lacks_is_left_out() {
+        let (client, _) = mock_api(|_, _, body| {
+            let message = "failed to create typed patch object (/a; deflake.dev/v1alpha1, Kind=FlakeDiagnosis): \
+                           .status.evidence: field not declared in schema";
+            let is_declared = body["status"] == json!({"summary": "kept"});
+            Some(if is_declared { body } else { json!({"code": 500, "message": message}) })
+        });
+        let outbox = outbox(client);
+        let object = json!({"status": {"summary": "kept", "evidence": []}});
+        outbox.queue(ObjectPath::new::<ConfigMap>(Some("ns"), "a"), Some(Arc::new(object)));
+        assert!(tokio::time::timeout(Duration::from_secs(1), outbox.drained()).await.is_ok());
     }
 
     #[tokio::test(start_paused = true)]

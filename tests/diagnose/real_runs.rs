@@ -59,8 +59,12 @@ fn the_docs_have_the_score_of_the_recorded_faults() {
     let faults = read_table("faults.yaml");
     let mut scores = Vec::new();
     for fault in &faults {
-        let has_fault = |run: &Run| run.folder.path().join(format!("injections/{}.json", fault.name)).exists();
-        let (live, offline, run) = runs.iter().find(|(.., run)| has_fault(run)).expect(&fault.name);
+        let has_fault = |run: &Run| {
+            let folder = run.folder.path();
+            folder.join(format!("injections/{}.json", fault.name)).exists() && fault.injection(folder).injected
+        };
+        // A fault that no recorded run managed to inject has no row.
+        let Some((live, offline, run)) = runs.iter().find(|(.., run)| has_fault(run)) else { continue };
         scores.push((fault, fault.score_live(live, &fault.injection(run.folder.path())), fault.score_offline(offline)));
     }
 

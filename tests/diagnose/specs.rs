@@ -75,7 +75,7 @@ fn parallel_specs_each_get_their_own_evidence() {
     let report = diagnose(&folder);
     assert_eq!(verdicts(&report), ["a: InotifyExhausted", "b: HostPortConflict", "c: Undetermined"]);
     assert_eq!(causes(&report).len(), 3);
-    assert!(texts(&report["items"][2]["status"]["candidates"]).contains(&"LoadBalancerBroken"));
+    assert_eq!(report["items"][2]["status"]["candidates"], Value::Null, "nothing in its own cluster points to a cause");
 }
 
 #[test]

@@ -118,14 +118,14 @@ spec:
                 maxLength: 2048
                 type: string
               candidates:
-                description: The causes that the evidence cannot rule out.
+                description: Up to three other causes that something in this run points to.
                 items:
                   maxLength: 253
                   type: string
                 maxItems: 32
                 type: array
               chain:
-                description: The evidence, from the root cause to the symptom.
+                description: The steps from the root cause to the symptom.
                 items:
                   description: One step from the root cause to the symptom.
                   properties:
@@ -235,6 +235,84 @@ spec:
                 description: How many times the fault has begun.
                 format: int32
                 type: integer
+              evidence:
+                description: >-
+                  What an engineer would look up first about a failed test or a stalled Cluster,
+                  whatever its cause. The most useful comes first.
+                items:
+                  description: One fact about a failure, which deflake finds without knowing the cause.
+                  properties:
+                    count:
+                      description: How many times it was seen, if more than once.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    kind:
+                      description: |-
+                        Blocker is the deepest object that is not ready, or not gone. Exit is a container or a service that ended. Error is an error in
+                        the logs or Events. Change is a field that changed when it should not have. Step is what the test or the job was doing.
+                      enum:
+                      - Blocker
+                      - Exit
+                      - Error
+                      - Change
+                      - Step
+                      type: string
+                    log:
+                      description: The line that shows it.
+                      nullable: true
+                      properties:
+                        line:
+                          description: The line, counted from 1.
+                          format: int64
+                          type: integer
+                        path:
+                          description: The file, relative to the artifact folder.
+                          maxLength: 1024
+                          type: string
+                      required:
+                      - line
+                      - path
+                      type: object
+                    message:
+                      description: What was seen.
+                      maxLength: 1024
+                      type: string
+                    objectRef:
+                      description: The object that it is about.
+                      nullable: true
+                      properties:
+                        apiGroup:
+                          description: The object's API group. Absent for the core group.
+                          maxLength: 253
+                          type: string
+                        kind:
+                          description: The object's kind.
+                          maxLength: 253
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The object's namespace, if it has one.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    time:
+                      description: When it was first seen.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - message
+                  type: object
+                maxItems: 8
+                type: array
               firstSeen:
                 description: When deflake first found the fault.
                 format: date-time

@@ -18,7 +18,7 @@ use crate::util::text::redact;
 
 /// A log is read again at once only when the set of stalled Clusters changes. Otherwise the pause doubles, up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
-const LONGEST_PAUSE: Duration = Duration::from_mins(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const CRASH_TAIL_LINES: i64 = 200;
 const PROVIDER_TAIL_LINES: i64 = 3000;
 const CONTAINER_TAIL_LINES: usize = 200;
