@@ -102,13 +102,18 @@ fn a_stalled_cluster_gets_one_diagnosis_that_is_updated_in_place_and_closed_when
 }
 
 #[test]
-fn progress_a_pause_a_deletion_and_a_spec_that_breaks_machines_keep_it_quiet() {
+fn progress_a_pause_a_deletion_a_move_a_rollout_and_a_spec_that_breaks_machines_keep_it_quiet() {
     let stuck = || machine("False", "Bootstrapping", 0);
+    let unreported_after_a_move = json!([{"type": "Ready", "status": "Unknown", "message": "* CertificatesAvailable: Condition not yet reported"}]);
+    let out_of_date = json!({"type": "UpToDate", "status": "False", "message": "Version v1, v2 required", "lastTransitionTime": time(100)});
+    let rollout_since_second_100 = json!({"conditions": [out_of_date]});
     let in_remediation_spec = |object| with(object, "metadata.namespace", json!("kcp-remediation-x"));
     for objects in [
         vec![stuck(), with(machine("True", "", 100), "metadata.name", json!("other"))],
         vec![stuck(), capi("Cluster", "c1", json!({"paused": true}))],
         vec![deleting(stuck(), 0)],
+        vec![with(stuck(), "status.v1beta2", rollout_since_second_100)],
+        vec![with(stuck(), "status.conditions", unreported_after_a_move)],
         vec![in_remediation_spec(stuck()), in_remediation_spec(capi("Cluster", "c1", json!({})))],
     ] {
         let mut manager = Manager::new();
