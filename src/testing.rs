@@ -19,6 +19,19 @@ pub fn seeded() -> Config {
     Config { cases: 512, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
+/// The updates of a cluster that is reachable and whose watches of built-in kinds have synced.
+pub fn synced() -> Vec<ClusterUpdate> {
+    vec![
+        ClusterUpdate::Reachable { uid: None },
+        ClusterUpdate::Nodes(WatchEvent::Synced),
+        ClusterUpdate::Pods(WatchEvent::Synced),
+        ClusterUpdate::Events(WatchEvent::Synced),
+        ClusterUpdate::EndpointSlices(WatchEvent::Synced),
+        ClusterUpdate::MutatingWebhooks(WatchEvent::Synced),
+        ClusterUpdate::ValidatingWebhooks(WatchEvent::Synced),
+    ]
+}
+
 /// The object with some of its values, at any depth, replaced by junk.
 pub fn mutated(object: Value) -> impl Strategy<Value = Value> {
     fn collect_json_pointers(value: &Value, here: &str, all: &mut Vec<String>) {

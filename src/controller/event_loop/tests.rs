@@ -11,7 +11,7 @@ use crate::facts::{Json, View, WatchEvent};
 use crate::rules::policy::CauseMode;
 use crate::rules::recording::Step;
 use crate::rules::{Diagnosis, History};
-use crate::testing::{mock_api, node, ownerless_machine, pod_failing, pod_running, time};
+use crate::testing::{mock_api, node, ownerless_machine, pod_failing, pod_running, synced, time};
 
 const APP: &str = "r.test/team/app:dev";
 
@@ -27,18 +27,6 @@ fn event_loop(policy: Policy, sink: Sink) -> EventLoop {
 
 fn applied<V: View>(object: &Value) -> WatchEvent<V> {
     WatchEvent::Apply(object.key(), V::decode(object).unwrap())
-}
-
-fn synced() -> Vec<ClusterUpdate> {
-    vec![
-        ClusterUpdate::Reachable { uid: None },
-        ClusterUpdate::Nodes(WatchEvent::Synced),
-        ClusterUpdate::Pods(WatchEvent::Synced),
-        ClusterUpdate::Events(WatchEvent::Synced),
-        ClusterUpdate::EndpointSlices(WatchEvent::Synced),
-        ClusterUpdate::MutatingWebhooks(WatchEvent::Synced),
-        ClusterUpdate::ValidatingWebhooks(WatchEvent::Synced),
-    ]
 }
 
 fn pull_failure(since: i64) -> ClusterUpdate {

@@ -178,10 +178,9 @@ fn carry_over_with_known_cause(
 
 /// In artifacts, gives each link that cites no log line the file and line of its object.
 fn cite_dumped_objects(found: &mut [Diagnosis], scope: &Scope<'_>) {
-    let Some(artifacts) = &scope.facts.artifacts else { return };
     for link in found.iter_mut().flat_map(|diagnosis| &mut diagnosis.finding.chain) {
         if let (None, Some(object)) = (&link.log, &link.object_ref) {
-            link.log = artifacts.object_locations.get(object).cloned();
+            link.log = scope.facts.dump_of(object);
         }
     }
 }

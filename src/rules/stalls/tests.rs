@@ -9,7 +9,7 @@ use crate::api::EvidenceKind;
 use crate::facts::logs::{ErrorLog, LoggedError};
 use crate::facts::*;
 use crate::rules::{Diagnosis, DiagnosisTracker, Engine, EngineOptions};
-use crate::testing::{capi, deleting, owned_by, time, with};
+use crate::testing::{capi, deleting, owned_by, synced, time, with};
 
 const CRDS: [&str; 2] = ["clusters.cluster.x-k8s.io", "dockermachines.infrastructure.cluster.x-k8s.io"];
 
@@ -25,18 +25,12 @@ impl Manager {
         let engine = Engine::new(Arc::default(), EngineOptions::default(), DiagnosisTracker::default());
         let mut manager = Self { engine, fields: FieldComparer::default(), now: time(0) };
         manager.observe(Update::ClusterAdded(ClusterId::home()));
-        for update in [
-            ClusterUpdate::Reachable { uid: None },
-            ClusterUpdate::Nodes(WatchEvent::Synced),
-            ClusterUpdate::Pods(WatchEvent::Synced),
-            ClusterUpdate::Events(WatchEvent::Synced),
-            ClusterUpdate::EndpointSlices(WatchEvent::Synced),
-            ClusterUpdate::MutatingWebhooks(WatchEvent::Synced),
-            ClusterUpdate::ValidatingWebhooks(WatchEvent::Synced),
+        let capi_updates = [
             ClusterUpdate::CapiCrds(CRDS.map(String::from).into()),
             ClusterUpdate::Capi(CRDS[0].into(), WatchEvent::Synced.into()),
             ClusterUpdate::Capi(CRDS[1].into(), WatchEvent::Synced.into()),
-        ] {
+        ];
+        for update in synced().into_iter().chain(capi_updates) {
             manager.update(update);
         }
         manager.apply(&capi("Cluster", "c1", json!({})));
