@@ -138,7 +138,7 @@ impl ClusterFacts {
     /// configurations, which would otherwise show whether the Pod serves a webhook.
     fn may_be_a_controller(&self, pod: &NamespacedName) -> bool {
         let lacks_webhooks = self.artifacts.is_some() && self.webhook_configurations().next().is_none();
-        let is_installed = pod.namespace.ends_with("-system") || pod.namespace == "cert-manager";
+        let is_installed = pod.namespace.ends_with("-system") || pod.namespace == CERT_MANAGER_NAMESPACE;
         let is_named_like_one =
             ["controller", "manager", "operator", "webhook"].iter().any(|word| pod.name.contains(word));
         lacks_webhooks && is_installed && is_named_like_one

@@ -90,6 +90,16 @@ impl Unready {
             failed_to_bootstrap: type_.starts_with("Bootstrap") && matches!(*reason, "BootstrapFailed" | "Failed"),
         })
     }
+
+    /// Whether the condition only sums up another, which its controller has not set yet.
+    pub fn awaits_a_first_report(&self) -> bool {
+        self.condition.ends_with("not yet reported")
+    }
+
+    /// Whether the object is a Machine whose spec is out of date.
+    pub fn awaits_a_rollout(&self) -> bool {
+        self.condition.starts_with("UpToDate ")
+    }
 }
 
 /// When one of the conditions last became healthy.

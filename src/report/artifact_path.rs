@@ -6,7 +6,7 @@
 use crate::facts::NamespacedName;
 
 /// The management cluster that all specs share.
-const SHARED_CLUSTER: &str = "bootstrap";
+pub(crate) const SHARED_CLUSTER: &str = "bootstrap";
 /// The folder, within `deflake/`, of the logs that `deflake run` saves at a stall or a crash.
 pub(crate) const SAVED_LOGS: &str = "saved-logs";
 

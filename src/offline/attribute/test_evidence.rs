@@ -12,6 +12,7 @@ use crate::api::{EvidenceItem, EvidenceKind, Link, MAX_EVIDENCE};
 use crate::facts::logs::{ErrorLog, LoggedError, template};
 use crate::facts::{ClusterFacts, ClusterId, NamespacedName, World};
 use crate::offline::parse::{DumpPhase, Mentions, TestStatus};
+use crate::report::artifact_path::SHARED_CLUSTER;
 use crate::rules::evidence::{Blocker, EvidenceScope, ScopedError};
 use crate::util::text::pattern;
 
@@ -116,7 +117,7 @@ impl FailedTest<'_> {
         let scope = clusters.into_iter().filter_map(dumps).min_by_key(|(has_blocker, _)| !has_blocker);
         scope.map_or_else(
             || {
-                let shared = [ClusterId::root_named("bootstrap"), ClusterId::home()];
+                let shared = [ClusterId::root_named(SHARED_CLUSTER), ClusterId::home()];
                 let manager = worlds().find_map(|world| shared.iter().find_map(|id| world.clusters.get(id)));
                 EvidenceScope { manager, ..EvidenceScope::default() }
             },

@@ -36,13 +36,13 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
 /// Matches where Gomega begins to print an error's fields, which only repeat the error, or else Ginkgo's `In [It] at:` line.
 static GOMEGA_ERROR_FIELDS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^[ \t]+[\[{]\r?$|^[ \t]*In \[[^\]\n]+\] at: "));
-/// Matches the Go type and the memory address or length that Gomega prints before a value.
 /// Captures a step's text, without its place in the source and its time.
 static STEP: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?mR)STEP: (.*?)(?: - \S+\.go:\d+)?(?: @ [0-9/]+ [0-9:.]+)?$"));
 /// Captures the Machine and Docker's reason from the error of CAPD's log collector.
 static NOT_COLLECTED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"Failed to get logs for Machine ([a-z0-9.-]+), .*? (is not running|is paused)"));
+/// Matches the Go type and the memory address or length that Gomega prints before a value.
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<\*?[\w.]+ \| (?:0x[0-9a-f]+|len:\d+, cap:\d+)>: ?"));
 
 /// The text of an XML element, and the line on which the element starts. The line is 0 if there is no such element.

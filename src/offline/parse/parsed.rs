@@ -108,9 +108,9 @@ pub(crate) struct DumpedObject {
     pub latest: Option<Timestamp>,
     /// The creation time, if the object is a Cluster.
     pub cluster_created: Option<Timestamp>,
-    /// The object's view, as a watch would deliver it to the engine. It is `None` if no view is kept of such an object.
     /// For a Cluster API object, the time of its latest write, and a phrase that names that write's field manager and its fields.
     pub latest_write: Option<(Timestamp, String)>,
+    /// The object's view, as a watch would deliver it to the engine. It is `None` if no view is kept of such an object.
     pub update: Option<Box<ClusterUpdate>>,
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use crate::api::{Confidence, Link, ObjectRef, Origin};
-use crate::facts::{Backend, PodView};
+use crate::facts::{CERT_MANAGER_NAMESPACE, Backend, PodView};
 use crate::rules::crashes::recent_crash;
 use crate::rules::{Cause, Effect, EffectKind, Finding, Rule, Scope};
 
@@ -50,7 +50,7 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn is_cert_manager(backend: &Backend) -> bool {
-    backend.service().is_some_and(|service| service.namespace == "cert-manager")
+    backend.service().is_some_and(|service| service.namespace == CERT_MANAGER_NAMESPACE)
 }
 
 fn not_serving(scope: &Scope<'_>) -> Vec<Finding> {

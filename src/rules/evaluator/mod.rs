@@ -115,7 +115,7 @@ impl Evaluator {
         evaluation
     }
 
-    /// Extends each finding's grace period to cover its `grace_period`.
+    /// Holds back each finding until it has been found, in every evaluation, for as long as its rule asks.
     fn apply_grace_periods(&mut self, found: &mut [Diagnosis], now: Timestamp) {
         let mut earlier = std::mem::take(&mut self.first_found);
         for Diagnosis { name, finding, .. } in found {

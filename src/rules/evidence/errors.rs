@@ -15,6 +15,7 @@ use crate::util::text::pattern;
 
 /// An error that was last logged this shortly before the failure was still going on, however short its series.
 const STILL_RECURRING_WITHIN: SignedDuration = SignedDuration::from_secs(15);
+/// An error that stopped after less than this, well before the failure, is one that its program recovered from.
 const PASSES_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 /// Kubernetes timestamps have a resolution of one second.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(1);

@@ -77,9 +77,9 @@ pub(super) fn report_stalls(
 fn stalled_since(scope: &Scope<'_>, cluster: &CapiView) -> Option<Timestamp> {
     let key = cluster.key();
     let members = || scope.facts.capi.objects_of(&key);
+    let unready = || members().filter_map(|view| view.unready.as_ref());
     // A move does not copy an object's status, so a condition that its controller sets only once stays unreported for good.
-    let unready = members().filter_map(|view| view.unready.as_ref());
-    let unready_since = unready.filter(|it| !it.condition.ends_with("not yet reported")).map(|it| it.since).min()?;
+    let unready_since = unready().filter(|it| !it.awaits_a_first_report()).map(|it| it.since).min()?;
     // Other rules report a deletion that does not finish.
     if causes_faults_on_purpose(&key.namespace)
         || members().any(|view| view.deleted.is_some() || is_held_on_purpose(view))
@@ -91,9 +91,7 @@ fn stalled_since(scope: &Scope<'_>, cluster: &CapiView) -> Option<Timestamp> {
         history.and_then(|history| history.progress.max(history.pause.as_ref().and_then(|pause| pause.unpaused)));
     let observed = observed.map(|time| scope.facts.to_server_time(time));
     // A rollout that begins is new work, which gets its own time.
-    let rollouts =
-        members().filter_map(|view| view.unready.as_ref().filter(|it| it.condition.starts_with("UpToDate ")));
-    let rollout_began = rollouts.map(|it| it.condition_since);
+    let rollout_began = unready().filter(|it| it.awaits_a_rollout()).map(|it| it.condition_since);
     let since = members()
         .filter_map(|view| view.last_progress)
         .chain(observed)
@@ -101,7 +99,7 @@ fn stalled_since(scope: &Scope<'_>, cluster: &CapiView) -> Option<Timestamp> {
         .fold(unready_since, Timestamp::max);
 
     let has_lasted = |since: Timestamp, grace: SignedDuration| scope.server_now().duration_since(since) >= grace;
-    let mut failed_bootstraps = members().filter_map(|view| view.unready.as_ref().filter(|it| it.failed_to_bootstrap));
+    let mut failed_bootstraps = unready().filter(|it| it.failed_to_bootstrap);
     let keeps_failing = failed_bootstraps.any(|failed| has_lasted(failed.condition_since, BOOTSTRAP_FAILURE_GRACE));
     (keeps_failing || has_lasted(since, scope.stall_after)).then_some(since)
 }
