@@ -3,8 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use crate::report::Format;
+use crate::report::known::KnownFailures;
 use crate::rules::RuleSet;
 
 /// The rule set is shared between inputs so that its patterns are compiled only once.
@@ -13,7 +15,7 @@ static RULES: LazyLock<Arc<RuleSet>> = LazyLock::new(Arc::default);
 /// The current time for the parsers, in Unix seconds. It is fixed so that an input always gives the same result.
 const FIXED_NOW: i64 = 1_800_000_000;
 
-/// Parses the bytes as artifacts, as a rule file and as a URL, and renders the diagnosis in every format.
+/// Parses the bytes as artifacts, as a rule file, as a known-failures file and as a URL, and renders the diagnosis in every format.
 ///
 /// # Panics
 ///
@@ -25,8 +27,11 @@ pub fn exercise(bytes: &[u8]) {
         drop(crate::rules::parse_rules(&text));
     }
     let now = Timestamp::from_second(FIXED_NOW).unwrap_or_default();
+    if text.starts_with("known") {
+        drop(KnownFailures::parse(&text, now.to_zoned(TimeZone::UTC).date(), &|_| true));
+    }
     for (_, parsed) in crate::offline::parse::read_bytes(bytes, &RULES, now) {
-        let report = crate::offline::attribute::diagnose(parsed, &RULES);
+        let report = crate::offline::attribute::diagnose(parsed, &RULES).report;
         for format in [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html] {
             let output = report.render(format);
             assert!(output.is_ok_and(|output| !output.contains(['\x1b', '\0', '\r'])), "{format:?}");

@@ -7,10 +7,10 @@ pub(super) const MAX_NAME: usize = 253;
 pub(super) const MAX_MESSAGE: usize = 1024;
 pub(super) const MAX_ADVICE: usize = 2048;
 pub(super) const MAX_ITEMS: usize = 32;
-/// A link is one step in a diagnosis's chain of evidence.
 pub(crate) const MAX_EVIDENCE: usize = 8;
 /// The schema allows more, because objects that earlier releases stored have more.
 pub(crate) const MAX_CANDIDATES: usize = 3;
+/// A link is one step in a diagnosis's chain of evidence.
 pub(crate) const MAX_LINKS: usize = 16;
 pub(crate) const MAX_REMEDIATIONS: usize = 16;
 

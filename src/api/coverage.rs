@@ -28,6 +28,24 @@ pub(crate) struct Coverage {
     pub as_of: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub artifacts: Option<Artifacts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<BaselineSummary>,
+}
+
+/// What comparing a run with green runs did.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct BaselineSummary {
+    pub green_runs: usize,
+    /// How many errors were taken out of the evidence because green runs have them too.
+    pub errors_set_aside: usize,
+}
+
+impl fmt::Display for BaselineSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (runs, errors) = (count(self.green_runs, "green run"), count(self.errors_set_aside, "error"));
+        write!(f, "compared with {runs}, and set aside {errors} seen there too")
+    }
 }
 
 /// Counts of the files and tests in a finished run's artifacts.

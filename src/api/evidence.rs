@@ -12,7 +12,8 @@ use super::{Link, LogRef, ObjectRef};
 #[serde(rename_all = "camelCase")]
 pub struct EvidenceItem {
     /// Blocker is the deepest object that is not ready, or not gone. Exit is a container or a service that ended. Error is an error in
-    /// the logs or Events. Change is a field that changed when it should not have. Step is what the test or the job was doing.
+    /// the logs or Events. Change is a field that changed when it should not have, or a version that differs from the baseline's. Step is
+    /// what the test or the job was doing.
     pub kind: EvidenceKind,
     /// What was seen.
     #[schemars(length(max = MAX_MESSAGE))]

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::bounds::{MAX_ADVICE, MAX_ITEMS, MAX_MESSAGE, MAX_NAME};
 pub(crate) use self::bounds::{MAX_CANDIDATES, MAX_EVIDENCE, MAX_LINKS, MAX_REMEDIATIONS};
-pub(crate) use self::coverage::{Artifacts, Coverage};
+pub(crate) use self::coverage::{Artifacts, BaselineSummary, Coverage};
 pub(crate) use self::evidence::{EvidenceItem, EvidenceKind};
 pub(crate) use self::test_result::{TestOutcome, TestResult};
 
@@ -26,6 +26,14 @@ pub(crate) const ORIGIN_LABEL: &str = "deflake.dev/origin";
 pub(crate) const FLAKY_LABEL: &str = "deflake.dev/flaky";
 /// Marks a summary diagnosis, which replaces the diagnoses of one cause that were dropped because too many were stored.
 pub(crate) const FOLDED_LABEL: &str = "deflake.dev/folded";
+
+/// On a diagnosis in a report, the URL of the entry in the `--known` file that it matches.
+pub(crate) const KNOWN_ANNOTATION: &str = "deflake.dev/known";
+/// On a diagnosis whose evidence a baseline has changed, the signature that it had before, so that its ID stays the same.
+pub(crate) const SIGNATURE_ANNOTATION: &str = "deflake.dev/signature";
+
+/// The kind of an object reference that stands for a test.
+pub(crate) const TEST_KIND: &str = "Test";
 
 // The condition types.
 pub(crate) const ACTIVE: &str = "Active";
@@ -309,6 +317,24 @@ impl FlakeDiagnosis {
     /// Whether every test that this diagnosis explains passed on retry.
     pub(crate) fn is_only_flaky(&self) -> bool {
         self.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(FLAKY_LABEL))
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// With `None`, removes the annotation.
+    pub(crate) fn annotate(&mut self, key: &str, value: Option<String>) {
+        if let Some(value) = value {
+            self.metadata.annotations.get_or_insert_default().insert(key.into(), value);
+        } else if let Some(annotations) = &mut self.metadata.annotations {
+            annotations.remove(key);
+        }
+    }
+
+    /// Where this failure is already filed, according to `--known`.
+    pub(crate) fn known_url(&self) -> Option<&str> {
+        self.annotation(KNOWN_ANNOTATION)
     }
 
     pub(crate) fn status(&self) -> &Status {

@@ -98,6 +98,8 @@ enum Command {
 
     #[command(hide = true, name = run::witness::NAME)]
     SignalWitness,
+    #[command(hide = true, name = run::final_report::NAME)]
+    FinalReport(run::final_report::Options),
     #[command(hide = true)]
     Generate { what: generate::Generated },
 }
@@ -112,7 +114,7 @@ pub fn main() -> ExitCode {
         crate::util::output::flush(LOG_FLUSH_TIMEOUT);
     }
     result.unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "deflake: {}", printable(&error.to_string()));
+        print_message(&error.to_string());
         ExitCode::from(EXIT_ERROR)
     })
 }
@@ -164,6 +166,7 @@ async fn execute(command: Command) -> CommandResult {
         }
         // `deflake run` starts this helper process to learn whether a signal was sent to its whole process group.
         Command::SignalWitness => run::witness::serve()?,
+        Command::FinalReport(options) => print(&run::final_report::write(options).await?)?,
         Command::Generate { what } => print(&generate::generate(what)?)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -176,4 +179,9 @@ fn print(text: &str) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
+}
+
+/// Prints to stderr. Errors are ignored so that a closed stderr cannot change the exit status.
+fn print_message(message: &str) {
+    let _ = writeln!(io::stderr(), "deflake: {}", printable(message));
 }

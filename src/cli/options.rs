@@ -17,7 +17,7 @@ use crate::rules::{MAX_RULE_FILE, Retention, RuleSet, parse_rules};
 pub(crate) struct RulesFile {
     /// A YAML file of your own causes: `rules: [{cause, origin, pattern}]`
     #[arg(long, value_name = "FILE")]
-    rules: Option<PathBuf>,
+    pub rules: Option<PathBuf>,
 }
 
 impl RulesFile {

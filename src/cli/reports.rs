@@ -5,17 +5,24 @@ use std::process::ExitCode;
 
 use clap::Args;
 use jiff::SignedDuration;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
 
 use super::options::{RulesFile, TargetOptions};
 use super::values::parse_duration;
-use super::{CommandResult, EXIT_CHECK_FAILED, print};
+use super::{CommandResult, EXIT_CHECK_FAILED, print, print_message};
 use crate::api::FlakeDiagnosis;
 use crate::cluster::Target;
 use crate::controller::publish::{load_coverage, load_diagnoses};
 use crate::controller::scan_once;
-use crate::offline::select::{Grouping, Progress, RunResult, diagnose_runs, first_missing_path};
+use crate::offline::parse::read_text_file;
+use crate::offline::select::{Grouping, Reader, Run, RunResult, first_missing_path};
 use crate::offline::triage::{self, Release, Triage};
-use crate::report::{FailOn, Format, Report, matches_fail_on, wants_colour};
+use crate::report::known::{KnownFailures, MAX_KNOWN_FILE};
+use crate::report::{FailOn, Format, MAX_GAP_LENGTH, Report, matches_fail_on, wants_colour};
+use crate::rules::RuleSet;
+use crate::util::tasks::now;
+use crate::util::text::sanitize;
 
 #[derive(Args, Debug)]
 pub(super) struct OutputOptions {
@@ -32,6 +39,10 @@ struct FailOnOptions {
     /// Exit with 1 if a diagnosis in the report has one of these origins, separated by commas
     #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',', ignore_case = true)]
     fail_on: Vec<FailOn>,
+
+    /// A YAML file of failures that are already filed, which are shown with their URL and do not trip --fail-on
+    #[arg(long, value_name = "FILE")]
+    known: Option<PathBuf>,
 }
 
 #[derive(Args, Debug)]
@@ -49,6 +60,10 @@ pub(super) struct DiagnoseOptions {
     /// A folder, archive or file; a Prow, gcsweb, storage or gs:// URL; or - for standard input
     #[arg(value_name = "PATH|URL|-", conflicts_with_all = ["kubeconfig", "context"])]
     inputs: Vec<PathBuf>,
+
+    /// Compare with this green run, or with the green runs in this folder or job (repeatable)
+    #[arg(long, value_name = "PATH|URL", requires = "inputs")]
+    baseline: Vec<PathBuf>,
 
     #[command(flatten)]
     output: OutputOptions,
@@ -82,6 +97,19 @@ pub(super) struct TriageOptions {
 }
 
 impl FailOnOptions {
+    /// Without `rules`, any name may be a cause, because a controller may have stored diagnoses from a rule file of its own.
+    fn load_known(&self, rules: Option<&RuleSet>) -> Result<KnownFailures, String> {
+        let Some(path) = &self.known else { return Ok(KnownFailures::default()) };
+        let name = path.display();
+        let text = read_text_file(path, MAX_KNOWN_FILE).map_err(|error| format!("cannot read {name}: {error}"))?;
+        let is_cause = |cause: &str| rules.is_none_or(|rules| rules.cause_named(cause).is_some());
+        let known = KnownFailures::parse(&text, today(), &is_cause).map_err(|error| format!("{name}, line {error}"))?;
+        for warning in &known.warnings {
+            print_message(&format!("{name}, line {warning}"));
+        }
+        Ok(known)
+    }
+
     /// Fails if `--fail-on` is set and an input was not read, so that a mistyped path cannot pass for a run with no faults.
     fn check_all_inputs_read(&self, inputs: &[PathBuf], results: &[RunResult]) -> Result<(), String> {
         if self.fail_on.is_empty() {
@@ -103,40 +131,75 @@ impl FailOnOptions {
 
 impl OutputOptions {
     /// Prints the report, and returns the exit code that `--fail-on` asks for.
-    fn print(&self, report: &Report) -> CommandResult {
+    fn print(&self, mut report: Report, known: &KnownFailures) -> CommandResult {
+        known.mark(&mut report.items);
         print(&report.render_with(self.format, wants_colour(&std::io::stdout()))?)?;
         Ok(self.fail_on.exit_code(&report.items))
     }
 }
 
+fn today() -> Date {
+    now().to_zoned(TimeZone::UTC).date()
+}
+
+fn readable_runs(results: &mut [RunResult]) -> impl Iterator<Item = &mut Run> {
+    results.iter_mut().flat_map(|result| &mut result.run)
+}
+
 pub(super) async fn report(target: Target, output: OutputOptions) -> CommandResult {
+    let known = output.fail_on.load_known(None)?;
     let client = target.connect().await?;
     let (diagnoses, coverage) = tokio::join!(load_diagnoses(&client), load_coverage(&client));
-    output.print(&Report::new(diagnoses?, coverage))
+    output.print(Report::new(diagnoses?, coverage), &known)
 }
 
 pub(super) async fn diagnose(options: DiagnoseOptions) -> CommandResult {
-    let DiagnoseOptions { inputs, output, input, target } = options;
+    let DiagnoseOptions { inputs, baseline, output, input, target } = options;
     let rules = input.rules.load()?;
+    let known = output.fail_on.load_known(Some(&rules))?;
     if inputs.is_empty() {
         let client = target.target().connect().await.map_err(|error| {
             format!("{error} To read a run's artifacts instead, name their folder, or - for standard input.")
         })?;
-        return output.print(&scan_once(client, rules).await?);
+        return output.print(scan_once(client, rules).await?, &known);
+    }
+    if let Some(path) = first_missing_path(&baseline) {
+        return Err(format!("--baseline: {} does not exist", path.display()).into());
     }
 
-    let mut results = diagnose_runs(&inputs, input.since, Grouping::Together, &rules, &Progress::default()).await;
+    let reader = Reader::new(input.since, rules);
+    let mut results = reader.diagnose_runs(&inputs, Grouping::Together).await;
+    let baseline_gaps =
+        if baseline.is_empty() { Vec::new() } else { compare_with(&baseline, &reader, &mut results).await };
+    if matches!(output.format, Format::Html) {
+        readable_runs(&mut results).for_each(Run::add_excerpts);
+    }
     let all_inputs_read = output.fail_on.check_all_inputs_read(&inputs, &results);
-    let report = if results.len() == 1 || results.iter().all(|result| result.run.is_err()) {
+    let mut report = if results.len() == 1 || results.iter().all(|result| result.run.is_err()) {
         // If no run could be read, the first run's error becomes the command's error.
         results.swap_remove(0).run?.report
     } else {
         combined_report(results)
     };
+    if let Some(coverage) = &mut report.coverage {
+        coverage.gaps.extend(baseline_gaps.iter().map(|gap| sanitize(&format!("--baseline: {gap}"), MAX_GAP_LENGTH)));
+    }
     // The report on the readable runs is printed even if the command then fails.
-    let exit_code = output.print(&report)?;
+    let exit_code = output.print(report, &known)?;
     all_inputs_read?;
     Ok(exit_code)
+}
+
+/// Compares the results with the green runs that the arguments name. Returns what kept any of those from being used.
+async fn compare_with(arguments: &[PathBuf], reader: &Reader, results: &mut [RunResult]) -> Vec<String> {
+    let others = reader.diagnose_runs(arguments, Grouping::Separate).await;
+    let (baseline, mut gaps) = reader.baseline(others.iter()).await;
+    gaps.extend(others.iter().filter_map(|other| other.run.as_ref().err()).map(ToString::to_string));
+    if baseline.is_empty() {
+        gaps.push("none of its runs is green, so nothing was compared".into());
+    }
+    reader.compare(results, &baseline);
+    gaps
 }
 
 fn combined_report(results: Vec<RunResult>) -> Report {
@@ -149,9 +212,23 @@ fn combined_report(results: Vec<RunResult>) -> Report {
 pub(super) async fn triage(options: TriageOptions) -> CommandResult {
     let TriageOptions { inputs, format, tested, fail_on, input } = options;
     let rules = input.rules.load()?;
-    let results = diagnose_runs(&inputs, input.since, Grouping::Separate, &rules, &Progress::default()).await;
+    let known = fail_on.load_known(Some(&rules))?;
+    let reader = Reader::new(input.since, rules);
+    let mut results = reader.diagnose_runs(&inputs, Grouping::Separate).await;
+    for run in readable_runs(&mut results) {
+        known.mark(&mut run.report.items);
+    }
+    if readable_runs(&mut results).any(|run| !run.report.items.is_empty()) {
+        // A folder of logs with no test results shows no fault, but is not known to be from a green run either.
+        let has_results = |result: &&RunResult| result.run.as_ref().is_ok_and(|run| !run.tests.is_empty());
+        let (baseline, errors) = reader.baseline(results.iter().filter(has_results)).await;
+        for error in errors {
+            print_message(&format!("the logs of a green run are missing from the baseline: {error}"));
+        }
+        reader.compare(&mut results, &baseline);
+    }
     let all_inputs_read = fail_on.check_all_inputs_read(&inputs, &results);
-    let triage = Triage::new(results, tested);
+    let triage = Triage::new(results, tested, today());
     if let Some(reasons) = triage.error_if_all_unreadable() {
         return Err(reasons.into());
     }

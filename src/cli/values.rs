@@ -97,6 +97,10 @@ pub(super) fn parse_duration(text: &str) -> Result<SignedDuration, String> {
     }
 }
 
+pub(super) fn parse_duration_or_zero(text: &str) -> Result<SignedDuration, String> {
+    if matches!(text, "0" | "0s") { Ok(SignedDuration::ZERO) } else { parse_duration(text) }
+}
+
 /// Parses the `NAME=MODE` of `--cause`.
 pub(super) fn parse_override(text: &str) -> Result<(String, CauseMode), String> {
     let (name, mode) = text.split_once('=').ok_or("expected NAME=off, NAME=observe or NAME=remediate")?;

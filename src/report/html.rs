@@ -2,15 +2,17 @@
 
 use askama::Template;
 
-use super::Report;
+use super::chart::Layout;
 use super::timeline::{Timeline, WIDTH};
-use super::wording::{EvidenceRow, Field, evidence_leads, evidence_rows, heading, log_position, time_of_day};
-use crate::api::FlakeDiagnosis;
+use super::wording::{Field, chain_to_show, evidence_leads, evidence_rows, heading, time_of_day};
+use super::{Excerpts, Report};
+use crate::api::{FlakeDiagnosis, Link, LogRef, Status, TEST_KIND};
 
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Page<'a> {
     report: &'a Report,
+    chart: Option<Layout>,
     cards: Vec<Card<'a>>,
 }
 
@@ -18,30 +20,66 @@ struct Page<'a> {
 struct Card<'a> {
     item: &'a FlakeDiagnosis,
     heading: String,
+    /// The classes of the chart's views that show this diagnosis.
+    views: String,
     timeline: Option<Timeline>,
-    /// The time, message and log position of each link in the chain of evidence.
-    chain: Vec<(String, &'a str, String)>,
-    evidence: Vec<EvidenceRow>,
-    evidence_leads: bool,
+    rows: Vec<Row<'a>>,
     fields: Vec<Field>,
 }
 
+/// A link of a chain, or an item of evidence.
+pub(crate) struct Row<'a> {
+    /// A link's number, or an item's kind.
+    pub label: String,
+    /// The CSS class of the label.
+    pub role: &'static str,
+    pub time: String,
+    pub message: String,
+    pub log: Option<LogRef>,
+    /// The lines around `log`, with their numbers.
+    pub excerpt: &'a [(i64, String)],
+}
+
+/// The chain and the evidence, in the order in which the text report shows them.
+pub(crate) fn rows<'a>(status: &Status, excerpts: Option<&'a Excerpts>) -> Vec<Row<'a>> {
+    let row = |label, role, time, message, log: Option<LogRef>| {
+        let excerpt = log.as_ref().and_then(|log| excerpts?.get(log)).map_or(&[][..], Vec::as_slice);
+        Row { label, role, time, message, log, excerpt }
+    };
+    let of_link = |(number, link): (usize, Link)| {
+        let role = role_in_chain(status, &link, number == 1);
+        row(number.to_string(), role, time_of_day(&link), link.message, link.log)
+    };
+    let chain = (1..).zip(chain_to_show(status)).map(of_link);
+    let evidence =
+        evidence_rows(status).into_iter().map(|item| row(item.kind.into(), "kind", item.time, item.message, item.log));
+    if evidence_leads(status) { evidence.chain(chain).collect() } else { chain.chain(evidence).collect() }
+}
+
+/// The CSS class that colours a link.
+pub(super) fn role_in_chain(status: &Status, link: &Link, is_first: bool) -> &'static str {
+    if link.object_ref.as_ref().is_some_and(|object| object.kind == TEST_KIND) {
+        "failure"
+    } else if is_first && status.origin.is_some() {
+        "cause"
+    } else {
+        "effect"
+    }
+}
+
 pub(super) fn render(report: &Report) -> askama::Result<String> {
-    let cards = report.items.iter().map(|item| {
-        let links = item.status().chain.iter();
-        Card {
-            item,
-            heading: heading(item),
-            timeline: Timeline::of(item),
-            chain: links
-                .map(|link| (time_of_day(link), link.message.as_str(), log_position(link).unwrap_or_default()))
-                .collect(),
-            evidence: evidence_rows(item.status()),
-            evidence_leads: evidence_leads(item.status()),
-            fields: report.fields(item),
-        }
-    });
-    Ok(escape_control_characters(&Page { report, cards: cards.collect() }.render()?))
+    let chart = Layout::of(report);
+    let card = |item| Card {
+        item,
+        heading: heading(item),
+        views: chart.as_ref().map(|chart| chart.views_of(item)).unwrap_or_default(),
+        // Only the links of a known cause lead from one to the next.
+        timeline: Timeline::of(item).filter(|timeline| timeline.steps.len() > 1 && !evidence_leads(item.status())),
+        rows: rows(item.status(), Some(&report.excerpts)),
+        fields: report.fields(item),
+    };
+    let cards = report.items.iter().map(card).collect();
+    Ok(escape_control_characters(&Page { report, chart, cards }.render()?))
 }
 
 /// Escapes the characters that could move a terminal's cursor or reorder text, since the template only escapes markup. Also

@@ -30,7 +30,17 @@ pub(crate) fn escape(text: &str) -> String {
     escaped
 }
 
-pub(crate) fn write_chain(page: &mut String, chain: &[Link]) {
+pub(crate) fn write_chain_and_evidence(page: &mut String, status: &Status) {
+    if evidence_leads(status) {
+        write_evidence(page, status);
+        write_chain(page, &chain_to_show(status));
+    } else {
+        write_chain(page, &status.chain);
+        write_evidence(page, status);
+    }
+}
+
+fn write_chain(page: &mut String, chain: &[Link]) {
     if !chain.is_empty() {
         page.push_str("\n| | Time | What happened | Where |\n| --- | --- | --- | --- |\n");
     }
@@ -45,7 +55,7 @@ fn write_evidence(page: &mut String, status: &Status) {
     if !rows.is_empty() {
         page.push_str("\n| Evidence | Time | What was seen | Where |\n| --- | --- | --- | --- |\n");
     }
-    for EvidenceRow { kind, time, message, position } in rows {
+    for EvidenceRow { kind, time, message, position, .. } in rows {
         let _ =
             writeln!(page, "| {kind} | {time} | {} | {} |", escape(&message), escape(&position.unwrap_or_default()));
     }
@@ -74,14 +84,7 @@ pub(super) fn render(report: &Report) -> String {
         let cause = escape(&item.spec.cause);
         let summary = escape(&item.status().summary);
         let _ = writeln!(page, "\n### {cause}{}\n\n**Summary:** {summary}", escape(&heading(item)));
-        let status = item.status();
-        if evidence_leads(status) {
-            write_evidence(&mut page, status);
-            write_chain(&mut page, &chain_to_show(status));
-        } else {
-            write_chain(&mut page, &status.chain);
-            write_evidence(&mut page, status);
-        }
+        write_chain_and_evidence(&mut page, item.status());
         write_fields(&mut page, &report.fields(item));
     }
     for note in report.prevented() {

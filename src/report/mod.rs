@@ -1,25 +1,31 @@
 //! Defines the report that commands print, and renders it as text, JSON, YAML, JUnit, Markdown or HTML.
 
 pub(crate) mod artifact_path;
+pub(crate) mod chart;
 pub(crate) mod html;
 pub(crate) mod junit;
+pub(crate) mod known;
 pub(crate) mod markdown;
+pub(crate) mod masking;
+pub(crate) mod signature;
 pub(crate) mod text;
 mod timeline;
 mod wording;
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::error::Error;
 
 use serde::Serialize;
 
-pub(crate) use self::wording::{Field, log_position, reference_field, time_of_day};
-use crate::api::{Coverage, FlakeDiagnosis, Origin, TestResult};
+use self::chart::Chart;
+pub(crate) use self::wording::{Field, known_field, reference_field};
+use crate::api::{Coverage, FlakeDiagnosis, LogRef, Origin, TestResult};
 use crate::rules::built_in_causes;
 use crate::util::text::sanitize;
 
 /// The length at which the error of an unreadable run is truncated.
-const MAX_GAP_LENGTH: usize = 1024;
+pub(crate) const MAX_GAP_LENGTH: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Format {
@@ -53,7 +59,15 @@ pub(crate) struct Report {
     pub items: Vec<FlakeDiagnosis>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestResult>,
+    /// What only the HTML page shows: the run's interval chart, and the lines around each line that a diagnosis cites.
+    #[serde(skip)]
+    pub chart: Chart,
+    #[serde(skip)]
+    pub excerpts: Excerpts,
 }
+
+/// For each cited line of a file, the lines around it with their numbers.
+pub(crate) type Excerpts = HashMap<LogRef, Vec<(i64, String)>>;
 
 impl Report {
     /// Builds a report with the most likely root cause first.
@@ -68,11 +82,23 @@ impl Report {
             // `false` sorts before `true`.
             (failed_no_test, is_only_a_warning, is_undetermined, Reverse(status.confidence), status.first_seen)
         });
-        Self { api_version: "v1", kind: "List", coverage, items, tests: Vec::new() }
+        Self {
+            api_version: "v1",
+            kind: "List",
+            coverage,
+            items,
+            tests: Vec::new(),
+            chart: Chart::default(),
+            excerpts: Excerpts::new(),
+        }
     }
 
     pub fn with_tests(self, tests: Vec<TestResult>) -> Self {
         Self { tests, ..self }
+    }
+
+    pub fn with_chart(self, chart: Chart) -> Self {
+        Self { chart, ..self }
     }
 
     /// Combines the reports of several named runs. A run that could not be read becomes a gap in the coverage.
@@ -80,6 +106,7 @@ impl Report {
         let mut items = Vec::new();
         let mut tests = Vec::new();
         let mut coverage = Coverage::default();
+        let mut excerpts = Excerpts::new();
         for (number, (run, report)) in (1..).zip(runs) {
             let mut report = match report {
                 Ok(report) => report,
@@ -90,28 +117,43 @@ impl Report {
             };
             report.prefix_log_paths(&run);
             report.suffix_diagnosis_names(number);
-            let Coverage { artifacts, gaps, prevented, .. } = report.coverage.unwrap_or_default();
+            let Coverage { artifacts, gaps, prevented, baseline, .. } = report.coverage.unwrap_or_default();
+            if let Some(baseline) = baseline {
+                let total = coverage.baseline.get_or_insert_default();
+                total.green_runs = baseline.green_runs;
+                total.errors_set_aside += baseline.errors_set_aside;
+            }
             coverage.artifacts.get_or_insert_default().add(&artifacts.unwrap_or_default());
             coverage.gaps.extend(gaps.into_iter().map(|gap| format!("{run}: {gap}")));
             coverage.prevented.extend(prevented.into_iter().map(|note| format!("{run}: {note}")));
             items.extend(report.items);
             tests.extend(report.tests);
+            excerpts.extend(report.excerpts);
         }
-        Self::new(items, Some(coverage)).with_tests(tests)
+        Self { tests, excerpts, ..Self::new(items, Some(coverage)) }
     }
 
     /// Puts the run's name in front of every log path.
     fn prefix_log_paths(&mut self, run: &str) {
-        for item in &mut self.items {
-            for link in &mut item.status_mut().chain {
-                if let Some(log) = &mut link.log {
-                    log.path = format!("{run}/{}", log.path);
-                }
+        let prefixed = |log: &LogRef| LogRef { path: format!("{run}/{}", log.path), line: log.line };
+        for status in self.items.iter_mut().map(FlakeDiagnosis::status_mut) {
+            let of_chain = status.chain.iter_mut().map(|link| &mut link.log);
+            for log in of_chain.chain(status.evidence.iter_mut().map(|item| &mut item.log)).flatten() {
+                *log = prefixed(log);
             }
         }
         for test in &mut self.tests {
-            test.log.path = format!("{run}/{}", test.log.path);
+            test.log = prefixed(&test.log);
         }
+        self.excerpts = self.excerpts.drain().map(|(log, lines)| (prefixed(&log), lines)).collect();
+    }
+
+    /// The lines of files that the diagnoses cite, those of the first diagnosis first.
+    pub fn cited_lines(&self) -> impl Iterator<Item = &LogRef> {
+        self.items.iter().map(FlakeDiagnosis::status).flat_map(|status| {
+            let of_chain = status.chain.iter().filter_map(|link| link.log.as_ref());
+            status.evidence.iter().filter_map(|item| item.log.as_ref()).chain(of_chain)
+        })
     }
 
     /// Appends the run's number to every diagnosis name, because the same fault has the same name in every run.
@@ -147,9 +189,9 @@ impl Report {
     }
 }
 
-/// Whether any diagnosis matches `--fail-on`. Diagnoses of tests that passed on retry are ignored.
+/// Whether any diagnosis matches `--fail-on`. Known failures, and diagnoses of tests that passed on retry, are ignored.
 pub(crate) fn matches_fail_on<'a>(items: impl IntoIterator<Item = &'a FlakeDiagnosis>, fail_on: &[FailOn]) -> bool {
-    items.into_iter().filter(|item| !item.is_only_flaky()).any(|item| {
+    items.into_iter().filter(|item| !item.is_only_flaky() && item.known_url().is_none()).any(|item| {
         let origin = match item.status().origin {
             Some(Origin::Environment) => FailOn::Environment,
             Some(Origin::Product) => FailOn::Product,

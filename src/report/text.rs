@@ -47,7 +47,7 @@ impl Terminal {
         }
     }
 
-    pub fn chain(&mut self, chain: &[Link]) {
+    fn chain(&mut self, chain: &[Link]) {
         for (number, link) in (1..).zip(chain) {
             let source = log_position(link).map(|place| format!(" ({place})")).unwrap_or_default();
             self.line(&[
@@ -59,7 +59,7 @@ impl Terminal {
     }
 
     fn evidence(&mut self, status: &Status) {
-        for EvidenceRow { kind, time, message, position } in evidence_rows(status) {
+        for EvidenceRow { kind, time, message, position, .. } in evidence_rows(status) {
             let position = position.map(|position| format!(" ({position})")).unwrap_or_default();
             self.line(&[
                 (STRONG, &format!("  {kind:<7} ")),
@@ -73,7 +73,11 @@ impl Terminal {
     pub(super) fn diagnosis(&mut self, report: &Report, item: &FlakeDiagnosis) {
         self.line(&[(cause_style(item), &item.spec.cause), (STRONG, &heading(item))]);
         self.line(&[(PLAIN, "  "), (PLAIN, &item.status().summary)]);
-        let status = item.status();
+        self.chain_and_evidence(item.status());
+        self.fields(&report.fields(item));
+    }
+
+    pub fn chain_and_evidence(&mut self, status: &Status) {
         if evidence_leads(status) {
             self.evidence(status);
             self.chain(&chain_to_show(status));
@@ -81,7 +85,6 @@ impl Terminal {
             self.chain(&status.chain);
             self.evidence(status);
         }
-        self.fields(&report.fields(item));
     }
 }
 

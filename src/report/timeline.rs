@@ -1,4 +1,4 @@
-//! Computes the layout of the HTML report's timeline. Each link (one entry in a diagnosis's chain of evidence) is drawn as a step,
+//! Computes the layout of the drawing of one diagnosis's chain in the HTML report. Each link (one entry in a diagnosis's chain of evidence) is drawn as a step,
 //! which is a point on the time axis. A lane is the horizontal row that holds the steps of one cluster, node or log, or of the test.
 
 use jiff::Timestamp;
@@ -108,13 +108,7 @@ impl Timeline {
         for (link, x) in chain.iter().zip(x_positions(chain)) {
             let (kind, name) = lane_of(item, link);
             let y = find_or_add_lane(&mut lanes, kind, shorten(&name, MAX_LANE_NAME_LENGTH));
-            let role = if kind == "Test" {
-                "failure"
-            } else if steps.is_empty() && item.status().origin.is_some() {
-                "cause"
-            } else {
-                "effect"
-            };
+            let role = super::html::role_in_chain(item.status(), link, steps.is_empty());
             let label_fits = steps.iter().all(|step| step.label.is_empty() || (step.x - x).abs() >= LABEL_WIDTH);
             let label = if label_fits { super::wording::time_of_day(link) } else { String::new() };
             steps.push(Step { x, y, role, is_timed: link.time.is_some(), label, message: link.message.clone() });

@@ -4,8 +4,8 @@
 //! A `Link` is one entry in a diagnosis's chain of evidence, not a hyperlink.
 
 use super::Report;
-use crate::api::{EvidenceItem, FlakeDiagnosis, Link, REMEDIATING, Reference, Status, TestOutcome};
-use crate::util::text::{count, list};
+use crate::api::{EvidenceItem, FlakeDiagnosis, Link, LogRef, REMEDIATING, Reference, Status, TEST_KIND, TestOutcome};
+use crate::util::text::{count, is_web_address, list};
 
 const MAX_LISTED_CANDIDATES: usize = 12;
 const MAX_LISTED_GAPS: usize = 20;
@@ -71,7 +71,9 @@ impl Report {
         let Some(coverage) = &self.coverage else {
             return "Coverage: unknown. No controller has recorded any, or you may not list ConfigMaps.".into();
         };
-        format!("Coverage: {coverage}{}", coverage.as_of.map(|time| format!(" (as of {time:.0})")).unwrap_or_default())
+        let as_of = coverage.as_of.map(|time| format!(" (as of {time:.0})")).unwrap_or_default();
+        let baseline = coverage.baseline.map(|baseline| format!("; {baseline}")).unwrap_or_default();
+        format!("Coverage: {coverage}{as_of}{baseline}")
     }
 
     /// One sentence for each fault that deflake kept from happening, such as the collection of a pinned image.
@@ -87,7 +89,8 @@ impl Report {
     /// Returns the labelled lines that follow a diagnosis's chain of evidence.
     pub(super) fn fields(&self, item: &FlakeDiagnosis) -> Vec<Field> {
         let status = item.status();
-        let mut fields = vec![candidates_field(status)];
+        let mut fields = Vec::from_iter(known_field(item));
+        fields.push(candidates_field(status));
         fields.extend(self.test_fields(item));
         for remediation in &status.remediations {
             let text = format!("{} {}: {}", remediation.action, remediation.outcome.as_str(), remediation.message);
@@ -158,13 +161,19 @@ fn state_field(status: &Status) -> Field {
     Field::new("State", format!("{state}, seen {times}{first_seen}"))
 }
 
+/// Builds the field that links to where the failure is already filed.
+pub(crate) fn known_field(item: &FlakeDiagnosis) -> Option<Field> {
+    let url = item.known_url().filter(|url| is_web_address(url))?;
+    Some(Field { label: "Known", text: url.into(), url: Some(url.into()) })
+}
+
 /// Builds the "See" field, which links to an upstream issue or fix.
 pub(crate) fn reference_field(reference: &Reference) -> Field {
     let fixed = match &reference.fixed_in[..] {
         [] => String::new(),
         releases => format!(" (fixed in {})", releases.join(", ")),
     };
-    let url = Some(reference.url.clone()).filter(|url| crate::util::text::is_web_address(url));
+    let url = Some(reference.url.clone()).filter(|url| is_web_address(url));
     Field { label: "See", text: format!("{}{fixed}", reference.url), url }
 }
 
@@ -178,17 +187,17 @@ pub(super) fn heading(item: &FlakeDiagnosis) -> String {
         .map(|(confidence, origin)| format!(" ({}, {})", confidence.as_str(), origin.as_str()));
     let cluster = spec.cluster.as_ref().map(|cluster| format!(" in cluster {cluster}"));
     // A test's name is long, so it is shown in a field instead.
-    let subject = if spec.subject.kind == "Test" { "a test".into() } else { spec.subject.to_string() };
+    let subject = if spec.subject.kind == TEST_KIND { "a test".into() } else { spec.subject.to_string() };
     format!("{}: {subject}{}", confidence_and_origin.unwrap_or_default(), cluster.unwrap_or_default())
 }
 
 /// Returns the link's time of day in UTC, or an empty string if the link has no time.
-pub(crate) fn time_of_day(link: &Link) -> String {
+pub(super) fn time_of_day(link: &Link) -> String {
     link.time.map(|time| time.strftime("%H:%M:%S").to_string()).unwrap_or_default()
 }
 
 /// Returns the link's position in a log, as `path:line`.
-pub(crate) fn log_position(link: &Link) -> Option<String> {
+pub(super) fn log_position(link: &Link) -> Option<String> {
     link.log.as_ref().map(|log| format!("{}:{}", log.path, log.line))
 }
 
@@ -198,6 +207,7 @@ pub(crate) struct EvidenceRow {
     pub time: String,
     pub message: String,
     pub position: Option<String>,
+    pub log: Option<LogRef>,
 }
 
 /// The evidence comes before the chain if the cause is unknown, because it is then the nearest thing to an answer.
@@ -220,6 +230,7 @@ pub(crate) fn evidence_rows(status: &Status) -> Vec<EvidenceRow> {
             time: time_of_day(&link),
             message: item.message.clone(),
             position: log_position(&link),
+            log: link.log,
         }
     };
     items.map(row).collect()

@@ -21,6 +21,8 @@ pub(crate) const LOG_EVENT_LITERALS: &[&str] = &[
     "Resuming the target cluster",
     "Binding because the owner Cluster no longer",
     "Installing provider",
+    "Installing cert-manager",
+    "Loading image: ",
 ];
 /// Marks the line on which deflake logs a diagnosis.
 pub(super) const SAVED_DIAGNOSIS: &str = r#""diagnosis":{"#;

@@ -26,6 +26,8 @@ const SIGNAL_SETTLE_TIME: Duration = Duration::from_millis(50);
 pub(super) struct ExitedCommand {
     status: ExitStatus,
     signals: Option<Signals>,
+    /// The signals that deflake has received since the command exited.
+    late_signals: BTreeSet<i32>,
 }
 
 /// Runs the command until it exits, and forwards each signal that the command did not receive itself.
@@ -54,7 +56,7 @@ pub(super) fn supervise(program: &OsString, args: &[OsString]) -> io::Result<Exi
         // Signals that arrived while the command ran are discarded, so that `propagate_exit` sees only later ones.
         signals.pending().for_each(drop);
     }
-    Ok(ExitedCommand { status: child.wait()?, signals })
+    Ok(ExitedCommand { status: child.wait()?, signals, late_signals: BTreeSet::new() })
 }
 
 /// Blocks until a signal arrives, and returns the received signals that are among `FORWARDED_SIGNALS`.
@@ -76,13 +78,23 @@ impl ExitedCommand {
         code.and_then(|code| code.try_into().ok()).unwrap_or(1)
     }
 
+    pub fn was_killed(&self) -> bool {
+        self.status.signal().is_some()
+    }
+
+    /// Whether someone has asked deflake to stop since the command exited.
+    pub fn is_interrupted(&mut self) -> bool {
+        self.late_signals.extend(self.signals.iter_mut().flat_map(Signals::pending));
+        [SIGINT, SIGTERM, SIGQUIT, SIGHUP].iter().any(|signal| self.late_signals.contains(&(*signal as i32)))
+    }
+
     /// Kills this process with the signal that killed the command, or with a SIGINT that arrived after the command exited.
     /// Otherwise returns the command's exit code.
     ///
     /// A shell leaves a loop after Ctrl-C only if its child was killed by SIGINT. After any exit code, the loop continues.
     pub fn propagate_exit(mut self) -> u8 {
-        let mut signals_since_exit = self.signals.iter_mut().flat_map(Signals::pending);
-        let late_sigint = signals_since_exit.find(|signal| *signal == SIGINT as i32);
+        let late_sigint =
+            (self.is_interrupted() && self.late_signals.contains(&(SIGINT as i32))).then_some(SIGINT as i32);
         // PID 1 in a container cannot be killed by a signal that it sends to itself.
         if let Some(signal) = self.status.signal().or(late_sigint).filter(|_| std::process::id() != 1) {
             // deflake's core dump would overwrite the command's.

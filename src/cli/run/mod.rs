@@ -3,6 +3,7 @@
 //! The controller runs on its own thread. Even if it hangs or panics, the command still runs and deflake exits with its status.
 
 mod child;
+pub(crate) mod final_report;
 pub(crate) mod witness;
 
 use std::ffi::OsString;
@@ -12,19 +13,21 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use jiff::SignedDuration;
 use tokio::sync::oneshot;
 
 use super::options::{GuardOptions, PolicyOptions};
+use super::print_message;
+use super::values::parse_duration_or_zero;
 use crate::controller::publish::Folder;
 use crate::controller::{self, Baseline};
 use crate::node::docker::Docker;
-use crate::report::{Format, Report, wants_colour};
+use crate::report::{Format, wants_colour};
 use crate::rules::RuleSet;
 use crate::util::output;
 use crate::util::tasks::now;
-use crate::util::text::printable;
 
-/// The longest that deflake delays the command's start, and its own exit.
+/// The longest that deflake delays the command's start, and the longest that it waits for the controller to stop.
 const MAX_DELAY: Duration = Duration::from_secs(8);
 /// The reports get this long to be written, even if stopping the controller took all of `MAX_DELAY`.
 const MIN_FLUSH_TIME: Duration = Duration::from_secs(1);
@@ -37,6 +40,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DIR")]
     artifacts: Option<PathBuf>,
 
+    /// How long to spend reading the artifacts for the final report once the command has ended; 0s leaves that step out
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration_or_zero, default_value = "60s")]
+    report_timeout: SignedDuration,
+
     /// The e2e command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -48,14 +55,11 @@ pub(crate) struct Options {
     policy: PolicyOptions,
 }
 
-/// Prints to stderr, because stdout belongs to the command. Errors are ignored so that a closed stderr cannot change the exit status.
-fn print_message(message: &str) {
-    let _ = writeln!(std::io::stderr(), "deflake: {}", printable(message));
-}
-
 /// Returns the command's exit code. If a signal killed the command, this process is killed with the same signal.
 pub(crate) fn run(options: Options) -> u8 {
-    let Options { artifacts, command, guards, policy } = options;
+    let Options { artifacts, report_timeout, command, guards, policy } = options;
+    let started = now();
+    let rule_file = policy.rules.rules.clone();
     let rules = load_rules(&policy);
     warn_if_kind_uses_another_engine();
     let folder = create_results_folder(artifacts);
@@ -88,8 +92,25 @@ pub(crate) fn run(options: Options) -> u8 {
     let report = report_receiver.recv_timeout(MAX_DELAY).ok();
     let is_saved = output::flush(deadline.saturating_duration_since(Instant::now()).max(MIN_FLUSH_TIME));
     match exited {
-        Ok(exited) => {
-            print_summary(report, folder, is_saved);
+        Ok(mut exited) => {
+            // Whoever stops a command with a signal does not want to wait for a report.
+            let wants_final_report = is_saved && !exited.was_killed() && !report_timeout.is_zero();
+            let final_report =
+                folder.as_ref().filter(|folder| wants_final_report && !folder.has_failed()).and_then(|folder| {
+                    let time_limit = report_timeout.unsigned_abs();
+                    let request = final_report::Request {
+                        folder: &folder.path,
+                        started,
+                        rules: rule_file.as_deref(),
+                        time_limit,
+                    };
+                    request
+                        .run(|| exited.is_interrupted())
+                        .inspect_err(|reason| warn_of_no_final_report(reason))
+                        .ok()?
+                });
+            let live_report = || report?.render_with(Format::Text, wants_colour(&std::io::stderr())).ok();
+            print_summary(final_report.or_else(live_report), folder, is_saved);
             exited.propagate_exit()
         }
         Err(error) => {
@@ -151,8 +172,15 @@ async fn baseline() -> Baseline {
     }
 }
 
-fn print_summary(report: Option<Report>, folder: Option<Folder>, is_saved: bool) {
-    match report.and_then(|report| report.render_with(Format::Text, wants_colour(&std::io::stderr())).ok()) {
+fn warn_of_no_final_report(reason: &str) {
+    print_message(&format!(
+        "the artifacts were not read, because {reason}. The report has only what was seen live; `deflake diagnose` gives the rest."
+    ));
+}
+
+/// Prints to stderr, because stdout belongs to the command.
+fn print_summary(report: Option<String>, folder: Option<Folder>, is_saved: bool) {
+    match report {
         Some(text) => drop(write!(std::io::stderr(), "\ndeflake: {text}")),
         None => print_message("the controller did not finish, so the results may be incomplete"),
     }

@@ -27,13 +27,31 @@ const MAX_UNWRITTEN_TIMELINE: usize = 16 << 20;
 const DOCKER_EVENTS: &str = "docker-events.log";
 /// The limit on all saved logs together.
 const MAX_SAVED_LOGS: usize = 64 << 20;
-const REPORTS: [(&str, Format); 5] = [
-    ("diagnoses.json", Format::Json),
+/// What deflake saw live. `diagnose` reads it as evidence, so the final report leaves it as it is and has a JSON file of its own.
+const LIVE_JSON: &str = "diagnoses.json";
+const FINAL_JSON: &str = "report.json";
+const REPORTS: [(&str, Format); 4] = [
     ("report.txt", Format::Text),
     ("report.md", Format::Markdown),
     ("report.html", Format::Html),
     ("junit.deflake.xml", Format::Junit),
 ];
+
+/// Replaces the live reports with one that has the suite's artifacts behind it too.
+pub(crate) fn save_final_report(folder: &Path, report: &Report) -> Result<(), Box<dyn Error>> {
+    save(folder, FINAL_JSON, report)
+}
+
+/// Each file is replaced in one step, so a kill or a full disk never leaves half of one.
+fn save(folder: &Path, json_name: &str, report: &Report) -> Result<(), Box<dyn Error>> {
+    fs::create_dir_all(folder)?;
+    for (name, format) in [(json_name, Format::Json)].into_iter().chain(REPORTS) {
+        let partial = folder.join(format!(".{name}.partial"));
+        fs::write(&partial, report.render(format)?)?;
+        fs::rename(partial, folder.join(name))?;
+    }
+    Ok(())
+}
 
 /// What the output thread has not yet taken.
 #[derive(Debug, Default)]
@@ -126,7 +144,7 @@ impl Folder {
         let folder = self.clone();
         write_later(move || {
             let Some((diagnoses, coverage)) = folder.unwritten().report.take() else { return };
-            if let Err(error) = folder.save(&super::report_of(&diagnoses, coverage)) {
+            if let Err(error) = save(&folder.path, LIVE_JSON, &super::report_of(&diagnoses, coverage)) {
                 folder.note_failure(&*error);
             }
         });
@@ -162,17 +180,6 @@ impl Folder {
 
     fn unwritten(&self) -> MutexGuard<'_, Unwritten> {
         self.unwritten.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Each file is replaced in one step, so a kill or a full disk never leaves half of one.
-    fn save(&self, report: &Report) -> Result<(), Box<dyn Error>> {
-        fs::create_dir_all(&self.path)?;
-        for (name, format) in REPORTS {
-            let partial = self.path.join(format!(".{name}.partial"));
-            fs::write(&partial, report.render(format)?)?;
-            fs::rename(partial, self.path.join(name))?;
-        }
-        Ok(())
     }
 
     fn note_failure(&self, error: &dyn Error) {

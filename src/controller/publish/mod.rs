@@ -11,7 +11,7 @@ use std::io::Write;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-pub(crate) use self::folder::Folder;
+pub(crate) use self::folder::{Folder, save_final_report};
 pub(crate) use self::kube_events::EventWriter;
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::store::{DiagnosisStore, LoadError, load_coverage, load_diagnoses};

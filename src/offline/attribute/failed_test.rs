@@ -7,14 +7,12 @@ use super::candidate::{Candidate, FaultStatus};
 use super::ownership::{Owners, Ownership};
 use super::run::Run;
 use super::symptoms;
-use crate::api::{Link, ObjectRef};
+use crate::api::{Link, ObjectRef, TEST_KIND};
 use crate::offline::parse::{Failure, MatchSpan, Test, TestStatus};
 use crate::rules::precedence::Rank;
 use crate::rules::{EffectKind, EvidenceSource, causal_steps};
 use crate::util::text::shorten;
 
-/// The kind of an object reference that stands for a test.
-pub(super) const TEST_KIND: &str = "Test";
 const MAX_NAME: usize = 253;
 /// Kubernetes timestamps have a resolution of one second, and a dump is taken a moment after the failure.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(2);

@@ -11,11 +11,12 @@ use crate::api::{Confidence, Link, ObjectRef};
 use crate::facts::logs::{ErrorLog, LoggedError};
 use crate::facts::{ApiserverLog, Readiness};
 use crate::offline::parse::{FileKind, MatchKind, MatchSpan, Mentions};
+use crate::rules::evidence::with_repeats;
 use crate::rules::{
     APISERVER_STARTUP_GRACE, CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, Finding, JOB_SETUP_FAILED,
     JOB_TIMED_OUT, PatternMatch, unready_apiserver,
 };
-use crate::util::text::{count, pattern, sanitize};
+use crate::util::text::{pattern, sanitize};
 
 /// The kind of the subject of a finding that names no object, only its file.
 const LOG_KIND: &str = "Log";
@@ -56,16 +57,11 @@ pub(super) fn file_subject(name: &str) -> ObjectRef {
 /// The step of a chain that quotes a span's first line.
 pub(super) fn link(span: &MatchSpan) -> Option<Link> {
     let MatchKind::LogPattern(_, text) = &span.kind else { return None };
-    let repeats = match (span.count, span.lasted().as_secs()) {
-        (1, _) => String::new(),
-        (times, 0) => format!(" ({})", count(times, "time")),
-        (times, seconds) => format!(" ({} in {seconds} s)", count(times, "time")),
-    };
     let object_ref =
         Some(crashing_pod(span).unwrap_or_else(|| subject(span))).filter(|subject| subject.kind != LOG_KIND);
     Some(Link {
         time: span.first,
-        message: format!("{text}{repeats}"),
+        message: with_repeats(text, span.count, span.lasted()),
         object_ref,
         log: Some(span.source.at(span.line)),
     })

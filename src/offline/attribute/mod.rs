@@ -5,10 +5,13 @@
 //! it. If there are no test results, `without_results` reports every fault instead.
 
 mod candidate;
+mod chart;
+mod comparison;
 mod explanation;
 mod failed_test;
 mod log_matches;
 mod ownership;
+mod profile;
 mod run;
 mod run_evidence;
 mod symptoms;
@@ -19,27 +22,43 @@ mod watched;
 mod with_results;
 mod without_results;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::candidate::Candidate;
-use self::failed_test::TEST_KIND;
 pub(crate) use self::ownership::prints_name;
+pub(crate) use self::profile::{Baseline, FailureDetails};
 use self::run::Run;
-use crate::api::{Artifacts, Coverage, ObjectRef, TestResult};
+use self::with_results::Explained;
+use crate::api::{Artifacts, Coverage, ObjectRef, TEST_KIND};
 use crate::offline::parse::{ParsedArtifacts, TestStatus};
 use crate::offline::replay::replay;
 use crate::report::Report;
+use crate::report::chart::Chart;
 use crate::rules::{Diagnosis, RuleSet};
 use crate::util::text::{KnownSecrets, sanitize};
 
 const MAX_GAPS: usize = 200;
 const MAX_GAP_LENGTH: usize = 600;
 
-pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Report {
+/// A run's report, and what comparing it with other runs needs.
+#[derive(Debug)]
+pub(crate) struct Diagnosed {
+    pub report: Report,
+    /// By the name of each diagnosis that explains a failed test.
+    pub details: HashMap<String, FailureDetails>,
+    /// Set if nothing shows that the run failed.
+    pub as_baseline: Option<Baseline>,
+}
+
+pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Diagnosed {
     let objects = std::mem::take(&mut parsed.objects);
     let saved = std::mem::take(&mut parsed.saved);
     let from_recordings = std::mem::take(&mut parsed.replayed);
+    let recorded_lanes = std::mem::take(&mut parsed.recorded_lanes);
     let mut run = Run::new(&parsed, &objects);
+    let lanes = if recorded_lanes.is_empty() { chart::dumped_lanes(&run, &objects) } else { recorded_lanes };
+    let versions = profile::used_versions(&run, &objects);
 
     let mut candidates = watched::candidates(saved, from_recordings, &run, rules);
     let (replayed, final_facts) = replay(&parsed, objects, &run.clusters, run.end, rules);
@@ -48,15 +67,25 @@ pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Rep
     candidates.extend(parsed.match_spans.iter().filter_map(|span| log_matches::candidate(&run, span)));
 
     let mut gaps = parsed.gaps.clone();
-    let (mut diagnoses, mut tests) = if parsed.tests_account_for_the_run() {
-        with_results::explain_tests(&run, &candidates, rules)
+    let mut explained = if parsed.tests_account_for_the_run() {
+        with_results::explain_tests(&run, &candidates, &versions, rules)
     } else {
-        (without_results::explain(&run, candidates, rules, &mut gaps), parsed.saved_tests.clone())
+        let diagnoses = without_results::explain(&run, candidates, rules, &mut gaps);
+        Explained { diagnoses, tests: parsed.saved_tests.clone(), details: HashMap::new() }
     };
     let mut coverage = coverage(&parsed, &gaps);
-    hide_secrets(&KnownSecrets::new(&parsed.secrets), &mut diagnoses, &mut tests, &mut coverage);
-    Report::new(diagnoses.into_iter().map(|diagnosis| diagnosis.to_object()).collect(), Some(coverage))
-        .with_tests(tests)
+    let mut chart = chart::build(&run, lanes, &explained.tests);
+    hide_secrets(&KnownSecrets::new(&parsed.secrets), &mut explained, &mut coverage, &mut chart);
+
+    let Explained { diagnoses, tests, details } = explained;
+    // With test results, a diagnosis such as a repair does not make a run red.
+    let is_green = tests.is_empty() && (parsed.tests_account_for_the_run() || diagnoses.is_empty());
+    let report = Report::new(diagnoses.iter().map(Diagnosis::to_object).collect(), Some(coverage));
+    Diagnosed {
+        report: report.with_tests(tests).with_chart(chart),
+        details,
+        as_baseline: is_green.then(|| Baseline::of(&run, &versions)),
+    }
 }
 
 fn coverage(parsed: &ParsedArtifacts, gaps: &[String]) -> Coverage {
@@ -85,13 +114,11 @@ fn coverage(parsed: &ParsedArtifacts, gaps: &[String]) -> Coverage {
 }
 
 /// Hides the values of the run's Secrets in every text of the report that can quote the run.
-fn hide_secrets(
-    secrets: &KnownSecrets,
-    diagnoses: &mut [Diagnosis],
-    tests: &mut [TestResult],
-    coverage: &mut Coverage,
-) {
-    let mut quoting: Vec<&mut String> = coverage.gaps.iter_mut().chain(&mut coverage.prevented).collect();
+fn hide_secrets(secrets: &KnownSecrets, explained: &mut Explained, coverage: &mut Coverage, chart: &mut Chart) {
+    let Explained { diagnoses, tests, details } = explained;
+    let mut quoting = chart.texts_mut();
+    quoting.extend(coverage.gaps.iter_mut().chain(&mut coverage.prevented));
+    quoting.extend(details.values_mut().flat_map(FailureDetails::texts_mut));
     for Diagnosis { finding, history, tests, .. } in diagnoses {
         for link in &mut finding.chain {
             quoting.push(&mut link.message);

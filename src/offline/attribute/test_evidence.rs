@@ -23,9 +23,9 @@ const STOPPED: &str = "shut down, and no Pod logged in its place before the test
 
 /// An error, with the names that show which test it belongs to.
 pub(super) struct NamedError<'a> {
-    log: &'a ErrorLog,
-    error: &'a LoggedError,
-    clusters_and_namespaces: Vec<String>,
+    pub log: &'a ErrorLog,
+    pub error: &'a LoggedError,
+    pub clusters_and_namespaces: Vec<String>,
 }
 
 pub(super) fn named_errors<'a>(run: &Run<'a>) -> Vec<NamedError<'a>> {
@@ -57,7 +57,8 @@ impl<'a> RunErrors<'a> {
 }
 
 impl FailedTest<'_> {
-    pub fn evidence(&self, run_errors: &RunErrors<'_>) -> Vec<EvidenceItem> {
+    /// Returns the evidence, and the lower-ranked errors that there is no room for.
+    pub fn evidence(&self, run_errors: &RunErrors<'_>) -> (Vec<EvidenceItem>, Vec<EvidenceItem>) {
         let mut scope = self.objects_in_scope();
         for NamedError { log, error, clusters_and_namespaces } in run_errors.by_test.for_test(self.index) {
             let ownership = self.ownership(clusters_and_namespaces);
@@ -78,7 +79,8 @@ impl FailedTest<'_> {
         }
 
         let mut items = self.changes();
-        items.extend(scope.collect());
+        let (collected, spares) = scope.collect_with_spares();
+        items.extend(collected);
         if let Some(stopped) = self.stopped_controller(&items) {
             items.insert(items.iter().take_while(|item| item.kind == EvidenceKind::Blocker).count(), stopped);
         }
@@ -87,7 +89,7 @@ impl FailedTest<'_> {
             let link = Link { time: self.failure.step_started, message: step, ..Link::default() };
             items.push(EvidenceItem::new(EvidenceKind::Step, link));
         }
-        items
+        (items, spares)
     }
 
     /// The dumped objects of the first of the test's Clusters that has a blocker, from the dump that is nearest to the failure.

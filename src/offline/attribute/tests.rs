@@ -36,7 +36,7 @@ fn causes(specs: &[String], cluster: &str, time: &str, error: &str) -> Vec<Strin
     let rules = Arc::default();
     let (_, parsed) = read(&inputs, &rules, Timestamp::UNIX_EPOCH, &|| {}).unwrap().remove(0);
 
-    let report = diagnose(parsed, &rules);
+    let report = diagnose(parsed, &rules).report;
     let cause_of =
         |test: &TestResult| report.items.iter().find(|item| item.name() == test.diagnosis).unwrap().spec.cause.clone();
     report.tests.iter().map(cause_of).collect()

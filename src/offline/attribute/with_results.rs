@@ -1,14 +1,15 @@
 //! For a run whose test results say how it went: gives each test that failed its diagnosis.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::candidate::Candidate;
-use super::failed_test::{FailedTest, TEST_KIND};
+use super::failed_test::FailedTest;
 use super::ownership::{Owners, Ownership};
+use super::profile::{FailureDetails, UsedVersion, steps_until_the_failure};
 use super::run::Run;
 use super::symptoms;
 use super::test_evidence::{RunErrors, is_stopped_controller, merge_evidence, named_errors};
-use crate::api::{FLAKY_LABEL, Link, LogRef, MAX_CANDIDATES, TestOutcome, TestResult};
+use crate::api::{EvidenceItem, FLAKY_LABEL, Link, LogRef, MAX_CANDIDATES, TEST_KIND, TestOutcome, TestResult};
 use crate::offline::parse::TestStatus;
 use crate::rules::evidence::candidates_in;
 use crate::rules::{CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, RuleSet};
@@ -16,12 +17,21 @@ use crate::util::text::sanitize;
 
 const MAX_PATH: usize = 1024;
 
-/// The diagnoses, and the tests that failed or passed only on retry.
+#[derive(Default)]
+pub(super) struct Explained {
+    pub diagnoses: Vec<Diagnosis>,
+    /// The tests that failed or passed only on retry.
+    pub tests: Vec<TestResult>,
+    /// By the name of the diagnosis.
+    pub details: HashMap<String, FailureDetails>,
+}
+
 pub(super) fn explain_tests(
     run: &Run<'_>,
     candidates: &[Candidate],
+    versions: &[UsedVersion],
     rules: &RuleSet,
-) -> (Vec<Diagnosis>, Vec<TestResult>) {
+) -> Explained {
     // What deflake found during the run is always reported, because it may have denied or repaired something.
     let watched = candidates.iter().filter(|candidate| candidate.source() == EvidenceSource::Watched);
     let mut diagnoses: BTreeMap<_, _> =
@@ -30,6 +40,7 @@ pub(super) fn explain_tests(
     let owners = Owners::new(run, candidates);
     let candidates = owners.index(candidates, |candidate| &candidate.clusters_and_namespaces);
     let match_spans = owners.index(&run.parsed.match_spans, |span| run.clusters_and_namespaces_of(span));
+    let versions = owners.index(versions, |used| &used.clusters_and_namespaces);
     let tests = run.parsed.tests.iter().enumerate();
     let mut failures: Vec<_> = tests.filter_map(|(index, test)| Some((index, test, test.failure.as_ref()?))).collect();
     // A flaky test is one that passed on retry. Such tests come last, so that a diagnosis is labelled flaky only if it explains no
@@ -39,6 +50,7 @@ pub(super) fn explain_tests(
     let errors = if failures.is_empty() { Vec::new() } else { named_errors(run) };
     let errors = RunErrors::new(run, &owners, &errors);
     let mut results = Vec::new();
+    let mut details = HashMap::new();
     for (index, test, failure) in failures {
         let symptoms = symptoms::root_symptoms(&failure.match_spans);
         let failed = FailedTest {
@@ -53,7 +65,16 @@ pub(super) fn explain_tests(
             symptoms,
         };
         let mut explanation = failed.explain();
-        add_evidence(&failed, &errors, rules, &mut explanation, &mut diagnoses);
+        let (evidence, spare_evidence) = failed.evidence(&errors);
+        add_evidence(&failed, evidence, rules, &mut explanation, &mut diagnoses);
+        details.entry(explanation.name.clone()).or_insert_with(|| {
+            let is_in_use =
+                |used: &&UsedVersion| failed.ownership(&used.clusters_and_namespaces) != Ownership::OtherTest;
+            let used = versions.for_test(index).into_iter().filter(is_in_use);
+            let mut versions: Vec<_> = used.map(|used| (used.version.clone(), used.log.clone())).collect();
+            versions.sort_by(|(a, _), (b, _)| a.cmp(b));
+            FailureDetails { test: test.name.clone(), spare_evidence, steps: steps_until_the_failure(test), versions }
+        });
         results.push(attribute(&failed, explanation, &mut diagnoses));
     }
 
@@ -63,19 +84,19 @@ pub(super) fn explain_tests(
     }
     let mut diagnoses: Vec<_> = diagnoses.into_values().collect();
     diagnoses.sort_by_cached_key(|diagnosis| first_tests.get(&diagnosis.name));
-    (diagnoses, results)
+    Explained { diagnoses, tests: results, details }
 }
 
 /// Gives the explanation its evidence. A stall that deflake reported in the test's own cluster is the same failure, so it is merged in.
 fn add_evidence(
     failed: &FailedTest<'_>,
-    errors: &RunErrors<'_>,
+    evidence: Vec<EvidenceItem>,
     rules: &RuleSet,
     explanation: &mut Diagnosis,
     diagnoses: &mut BTreeMap<String, Diagnosis>,
 ) {
     let finding = &mut explanation.finding;
-    merge_evidence(&mut finding.evidence, failed.evidence(errors));
+    merge_evidence(&mut finding.evidence, evidence);
     for candidate in &failed.candidates {
         let is_stall = !candidate.has_known_cause() && candidate.finding().subject.kind == "Cluster";
         if is_stall

@@ -12,12 +12,13 @@ use super::ArtifactPath;
 use super::ansi::strip_colours;
 use super::clock::ginkgo;
 use super::parsed::{MatchSpan, ParsedArtifacts, Source};
-use super::test_case::{Failure, Test, TestStatus, is_suite_node};
+use super::test_case::{Failure, Test, TestStatus, TestStep, is_suite_node};
 use crate::api::Link;
 use crate::rules::RuleSet;
 use crate::util::text::{pattern, sanitize};
 
 const MAX_LATER_FAILURES: usize = 4;
+const MAX_STEPS: usize = 500;
 const MAX_STOPPED_CONTAINERS: usize = 2;
 /// Limits on the text that is kept, in characters.
 const MAX_TEST_NAME: usize = 1024;
@@ -94,6 +95,10 @@ fn match_spans(source: &Source, rules: &RuleSet, text: &str, line: usize, named_
     parsed.match_spans.into_iter().map(|span| MatchSpan { line, quoted: named_by_user, ..span }).collect()
 }
 
+fn timed_step(step: &regex::Captures<'_>) -> Option<TestStep> {
+    Some(TestStep { start: last_time_in(&step[0])?, text: sanitize(&step[1], MAX_LATER_MESSAGE) })
+}
+
 impl Case {
     pub fn has_failure(&self) -> bool {
         self.failure.line > 0
@@ -131,6 +136,7 @@ impl Case {
             end: [attempt, &body].into_iter().filter_map(last_time_in).max(),
             failure: matches!(status, TestStatus::Failed | TestStatus::Flaky)
                 .then(|| self.first_failure(source, rules, attempt, &body, &message)),
+            steps: STEP.captures_iter(attempt).filter_map(|step| timed_step(&step)).take(MAX_STEPS).collect(),
         })
     }
 

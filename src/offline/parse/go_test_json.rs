@@ -115,7 +115,7 @@ impl GoTest {
             case.output.text = self.output.into_text();
         }
         // The events' times have a zone, so they replace the local times that Ginkgo may have printed in the output.
-        let mut test = Test { start: self.start, end: self.end, ..case.into_test(source, rules)? };
+        let mut test = Test { start: self.start, end: self.end, steps: Vec::new(), ..case.into_test(source, rules)? };
         if let Some(failure) = &mut test.failure {
             failure.time = failure_time;
             failure.step_started = None;

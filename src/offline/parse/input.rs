@@ -1,14 +1,11 @@
 //! Lists the files to read: a single file, the files under a folder, or standard input.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use walkdir::WalkDir;
 
-use super::parsed::ParsedArtifacts;
 use super::unpack;
-use crate::rules::RuleSet;
 
 /// A file on disk, or standard input.
 #[derive(Clone, Debug)]
@@ -82,16 +79,12 @@ impl Input {
         Ok(inputs)
     }
 
-    /// The path and the evidence of this file or, if it is an archive, of each file in it.
-    pub(super) fn read(&self, rules: &Arc<RuleSet>) -> Vec<(String, ParsedArtifacts)> {
+    /// Visits this file or, if it is an archive, each file in it.
+    pub(super) fn unpack(&self, visit: unpack::Visit<'_>) {
         match &self.file {
-            Some(path) => unpack::read_file(self, path, rules),
-            None => self.read_from(&mut io::stdin().lock(), rules),
+            Some(path) => unpack::read_file(self, path, visit),
+            None => unpack::read_stream(self, &mut io::stdin().lock(), visit),
         }
-    }
-
-    pub(super) fn read_from(&self, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> Vec<(String, ParsedArtifacts)> {
-        unpack::read_stream(self, reader, rules)
     }
 
     /// The file at `path` within this archive.

@@ -93,7 +93,7 @@ mod tests {
     use crate::offline::parse::TestStatus::{Failed, Passed};
 
     fn named(name: &str, status: TestStatus) -> Test {
-        Test { name: name.into(), status, words: Vec::new(), start: None, end: None, failure: None }
+        Test { name: name.into(), status, words: Vec::new(), start: None, end: None, failure: None, steps: Vec::new() }
     }
 
     fn names(junit: &[(&str, TestStatus)], json: &[(JsonTestKind, &str, TestStatus)]) -> Vec<String> {

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex, RegexSet};
 
-use self::LogEventKind::{Move, Node, ReleaseInstalled};
+use self::LogEventKind::{Installed, Move, Node};
+use super::Version;
 use crate::facts::{ImageName, ImageRef, MoveStep, NamespacedName, NodeLogEvent};
 use crate::util::text::{pattern, sanitize};
 
@@ -13,8 +14,8 @@ use crate::util::text::{pattern, sanitize};
 pub(crate) enum LogEventKind {
     Node(NodeLogEvent),
     Move(MoveStep),
-    /// clusterctl installs this release of Cluster API.
-    ReleaseInstalled(String),
+    /// clusterctl installs a provider or cert-manager, or the suite loads an image into kind.
+    Installed(Version),
 }
 
 type BuildEvent = fn(&Captures<'_>) -> Option<LogEventKind>;
@@ -25,7 +26,7 @@ const MAX_PULL_MESSAGE: usize = 600;
 
 /// Each regular expression, and the function that builds the event from its captures.
 /// `~` stands for a double quote, with as many backslashes as the log gives it.
-const EVENT_FORMATS: [(&str, BuildEvent); 14] = [
+const EVENT_FORMATS: [(&str, BuildEvent); 16] = [
     (
         r"((?:Disk usage on image filesystem is [^\x22]*over the high threshold|[Ee]viction manager: attempting to reclaim.{0,20}(?:ephemeral-storage|inodes)).*)",
         |captures| {
@@ -85,9 +86,13 @@ const EVENT_FORMATS: [(&str, BuildEvent); 14] = [
         r"Binding because the owner Cluster no longer.*?[ \x22](?:ClusterResourceSetBinding|name)(?:~)?[=:](?:\{~name~:)?~(?:[\w.-]+/)?([\w.-]+)",
         |captures| Some(Move(MoveStep::BindingDeleted(captures[1].into()))),
     ),
-    (r"Installing (?:provider )?[Pp]rovider=~cluster-api~ [Vv]ersion=~(v[\w.+-]+)", |captures| {
-        Some(ReleaseInstalled(captures[1].into()))
+    (r"Installing (?:provider )?[Pp]rovider=~([\w.-]+)~ [Vv]ersion=~(v[\w.+-]+)", |captures| {
+        Some(Installed(Version::of_provider(&captures[1], &captures[2])))
     }),
+    (r"Installing cert-manager [Vv]ersion=~(v[\w.+-]+)", |captures| {
+        Some(Installed(Version::new("cert-manager", &captures[1])))
+    }),
+    (r"Loading image: ~([^\s\x22\\]+)", |captures| Version::of_image(&captures[1]).map(Installed)),
 ];
 
 static PATTERNS: LazyLock<[Regex; EVENT_FORMATS.len()]> =
@@ -192,7 +197,12 @@ mod tests {
             ),
             (
                 r#"Installing provider="cluster-api" version="v1.9.5" targetNamespace="x""#,
-                ReleaseInstalled("v1.9.5".into()),
+                Installed(Version::new("provider cluster-api", "v1.9.5")),
+            ),
+            (r#"Installing cert-manager version="v1.16.2""#, Installed(Version::new("cert-manager", "v1.16.2"))),
+            (
+                r#"INFO: Loading image: "registry.test/app:dev""#,
+                Installed(Version::new("image registry.test/app", "dev")),
             ),
         ]
     }

@@ -9,6 +9,7 @@ mod clusterctl_describe;
 mod decode;
 mod documents;
 mod duplicates;
+mod excerpts;
 mod file;
 mod ginkgo;
 mod ginkgo_json;
@@ -31,6 +32,7 @@ mod saved;
 mod test_case;
 mod time_zone;
 mod unpack;
+mod versions;
 mod yaml_json;
 
 use std::io;
@@ -39,13 +41,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use self::parsed::Source;
 use crate::rules::RuleSet;
 
 pub(crate) use self::decode::{open_text_file, read_text_file};
+pub(crate) use self::excerpts::read_excerpts;
 pub(crate) use self::input::Input;
 pub(crate) use self::log_event::LogEventKind;
-pub(crate) use self::parsed::{DumpedObject, LogEvent, MatchKind, MatchSpan, Mentions, ParsedArtifacts};
-pub(crate) use self::test_case::{Failure, Test, TestStatus};
+pub(crate) use self::parsed::{
+    DumpedObject, Job, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts,
+};
+pub(crate) use self::test_case::{Failure, Test, TestStatus, is_suite_node};
+pub(crate) use self::versions::Version;
 pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind, is_shared_namespace};
 
 /// The YAML parser recurses, and at the deepest nesting that is allowed it can outgrow a thread's usual stack.
@@ -60,7 +67,7 @@ pub(crate) fn read(
     on_input_read: &(dyn Fn() + Sync),
 ) -> io::Result<Vec<(String, ParsedArtifacts)>> {
     let read_one = |input: &Input| {
-        let files = input.read(rules);
+        let files = parse_files(rules, |visit| input.unpack(visit));
         on_input_read();
         files
     };
@@ -70,6 +77,30 @@ pub(crate) fn read(
     // reports cite the original.
     files.sort_by(|(a, _), (b, _)| (a.ends_with("journal.log"), a).cmp(&(b.ends_with("journal.log"), b)));
     Ok(group_into_runs(files, today))
+}
+
+/// Returns the path and the evidence of each file that `unpack` comes upon.
+fn parse_files(rules: &Arc<RuleSet>, unpack: impl FnOnce(unpack::Visit<'_>)) -> Vec<(String, ParsedArtifacts)> {
+    let mut files = Vec::new();
+    unpack(&mut |input, content| {
+        let mut parsed_path = ArtifactPath::of(&input.whole_path);
+        parsed_path.set_possible_object_names(&input.name);
+        if parsed_path.file_kind == FileKind::Skipped {
+            if !input.named_by_user {
+                return;
+            }
+            parsed_path.file_kind = FileKind::Other;
+        }
+        let source = Source { path: input.name.clone(), parsed_path, named_by_user: input.named_by_user };
+        let parsed = match content {
+            Ok(reader) => file::read(&source.into(), reader, rules),
+            Err(reason) => {
+                ParsedArtifacts { gaps: vec![format!("{}: {reason}", input.name)], ..ParsedArtifacts::default() }
+            }
+        };
+        files.push((input.name.clone(), parsed));
+    });
+    files
 }
 
 fn group_into_runs(files: Vec<(String, ParsedArtifacts)>, today: Timestamp) -> Vec<(String, ParsedArtifacts)> {
@@ -86,5 +117,5 @@ fn group_into_runs(files: Vec<(String, ParsedArtifacts)>, today: Timestamp) -> V
 /// Reads bytes as if they were piped in.
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) fn read_bytes(bytes: &[u8], rules: &Arc<RuleSet>, today: Timestamp) -> Vec<(String, ParsedArtifacts)> {
-    group_into_runs(Input::stdin().read_from(&mut &*bytes, rules), today)
+    group_into_runs(parse_files(rules, |visit| unpack::read_stream(&Input::stdin(), &mut &*bytes, visit)), today)
 }

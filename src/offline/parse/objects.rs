@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::Version;
 use super::parsed::{DumpedObject, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
 use crate::api::ObjectRef;
 use crate::facts::{
@@ -79,6 +80,7 @@ pub(super) fn read(
         latest: latest_timestamp(&object),
         cluster_created: if kind == "Cluster" { object.time("metadata.creationTimestamp") } else { None },
         latest_write: matches!(update, Some(ClusterUpdate::Capi(..))).then(|| describe_latest_write(&object)).flatten(),
+        versions: Version::in_object(&object).into(),
         update: update.map(Box::new),
     });
 }

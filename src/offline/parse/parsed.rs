@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::json_tests::JsonTest;
-use super::{ArtifactPath, LogEventKind, Test, TestStatus};
+use super::{ArtifactPath, LogEventKind, Test, TestStatus, Version};
 use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, TestResult};
 use crate::facts::logs::ErrorLog;
 pub(crate) use crate::facts::logs::Mentions;
 use crate::facts::{ApiserverLog, ClusterUpdate, NamespacedName};
+use crate::report::chart::Lane;
 use crate::rules::{Diagnosis, PatternMatch};
 
 /// A file, or one Pod's log within a `kubectl cluster-info dump`.
@@ -110,16 +111,20 @@ pub(crate) struct DumpedObject {
     pub cluster_created: Option<Timestamp>,
     /// For a Cluster API object, the time of its latest write, and a phrase that names that write's field manager and its fields.
     pub latest_write: Option<(Timestamp, String)>,
+    pub versions: Box<[Version]>,
     /// The object's view, as a watch would deliver it to the engine. It is `None` if no view is kept of such an object.
     pub update: Option<Box<ClusterUpdate>>,
 }
 
 /// What Prow records of a run.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
     pub name: Option<String>,
     pub started: Option<Timestamp>,
     pub passed: Option<bool>,
+    /// The repository, as `ORG/NAME`, and the commit that the job tested. A run of a pull request has no commit.
+    pub repository: Option<String>,
+    pub commit: Option<String>,
 }
 
 /// The times of a log's first and last entries.
@@ -156,6 +161,8 @@ pub(crate) struct ParsedArtifacts {
     pub saved: Vec<FlakeDiagnosis>,
     /// The diagnoses that replaying a recording gave.
     pub replayed: Vec<Diagnosis>,
+    /// What a recording shows of each Cluster, Machine, Node and controller, for the interval chart.
+    pub recorded_lanes: Vec<Lane>,
     /// The coverage and the test results in a report that deflake saved.
     pub saved_coverage: Option<Coverage>,
     pub saved_tests: Vec<TestResult>,
@@ -197,6 +204,9 @@ impl ParsedArtifacts {
         self.job.name = self.job.name.take().or(other.job.name);
         self.job.started = self.job.started.or(other.job.started);
         self.job.passed = self.job.passed.or(other.job.passed);
+        self.job.repository = self.job.repository.take().or(other.job.repository);
+        self.job.commit = self.job.commit.take().or(other.job.commit);
+        self.recorded_lanes.extend(other.recorded_lanes);
         self.secrets.extend(other.secrets);
         self.gaps.extend(other.gaps);
         self.files += other.files;

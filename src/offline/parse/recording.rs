@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::decode::in_blocks;
 use super::parsed::{ParsedArtifacts, Source};
 use crate::facts::Observation;
+use crate::report::chart::ObjectLanes;
 use crate::rules::recording::{Header, Step, TRUNCATED, VERSION, VERSION_KEY};
 use crate::rules::{DiagnosisTracker, Engine, EvidenceSource, RuleSet};
 use crate::util::text::count;
@@ -26,8 +27,15 @@ pub(super) fn replay(
     rules: &Arc<RuleSet>,
     parsed: &mut ParsedArtifacts,
 ) -> io::Result<()> {
-    let mut replay =
-        Replay { rules, engine: None, refusal: None, lines: 0, unreadable: Vec::new(), is_truncated: false };
+    let mut replay = Replay {
+        rules,
+        engine: None,
+        lanes: ObjectLanes::default(),
+        refusal: None,
+        lines: 0,
+        unreadable: Vec::new(),
+        is_truncated: false,
+    };
     let outcome = in_blocks(reader, |block| {
         for line in block.split_inclusive(|byte| *byte == b'\n') {
             replay.read_line(line.trim_ascii());
@@ -36,6 +44,7 @@ pub(super) fn replay(
     parsed.gaps.extend(replay.gaps().into_iter().map(|gap| format!("{}: {gap}", source.path)));
     if let Some(engine) = replay.engine {
         parsed.recognised_files = 1;
+        parsed.recorded_lanes = replay.lanes.into_lanes();
         for diagnosis in engine.tracker.published() {
             let mut diagnosis = diagnosis.clone();
             diagnosis.finding.source = EvidenceSource::Watched;
@@ -49,6 +58,7 @@ struct Replay<'a> {
     rules: &'a Arc<RuleSet>,
     /// Started by the header line.
     engine: Option<Engine>,
+    lanes: ObjectLanes,
     /// Why the header was not accepted.
     refusal: Option<String>,
     lines: usize,
@@ -65,7 +75,12 @@ impl Replay<'_> {
         }
         let Some(engine) = &mut self.engine else { return };
         match serde_json::from_slice::<Step<Observation>>(line) {
-            Ok(step) => engine.replay(step),
+            Ok(step) => {
+                if let Step::Observe(observation) = &step {
+                    self.lanes.observe(observation);
+                }
+                engine.replay(step);
+            }
             Err(_) if line.is_empty() => {}
             Err(_) if line == TRUNCATED.as_bytes() => self.is_truncated = true,
             Err(_) => self.unreadable.push(self.lines),

@@ -89,6 +89,7 @@ mod tests {
                 start: None,
                 end: None,
                 failure: None,
+                steps: Vec::new(),
             };
             let tests = path.contains(".xml").then_some(test).into_iter().collect();
             (

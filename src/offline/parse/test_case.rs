@@ -25,9 +25,28 @@ pub(crate) struct Test {
     /// The last timestamp in the test's output.
     pub end: Option<Timestamp>,
     pub failure: Option<Failure>,
+    /// The steps that the test printed with their times, in order.
+    pub steps: Vec<TestStep>,
+}
+
+/// A `STEP:` line of Ginkgo's.
+#[derive(Debug)]
+pub(crate) struct TestStep {
+    pub text: String,
+    pub start: Timestamp,
 }
 
 impl Test {
+    /// Each step and its end, which is when the next one begins, the test fails, or the test ends.
+    pub fn steps_with_ends(&self) -> impl Iterator<Item = (&TestStep, Timestamp)> {
+        let failed = self.failure.as_ref().and_then(|failure| failure.time);
+        let next_starts = self.steps.iter().skip(1).map(|next| Some(next.start)).chain([self.end]);
+        self.steps.iter().zip(next_starts).map(move |(step, next)| {
+            let end = next.into_iter().chain(failed.filter(|failed| *failed >= step.start)).min();
+            (step, end.unwrap_or(step.start))
+        })
+    }
+
     /// Each word of the output, and each of its prefixes that ends before a hyphen, because objects are named after their cluster.
     pub fn possible_object_names(&self) -> impl Iterator<Item = &str> {
         self.words.iter().flat_map(|word| word.match_indices('-').map(|(dash, _)| &word[..dash]).chain([&**word]))
@@ -41,7 +60,7 @@ impl Test {
 
 /// Whether the name is that of a suite's set-up or clean-up, such as `[SynchronizedBeforeSuite]`. Ginkgo calls these blocks nodes,
 /// and lists them among the tests.
-pub(super) fn is_suite_node(name: &str) -> bool {
+pub(crate) fn is_suite_node(name: &str) -> bool {
     name.starts_with('[') && name.split(']').next().is_some_and(|node| node.contains("Suite"))
 }
 

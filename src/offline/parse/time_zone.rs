@@ -116,6 +116,7 @@ fn convert_to_utc(parsed: &mut ParsedArtifacts, offset: SignedDuration) {
         parsed.match_spans.iter_mut().filter(|span| is_written_by_suite(span.source.parsed_path.file_kind)).collect();
     for test in &mut parsed.tests {
         times.extend([test.start.as_mut(), test.end.as_mut()]);
+        times.extend(test.steps.iter_mut().map(|step| Some(&mut step.start)));
         if let Some(failure) = &mut test.failure {
             times.extend([failure.time.as_mut(), failure.step_started.as_mut()]);
             spans.extend(&mut failure.matches_before);

@@ -1,18 +1,15 @@
-//! Opens gzip, tar and zip files, also inside each other, and parses each file in them. Nothing is unpacked to disk.
+//! Opens gzip, tar and zip files, also inside each other, and visits each file in them. Nothing is unpacked to disk.
 
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 
+use super::Input;
 use super::decode::{FORMAT_DETECTION_BYTES, head, peek};
-use super::parsed::{ParsedArtifacts, Source};
-use super::{ArtifactPath, FileKind, Input};
-use crate::rules::RuleSet;
 
 /// Enough for a compressed archive that holds compressed archives of compressed files.
 const MAX_NESTING: usize = 6;
@@ -26,20 +23,19 @@ const MAX_STREAMED_ZIP: u64 = 256 << 20;
 /// Where a tar header has the word `ustar`.
 const TAR_MAGIC: Range<usize> = 257..262;
 
-pub(super) fn read_file(input: &Input, path: &Path, rules: &Arc<RuleSet>) -> Vec<(String, ParsedArtifacts)> {
-    unpack(rules, |unpacker| match File::open(path) {
+/// Is given each file's content, or the reason why a file or the rest of it cannot be read.
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&Input, Result<&mut dyn Read, String>);
+
+pub(super) fn read_file(input: &Input, path: &Path, visit: Visit<'_>) {
+    unpack(visit, |unpacker| match File::open(path) {
         Ok(file) if is_zip_file(&file) => unpacker.open_zip(input, Counted { inner: file, bytes: unpacker.packed }, 0),
         Ok(file) => unpacker.open(input, &mut Counted { inner: file, bytes: unpacker.packed }, 0),
         Err(error) => unpacker.add_gap(input, &error),
-    })
+    });
 }
 
-pub(super) fn read_stream(
-    input: &Input,
-    reader: &mut dyn Read,
-    rules: &Arc<RuleSet>,
-) -> Vec<(String, ParsedArtifacts)> {
-    unpack(rules, |unpacker| unpacker.open(input, &mut Counted { inner: reader, bytes: unpacker.packed }, 0))
+pub(super) fn read_stream(input: &Input, reader: &mut dyn Read, visit: Visit<'_>) {
+    unpack(visit, |unpacker| unpacker.open(input, &mut Counted { inner: reader, bytes: unpacker.packed }, 0));
 }
 
 fn is_zip(head: &[u8]) -> bool {
@@ -89,22 +85,20 @@ impl<R: Read> Read for Limited<'_, R> {
 }
 
 struct Unpacker<'a> {
-    rules: &'a Arc<RuleSet>,
+    visit: Visit<'a>,
     packed: &'a Cell<u64>,
     unpacked: &'a Cell<u64>,
-    files: Vec<(String, ParsedArtifacts)>,
+    files: usize,
 }
 
-fn unpack(rules: &Arc<RuleSet>, open: impl FnOnce(&mut Unpacker<'_>)) -> Vec<(String, ParsedArtifacts)> {
-    let mut unpacker = Unpacker { rules, packed: &Cell::new(0), unpacked: &Cell::new(0), files: Vec::new() };
-    open(&mut unpacker);
-    unpacker.files
+fn unpack(visit: Visit<'_>, open: impl FnOnce(&mut Unpacker<'_>)) {
+    open(&mut Unpacker { visit, packed: &Cell::new(0), unpacked: &Cell::new(0), files: 0 });
 }
 
 impl<'a> Unpacker<'a> {
     fn add_gap(&mut self, input: &Input, reason: &dyn std::fmt::Display) {
-        let gaps = vec![format!("{}: {reason}", input.name)];
-        self.files.push((input.name.clone(), ParsedArtifacts { gaps, ..ParsedArtifacts::default() }));
+        self.files += 1;
+        (self.visit)(input, Err(reason.to_string()));
     }
 
     fn limited<R: Read>(&self, reader: R) -> Limited<'a, R> {
@@ -113,15 +107,8 @@ impl<'a> Unpacker<'a> {
 
     /// Detects the format from the content, because a file may be compressed and keep its old name.
     fn open(&mut self, input: &Input, reader: &mut dyn Read, depth: usize) {
-        let mut parsed_path = ArtifactPath::of(&input.whole_path);
-        parsed_path.set_possible_object_names(&input.name);
-        if parsed_path.file_kind == FileKind::Skipped && input.named_by_user {
-            parsed_path.file_kind = FileKind::Other;
-        }
         // macOS adds a `._NAME` metadata file to an archive for each real file.
-        if parsed_path.file_kind == FileKind::Skipped
-            || input.name.rsplit('/').next().is_some_and(|name| name.starts_with("._"))
-        {
+        if input.name.rsplit('/').next().is_some_and(|name| name.starts_with("._")) {
             return;
         }
         let (mut reader, error) = peek(reader, FORMAT_DETECTION_BYTES);
@@ -152,15 +139,15 @@ impl<'a> Unpacker<'a> {
                 None => self.open_zip(input, Cursor::new(head(&whole)), depth),
             }
         } else {
-            let source = Source { path: input.name.clone(), parsed_path, named_by_user: input.named_by_user };
-            self.files.push((input.name.clone(), super::file::read(&source.into(), &mut reader, self.rules)));
+            self.files += 1;
+            (self.visit)(input, Ok(&mut reader));
         }
     }
 
     fn open_tar(&mut self, input: &Input, reader: &mut dyn Read, depth: usize) -> io::Result<()> {
         for entry in tar::Archive::new(reader).entries()? {
             let mut entry = entry?;
-            if self.files.len() >= MAX_ENTRIES {
+            if self.files >= MAX_ENTRIES {
                 return Err(io::Error::other(format!("it has over {MAX_ENTRIES} files")));
             }
             if entry.header().entry_type().is_file() {

@@ -80,7 +80,7 @@ impl Converter<'_> {
                 cluster: event.mentions.cluster.as_deref().map(|name| self.clusters.id(Some(name))),
                 namespace: event.mentions.namespace.clone(),
             }),
-            LogEventKind::Node(_) | LogEventKind::ReleaseInstalled(_) => return,
+            LogEventKind::Node(_) | LogEventKind::Installed(_) => return,
         };
         let observation = Observation::of_cluster(event.time.unwrap_or(self.end), id, update);
         self.schedule.in_time_order.push(Observation { source: Some(event.source.at(event.line)), ..observation });

@@ -5,15 +5,16 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures::StreamExt;
 use jiff::SignedDuration;
 
-use super::run::{Run, read_evidence};
+use super::run::{Files, Run, read_evidence};
 use super::source::{Grouping, LazyStorage, RunSource, Unresolved, resolve_arguments};
 use super::{Progress, RunError, local, remote};
 use crate::offline::download::{Location, Storage};
-use crate::offline::parse::Input;
+use crate::offline::parse::{Input, ParsedArtifacts};
 use crate::rules::RuleSet;
 
 /// How many runs are diagnosed at once if any run has to be downloaded. Local runs already keep every core busy.
@@ -24,54 +25,84 @@ pub(crate) struct RunResult {
     pub name: String,
     /// The web page of a remote run.
     pub url: Option<String>,
+    /// The folder of a remote run, of which only some files have been downloaded.
+    pub(super) location: Option<Location>,
     pub run: Result<Run, RunError>,
 }
 
-/// Diagnoses every run that the arguments name. A run that cannot be read does not stop the others.
-pub(crate) async fn diagnose_runs(
-    arguments: &[PathBuf],
-    since: SignedDuration,
-    grouping: Grouping,
-    rules: &Arc<RuleSet>,
-    progress: &Progress,
-) -> Vec<RunResult> {
-    let storage = LazyStorage::default();
-    let sources = resolve_arguments(arguments, since, grouping, &storage).await;
-    let has_remote_run = sources.iter().any(|source| matches!(source, Ok(RunSource::Remote(_))));
-    let concurrency = if has_remote_run { PARALLEL_RUNS } else { 1 };
-
-    let diagnose = async |source: Result<RunSource, Unresolved>| match source {
-        Ok(source) => match diagnose_source(&source, &storage, rules, progress).await {
-            Ok(results) => results,
-            Err(error) => vec![RunResult { name: source.name(), url: source.url(), run: Err(error) }],
-        },
-        Err(Unresolved { name, error }) => vec![RunResult { name, url: None, run: Err(error) }],
-    };
-    futures::stream::iter(sources).map(diagnose).buffered(concurrency).concat().await
+/// Reads and diagnoses runs.
+pub(crate) struct Reader {
+    /// How far back to look for the runs of a job.
+    pub(super) since: SignedDuration,
+    pub(super) rules: Arc<RuleSet>,
+    pub(super) progress: Progress,
+    pub(super) storage: LazyStorage,
 }
 
-/// Diagnoses each run that the source holds.
-async fn diagnose_source(
-    source: &RunSource,
-    storage: &LazyStorage,
-    rules: &Arc<RuleSet>,
-    progress: &Progress,
-) -> Result<Vec<RunResult>, RunError> {
-    let (inputs, gaps) = match source {
-        RunSource::Remote(location) => {
-            let run = remote::diagnose(storage.get()?, location, rules, progress).await;
-            return Ok(vec![RunResult { name: source.name(), url: source.url(), run }]);
-        }
-        RunSource::Local(paths) => local::list_inputs(paths)?,
-        RunSource::RemoteFile(file) => (vec![download_file(storage.get()?, file).await?], Vec::new()),
-    };
-    let mut results = Vec::new();
-    for (folder, parsed) in read_evidence(inputs, gaps, rules.clone(), progress).await? {
-        let name = source.name_of_run_in(&folder);
-        let run = Run::from_evidence(&name, parsed, rules);
-        results.push(RunResult { name, url: source.url(), run });
+impl Reader {
+    pub fn new(since: SignedDuration, rules: Arc<RuleSet>) -> Self {
+        Self { since, rules, progress: Progress::default(), storage: LazyStorage::default() }
     }
-    Ok(results)
+
+    /// Diagnoses every run that the arguments name. A run that cannot be read does not stop the others.
+    pub async fn diagnose_runs(&self, arguments: &[PathBuf], grouping: Grouping) -> Vec<RunResult> {
+        let sources = resolve_arguments(arguments, self.since, grouping, &self.storage).await;
+        let has_remote_run = sources.iter().any(|source| matches!(source, Ok(RunSource::Remote(_))));
+        let concurrency = if has_remote_run { PARALLEL_RUNS } else { 1 };
+
+        let diagnose = async |source: Result<RunSource, Unresolved>| {
+            let mut results = match source {
+                Ok(source) => {
+                    self.diagnose_source(&source).await.unwrap_or_else(|error| vec![source.result(Err(error))])
+                }
+                Err(Unresolved { name, error }) => vec![RunResult { name, url: None, location: None, run: Err(error) }],
+            };
+            if grouping == Grouping::Separate {
+                results.iter_mut().flat_map(|result| &mut result.run).for_each(Run::drop_page_data);
+            }
+            results
+        };
+        futures::stream::iter(sources).map(diagnose).buffered(concurrency).concat().await
+    }
+
+    /// Diagnoses the files in a folder that were written at this time or later, as one run.
+    pub async fn diagnose_new_files(&self, folder: &Path, since: SystemTime) -> Result<Run, RunError> {
+        let (mut inputs, gaps) = local::list_inputs(&[folder.into()])?;
+        inputs.retain(|input| local::is_written_since(input, since));
+        let files = Files { inputs: inputs.into(), folder: String::new() };
+        let mut parsed = ParsedArtifacts::default();
+        for (_, part) in read_evidence(files.inputs.clone(), gaps, self.rules.clone(), &self.progress).await? {
+            parsed.merge(part);
+        }
+        Run::from_evidence(&local::display_name(folder), parsed, files, &self.rules)
+    }
+
+    /// Diagnoses each run that the source holds.
+    async fn diagnose_source(&self, source: &RunSource) -> Result<Vec<RunResult>, RunError> {
+        let Self { rules, progress, storage, .. } = self;
+        let (inputs, gaps) = match source {
+            RunSource::Remote(location) => {
+                return Ok(vec![source.result(remote::diagnose(storage.get()?, location, rules, progress).await)]);
+            }
+            RunSource::Local(paths) => local::list_inputs(paths)?,
+            RunSource::RemoteFile(file) => (vec![download_file(storage.get()?, file).await?], Vec::new()),
+        };
+        let inputs: Arc<[Input]> = inputs.into();
+        let mut results = Vec::new();
+        for (folder, parsed) in read_evidence(inputs.clone(), gaps, rules.clone(), progress).await? {
+            let name = source.name_of_run_in(&folder);
+            let run = Run::from_evidence(&name, parsed, Files { inputs: inputs.clone(), folder }, rules);
+            results.push(RunResult { name, ..source.result(run) });
+        }
+        Ok(results)
+    }
+}
+
+impl RunSource {
+    fn result(&self, run: Result<Run, RunError>) -> RunResult {
+        let location = if let Self::Remote(location) = self { Some(location.clone()) } else { None };
+        RunResult { name: self.name(), url: self.url(), location, run }
+    }
 }
 
 /// Downloads a single file, which is then treated like a local file that the user named.

@@ -1,6 +1,7 @@
 //! Lists the files under the local paths on the command line.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::RunError;
 use crate::offline::parse::Input;
@@ -33,6 +34,12 @@ pub(super) fn list_inputs(paths: &[PathBuf]) -> Result<(Vec<Input>, Vec<String>)
         }
     }
     Ok((inputs, gaps))
+}
+
+/// The steps of one job share their artifacts, so a folder may hold an earlier step's files. deflake's own are in `deflake.1` and so on.
+pub(super) fn is_written_since(input: &Input, time: SystemTime) -> bool {
+    let modified = input.file.as_ref().and_then(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
+    !input.name.starts_with("deflake.") && modified.is_none_or(|modified| modified >= time)
 }
 
 /// The first argument that is not an existing path, standard input or a URL.

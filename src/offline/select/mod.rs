@@ -1,5 +1,6 @@
 //! Turns the paths and URLs on a command line into test runs, and diagnoses each run.
 
+mod baseline;
 mod diagnose;
 mod local;
 mod progress;
@@ -8,9 +9,9 @@ mod run;
 mod selection;
 mod source;
 
-pub(crate) use self::diagnose::{RunResult, diagnose_runs};
+pub(crate) use self::diagnose::{Reader, RunResult};
 pub(crate) use self::local::first_missing_path;
-pub(crate) use self::progress::Progress;
+use self::progress::Progress;
 pub(crate) use self::run::Run;
 pub(crate) use self::source::Grouping;
 use crate::offline::download;

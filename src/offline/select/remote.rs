@@ -7,11 +7,11 @@
 
 use std::sync::Arc;
 
-use super::run::{Run, read_evidence};
+use super::run::{Files, Run, read_evidence};
 use super::selection::{Need, Selection, is_result_file};
 use super::{Progress, RunError};
 use crate::offline::download::{Location, Object, Storage};
-use crate::offline::parse::{Input, ParsedArtifacts};
+use crate::offline::parse::{ArtifactPath, FileKind, Input, ParsedArtifacts};
 use crate::rules::RuleSet;
 
 pub(super) async fn diagnose(
@@ -20,27 +20,32 @@ pub(super) async fn diagnose(
     rules: &Arc<RuleSet>,
     progress: &Progress,
 ) -> Result<Run, RunError> {
-    let name = location.to_string();
-    let remaining = storage.list(location).await?;
-    let mut download =
-        RunDownload { storage, location, rules, progress, remaining, inputs: Vec::new(), gaps: Vec::new() };
-
-    download.fetch(is_result_file, OnError::Fail).await?;
+    let mut download = RunDownload::start(storage, location, rules, progress).await?;
     let results = download.read().await?;
     let remaining_paths = download.remaining.iter().map(|object| object.path.as_str());
-    let Some(selection) = Selection::new(&results, remaining_paths) else {
-        return Run::from_evidence(&name, results, rules);
-    };
+    let Some(selection) = Selection::new(&results, remaining_paths) else { return download.diagnose(results) };
 
     download.fetch(|path| selection.need(path) == Need::First, OnError::RecordGap).await?;
-    if let Ok(run) = Run::from_evidence(&name, download.read().await?, rules)
+    if let Ok(run) = download.diagnose(download.read().await?)
         && run.report.explains_everything()
     {
         return Ok(run);
     }
 
     download.fetch(|path| selection.need(path) == Need::IfUnexplained, OnError::RecordGap).await?;
-    Run::from_evidence(&name, download.read().await?, rules)
+    download.diagnose(download.read().await?)
+}
+
+/// Downloads all of a run's logs and dumps, as a baseline needs.
+pub(super) async fn diagnose_whole(
+    storage: &Storage,
+    location: &Location,
+    rules: &Arc<RuleSet>,
+    progress: &Progress,
+) -> Result<Run, RunError> {
+    let mut download = RunDownload::start(storage, location, rules, progress).await?;
+    download.fetch(|path| ArtifactPath::of(path).file_kind != FileKind::Skipped, OnError::RecordGap).await?;
+    download.diagnose(download.read().await?)
 }
 
 /// What to do if a file cannot be downloaded.
@@ -64,7 +69,25 @@ struct RunDownload<'a> {
     gaps: Vec<String>,
 }
 
-impl RunDownload<'_> {
+impl<'a> RunDownload<'a> {
+    /// Lists the run's files, and downloads its results.
+    async fn start(
+        storage: &'a Storage,
+        location: &'a Location,
+        rules: &'a Arc<RuleSet>,
+        progress: &'a Progress,
+    ) -> Result<Self, RunError> {
+        let remaining = storage.list(location).await?;
+        let mut download = Self { storage, location, rules, progress, remaining, inputs: Vec::new(), gaps: Vec::new() };
+        download.fetch(is_result_file, OnError::Fail).await?;
+        Ok(download)
+    }
+
+    fn diagnose(&self, parsed: ParsedArtifacts) -> Result<Run, RunError> {
+        let files = Files { inputs: self.inputs.as_slice().into(), folder: String::new() };
+        Run::from_evidence(&self.location.to_string(), parsed, files, self.rules)
+    }
+
     /// Downloads the remaining files whose paths `is_wanted` accepts.
     async fn fetch(&mut self, is_wanted: impl Fn(&str) -> bool, on_error: OnError) -> Result<(), RunError> {
         let wanted: Vec<_> = self.remaining.extract_if(.., |object| is_wanted(&object.path)).collect();
@@ -85,7 +108,7 @@ impl RunDownload<'_> {
     async fn read(&self) -> Result<ParsedArtifacts, RunError> {
         let mut parsed = ParsedArtifacts { not_fetched: self.remaining.len(), ..ParsedArtifacts::default() };
         for (_, part) in
-            read_evidence(self.inputs.clone(), self.gaps.clone(), self.rules.clone(), self.progress).await?
+            read_evidence(self.inputs.as_slice().into(), self.gaps.clone(), self.rules.clone(), self.progress).await?
         {
             parsed.merge(part);
         }

@@ -1,16 +1,15 @@
 //! Parses files that are already on disk, and builds a diagnosed `Run` from their evidence.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::{Progress, RunError};
-use crate::offline::attribute;
-use crate::offline::parse::{self, Input, LogEventKind, ParsedArtifacts};
+use crate::offline::attribute::{self, Baseline, Diagnosed, FailureDetails};
+use crate::offline::parse::{self, Input, Job, LogEventKind, ParsedArtifacts, TestStatus, read_excerpts};
 use crate::report::Report;
 use crate::rules::RuleSet;
 use crate::util::tasks::now;
-use crate::util::text::{count, list, sanitize};
+use crate::util::text::{KnownSecrets, count, list, sanitize};
 
 /// The length at which the list of unreadable files in an error message is truncated.
 const MAX_DETAIL_LENGTH: usize = 600;
@@ -19,32 +18,56 @@ const MAX_DETAIL_LENGTH: usize = 600;
 #[derive(Debug)]
 pub(crate) struct Run {
     pub report: Report,
-    /// The name of the CI job.
-    pub job: Option<String>,
-    pub started: Option<Timestamp>,
-    pub passed: Option<bool>,
+    pub job: Job,
     /// The release of Cluster API that the run installed.
     pub release: Option<String>,
+    /// The name and the result of every test that ran.
+    pub tests: Vec<(String, TestStatus)>,
+    pub(super) details: HashMap<String, FailureDetails>,
+    pub(super) as_baseline: Option<Baseline>,
+    files: Files,
+    secrets: Vec<String>,
+}
+
+/// Where a run's files can be read again.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Files {
+    pub inputs: Arc<[Input]>,
+    /// The run's folder among the inputs, if they hold several runs.
+    pub folder: String,
 }
 
 impl Run {
     /// Diagnoses a run. Fails if no file was recognised, because an empty report would look like a healthy run.
-    pub(super) fn from_evidence(name: &str, parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Result<Self, RunError> {
+    pub(super) fn from_evidence(
+        name: &str,
+        parsed: ParsedArtifacts,
+        files: Files,
+        rules: &Arc<RuleSet>,
+    ) -> Result<Self, RunError> {
         if parsed.recognised_files == 0 {
             return Err(nothing_recognised(name, &parsed));
         }
-        let first_test_start = parsed.tests.iter().filter_map(|test| test.start).min();
-        let has_passed = match parsed.job.passed {
-            None if parsed.failed_outside_tests() => Some(false),
-            job_result => job_result,
-        };
-        Ok(Self {
-            job: parsed.job.name.clone(),
-            started: parsed.job.started.or(first_test_start),
-            passed: has_passed,
-            release: installed_release(&parsed),
-            report: attribute::diagnose(parsed, rules),
-        })
+        let mut job = parsed.job.clone();
+        job.started = job.started.or_else(|| parsed.tests.iter().filter_map(|test| test.start).min());
+        job.passed = job.passed.or(parsed.failed_outside_tests().then_some(false));
+        let release = installed_release(&parsed);
+        let tests = parsed.tests.iter().map(|test| (test.name.clone(), test.status)).collect();
+        let secrets = parsed.secrets.clone();
+        let Diagnosed { report, details, as_baseline } = attribute::diagnose(parsed, rules);
+        Ok(Self { report, job, release, tests, details, as_baseline, files, secrets })
+    }
+
+    /// Adds the lines around each line that the report cites, which the HTML page shows.
+    pub fn add_excerpts(&mut self) {
+        let Files { inputs, folder } = &self.files;
+        self.report.excerpts =
+            read_excerpts(inputs, folder, self.report.cited_lines(), &KnownSecrets::new(&self.secrets));
+    }
+
+    /// Frees what only the page of a single run needs, so that many runs fit in memory.
+    pub(super) fn drop_page_data(&mut self) {
+        (self.files, self.secrets, self.report.chart) = Default::default();
     }
 }
 
@@ -64,10 +87,11 @@ fn nothing_recognised(name: &str, parsed: &ParsedArtifacts) -> RunError {
 fn installed_release(parsed: &ParsedArtifacts) -> Option<String> {
     for event in &parsed.log_events {
         // Upgrade specs install old releases into clusters of their own.
-        if let LogEventKind::ReleaseInstalled(release) = &event.kind
+        if let LogEventKind::Installed(installed) = &event.kind
+            && installed.is_of_cluster_api()
             && event.source.parsed_path.cluster_unless_shared().is_none()
         {
-            return Some(release.clone());
+            return Some(installed.version.clone());
         }
     }
     None
@@ -77,7 +101,7 @@ fn installed_release(parsed: &ParsedArtifacts) -> Option<String> {
 ///
 /// `gaps` describes the files that could not be listed or downloaded. Parsing runs on other threads so that downloads continue.
 pub(super) async fn read_evidence(
-    inputs: Vec<Input>,
+    inputs: Arc<[Input]>,
     gaps: Vec<String>,
     rules: Arc<RuleSet>,
     progress: &Progress,

@@ -61,7 +61,7 @@ pub(super) struct Unresolved {
 }
 
 /// How several local paths are grouped into runs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Grouping {
     /// The paths are read together, as if they were in one folder.
     Together,

@@ -1,23 +1,37 @@
 //! Collects the failures that share a cause, and decides whether that cause is new, known upstream, or already fixed.
 
-use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::{Timestamp, ToSpan};
 use serde::Serialize;
 
+use super::history::History;
 use super::run::{Failure, RunSummary};
 use crate::api::{FlakeDiagnosis, Origin};
+use crate::report::signature::{group_id, signature};
+
+/// A suggested entry for the known-failures file expires, so that it cannot hide a failure for good.
+const DAYS_UNTIL_EXPIRY: i32 = 90;
 
 /// The failures, from any of the runs, that have the same cause and the same `signature`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Group {
+    /// Stays the same from one call to the next, whatever the other runs are.
+    pub id: String,
     pub cause: String,
-    /// The normalized error message that the failures share. Only failures with an undetermined cause are grouped by it.
+    /// What the failures share beside their cause, with names and numbers masked. Most known causes need none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
     /// Whether the cause lies in the environment, the test or the product.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
     pub status: UpstreamStatus,
+    /// Where the failures are filed, if `--known` has an entry for every one of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_url: Option<String>,
+    /// If it has not, the entry to add to that file once they are filed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_entry: Option<String>,
     /// The releases that have a fix which the tested releases lack.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fixed_in: Vec<String>,
@@ -27,8 +41,9 @@ pub(super) struct Group {
     pub first_seen: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_seen: Option<Timestamp>,
+    pub history: History,
     pub failures: Vec<Occurrence>,
-    /// The diagnosis with the highest confidence and, among those, the longest chain of evidence.
+    /// The diagnosis with the highest confidence and, among those, the longest chain. One that is not filed yet is preferred to any that is.
     pub example: FlakeDiagnosis,
     /// The name of the run that `example` is from.
     pub example_run: String,
@@ -39,7 +54,7 @@ pub(super) struct Group {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub(super) enum UpstreamStatus {
-    /// The cause links to upstream issues, or comes from a custom rule with a `url`.
+    /// The cause links to upstream issues, comes from a custom rule with a `url`, or is in the `--known` file.
     Known,
     FixedInNewerRelease,
     New,
@@ -51,7 +66,7 @@ pub(super) struct Occurrence {
     pub run: String,
     /// Absent if the run has no test results.
     #[serde(skip_serializing_if = "Option::is_none")]
-    test: Option<String>,
+    pub test: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     time: Option<Timestamp>,
     error: String,
@@ -59,10 +74,14 @@ pub(super) struct Occurrence {
 
 impl Group {
     /// Creates a group with no failures yet, and with `diagnosis` as its example.
-    pub fn new(diagnosis: &FlakeDiagnosis, signature: Option<String>, run: &RunSummary) -> Self {
+    pub fn new(diagnosis: &FlakeDiagnosis, run: &RunSummary) -> Self {
         Self {
+            id: group_id(diagnosis),
             cause: diagnosis.spec.cause.clone(),
-            signature,
+            signature: Some(signature(diagnosis)).filter(|signature| !signature.is_empty()),
+            known_url: None,
+            known_entry: None,
+            history: History::default(),
             origin: diagnosis.status().origin,
             status: if diagnosis.status().references.is_empty() { UpstreamStatus::New } else { UpstreamStatus::Known },
             fixed_in: Vec::new(),
@@ -79,7 +98,9 @@ impl Group {
 
     pub fn add(&mut self, failure: Failure<'_>, run: &RunSummary) {
         let Failure { diagnosis, test, time, error, .. } = failure;
-        let quality = |diagnosis: &FlakeDiagnosis| (diagnosis.status().confidence, diagnosis.status().chain.len());
+        let quality = |diagnosis: &FlakeDiagnosis| {
+            (diagnosis.known_url().is_none(), diagnosis.status().confidence, diagnosis.status().chain.len())
+        };
         if quality(diagnosis) > quality(&self.example) {
             self.example = diagnosis.clone();
             self.example_run.clone_from(&run.name);
@@ -103,8 +124,17 @@ impl Group {
         self.failures.push(Occurrence { run: run.name.clone(), test, time, error });
     }
 
-    /// Call this after the last `add`. An upgrade helps only if every run with a known release lacks the fix.
-    pub fn mark_if_fixed_in_newer_release(&mut self) {
+    /// Call this after the last `add`. `runs` has the oldest first.
+    pub fn finish(&mut self, runs: &[&RunSummary], today: Date) {
+        self.history = History::of(&self.failures, runs);
+        self.known_url = self.example.known_url().map(String::from);
+        if self.known_url.is_some() {
+            self.status = UpstreamStatus::Known;
+        } else {
+            let until = today.saturating_add(DAYS_UNTIL_EXPIRY.days());
+            self.known_entry = Some(format!(r#"- {{signature: "{}", url: "ISSUE_URL", until: {until}}}"#, self.id));
+        }
+        // An upgrade helps only if every run with a known release lacks the fix.
         if let Some(fixes) = self.releases_with_fix.first()
             && self.releases_with_fix.iter().all(|fixes| !fixes.is_empty())
         {

@@ -1,8 +1,4 @@
 //! Drafts a GitHub issue for each group of failures, with the headings of Cluster API's "Flaking Test" issue form.
-//!
-//! A group holds the failures, from any of the runs, that have the same cause. If the cause is undetermined, they must also have
-//! the same signature, which is the error message without its names and numbers. A group's example is the diagnosis whose evidence
-//! the issue quotes.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -11,26 +7,28 @@ use super::Triage;
 use super::group::Group;
 use crate::report::markdown::{self, escape};
 use crate::report::{Field, reference_field};
-use crate::util::text::{count, shorten};
+use crate::util::text::shorten;
 
 const MAX_TITLE_LENGTH: usize = 140;
 
 pub(super) fn drafts(triage: &Triage) -> String {
-    if triage.groups.is_empty() {
+    let not_filed: Vec<_> = triage.groups.iter().filter(|group| group.known_url.is_none()).collect();
+    if not_filed.is_empty() {
         return format!("{}, so there is no issue to draft.\n", triage.headline());
     }
-    triage.groups.iter().map(|group| draft(triage, group)).collect::<Vec<_>>().join("\n---\n\n")
+    not_filed.into_iter().map(|group| draft(triage, group)).collect::<Vec<_>>().join("\n---\n\n")
 }
 
 fn draft(triage: &Triage, group: &Group) -> String {
     let title = match &group.signature {
-        Some(signature) => signature.clone(),
-        None => format!("{}: {}", group.cause, group.example.status().summary),
+        Some(signature) if group.origin.is_none() => signature.clone(),
+        _ => format!("{}: {}", group.cause, group.example.status().summary),
     };
     let mut page = format!("# Flaking test: {}\n", escape(&shorten(&title, MAX_TITLE_LENGTH)));
     write_jobs(&mut page, triage, group);
     write_tests(&mut page, group);
-    write_since_when(&mut page, triage, group);
+    page.push_str("\n### Since when has it been flaking?\n");
+    markdown::write_fields(&mut page, &group.history_fields());
     page.push_str("\n### Testgrid link\n\n_No response_\n");
     write_reason(&mut page, group);
     write_anything_else(&mut page, group);
@@ -54,27 +52,12 @@ fn write_jobs(page: &mut String, triage: &Triage, group: &Group) {
 
 fn write_tests(page: &mut String, group: &Group) {
     page.push_str("\n### Which tests are flaking?\n\n");
-    for test in &group.tests {
-        let _ = writeln!(page, "- Test {}", escape(test));
+    for test in group.tests_with_rates() {
+        let _ = writeln!(page, "- Test {}", escape(&test));
     }
     if group.tests.is_empty() {
         page.push_str("The runs have no test results.\n");
     }
-}
-
-fn write_since_when(page: &mut String, triage: &Triage, group: &Group) {
-    page.push_str("\n### Since when has it been flaking?\n\n");
-    let all_runs = count(triage.runs.len(), "run");
-    let _ = write!(page, "The failure occurred in {} of the {all_runs} examined.", group.runs.len());
-    if let (Some(first), Some(last)) = (group.first_seen, group.last_seen) {
-        let _ = write!(
-            page,
-            " The first was at {} UTC, and the last at {} UTC.",
-            first.strftime("%F %R"),
-            last.strftime("%F %R")
-        );
-    }
-    page.push('\n');
 }
 
 fn write_reason(page: &mut String, group: &Group) {
@@ -86,7 +69,7 @@ fn write_reason(page: &mut String, group: &Group) {
     };
     let _ = writeln!(page, "**{}{confidence}:** {}", escape(&group.cause), escape(&status.summary));
     let _ = writeln!(page, "\nThe evidence, from {}:", escape(&group.example_run));
-    markdown::write_chain(page, &status.chain);
+    markdown::write_chain_and_evidence(page, status);
 }
 
 fn write_anything_else(page: &mut String, group: &Group) {
@@ -94,6 +77,7 @@ fn write_anything_else(page: &mut String, group: &Group) {
     let status = group.example.status();
     let mut fields = vec![
         Field::new("Status", group.status_text()),
+        Field::new("deflake's ID for this failure", &group.id),
         Field::new("Candidates", status.candidates.join(", ")),
         Field::new("Advice", &status.advice),
     ];

@@ -1,18 +1,20 @@
 //! Groups the failed tests of many runs by cause, for `deflake triage`.
 //!
-//! A group holds the failures, from any of the runs, that have the same cause. If the cause is undetermined, they must also have
-//! the same signature, which is the error message without its names and numbers.
+//! A group holds the failures, from any of the runs, that have the same cause and the same signature. `report::signature` says what that
+//! is. A group's example is the diagnosis that is shown for all its failures.
 
+mod grid;
 mod group;
+mod history;
 mod issue;
 mod release;
 mod render;
 mod run;
-mod signature;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use jiff::civil::Date;
 use serde::Serialize;
 
 use self::group::Group;
@@ -21,6 +23,7 @@ pub(crate) use self::render::Format;
 use self::run::{Failure, RunOutcome, RunSummary};
 use crate::api::FlakeDiagnosis;
 use crate::offline::select::RunResult;
+use crate::report::signature::group_id;
 use crate::util::text::list;
 
 #[derive(Debug, Serialize)]
@@ -34,7 +37,7 @@ pub(crate) struct Triage {
 
 impl Triage {
     /// `default_release` is assumed for runs whose artifacts do not say which release they tested.
-    pub fn new(gathered: Vec<RunResult>, default_release: Option<Release>) -> Self {
+    pub fn new(gathered: Vec<RunResult>, default_release: Option<Release>, today: Date) -> Self {
         let mut failed = Grouper::default();
         let mut flaky = Grouper::default();
         let mut runs = Vec::new();
@@ -46,7 +49,12 @@ impl Triage {
             }
             runs.push(summary);
         }
-        Self { groups: failed.into_sorted_groups(), flaky: flaky.into_sorted_groups(), runs }
+        let in_order = oldest_first(&runs);
+        Self {
+            groups: failed.into_sorted_groups(&in_order, today),
+            flaky: flaky.into_sorted_groups(&in_order, today),
+            runs,
+        }
     }
 
     /// Returns the runs' errors if not a single run could be read.
@@ -61,28 +69,33 @@ impl Triage {
     }
 }
 
+/// Runs whose start is not known keep their order, and come first.
+fn oldest_first(runs: &[RunSummary]) -> Vec<&RunSummary> {
+    let mut runs: Vec<_> = runs.iter().collect();
+    runs.sort_by_key(|run| run.started);
+    runs
+}
+
 #[derive(Default)]
 struct Grouper {
-    by_cause_and_signature: BTreeMap<(String, Option<String>), Group>,
+    by_id: BTreeMap<String, Group>,
 }
 
 impl Grouper {
     fn add(&mut self, failure: Failure<'_>, run: &RunSummary) {
         let diagnosis = failure.diagnosis;
-        // Undetermined failures all have the same cause name, so their error messages tell them apart.
-        let is_undetermined = diagnosis.status().origin.is_none();
-        let signature = is_undetermined.then(|| signature::of(&failure.error));
-        let key = (diagnosis.spec.cause.clone(), signature.clone());
-        let group = self.by_cause_and_signature.entry(key).or_insert_with(|| Group::new(diagnosis, signature, run));
-        group.add(failure, run);
+        self.by_id.entry(group_id(diagnosis)).or_insert_with(|| Group::new(diagnosis, run)).add(failure, run);
     }
 
-    fn into_sorted_groups(self) -> Vec<Group> {
-        let mut groups: Vec<_> = self.by_cause_and_signature.into_values().collect();
+    fn into_sorted_groups(self, runs: &[&RunSummary], today: Date) -> Vec<Group> {
+        let mut groups: Vec<_> = self.by_id.into_values().collect();
         for group in &mut groups {
-            group.mark_if_fixed_in_newer_release();
+            group.finish(runs, today);
         }
-        groups.sort_by_key(|group| (Reverse(group.runs.len()), Reverse(group.failures.len()), group.origin.is_none()));
+        groups.sort_by_cached_key(|group| {
+            let size = (Reverse(group.runs.len()), Reverse(group.failures.len()));
+            (size, group.origin.is_none(), group.cause.clone(), group.signature.clone())
+        });
         groups
     }
 }

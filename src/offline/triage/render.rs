@@ -1,9 +1,5 @@
 //! Renders the result of `deflake triage` in each output format.
 //!
-//! A group holds the failures, from any of the runs, that have the same cause. If the cause is undetermined, they must also have
-//! the same signature, which is the error message without its names and numbers. A group's example is the diagnosis that is shown
-//! for all its failures.
-//!
 //! A test is called flaky here only if it failed and then passed on retry in the same run. Such failures are grouped separately, in
 //! `Triage::flaky`.
 
@@ -13,14 +9,14 @@ use std::fmt::Write;
 use askama::Template;
 
 use super::Triage;
+use super::grid::{Cell, Grid};
 use super::group::{Group, UpstreamStatus};
 use super::run::{RunOutcome, RunSummary};
-use crate::report::{Field, html, junit, markdown, reference_field, text};
+use crate::report::{Field, html, junit, known_field, markdown, reference_field, text};
 use crate::util::text::{count, list};
 
 /// Longer lists of runs or tests are truncated, except in JSON and YAML.
 const MAX_LISTED_NAMES: usize = 20;
-const MAX_LISTED_CANDIDATES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Format {
@@ -38,6 +34,7 @@ pub(crate) enum Format {
 #[template(path = "triage.html")]
 struct Page<'a> {
     triage: &'a Triage,
+    grid: Grid<'a>,
 }
 
 impl Triage {
@@ -48,7 +45,7 @@ impl Triage {
             Format::Yaml => serde_saphyr::to_string(self)?,
             Format::Junit => self.junit(),
             Format::Markdown => self.markdown(),
-            Format::Html => html::escape_control_characters(&Page { triage: self }.render()?),
+            Format::Html => html::escape_control_characters(&Page { triage: self, grid: Grid::of(self) }.render()?),
             Format::Issue => super::issue::drafts(self),
         })
     }
@@ -129,7 +126,7 @@ impl Triage {
             let summary = &group.example.status().summary;
             let _ =
                 writeln!(page, "\n### {}\n\n**Summary:** {}", markdown::escape(&heading), markdown::escape(summary));
-            markdown::write_chain(&mut page, &group.example.status().chain);
+            markdown::write_chain_and_evidence(&mut page, group.example.status());
             markdown::write_fields(&mut page, &group.fields());
         }
         page
@@ -139,6 +136,7 @@ impl Triage {
 impl Group {
     pub(super) fn status_text(&self) -> String {
         match self.status {
+            UpstreamStatus::Known if self.known_url.is_some() => "already filed".into(),
             UpstreamStatus::Known => "known upstream".into(),
             UpstreamStatus::FixedInNewerRelease => {
                 format!("fixed in {}, newer than the release tested", list(&self.fixed_in))
@@ -151,44 +149,61 @@ impl Group {
     fn heading(&self) -> String {
         let origin = self.origin.map(|origin| format!(" ({})", origin.as_str())).unwrap_or_default();
         format!(
-            "{origin}: {} in {}, {}",
+            "{origin}: {} in {}, {}, ID {}",
             count(self.failures.len(), "failure"),
             count(self.runs.len(), "run"),
-            self.status_text()
+            self.status_text(),
+            self.id
         )
     }
 
-    fn failures_in(&self, run: &RunSummary) -> usize {
-        self.failures.iter().filter(|failure| failure.run == run.name).count()
-    }
-
-    fn fields(&self) -> Vec<Field> {
-        let status = self.example.status();
-        let mut fields = Vec::new();
-        if let Some(signature) = &self.signature {
-            fields.push(Field::new("Error", signature));
-            if !status.candidates.is_empty() {
-                let listed = status.candidates.len().min(MAX_LISTED_CANDIDATES);
-                fields.push(Field::new("Candidates", status.candidates[..listed].join(", ")));
-            }
+    /// The fields that say how often the failure occurs, and since when.
+    pub(super) fn history_fields(&self) -> Vec<Field> {
+        let mut fields = vec![Field::new("Rate", self.history.describe())];
+        if self.history.ran > 1 {
+            fields.push(Field::new("History", self.history.describe_results()));
         }
         if let (Some(first), Some(last)) = (self.first_seen, self.last_seen) {
             let period = format!("first {}, last {} UTC", first.strftime("%F %R"), last.strftime("%F %R"));
             fields.push(Field::new("Seen", period));
         }
-        for (label, names) in [("Run", &self.runs), ("Test", &self.tests)] {
-            for name in names.iter().take(MAX_LISTED_NAMES) {
-                let suffix = if *name == self.example_run && self.runs.len() > 1 { " (shown above)" } else { "" };
-                fields.push(Field::new(label, format!("{name}{suffix}")));
+        if let Some(commits) = &self.history.commits {
+            fields.push(Field { label: "Commits", text: commits.describe(), url: commits.url.clone() });
+        }
+        fields
+    }
+
+    pub(super) fn tests_with_rates(&self) -> Vec<String> {
+        let specs = self.history.specs.iter();
+        specs.map(|spec| format!("{} ({} of {})", spec.name, spec.failed, count(spec.ran, "run"))).collect()
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let status = self.example.status();
+        let mut fields = Vec::from_iter(known_field(&self.example));
+        fields.push(Field::new("Signature", self.signature.clone().unwrap_or_default()));
+        if status.origin.is_none() {
+            fields.push(Field::new("Candidates", status.candidates.join(", ")));
+        }
+        fields.extend(self.history_fields());
+        let describe_run = |name: &String| {
+            if *name == self.example_run && self.runs.len() > 1 {
+                format!("{name} (shown above)")
+            } else {
+                name.clone()
             }
+        };
+        for (label, names) in [("Run", self.runs.iter().map(describe_run).collect()), ("Test", self.tests_with_rates())]
+        {
+            fields.extend(names.iter().take(MAX_LISTED_NAMES).map(|name| Field::new(label, name)));
             if names.len() > MAX_LISTED_NAMES {
                 fields.push(Field::new(label, format!("{} more", names.len() - MAX_LISTED_NAMES)));
             }
         }
-        if !status.advice.is_empty() {
-            fields.push(Field::new("Advice", &status.advice));
-        }
+        fields.push(Field::new("Advice", &status.advice));
         fields.extend(status.references.iter().map(reference_field));
+        fields.push(Field::new("Once filed", self.known_entry.clone().unwrap_or_default()));
+        fields.retain(|field| !field.text.is_empty());
         fields
     }
 
@@ -206,7 +221,7 @@ impl Group {
     fn print(&self, terminal: &mut text::Terminal) {
         terminal.line(&[(text::cause_style(&self.example), &self.cause), (text::STRONG, &self.heading())]);
         terminal.line(&[(text::PLAIN, "  "), (text::PLAIN, &self.example.status().summary)]);
-        terminal.chain(&self.example.status().chain);
+        terminal.chain_and_evidence(self.example.status());
         terminal.fields(&self.fields());
     }
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::release::{Release, job_name_in_path};
 use crate::api::{FlakeDiagnosis, TestOutcome};
+use crate::offline::parse::TestStatus;
 use crate::offline::select::{Run, RunResult};
 use crate::report::Report;
 use crate::util::text::{is_web_address, sanitize};
@@ -27,7 +28,15 @@ pub(super) struct RunSummary {
     /// The release of Cluster API that the run tested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<Release>,
+    /// The repository, as `ORG/NAME`, and the commit that the run tested.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     pub outcome: RunOutcome,
+    /// The result of each test that ran to its end.
+    #[serde(skip)]
+    pub tests: BTreeMap<String, TestStatus>,
     /// Why the run, or a part of it, could not be read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
@@ -44,16 +53,15 @@ pub(super) enum RunOutcome {
     Unreadable,
 }
 
-impl RunOutcome {
-    /// The spelling is the same as in JSON. The HTML page also uses it as a CSS class.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Passed => "Passed",
-            Self::Flaky => "Flaky",
-            Self::Failed => "Failed",
-            Self::Unknown => "Unknown",
-            Self::Unreadable => "Unreadable",
-        }
+impl RunSummary {
+    /// The last part of the name, which for a Prow run is its build number. The suite's own folder says nothing, so it is passed over.
+    pub fn short_name(&self) -> &str {
+        self.name.rsplit('/').find(|part| !part.ends_with("artifacts")).unwrap_or(&self.name)
+    }
+
+    /// Whether anything is known of how the run went.
+    pub fn has_a_result(&self) -> bool {
+        !matches!(self.outcome, RunOutcome::Unknown | RunOutcome::Unreadable)
     }
 }
 
@@ -73,7 +81,10 @@ pub(super) fn summarize(gathered: &RunResult, default_release: Option<Release>) 
         job: None,
         started: None,
         release: None,
+        repository: None,
+        commit: None,
         outcome: RunOutcome::Unreadable,
+        tests: BTreeMap::new(),
         errors: Vec::new(),
     };
     let run = match &gathered.run {
@@ -83,19 +94,27 @@ pub(super) fn summarize(gathered: &RunResult, default_release: Option<Release>) 
             return (summary, Vec::new());
         }
     };
-    summary.job = match &run.job {
+    summary.job = match &run.job.name {
         Some(job) => Some(sanitize(job, MAX_JOB_NAME_LENGTH)),
         None => job_name_in_path(&summary.name),
     };
     let recorded_release = run.release.as_deref().and_then(|release| release.parse().ok());
     let job_name = summary.job.as_deref().unwrap_or(&summary.name);
     summary.release = recorded_release.or(default_release).or_else(|| Release::from_job_name(job_name));
-    summary.started = run.started;
+    summary.started = run.job.started;
+    summary.repository.clone_from(&run.job.repository);
+    summary.commit.clone_from(&run.job.commit);
+    for (name, status) in run.tests.iter().filter(|(_, status)| *status != TestStatus::Interrupted) {
+        let known = summary.tests.entry(name.clone()).or_insert(*status);
+        if *known == TestStatus::Passed {
+            *known = *status;
+        }
+    }
     if let Some(coverage) = &run.report.coverage {
         summary.errors.clone_from(&coverage.gaps);
     }
 
-    let reported_as_passed = run.passed.unwrap_or_else(|| has_test_results(run));
+    let reported_as_passed = run.job.passed.unwrap_or_else(|| has_test_results(run));
     let mut failures = failed_tests(&run.report);
     if !reported_as_passed && failures.iter().all(|failure| failure.passed_on_retry) {
         failures.extend(failures_outside_tests(&run.report));

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use crate::api::{Confidence, Link, ObjectRef, Origin};
-use crate::facts::{CERT_MANAGER_NAMESPACE, Backend, PodView};
+use crate::facts::{Backend, CERT_MANAGER_NAMESPACE, PodView};
 use crate::rules::crashes::recent_crash;
 use crate::rules::{Cause, Effect, EffectKind, Finding, Rule, Scope};
 

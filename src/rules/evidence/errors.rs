@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use jiff::{SignedDuration, Timestamp};
 use regex::Regex;
 
-use super::{Blocker, EvidenceScope};
-use crate::api::{EvidenceItem, EvidenceKind, Link, LogRef, MAX_EVIDENCE, ObjectRef};
+use super::{Blocker, EvidenceScope, with_repeats};
+use crate::api::{EvidenceItem, EvidenceKind, Link, LogRef, ObjectRef};
 use crate::facts::logs::{ErrorLog, Exit, LoggedError, template};
 use crate::facts::{ClusterFacts, EventView, NamespacedName};
 use crate::util::text::pattern;
@@ -19,6 +19,9 @@ const STILL_RECURRING_WITHIN: SignedDuration = SignedDuration::from_secs(15);
 const PASSES_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 /// Kubernetes timestamps have a resolution of one second.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(1);
+
+/// More errors are ranked than a diagnosis can show, because a baseline may set the first ones aside.
+const MAX_RANKED: usize = 24;
 
 // What counts for an error and against it. One that ends up below `MIN_SCORE` is not shown.
 const OWN: i32 = 40;
@@ -68,6 +71,11 @@ pub(crate) fn is_routine(error: &str) -> bool {
     ROUTINE.is_match(error)
 }
 
+/// Whether the error says only that a connection failed or timed out.
+pub(crate) fn is_connection_error(error: &str) -> bool {
+    CONNECTION_ERROR.is_match(error)
+}
+
 /// An error, with its log.
 #[derive(Clone, Copy)]
 pub(crate) struct ScopedError<'a> {
@@ -95,7 +103,7 @@ impl ScopedError<'_> {
             || self.log.node.as_ref().is_some_and(|node| node.ends_with(&object.name))
     }
 
-    fn item(&self) -> EvidenceItem {
+    pub fn item(&self) -> EvidenceItem {
         let LoggedError { message, first, count, exit, .. } = self.error;
         let subject = self.subject();
         let who = subject.as_ref().map(ToString::to_string);
@@ -108,14 +116,8 @@ impl ScopedError<'_> {
             (Some(Exit::Process), Some(pod)) => format!("A container of {pod} exits"),
             (_, who) => who.unwrap_or_default(),
         };
-        let mut text =
-            [lead, message.clone()].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
-        match (*count, self.error.lasted().as_secs()) {
-            (1, 0) => {}
-            (1, seconds) => text = format!("{text} (for {seconds} s)"),
-            (times, 0) => text = format!("{text} ({times} times)"),
-            (times, seconds) => text = format!("{text} ({times} times in {seconds} s)"),
-        }
+        let text = [lead, message.clone()].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
+        let text = with_repeats(&text, *count, self.error.lasted());
         let kind = if exit.is_some() { EvidenceKind::Exit } else { EvidenceKind::Error };
         EvidenceItem::new(kind, Link { time: *first, message: text, object_ref: subject, log: self.line() })
             .seen(*count)
@@ -164,7 +166,7 @@ impl<'a> EvidenceScope<'a> {
             (OWN_EXIT, error.exit.is_some() && it.is_own && !error.message.contains("leader election lost")),
             (ABOUT_THE_BLOCKER, blocker.is_some_and(|blocker| it.concerns(&blocker.view.object))),
             (REPEATED, error.count > 2),
-            (CONNECTION, CONNECTION_ERROR.is_match(&error.message)),
+            (CONNECTION, is_connection_error(&error.message)),
             (IN_PASSING_TESTS, self.templates_of_passing_tests.is_some_and(is_usual)),
         ];
         weights.into_iter().filter(|(_, applies)| *applies).map(|(weight, _)| weight).sum()
@@ -249,7 +251,7 @@ pub(super) fn ranked(
         if items.iter().all(|known| known.message != item.message) {
             items.push(item);
         }
-        if items.len() == MAX_EVIDENCE {
+        if items.len() == MAX_RANKED {
             break;
         }
     }

@@ -4,6 +4,7 @@
 mod blocker;
 mod errors;
 mod pods;
+mod repeats;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,8 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 pub(crate) use self::blocker::Blocker;
-pub(crate) use self::errors::{ScopedError, is_routine};
+pub(crate) use self::errors::{ScopedError, is_connection_error, is_routine};
+pub(crate) use self::repeats::{split_repeats, with_repeats};
 use super::{RuleSet, UNDETERMINED};
 use crate::api::{EvidenceItem, EvidenceKind, MAX_CANDIDATES, MAX_EVIDENCE};
 use crate::facts::{ClusterFacts, NamespacedName};
@@ -43,6 +45,11 @@ pub(crate) struct EvidenceScope<'a> {
 impl EvidenceScope<'_> {
     /// The most useful item comes first.
     pub fn collect(&self) -> Vec<EvidenceItem> {
+        self.collect_with_spares().0
+    }
+
+    /// Returns the evidence, and the lower-ranked items that there is no room for.
+    pub fn collect_with_spares(&self) -> (Vec<EvidenceItem>, Vec<EvidenceItem>) {
         let blocker = self.manager.zip(self.cluster.as_ref()).and_then(|(facts, key)| Blocker::find(facts, key));
         let blocker_item = blocker.as_ref().map(Blocker::item);
         let texts = [self.failure, blocker_item.as_ref().map_or("", |item| &item.message)];
@@ -67,8 +74,8 @@ impl EvidenceScope<'_> {
                 items.push(item);
             }
         }
-        items.truncate(MAX_COLLECTED);
-        items
+        let spares = items.split_off(items.len().min(MAX_COLLECTED));
+        (items, spares)
     }
 }
 

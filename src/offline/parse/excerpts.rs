@@ -1,0 +1,140 @@
+//! Reads the lines around those that a report cites, for the HTML page. The files are read a second time, since the first pass cannot
+//! know which lines will be cited.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::Read;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::Input;
+use super::decode::{in_blocks, utf8};
+use crate::api::LogRef;
+use crate::report::Excerpts;
+use crate::report::artifact_path::SAVED_LOGS;
+use crate::util::text::{KnownSecrets, REDACTED, printable, redact, shorten};
+
+const MAX_EXCERPTS: usize = 200;
+/// How many lines are shown before and after the cited one.
+const CONTEXT_LINES: i64 = 5;
+/// How many lines before the cited one are searched for the start of a secret that spans lines, such as a private key.
+const REDACTION_LINES: usize = 100;
+const MAX_LINE_LENGTH: usize = 1000;
+
+/// A Secret's values have no form that redaction could rely on, so no line of a file that holds one is shown.
+static SECRET_OBJECT: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r#"(?-u)kind"?: *["']?Secret(List)?\b"#).ok());
+
+/// `run_folder` is where the run's files are among the inputs. Standard input and pipes cannot be read again, and get no excerpts.
+pub(crate) fn read_excerpts<'a>(
+    inputs: &[Input],
+    run_folder: &str,
+    cited: impl Iterator<Item = &'a LogRef>,
+    secrets: &KnownSecrets,
+) -> Excerpts {
+    let mut wanted: BTreeMap<&str, BTreeSet<i64>> = BTreeMap::new();
+    // The cited line of a JUnit file is that of an element, whose text the diagnosis already quotes.
+    for log in cited.filter(|log| !log.path.to_lowercase().ends_with(".xml")).take(MAX_EXCERPTS) {
+        wanted.entry(&log.path).or_default().insert(log.line);
+    }
+    // `deflake run` cites the logs that it saves from the artifacts folder, which may lie below the folder that is being read.
+    let is_cited_as = |name: &str, path: &str| {
+        name == path
+            || (path.contains(SAVED_LOGS) && name.starts_with(run_folder) && name.ends_with(&format!("/{path}")))
+    };
+    let may_hold =
+        |input: &Input, path: &str| input.alone || path.starts_with(&input.name) || is_cited_as(&input.name, path);
+
+    let mut excerpts = Excerpts::new();
+    for input in inputs.iter().filter(|input| wanted.keys().any(|path| may_hold(input, path))) {
+        if !input.file.as_ref().is_some_and(|file| file.is_file()) {
+            continue;
+        }
+        input.unpack(&mut |file, content| {
+            let Some(((path, lines), reader)) =
+                wanted.iter().find(|(path, _)| is_cited_as(&file.name, path)).zip(content.ok())
+            else {
+                return;
+            };
+            for (line, window) in windows(reader, lines) {
+                excerpts.insert(LogRef { path: (*path).into(), line }, safe_lines(&window, line, secrets));
+            }
+        });
+    }
+    excerpts
+}
+
+/// Consecutive lines, with their numbers.
+type Window = Vec<(i64, String)>;
+
+/// For each cited line, the lines that end with the last one to be shown.
+fn windows(reader: &mut dyn Read, cited: &BTreeSet<i64>) -> Vec<(i64, Window)> {
+    let mut windows = Vec::new();
+    let mut recent = VecDeque::new();
+    let mut number = 0;
+    let mut has_secret = false;
+    let mut pending = cited.iter().copied().peekable();
+    // What was read before an error is still of use.
+    let _ = in_blocks(utf8(reader), |block| {
+        has_secret |= SECRET_OBJECT.as_ref().is_none_or(|secret| secret.is_match(block));
+        for line in block.split_inclusive(|byte| *byte == b'\n') {
+            number += 1;
+            if pending.peek().is_none() {
+                return;
+            }
+            if recent.len() == REDACTION_LINES {
+                recent.pop_front();
+            }
+            recent.push_back((number, String::from_utf8_lossy(line.trim_ascii_end()).into_owned()));
+            if let Some(line) = pending.next_if(|line| line.saturating_add(CONTEXT_LINES) <= number) {
+                windows.push((line, recent.iter().cloned().collect()));
+            }
+        }
+    });
+    windows.extend(pending.filter(|line| *line <= number).map(|line| (line, recent.iter().cloned().collect())));
+    if has_secret { Vec::new() } else { windows }
+}
+
+/// Redacting the lines together finds secrets that span lines, but loses the line numbers. So each line is redacted by itself too, and is
+/// shown only if that gave the same result.
+fn safe_lines(window: &[(i64, String)], cited: i64, secrets: &KnownSecrets) -> Window {
+    let mut together = redact(&window.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n"));
+    secrets.hide_in(&mut together);
+    let safe: BTreeSet<_> = together.lines().collect();
+    let show = |(number, text): &(i64, String)| {
+        let mut text = redact(text);
+        secrets.hide_in(&mut text);
+        let text = if text.is_empty() || safe.contains(text.as_str()) { &text } else { REDACTED };
+        (*number, shorten(&printable(text), MAX_LINE_LENGTH))
+    };
+    window.iter().filter(|(number, _)| number + CONTEXT_LINES >= cited).map(show).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(text: &str, line: i64) -> Vec<String> {
+        let windows = windows(&mut text.as_bytes(), &BTreeSet::from([line]));
+        let secrets = KnownSecrets::new(&["dumped-value".into()]);
+        windows.iter().flat_map(|(line, window)| safe_lines(window, *line, &secrets)).map(|(_, text)| text).collect()
+    }
+
+    #[test]
+    fn an_excerpt_has_the_lines_around_the_cited_one_as_far_as_the_file_goes() {
+        let text = (1..=20).map(|number| number.to_string()).collect::<Vec<_>>().join("\r\n");
+        assert_eq!(shown(&text, 10).join(" "), "5 6 7 8 9 10 11 12 13 14 15");
+        assert_eq!(shown(&text, 1).join(" "), "1 2 3 4 5 6");
+        assert_eq!(shown(&text, 20).join(" "), "15 16 17 18 19 20");
+        assert_eq!(shown(&text, 21), [""; 0]);
+    }
+
+    #[test]
+    fn no_secret_is_shown_even_if_it_begins_above_the_excerpt() {
+        let key = format!("-----BEGIN RSA PRIVATE KEY-----\n{}-----END RSA PRIVATE KEY-----\n", "short\n".repeat(20));
+        let lines = shown(&format!("{key}error: dumped-value, password=hunter2\nlast"), 23);
+        assert_eq!(lines[..5], [REDACTED; 5]);
+        assert_eq!(lines[5..], ["error: [redacted], password=[redacted]", "last"]);
+        assert_eq!(shown("data:\n  a: b\nkind: Secret\n", 1), [""; 0]);
+    }
+}

@@ -1,0 +1,204 @@
+//! Decides whether two failures are the same. They are if they have the same cause and the same signature.
+//!
+//! A known cause needs a signature only where one name covers unrelated faults. An undetermined failure gets the item of its evidence
+//! that says most about its reason, with names and numbers masked. Users keep the resulting IDs in their known-failures files, so a
+//! change here that gives a failure another ID breaks those entries.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::artifact_path::is_shared_namespace;
+use super::masking::mask;
+use crate::api::{EvidenceItem, EvidenceKind, FlakeDiagnosis, Origin, SIGNATURE_ANNOTATION, Status, TEST_KIND};
+use crate::facts::find_lost_lease_line;
+use crate::rules::evidence::{is_connection_error, split_repeats};
+use crate::util::digest::sha256_hex;
+use crate::util::text::{pattern, shorten};
+
+const MAX_LENGTH: usize = 300;
+const ID_LENGTH: usize = 12;
+/// The end of an error says what happened only if it has this many words. "not found" alone does not.
+const MIN_ENDING_WORDS: usize = 5;
+/// An error that was logged less often than this may not be there the next time that the same fault occurs.
+const PERSISTENT_COUNT: i32 = 3;
+
+/// Captures the error inside what Gomega or testify prints around it.
+static WRAPPED_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"(?:[Uu]nexpected error|but got an error): (?:\{ s: ".*?", \} )?(.+?)(?: occurred| Test: .*)?$"#)
+});
+static TIMEOUT: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)timed ?out|deadline exceeded"));
+/// Captures the message of a blocker's condition, which follows its type, status and reason.
+static CONDITION_MESSAGE: LazyLock<Regex> = LazyLock::new(|| pattern(r" is not ready: \w+ is \w+: \w+: (.+)"));
+/// Matches the messages of conditions that only say that something else has not happened yet.
+static ONLY_WAITING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)^waiting|does not exist$|^repeating |^\d+ of \d+ "));
+static FINALIZER: LazyLock<Regex> = LazyLock::new(|| pattern(r" finalizer ([\w./-]+)"));
+
+/// Empty if the cause alone identifies the failure.
+pub(crate) fn signature(diagnosis: &FlakeDiagnosis) -> String {
+    if let Some(before_the_baseline) = diagnosis.annotation(SIGNATURE_ANNOTATION) {
+        return before_the_baseline.into();
+    }
+    let text = match diagnosis.status().origin {
+        Some(origin) => of_known_cause(diagnosis, origin),
+        None => of_undetermined(diagnosis.status()),
+    };
+    shorten(&text, MAX_LENGTH)
+}
+
+/// The ID of the triage group that the failure belongs to. It depends on this diagnosis alone.
+pub(crate) fn group_id(diagnosis: &FlakeDiagnosis) -> String {
+    sha256_hex(format!("{}\n{}", diagnosis.spec.cause, signature(diagnosis)))[..ID_LENGTH].into()
+}
+
+pub(super) fn is_group_id(text: &str) -> bool {
+    text.len() == ID_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn of_known_cause(diagnosis: &FlakeDiagnosis, origin: Origin) -> String {
+    let subject = &diagnosis.spec.subject;
+    let is_controller =
+        matches!(subject.kind.as_str(), "Pod" | "Deployment") && is_shared_namespace(&subject.namespace);
+    if is_controller && origin != Origin::Environment {
+        // Two providers that crash are two bugs, whereas a full disk is one fault whichever Pod reports it.
+        return format!("in namespace {}", subject.namespace);
+    }
+    let blockers = of_kind(&diagnosis.status().evidence, EvidenceKind::Blocker);
+    let mut finalizers = blockers.filter(|item| item.object_ref.as_ref() == Some(subject)).filter_map(finalizer);
+    finalizers.next().map(|name| format!("held by finalizer {name}")).unwrap_or_default()
+}
+
+fn finalizer(blocker: &EvidenceItem) -> Option<&str> {
+    Some(FINALIZER.captures(&blocker.message)?.get(1)?.as_str().trim_end_matches('.'))
+}
+
+fn of_undetermined(status: &Status) -> String {
+    let failure = failure_message(status);
+    let has_test = status.chain.iter().any(|link| link.object_ref.as_ref().is_some_and(|it| it.kind == TEST_KIND));
+    // A test that did not time out failed on this very error, whatever else its cluster was doing.
+    if has_test && !TIMEOUT.is_match(failure) && of_kind(&status.evidence, EvidenceKind::Change).next().is_none() {
+        return mask(unwrapped(failure));
+    }
+    if let Some(item) = decisive_item(&status.evidence) {
+        return of_item(item);
+    }
+    // With no error to go by, failures are the same only if the same thing was stuck at the same step.
+    let blocker = of_kind(&status.evidence, EvidenceKind::Blocker).next();
+    let step = of_kind(&status.evidence, EvidenceKind::Step).next_back();
+    let stuck = match blocker {
+        Some(blocker) if !WRAPPED_ERROR.is_match(failure) => mask(&blocker.message),
+        _ => mask(unwrapped(failure)),
+    };
+    match step {
+        Some(step) if TIMEOUT.is_match(failure) => format!("{stuck}, at the step: {}", mask(&step.message)),
+        _ => stuck,
+    }
+}
+
+fn failure_message(status: &Status) -> &str {
+    let Some(last) = status.chain.last() else { return &status.summary };
+    let is_test = last.object_ref.as_ref().is_some_and(|object| object.kind == TEST_KIND);
+    let message =
+        last.message.split_once(" fails: ").filter(|_| is_test).map_or(&*last.message, |(_, message)| message);
+    split_repeats(message).0
+}
+
+fn unwrapped(failure: &str) -> &str {
+    WRAPPED_ERROR.captures(failure).and_then(|found| found.get(1)).map_or(failure, |error| error.as_str())
+}
+
+fn of_kind(evidence: &[EvidenceItem], kind: EvidenceKind) -> impl DoubleEndedIterator<Item = &EvidenceItem> {
+    evidence.iter().filter(move |item| item.kind == kind)
+}
+
+/// The item that is nearest to the reason for a failure. Timeouts, failed connections and lost leases never are, because any fault
+/// and any overloaded host bring them about.
+pub(crate) fn decisive_item(evidence: &[EvidenceItem]) -> Option<&EvidenceItem> {
+    let gives_a_reason = |message: &str| {
+        !is_connection_error(message) && !TIMEOUT.is_match(message) && find_lost_lease_line(message).is_none()
+    };
+    let items = |kind| of_kind(evidence, kind).filter(|item| gives_a_reason(&item.message));
+    let has_own_message = |item: &&EvidenceItem| condition_message(item).is_some_and(|it| !ONLY_WAITING.is_match(it));
+    let is_persistent = |item: &&EvidenceItem| item.count.is_some_and(|count| count >= PERSISTENT_COUNT);
+    // A node's services log errors about many Pods and containers, of which few matter.
+    let is_from_a_node = |item: &&EvidenceItem| item.object_ref.as_ref().is_some_and(|object| object.kind == "Node");
+    let errors = || items(EvidenceKind::Error);
+
+    (items(EvidenceKind::Change).next())
+        .or_else(|| items(EvidenceKind::Exit).next())
+        .or_else(|| items(EvidenceKind::Blocker).find(has_own_message))
+        .or_else(|| errors().filter(is_persistent).find(|item| !is_from_a_node(item)))
+        .or_else(|| errors().find(is_persistent))
+        .or_else(|| errors().find(|item| !is_from_a_node(item)))
+}
+
+fn condition_message(blocker: &EvidenceItem) -> Option<&str> {
+    Some(CONDITION_MESSAGE.captures(&blocker.message)?.get(1)?.as_str())
+}
+
+fn of_item(item: &EvidenceItem) -> String {
+    let (message, _) = split_repeats(&item.message);
+    match (item.kind, &item.object_ref) {
+        // Of two controllers that undo each other's writes, either may have written last.
+        (EvidenceKind::Change, Some(object)) => format!("{} keeps changing", object.kind),
+        _ => ending(&mask(message)).into(),
+    }
+}
+
+/// The last clauses of an error. Each layer that passes an error on puts its own words in front, so the same error can begin differently.
+fn ending(message: &str) -> &str {
+    let has_enough_words =
+        |rest: &&str| rest.split(' ').filter(|word| word.contains(char::is_alphabetic)).count() >= MIN_ENDING_WORDS;
+    message.rmatch_indices(": ").map(|(colon, _)| &message[colon + 2..]).find(has_enough_words).unwrap_or(message)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const TIMED_OUT: &str = "Timed out after 600.001s. No Control Plane machines came into existence.";
+
+    fn undetermined(failure: &str, evidence: &Value) -> FlakeDiagnosis {
+        let test = json!({"kind": "Test", "name": "a"});
+        let chain = json!([{"message": format!("The test fails: {failure}"), "objectRef": test}]);
+        let spec = json!({"cause": "Undetermined", "subject": test});
+        serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": {"chain": chain, "evidence": evidence}}))
+            .unwrap()
+    }
+
+    #[test]
+    fn an_id_keeps_its_released_value() {
+        let exit = json!([{"kind": "Exit", "message": "kubelet.service on Node n-1 exits: failed to parse kubelet flag: unknown flag: --x (9 times in 8 s)"}]);
+        let diagnosis = undetermined(TIMED_OUT, &exit);
+        assert_eq!(signature(&diagnosis), "failed to parse kubelet flag: unknown flag: --x");
+        assert_eq!(group_id(&diagnosis), "09141292e997");
+    }
+
+    #[test]
+    fn gomega_and_testify_give_one_error_one_signature() {
+        for failure in [
+            r#"a_test.go:10 Unexpected error: { s: "configmaps \"a\" already exists", } configmaps "a" already exists occurred"#,
+            r#"Failed to create it Expected success, but got an error: configmaps "b" already exists"#,
+            r#"Error Trace: b_test.go:22 Error: Received unexpected error: configmaps "c" already exists Test: TestB"#,
+        ] {
+            assert_eq!(signature(&undetermined(failure, &json!([]))), "configmaps _ already exists");
+        }
+    }
+
+    #[test]
+    fn what_an_overloaded_host_adds_does_not_change_the_signature() {
+        let blocker = json!({"kind": "Blocker", "message": "Machine ns/m-1 is not ready: Ready is False: Pending"});
+        let step = json!({"kind": "Step", "message": "Waiting for 3 nodes"});
+        let lease = json!({"kind": "Exit", "message": "A container exits: leader election lost"});
+        let slow = json!({"kind": "Error", "message": "crictl ps: context deadline exceeded", "count": 9});
+        for evidence in [json!([blocker, step]), json!([blocker, lease, slow, step])] {
+            assert_eq!(
+                signature(&undetermined(TIMED_OUT, &evidence)),
+                "Machine _ is not ready: Ready is False: Pending, at the step: Waiting for _ nodes"
+            );
+        }
+    }
+}
