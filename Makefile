@@ -20,7 +20,7 @@ GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
 FORMAT = cargo fmt -- src/rules/causes/*.rs
 
-.PHONY: format help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-install test-dockerfile test-upgrade bench trials capi-trials other-trials fuzz demo lint generate
+.PHONY: format help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-pages test-install test-dockerfile test-upgrade bench trials capi-trials other-trials fuzz demo lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -47,7 +47,7 @@ lab-programs:
 
 test: lab-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
 	@tests/e2e/install.sh suite docker providers >/dev/null
-	$(LAB) -- --test-threads 2 --skip demo:: --skip dockerfile:: --skip upgrade:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
+	$(LAB) -- --test-threads 2 --skip demo:: --skip pages:: --skip dockerfile:: --skip upgrade:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
 
 e2e-programs:
 	@tests/e2e/install.sh suite $(if $(filter published,$(IMAGES)),,docker providers) >/dev/null
@@ -56,7 +56,7 @@ e2e: e2e-programs ## Run Cluster API's specs on real kind and CAPD, under deflak
 	$(E2E) e2e::healthy
 
 e2e-faults: e2e-programs ## Inject faults into those specs, and score deflake's answers (slow)
-	$(E2E) --test-threads 2 $(if $(FAULT),e2e::faults::by_name,e2e::faults::of_)
+	$(E2E) --test-threads 1 $(if $(FAULT),e2e::faults::by_name,e2e::faults::of_)
 
 e2e-flakes: e2e-programs ## Fail the self-hosted spec by two real flakes, and then let deflake prevent them (slow)
 	$(E2E) --test-threads 2 e2e::flakes::$(ONLY)
@@ -64,6 +64,9 @@ e2e-flakes: e2e-programs ## Fail the self-hosted spec by two real flakes, and th
 test-capi: lab-programs ## Test the guards and repairs against the real clusterctl, Cluster API controllers and cainjector (slow)
 	@tests/lab/install.sh capi_programs cert_manager >/dev/null
 	cargo test --locked --test lab -- --test-threads 1 --nocapture real_
+
+test-pages: lab-programs ## Test the HTML pages in Chromium, which must be installed, and save screenshots in target/lab
+	cargo test --locked --test lab -- --test-threads 1 --nocapture pages::
 
 test-install: ## Install from the path, a git URL and the packaged crate, and use each binary (slow)
 	$(WITH_KUBECTL) scripts/test-install.sh

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -159,4 +160,66 @@ fn an_unwritable_folder_does_not_stop_the_command() {
 fn a_missing_command_gives_the_shells_status() {
     let artifacts = tempfile::tempdir().unwrap();
     assert_eq!(start(artifacts.path(), &["/nonexistent/make"]).wait_with_output().unwrap().status.code(), Some(127));
+}
+
+const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/run");
+const COPY_THE_EXAMPLE: [&str; 4] = ["sh", "-c", r#"cp -R "$0/." "$ARTIFACTS"; exit 9"#, EXAMPLE];
+
+#[test]
+fn the_final_report_ties_the_artifacts_to_the_failed_tests_and_keeps_the_status() {
+    let artifacts = tempfile::tempdir().unwrap();
+    let saved = |name: &str| std::fs::read_to_string(artifacts.path().join("deflake").join(name)).unwrap();
+
+    let output = start(artifacts.path(), &COPY_THE_EXAMPLE).wait_with_output().unwrap();
+
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(9));
+    assert!(said.contains("deflake: 1 of 1 test failed: ImageGarbageCollected"), "{said}");
+    for name in ["report.txt", "report.md", "report.html", "report.json", "junit.deflake.xml"] {
+        assert!(saved(name).contains("ImageGarbageCollected"), "{name}");
+    }
+    assert!(saved("diagnoses.json").contains(r#""items": []"#));
+
+    // The files of an earlier step are no part of a later step's report.
+    for file in walkdir::WalkDir::new(&artifacts) {
+        std::fs::File::open(file.unwrap().path()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    let said = String::from_utf8(start(artifacts.path(), &["true"]).wait_with_output().unwrap().stderr).unwrap();
+    assert!(said.contains("No diagnoses"), "{said}");
+}
+
+/// The final report's process hangs when it opens the rule file, which has become a pipe with no writer.
+fn run_with_a_final_report_that_hangs(artifacts: &Path, time_limit: &str) -> Child {
+    let rules = artifacts.join("rules.yaml");
+    std::fs::write(&rules, "rules: []").unwrap();
+    let mut run = Command::new(env!("CARGO_BIN_EXE_deflake"));
+    run.args(["run", "--report-timeout", time_limit, "--rules"]).arg(&rules);
+    run.args(["--", "sh", "-c", r#"rm "$0"; mkfifo "$0"; exit 9"#]).arg(&rules);
+    run.env("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+        .env("ARTIFACTS", artifacts)
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
+#[test]
+fn a_final_report_that_hangs_ends_at_its_time_limit_or_at_a_signal() {
+    let artifacts = tempfile::tempdir().unwrap();
+    let output = run_with_a_final_report_that_hangs(artifacts.path(), "200ms").wait_with_output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(9));
+    assert!(said.contains("took longer than --report-timeout") && said.contains("failed with status 9"), "{said}");
+
+    let artifacts = tempfile::tempdir().unwrap();
+    let run = run_with_a_final_report_that_hangs(artifacts.path(), "1h");
+    let pipe = artifacts.path().join("rules.yaml");
+    while !std::fs::metadata(&pipe).is_ok_and(|metadata| metadata.file_type().is_fifo()) {
+        std::thread::yield_now();
+    }
+    // Opening the pipe blocks until the final report's process has opened it too. That process then waits for its content.
+    let _writer = std::fs::File::options().write(true).open(pipe).unwrap();
+    kill(pid(&run), Signal::SIGTERM).unwrap();
+    let output = run.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(9));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("a signal stopped it"));
 }

@@ -17,13 +17,17 @@ static ADJACENT_PLACEHOLDERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"_(?:[
 static SERVICE_NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.([a-z0-9-]+)\.svc"));
 
 pub(crate) fn mask(message: &str) -> String {
-    let masked = TOKEN.replace_all(message, |captures: &regex::Captures<'_>| mask_token(&captures[0]));
+    // Each layer that logs an error puts another backslash before its quotes.
+    let message = message.replace('\\', "");
+    let masked = TOKEN.replace_all(&message, |captures: &regex::Captures<'_>| mask_token(&captures[0]));
     ADJACENT_PLACEHOLDERS.replace_all(&masked, PLACEHOLDER).into_owned()
 }
 
 fn mask_token(token: &str) -> String {
-    // The first two look like a name and a path, but they say what kind of error occurred. So does the name of a flag.
-    let is_fixed = matches!(token, "x509" | "i/o") || token.starts_with("--");
+    // The first two look like a name and a path, but they say what kind of error occurred. So do the name of a flag, and a path
+    // in a folder that holds no generated names.
+    let is_fixed = matches!(token, "x509" | "i/o")
+        || ["--", "/etc/", "/usr/", "/bin/", "/opt/"].iter().any(|start| token.starts_with(start));
     if is_fixed || !token.contains(|c: char| c.is_ascii_digit() || "-/.:@\"".contains(c)) {
         return token.into();
     }
@@ -51,6 +55,7 @@ mod tests {
             mask("Pod capd-system/capd-7f9 has unknown flag --no-such"),
             "Pod capd-system/_ has unknown flag --no-such"
         );
+        assert_eq!(mask(r#"open /etc/a.yaml for \"b\" in /tmp/c"#), "open /etc/a.yaml for _ in _");
         assert_eq!(mask("Post https://hook.capi-system.svc:443/mutate"), "Post capi-system/_");
     }
 

@@ -12,14 +12,14 @@ use super::artifact_path::is_shared_namespace;
 use super::masking::mask;
 use crate::api::{EvidenceItem, EvidenceKind, FlakeDiagnosis, Origin, SIGNATURE_ANNOTATION, Status, TEST_KIND};
 use crate::facts::find_lost_lease_line;
-use crate::rules::evidence::{is_connection_error, split_repeats};
+use crate::rules::evidence::{is_connection_error, is_exit_without_a_reason, split_repeats};
 use crate::util::digest::sha256_hex;
 use crate::util::text::{pattern, shorten};
 
 const MAX_LENGTH: usize = 300;
 const ID_LENGTH: usize = 12;
-/// The end of an error says what happened only if it has this many words. "not found" alone does not.
-const MIN_ENDING_WORDS: usize = 5;
+/// The end of an error says what happened only if it has this many words. "no such file or directory" alone does not.
+const MIN_ENDING_WORDS: usize = 6;
 /// An error that was logged less often than this may not be there the next time that the same fault occurs.
 const PERSISTENT_COUNT: i32 = 3;
 
@@ -27,7 +27,7 @@ const PERSISTENT_COUNT: i32 = 3;
 static WRAPPED_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"(?:[Uu]nexpected error|but got an error): (?:\{ s: ".*?", \} )?(.+?)(?: occurred| Test: .*)?$"#)
 });
-static TIMEOUT: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)timed ?out|deadline exceeded"));
+static TIMEOUT: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)timed ?out|deadline exceeded|took too long"));
 /// Captures the message of a blocker's condition, which follows its type, status and reason.
 static CONDITION_MESSAGE: LazyLock<Regex> = LazyLock::new(|| pattern(r" is not ready: \w+ is \w+: \w+: (.+)"));
 /// Matches the messages of conditions that only say that something else has not happened yet.
@@ -118,7 +118,8 @@ pub(crate) fn decisive_item(evidence: &[EvidenceItem]) -> Option<&EvidenceItem> 
     let gives_a_reason = |message: &str| {
         !is_connection_error(message) && !TIMEOUT.is_match(message) && find_lost_lease_line(message).is_none()
     };
-    let items = |kind| of_kind(evidence, kind).filter(|item| gives_a_reason(&item.message));
+    let items =
+        |kind| of_kind(evidence, kind).filter(|item| gives_a_reason(&item.message) && !is_exit_without_a_reason(item));
     let has_own_message = |item: &&EvidenceItem| condition_message(item).is_some_and(|it| !ONLY_WAITING.is_match(it));
     let is_persistent = |item: &&EvidenceItem| item.count.is_some_and(|count| count >= PERSISTENT_COUNT);
     // A node's services log errors about many Pods and containers, of which few matter.

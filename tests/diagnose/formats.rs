@@ -88,3 +88,23 @@ fn the_page_loads_nothing_and_has_a_lane_for_each_cluster_and_node() {
         assert!(page.contains(lane), "{lane}");
     }
 }
+
+#[test]
+fn the_page_has_the_lines_around_each_cited_line_from_a_folder_and_from_an_archive() {
+    let folder = tempfile::tempdir().unwrap();
+    let archive = folder.path().join("run.tar.gz");
+    assert!(
+        std::process::Command::new("tar")
+            .arg("-czf")
+            .arg(&archive)
+            .args(["-C", EXAMPLE, "."])
+            .status()
+            .unwrap()
+            .success()
+    );
+    for input in [std::path::Path::new(EXAMPLE), &archive] {
+        let page = stdout(deflake(&["diagnose", "-o", "html"]).arg(input).output().unwrap());
+        let cited = page.lines().find(|line| line.starts_with(r#"<p class="cited"><span>1</span>"#));
+        assert!(cited.is_some_and(|line| line.contains("over the high threshold")), "{page}");
+    }
+}

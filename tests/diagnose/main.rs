@@ -1,6 +1,7 @@
 //! `deflake diagnose` and `deflake triage` on files, with no cluster.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod baseline;
 mod causes;
 mod evidence;
 #[path = "../support/faults.rs"]
@@ -8,7 +9,9 @@ mod evidence;
 mod faults;
 mod files;
 mod formats;
+mod groups;
 mod history;
+mod known;
 mod layouts;
 mod more_formats;
 mod real_runs;
@@ -17,6 +20,8 @@ mod recordings;
 mod runs;
 mod secrets;
 mod snapshots;
+#[path = "../support/spec_text.rs"]
+mod spec_text;
 mod specs;
 #[path = "../support/storage.rs"]
 mod storage;

@@ -69,7 +69,7 @@
   inBackground: |
     wait_for_control_plane
     docker network disconnect kind "$(container control-plane)"
-  timeouts: {wait-control-plane: 2m}
+  timeouts: {wait-control-plane: 150s}
   truth:
     object: The control plane's container
     words: [does not have an associated IP address, No route to host, no route to host, Layer4 timeout]
@@ -94,7 +94,7 @@
     wait_for_control_plane
     docker pause "$(container control-plane)"
   undo: docker unpause "$(container control-plane)"
-  timeouts: {wait-control-plane: 100s}
+  timeouts: {wait-control-plane: 150s}
   truth:
     object: The control plane's container
     words: [is paused]
@@ -106,7 +106,7 @@
   inBackground: |
     wait_for_control_plane
     docker kill "$(container control-plane)"
-  timeouts: {wait-control-plane: 2m}
+  timeouts: {wait-control-plane: 150s}
   truth:
     object: The control plane's container
     words: [is not running, exit code 137, exited with 137, does not exist anymore]
@@ -128,7 +128,7 @@
   inBackground: |
     wait_for_control_plane
     docker kill "$(container external-load-balancer)"
-  timeouts: {wait-control-plane: 2m}
+  timeouts: {wait-control-plane: 150s}
   truth:
     object: The load balancer's container
     words: [is not running, exit code 137, exited with 137, does not have an associated IP address]
@@ -170,7 +170,7 @@
   patches:
     KubeadmControlPlane:
       spec: {kubeadmConfigSpec: {clusterConfiguration: {etcd: {local: {extraArgs: {quota-backend-bytes: "100000"}}}}}}
-  timeouts: {wait-control-plane: 2m}
+  timeouts: {wait-control-plane: 150s}
   truth:
     object: etcd
     words: [database space exceeded, NOSPACE]
@@ -182,7 +182,7 @@
   patches:
     KubeadmControlPlane:
       spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: {enable-admission-plugins: PodSecurityPolicy}}}}}
-  timeouts: {wait-control-plane: 100s}
+  timeouts: {wait-control-plane: 150s}
   truth:
     object: The API server's container
     words: ['plugin "PodSecurityPolicy" is unknown']
@@ -217,7 +217,7 @@
   patches:
     KubeadmControlPlane:
       spec: {kubeadmConfigSpec: {preKubeadmCommands: ["crictl rmi docker.io/kindest/kindnetd:v20230511-dc714da8 || true"]}}
-  timeouts: {wait-control-plane: 2m}
+  timeouts: {wait-control-plane: 150s}
   truth:
     object: Pod kindnet
     words: ["kindnetd:v20230511-dc714da8"]
@@ -331,7 +331,7 @@
   undo: |
     kubectl patch "$(kubectl get dockermachines --namespace "$NAMESPACE" --output name)" --namespace "$NAMESPACE" \
       --type merge --patch '{"metadata": {"finalizers": null}}'
-  timeouts: {wait-delete-cluster: 130s}
+  timeouts: {wait-delete-cluster: 160s}
   truth:
     object: DockerMachine
     words: [backup.example.com/snapshot]

@@ -25,6 +25,10 @@ install_linters() {
 install_bench() {
   from_conda ripgrep rg
   from_debian bookworm time usr/bin/time
+  have logreduce && return
+  python3 -m venv "$cache/logreduce" || give_up "logreduce needs Python 3 with its venv module."
+  "$cache/logreduce/bin/pip" install --quiet logreduce==0.6.1 setuptools==65.5.0 >"$log" 2>&1 || give_up "logreduce could not be installed (see $log)."
+  link logreduce "$cache/logreduce/bin/logreduce"
 }
 
 install_kubectl() {

@@ -17,12 +17,15 @@ mod guards;
 mod harmless;
 mod harness;
 mod image_flake;
+mod pages;
 mod real_cainjector;
 mod real_capi;
 mod run;
 #[path = "../support/runs.rs"]
 #[allow(dead_code, reason = "tests/diagnose uses the rest")]
 mod runs;
+#[path = "../support/spec_text.rs"]
+mod spec_text;
 #[path = "../support/storage.rs"]
 mod storage;
 mod test_clusters;

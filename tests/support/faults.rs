@@ -61,9 +61,12 @@ fn list(value: &Value) -> &[Value] {
 impl Fault {
     /// `run` is the folder that holds the artifacts.
     pub fn injection(&self, run: &Path) -> Injection {
-        let path = run.join(format!("injections/{}.json", self.name));
-        let record = std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-        serde_json::from_slice(&record).unwrap()
+        self.injection_if_any(run).unwrap_or_else(|| panic!("{} has no record of {}", run.display(), self.name))
+    }
+
+    pub fn injection_if_any(&self, run: &Path) -> Option<Injection> {
+        let record = std::fs::read(run.join(format!("injections/{}.json", self.name))).ok()?;
+        Some(serde_json::from_slice(&record).unwrap())
     }
 
     /// Scores the diagnoses that `deflake diagnose` tied to this fault's spec.

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::*;
+use crate::api::TestResult;
 use crate::offline::parse::{Input, read};
 
 const DISK_FULL: &str = "write /var/lib/containerd/blob: no space left on device";

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::candidate::Candidate;
-use super::failed_test::FailedTest;
+use super::failed_test::{FailedTest, Timing};
 use super::ownership::{Owners, Ownership};
 use super::profile::{FailureDetails, UsedVersion, steps_until_the_failure};
 use super::run::Run;
@@ -87,7 +87,8 @@ pub(super) fn explain_tests(
     Explained { diagnoses, tests: results, details }
 }
 
-/// Gives the explanation its evidence. A stall that deflake reported in the test's own cluster is the same failure, so it is merged in.
+/// Gives the explanation its evidence. A stall that deflake reported in the test's own cluster is the same failure, so it is merged in,
+/// unless the cluster had recovered from it.
 fn add_evidence(
     failed: &FailedTest<'_>,
     evidence: Vec<EvidenceItem>,
@@ -100,6 +101,7 @@ fn add_evidence(
     for candidate in &failed.candidates {
         let is_stall = !candidate.has_known_cause() && candidate.finding().subject.kind == "Cluster";
         if is_stall
+            && failed.timing_of(candidate) != Timing::EarlierInTheTest
             && failed.ownership(&candidate.clusters_and_namespaces) == Ownership::Own
             && let Some(stall) = diagnoses.remove(&candidate.diagnosis.name)
         {

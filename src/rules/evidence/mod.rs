@@ -9,15 +9,18 @@ mod repeats;
 mod tests;
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
+use regex::Regex;
 
 pub(crate) use self::blocker::Blocker;
 pub(crate) use self::errors::{ScopedError, is_connection_error, is_routine};
 pub(crate) use self::repeats::{split_repeats, with_repeats};
 use super::{RuleSet, UNDETERMINED};
 use crate::api::{EvidenceItem, EvidenceKind, MAX_CANDIDATES, MAX_EVIDENCE};
-use crate::facts::{ClusterFacts, NamespacedName};
+use crate::facts::{ClusterFacts, NamespacedName, find_lost_lease_line};
+use crate::util::text::pattern;
 
 /// Room is left for a change and for the test's step, which the caller adds.
 const MAX_COLLECTED: usize = MAX_EVIDENCE - 2;
@@ -74,8 +77,23 @@ impl EvidenceScope<'_> {
                 items.push(item);
             }
         }
+        put_exits_with_a_reason_first(&mut items);
         let spares = items.split_off(items.len().min(MAX_COLLECTED));
         (items, spares)
+    }
+}
+
+/// Whether the item is an exit with no error, or with only a lost lease. On an overloaded host, healthy controllers exit like that too.
+pub(crate) fn is_exit_without_a_reason(item: &EvidenceItem) -> bool {
+    static NO_ERROR: LazyLock<Regex> = LazyLock::new(|| pattern(r" exits( with code \d+)?( \(\d+ restarts\))?$"));
+    item.kind == EvidenceKind::Exit
+        && (NO_ERROR.is_match(&item.message) || find_lost_lease_line(&item.message).is_some())
+}
+
+fn put_exits_with_a_reason_first(items: &mut [EvidenceItem]) {
+    let has_a_reason = |item: &EvidenceItem| item.kind == EvidenceKind::Exit && !is_exit_without_a_reason(item);
+    if let Some(last) = items.iter().rposition(has_a_reason) {
+        items[..=last].sort_by_key(is_exit_without_a_reason);
     }
 }
 

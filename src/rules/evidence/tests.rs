@@ -104,3 +104,14 @@ fn the_first_error_of_the_blockers_controller_is_shown_although_its_retries_fail
         ["PlumConfig ns/m: its files exist (3 times in 90 s)", "PlumConfig ns/m: the quota is used up"]
     );
 }
+
+#[test]
+fn an_exit_that_says_why_comes_before_one_that_does_not() {
+    let exit = |message: &str| {
+        EvidenceItem::new(EvidenceKind::Exit, crate::api::Link { message: message.into(), ..Default::default() })
+    };
+    let exits =
+        ["a exits with code 1 (2 restarts)", "b exits: leader election lost", "c exits: cannot load its config"];
+    let scope = EvidenceScope { exits: exits.map(exit).into(), ..EvidenceScope::default() };
+    assert_eq!(scope.collect(), [exits[2], exits[0], exits[1]].map(exit));
+}

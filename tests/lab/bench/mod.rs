@@ -3,3 +3,4 @@
 mod diagnose;
 mod live;
 mod machines;
+mod peers;

@@ -7,17 +7,6 @@ use serde_json::Value;
 use crate::faults::{Fault, read_table, score_table};
 use crate::harness::*;
 
-/// On an overloaded machine a spec can time out before its fault has had any effect. Its score would then mean nothing.
-fn left_its_mark(fault: &Fault, run: &SuiteRun) -> bool {
-    crate::runs::files(&run.artifacts).iter().filter(|(path, _)| !path.ends_with("-cluster-template.yaml")).any(
-        |(_, content)| {
-            // A log escapes the quotes in an error that it quotes.
-            let text = String::from_utf8_lossy(content).replace('\\', "");
-            fault.truth.words.iter().any(|words| text.contains(words))
-        },
-    )
-}
-
 /// A blank line comes before each diagnosis, which has a line for each of its tests.
 fn expect_short_reports(run: &SuiteRun) {
     let report = Command::new(&*DEFLAKE).arg("diagnose").arg(&run.artifacts).succeed();
@@ -59,11 +48,12 @@ fn inject_and_score(faults: &[Fault], processes: &str) {
     run.passes();
 
     let (live, offline) = (run.live_report(), run.diagnose_suite_artifacts());
+    let files = crate::runs::files(&run.artifacts);
     let mut scores = Vec::new();
     let mut not_provoked = Vec::new();
     for fault in faults {
         let injection = fault.injection(&logs());
-        if injection.injected && injection.failed && left_its_mark(fault, &run) {
+        if fault.took_effect(&files, &injection) {
             scores.push((fault, fault.score_live(&live, &injection), fault.score_offline(&offline)));
         } else {
             not_provoked.push(&fault.name);

@@ -2,6 +2,7 @@
 
 mod api;
 mod artifacts;
+mod browser;
 mod capi;
 mod cluster;
 mod deflake;
@@ -28,6 +29,7 @@ use std::{env, fs, thread};
 
 pub use self::api::Api;
 pub use self::artifacts::Artifacts;
+pub use self::browser::*;
 pub use self::capi::*;
 pub use self::cluster::Cluster;
 pub use self::deflake::*;
