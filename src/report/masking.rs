@@ -37,6 +37,8 @@ fn mask_token(token: &str) -> String {
         Some(namespace) if namespace.contains('-') && is_shared_namespace(namespace) => {
             format!("{namespace}/{PLACEHOLDER}")
         }
+        // The name of CAPD's load balancer is the only sign that a container is not a node.
+        _ if token.ends_with("-lb") => format!("{PLACEHOLDER}-lb"),
         _ => PLACEHOLDER.into(),
     }
 }
@@ -56,6 +58,7 @@ mod tests {
             "Pod capd-system/_ has unknown flag --no-such"
         );
         assert_eq!(mask(r#"open /etc/a.yaml for \"b\" in /tmp/c"#), "open /etc/a.yaml for _ in _");
+        assert_eq!(mask("Container c-1-lb exited"), "Container _-lb exited");
         assert_eq!(mask("Post https://hook.capi-system.svc:443/mutate"), "Post capi-system/_");
     }
 

@@ -33,6 +33,9 @@ static CONDITION_MESSAGE: LazyLock<Regex> = LazyLock::new(|| pattern(r" is not r
 /// Matches the messages of conditions that only say that something else has not happened yet.
 static ONLY_WAITING: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)^waiting|does not exist$|^repeating |^\d+ of \d+ "));
+/// Captures the error that something exited with. The words around it differ between a Pod's status and its log.
+static EXIT_ERROR: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r" exits(?: with \w+ [^\s:]+)?: (.+?)(?: \(\d+ restarts\))?$"));
 static FINALIZER: LazyLock<Regex> = LazyLock::new(|| pattern(r" finalizer ([\w./-]+)"));
 
 /// Empty if the cause alone identifies the failure.
@@ -143,7 +146,11 @@ fn of_item(item: &EvidenceItem) -> String {
     match (item.kind, &item.object_ref) {
         // Of two controllers that undo each other's writes, either may have written last.
         (EvidenceKind::Change, Some(object)) => format!("{} keeps changing", object.kind),
-        _ => ending(&mask(message)).into(),
+        _ => {
+            let error =
+                EXIT_ERROR.captures(message).and_then(|found| found.get(1)).map_or(message, |error| error.as_str());
+            ending(&mask(error)).into()
+        }
     }
 }
 
@@ -176,6 +183,16 @@ mod tests {
         let diagnosis = undetermined(TIMED_OUT, &exit);
         assert_eq!(signature(&diagnosis), "failed to parse kubelet flag: unknown flag: --x");
         assert_eq!(group_id(&diagnosis), "09141292e997");
+    }
+
+    #[test]
+    fn an_exit_has_one_signature_whether_it_is_read_from_a_status_or_from_a_log() {
+        for exit in [
+            "Container a of Pod ns/a-1 exits with code 1: no plugin (2 restarts)",
+            "A container of Pod ns/a-2 exits: no plugin",
+        ] {
+            assert_eq!(signature(&undetermined(TIMED_OUT, &json!([{"kind": "Exit", "message": exit}]))), "no plugin");
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Artifacts of Cluster API's suite on real kind and CAPD, packed by tests/e2e/trim-run.sh.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -8,7 +10,7 @@ use regex::bytes::Regex;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::faults::{read_table, score_table};
+use crate::faults::{Fault, Injection, read_table, score_table};
 use crate::runs::*;
 
 /// "PRIVATE KEY" as it is and at each alignment of base64, a service account's token, and a home directory.
@@ -41,8 +43,21 @@ impl Run {
         serde_json::from_slice(&std::fs::read(self.folder.path().join("deflake/diagnoses.json")).unwrap()).unwrap()
     }
 
+    fn artifacts(&self) -> PathBuf {
+        self.folder.path().join("artifacts")
+    }
+
     pub fn offline(&self) -> Value {
-        diagnose(self.folder.path().join("artifacts"))
+        diagnose(self.artifacts())
+    }
+
+    fn faults_that_took_effect(&self) -> BTreeMap<String, Injection> {
+        let files = files(self.artifacts());
+        let injection = |fault: Fault| {
+            let injection = fault.injection_if_any(self.folder.path()).filter(|it| fault.took_effect(&files, it))?;
+            Some((fault.name, injection))
+        };
+        read_table("faults.yaml").into_iter().filter_map(injection).collect()
     }
 }
 
@@ -51,27 +66,67 @@ pub fn names(prefix: &str) -> Vec<String> {
     archives.filter(|name| name.starts_with(prefix)).collect()
 }
 
+/// Checks the part of docs/e2e.md between two comments that have this name.
+fn expect_in_the_docs(name: &str, table: &str) {
+    let page = std::fs::read_to_string(checkout("docs/e2e.md")).unwrap();
+    let after_start = page.split(&format!("<!-- {name} -->\n")).nth(1).unwrap();
+    let documented = after_start.split(&format!("<!-- end of {name} -->")).next().unwrap();
+    assert!(documented == table, "The {name} changed. If that is meant, put this in docs/e2e.md:\n\n{table}");
+}
+
 #[test]
 fn the_docs_have_the_score_of_the_recorded_faults() {
-    // The faults that were run again have an archive of their own, whose name sorts before `faults-management`.
-    let runs = names("faults-").into_iter().map(|name| Run::unpack(&name));
-    let runs: Vec<_> = runs.map(|run| (run.live(), run.offline(), run)).collect();
+    // The faults that were run again have archives of their own, whose names sort before `faults-management`.
+    let runs: Vec<_> = names("faults-").iter().map(|name| Run::unpack(name)).collect();
+    let reports: Vec<_> = runs.iter().map(|run| (run.faults_that_took_effect(), run.live(), run.offline())).collect();
     let faults = read_table("faults.yaml");
     let mut scores = Vec::new();
     for fault in &faults {
-        let has_fault = |run: &Run| {
-            let folder = run.folder.path();
-            folder.join(format!("injections/{}.json", fault.name)).exists() && fault.injection(folder).injected
-        };
-        // A fault that no recorded run managed to inject has no row.
-        let Some((live, offline, run)) = runs.iter().find(|(.., run)| has_fault(run)) else { continue };
-        scores.push((fault, fault.score_live(live, &fault.injection(run.folder.path())), fault.score_offline(offline)));
+        let run = reports.iter().find(|(injections, ..)| injections.contains_key(&fault.name));
+        let (injections, live, offline) =
+            run.unwrap_or_else(|| panic!("{} took effect in no recorded run", fault.name));
+        scores.push((fault, fault.score_live(live, &injections[&fault.name]), fault.score_offline(offline)));
+    }
+    expect_in_the_docs("score", &score_table(&scores));
+}
+
+#[test]
+fn the_docs_say_how_triage_groups_the_recorded_faults() {
+    let names = names("").into_iter().filter(|name| !name.starts_with("red-"));
+    let runs: Vec<_> = names.map(|name| Run::unpack(&name)).collect();
+    let triage = json(deflake(&["triage", "-o", "json"]).args(runs.iter().map(Run::artifacts)).output().unwrap());
+    let groups = triage["groups"].as_array().unwrap();
+
+    let mut groups_of_faults: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+    for run in &runs {
+        for fault in run.faults_that_took_effect().into_keys() {
+            let is_it = |failure: &Value| {
+                failure["run"].as_str() == run.artifacts().to_str()
+                    && failure["test"].as_str().unwrap().contains(&format!("With fault {fault} in "))
+            };
+            let group =
+                groups.iter().position(|group| group["failures"].as_array().unwrap().iter().any(is_it)).unwrap();
+            groups_of_faults.entry(fault).or_default().push(group);
+        }
     }
 
-    let page = std::fs::read_to_string(checkout("docs/e2e.md")).unwrap();
-    let documented = page.split("<!-- score -->\n").nth(1).unwrap().split("<!-- end of score -->").next().unwrap();
-    let table = score_table(&scores);
-    assert!(documented == table, "The score has changed. If that is meant, put this in docs/e2e.md:\n\n{table}");
+    let mut table =
+        String::from("| Fault | Its failures | Groups | Other faults in those |\n| --- | --- | --- | --- |\n");
+    let mut exact = 0;
+    for (fault, own) in &groups_of_faults {
+        let distinct: BTreeSet<_> = own.iter().collect();
+        let others = groups_of_faults
+            .iter()
+            .filter(|(other, its)| *other != fault && its.iter().any(|group| own.contains(group)));
+        let others: Vec<_> = others.map(|(other, _)| other.as_str()).collect();
+        if own.len() > 1 && distinct.len() == 1 && others.is_empty() {
+            exact += 1;
+        } else {
+            writeln!(table, "| {fault} | {} | {} | {} |", own.len(), distinct.len(), others.join(", ")).unwrap();
+        }
+    }
+    writeln!(table, "| Each of the other {exact} | 2 or more | 1 | |").unwrap();
+    expect_in_the_docs("grouping", &table);
 }
 
 #[test]

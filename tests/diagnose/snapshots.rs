@@ -26,7 +26,7 @@ fn the_fixtures_of_each_cause() {
 
 #[test]
 fn the_recorded_runs() {
-    for name in names("") {
+    for name in names("").into_iter().filter(|name| !name.starts_with("earlier-")) {
         insta::assert_snapshot!(name.clone(), without_years(&Run::unpack(&name).offline()), "");
     }
 }

@@ -131,7 +131,7 @@
   timeouts: {wait-control-plane: 150s}
   truth:
     object: The load balancer's container
-    words: [is not running, exit code 137, exited with 137, does not have an associated IP address]
+    words: [is not running, exit code 137, exited with 137, '"ExitCode":137', does not have an associated IP address]
     causes: [LoadBalancerBroken]
 
 # What runs on a node

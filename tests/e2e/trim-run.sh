@@ -26,8 +26,8 @@ find "$work" -type f -print0 | RUN=$run CHECKOUT=$checkout CACHE=$cache MODULES=
   s{\Q$ENV{CACHE}\E}{/cache}g;
   s{\Q$ENV{MODULES}\E}{/go/pkg/mod}g;
   s{-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----}{REMOVED}gs;
-  s{[A-Za-z0-9+/]{400,}=*}{REMOVED}g;
   s{eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+}{REMOVED}g;
+  s{[A-Za-z0-9+/]{400,}=*}{REMOVED}g;
   s{(?<![\w.-])[a-z0-9]{6}\.[a-z0-9]{16}(?![\w.-])}{REMOVED}g;
 '
 

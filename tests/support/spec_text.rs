@@ -75,10 +75,10 @@ impl Fault {
         self.truth.words.iter().any(|words| line.contains(words))
     }
 
-    /// On an overloaded machine a spec can time out before its fault has had any effect. Its score would then mean nothing.
+    /// On an overloaded machine, a spec can time out before its cluster is far enough for the fault to have any effect. Its score would
+    /// then mean nothing. A fault of the management cluster does not wait for that, and may leave no words in the suite's artifacts.
     pub fn took_effect(&self, files: &Files, injection: &Injection) -> bool {
-        injection.injected
-            && injection.failed
-            && self.text_of_its_spec(files, injection).values().any(|text| self.is_shown_by(text))
+        let left_its_words = || self.text_of_its_spec(files, injection).values().any(|text| self.is_shown_by(text));
+        injection.injected && injection.failed && (self.serial || left_its_words())
     }
 }

@@ -1,7 +1,7 @@
 //! Prepares the interval chart for the HTML page. The page has no script: each bar carries its times as CSS variables, and choosing a
 //! failure changes the variables that say which period is shown.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -110,6 +110,12 @@ fn seconds(time: Timestamp, since: Timestamp) -> f64 {
     time.duration_since(since).as_secs_f64()
 }
 
+/// A section's heading is shown whenever one of its rows is.
+pub(in crate::report) fn views_of_any(rows: &[Row]) -> String {
+    let classes: BTreeSet<_> = rows.iter().flat_map(|row| row.views.split(' ')).collect();
+    Vec::from_iter(classes).join(" ")
+}
+
 impl View {
     fn new(title: String, run_start: Timestamp, from: Timestamp, to: Timestamp) -> Self {
         let length = to.duration_since(from).max(SignedDuration::from_secs(1));
@@ -158,12 +164,12 @@ impl Section {
     fn title(self) -> &'static str {
         match self {
             Self::Specs => "Specs and their steps",
-            Self::Deflake => "deflake",
             Self::Moves => "Moves",
             Self::Clusters => "Clusters",
             Self::Machines => "Machines",
             Self::Nodes => "Nodes",
             Self::Controllers => "Controller Pods",
+            Self::Deflake => "deflake",
         }
     }
 }

@@ -5,7 +5,7 @@ mod objects;
 
 use jiff::Timestamp;
 
-pub(super) use self::layout::Layout;
+pub(super) use self::layout::{Layout, views_of_any};
 pub(crate) use self::objects::ObjectLanes;
 
 #[derive(Clone, Debug, Default)]
@@ -38,12 +38,12 @@ pub(crate) struct Lane {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Section {
     Specs,
-    Deflake,
     Moves,
     Clusters,
     Machines,
     Nodes,
     Controllers,
+    Deflake,
 }
 
 /// Decides for which failures a lane is shown.

@@ -48,7 +48,7 @@ impl ObjectLanes {
             Update::ClusterRemoved(cluster) => self.end_where(*time, |(.., seen_in)| seen_in == cluster),
             Update::DuplicateCluster { duplicate, .. } => self.lanes.retain(|(.., seen_in), _| seen_in != duplicate),
             Update::ContainerExited(exit) => {
-                self.end_where(exit.time, |(section, name, _)| *section == Section::Nodes && *name == exit.name)
+                self.end_where(exit.time, |(section, name, _)| *section == Section::Nodes && *name == exit.name);
             }
             _ => {}
         }

@@ -67,6 +67,8 @@ func describeQuickStart(title, label string, flavor *string, whenProvisioned fun
 	})
 }
 
+// describeSelfHosted comes last because Ginkgo starts these specs in the order of their lines. On two cores, a self-hosted
+// cluster's controllers lose their leases if other specs run beside it.
 func describeSelfHosted(clusters, label, flavor string, workers int64) {
 	Describe("When testing Cluster API working on "+clusters+" using ClusterClass", Label(label), func() {
 		capie2e.SelfHostedSpec(ctx, func() capie2e.SelfHostedSpecInput {

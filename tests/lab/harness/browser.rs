@@ -1,4 +1,4 @@
-//! Headless Chromium, driven through the DevTools protocol over a pair of pipes.
+//! Headless Chromium, driven through its debugging protocol over a pair of pipes.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -48,8 +48,8 @@ impl Browser {
         loop {
             let mut message = Vec::new();
             self.replies.read_until(0, &mut message).unwrap();
-            let mut message: Value =
-                serde_json::from_slice(message.strip_suffix(b"\0").expect("Chromium has exited")).unwrap();
+            assert_eq!(message.pop(), Some(0), "Chromium has exited");
+            let mut message: Value = serde_json::from_slice(&message).unwrap();
             // A dialog would block the page, and so the reply.
             assert_ne!(message["method"], "Page.javascriptDialogOpening", "the page ran a script");
             if message["id"] == self.last_id {
