@@ -250,7 +250,8 @@ spec:
                     kind:
                       description: |-
                         Blocker is the deepest object that is not ready, or not gone. Exit is a container or a service that ended. Error is an error in
-                        the logs or Events. Change is a field that changed when it should not have. Step is what the test or the job was doing.
+                        the logs or Events. Change is a field that changed when it should not have, or a version that differs from the baseline's. Step is
+                        what the test or the job was doing.
                       enum:
                       - Blocker
                       - Exit

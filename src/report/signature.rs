@@ -142,16 +142,13 @@ fn condition_message(blocker: &EvidenceItem) -> Option<&str> {
 }
 
 fn of_item(item: &EvidenceItem) -> String {
-    let (message, _) = split_repeats(&item.message);
-    match (item.kind, &item.object_ref) {
-        // Of two controllers that undo each other's writes, either may have written last.
-        (EvidenceKind::Change, Some(object)) => format!("{} keeps changing", object.kind),
-        _ => {
-            let error =
-                EXIT_ERROR.captures(message).and_then(|found| found.get(1)).map_or(message, |error| error.as_str());
-            ending(&mask(error)).into()
-        }
+    // Of two controllers that undo each other's writes, either may have written last.
+    if let Some(object) = item.object_ref.as_ref().filter(|_| item.kind == EvidenceKind::Change) {
+        return format!("{} keeps changing", object.kind);
     }
+    let (message, _) = split_repeats(&item.message);
+    let error = EXIT_ERROR.captures(message).and_then(|found| found.get(1)).map_or(message, |error| error.as_str());
+    ending(&mask(error)).into()
 }
 
 /// The last clauses of an error. Each layer that passes an error on puts its own words in front, so the same error can begin differently.

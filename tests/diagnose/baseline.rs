@@ -31,13 +31,17 @@ fn installs(version: &str) -> String {
 fn green(kubelet_log: String) -> TempDir {
     let folder = run(&[], &[(KUBELET_LOG, kubelet_log), (INIT_LOG, installs("v1.9.4"))]);
     let last_step =
-        "STEP: The last step @ 03/04/26 05:01:00.000\n&lt; Exit [It] a @ 03/04/26 05:02:00.000\n</system-err>";
+        "STEP: The last step @ 03/04/26 05:01:00.000\n&lt; Exit [It] a @ 03/04/26 05:01:10.000\n</system-err>";
     put(folder.path(), "junit.xml", junit(&[spec("a", "")]).replace("</system-err>", last_step));
     folder
 }
 
+/// The spec fails, and its clean-up begins in that same millisecond.
 fn red() -> TempDir {
-    run(&[spec("a", NO_NODES)], &[(KUBELET_LOG, errors(&[(0, USUAL), (10, NEW)])), (INIT_LOG, installs("v1.9.5"))])
+    let folder = run(&[], &[(KUBELET_LOG, errors(&[(0, USUAL), (10, NEW)])), (INIT_LOG, installs("v1.9.5"))]);
+    let clean_up = "STEP: Dumping logs @ 03/04/26 05:20:00.000\n</system-err>";
+    put(folder.path(), "junit.xml", junit(&[spec("a", NO_NODES)]).replace("</system-err>", clean_up));
+    folder
 }
 
 fn compared(red: &Path, baseline: &Path) -> Value {
@@ -65,7 +69,7 @@ fn what_is_new_leads_and_a_slow_step_and_a_changed_version_are_evidence() {
             &format!("Error Node m: {NEW} (11 times in 600 s)"),
             "Change This run has provider infrastructure-docker at v1.9.5, and green runs at v1.9.4",
             "Step Creating cluster a-ns/a-c1 (took 1140 s; green runs take up to 61 s)",
-            "Step The last step",
+            "Step The last step (took 60 s; green runs take up to 11 s)",
         ]
     );
     assert_eq!(report["coverage"]["baseline"], serde_json::json!({"greenRuns": 1, "errorsSetAside": 1}));

@@ -100,8 +100,8 @@ pub(super) fn build(run: &Run<'_>, mut lanes: Vec<Lane>, results: &[TestResult])
 fn test_lanes(test: &Test) -> [Lane; 2] {
     let failed = test.failure.as_ref().and_then(|failure| failure.time);
     let state_during = |start, end| match failed {
-        Some(failed) if (start..=end).contains(&failed) => State::Failing,
-        Some(failed) if start > failed => State::Neutral,
+        Some(failed) if start >= failed => State::Neutral,
+        Some(failed) if end >= failed => State::Failing,
         _ if test.status == TestStatus::Interrupted => State::Neutral,
         _ => State::Ready,
     };

@@ -74,7 +74,8 @@ pub(super) fn used_versions(run: &Run<'_>, objects: &[DumpedObject]) -> Vec<Used
 
 pub(super) fn steps_until_the_failure(test: &Test) -> Vec<(Link, SignedDuration)> {
     let failed = test.failure.as_ref().and_then(|failure| failure.time);
-    let steps = test.steps_with_ends().filter(|(step, _)| failed.is_none_or(|failed| step.start <= failed));
+    // The clean-up can begin within the millisecond in which the test failed.
+    let steps = test.steps_with_ends().filter(|(step, _)| failed.is_none_or(|failed| step.start < failed));
     let link = |text: &String, start| Link { time: Some(start), message: text.clone(), ..Link::default() };
     steps.map(|(step, end)| (link(&step.text, step.start), end.duration_since(step.start))).collect()
 }

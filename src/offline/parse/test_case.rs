@@ -42,7 +42,7 @@ impl Test {
         let failed = self.failure.as_ref().and_then(|failure| failure.time);
         let next_starts = self.steps.iter().skip(1).map(|next| Some(next.start)).chain([self.end]);
         self.steps.iter().zip(next_starts).map(move |(step, next)| {
-            let end = next.into_iter().chain(failed.filter(|failed| *failed >= step.start)).min();
+            let end = next.into_iter().chain(failed.filter(|failed| *failed > step.start)).min();
             (step, end.unwrap_or(step.start))
         })
     }
