@@ -117,6 +117,7 @@ impl History {
         let mut text = format!("{} of {}", self.failed, count(self.ran, "run"));
         text += match self.pattern {
             Pattern::Once => "",
+            Pattern::Constant if since_first.contains(FAILED_OTHERWISE) => "; its specs have not passed since it began",
             Pattern::Constant if since_first.len() == self.results.len() => "; fails every time",
             Pattern::Constant => "; fails every time since it began",
             Pattern::Intermittent => "; fails now and then",
@@ -199,7 +200,8 @@ mod tests {
             ("..x", "1 of 3 runs"),
             (".x..", "1 of 4 runs; passed in 2 runs since"),
             ("xxx", "3 of 3 runs; fails every time"),
-            ("...xox", "2 of 6 runs; fails every time since it began"),
+            ("..oxx", "2 of 5 runs; fails every time since it began"),
+            ("...xox", "2 of 6 runs; its specs have not passed since it began"),
             ("x.x", "2 of 3 runs; fails now and then"),
             ("x...xx.x", "4 of 8 runs; fails now and then, more often of late"),
             ("x.x.x.x.", "4 of 8 runs; fails now and then, at a steady rate; passed in 1 run since"),
