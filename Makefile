@@ -20,7 +20,7 @@ GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
 FORMAT = cargo fmt -- src/rules/causes/*.rs
 
-.PHONY: format help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-pages test-install test-dockerfile test-upgrade bench trials capi-trials other-trials fuzz demo lint generate
+.PHONY: format help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -47,7 +47,7 @@ lab-programs:
 
 test: lab-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
 	@tests/e2e/install.sh suite docker providers >/dev/null
-	$(LAB) -- --test-threads 2 --skip demo:: --skip pages:: --skip dockerfile:: --skip upgrade:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
+	$(LAB) -- --test-threads 2 --skip demo:: --skip pages:: --skip dockerfile:: --skip oldest:: --skip upgrade:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
 
 e2e-programs:
 	@tests/e2e/install.sh suite $(if $(filter published,$(IMAGES)),,docker providers) >/dev/null
@@ -74,13 +74,16 @@ test-install: ## Install from the path, a git URL and the packaged crate, and us
 test-dockerfile: ## Build the Dockerfile in the lab, from a stand-in base image (slow)
 	cargo test --locked --test lab -- --nocapture dockerfile::
 
+test-oldest: lab-programs ## Test the chart on the oldest Kubernetes that it allows, with Helm 3
+	cargo test --locked --test lab -- --nocapture oldest::
+
 test-upgrade: lab-programs ## Install the chart of the commit PREVIOUS in the lab, and upgrade it to this one (slow)
 	mkdir -p target/previous/$(PREVIOUS) && git archive $(PREVIOUS) | tar -x -C target/previous/$(PREVIOUS)
 	cargo build --locked --manifest-path target/previous/$(PREVIOUS)/Cargo.toml --target-dir target/previous/$(PREVIOUS)/target
 	DEFLAKE_LAB_PREVIOUS=$(abspath target/previous/$(PREVIOUS)) cargo test --locked --test lab -- --nocapture upgrade::
 
 bench: lab-programs static ## Measure deflake's cost beside its floors (slow; keep the machine quiet)
-	cache=$$(tests/lab/install.sh capi_programs bench) && PATH="$$PATH:$$cache/bin" $(ON_RELEASE) --test-threads 1 bench::$(ONLY)
+	cache=$$(tests/lab/install.sh capi_programs bench) && PATH="$$PATH:$$cache/bin" DEFLAKE_BENCH_RUN=$(abspath $(RUN)) $(ON_RELEASE) --test-threads 1 bench::$(ONLY)
 
 trials: lab-programs static ## Count flakes with and without deflake, and put it through faults (very slow)
 	@tests/lab/install.sh capi_programs >/dev/null
@@ -96,8 +99,18 @@ other-trials:
 fuzz: ## Fuzz the parsers for SECONDS
 	scripts/fuzz.sh $(SECONDS)
 
-demo: lab-programs image ## Show the image flake, diagnosed and then prevented, on a real kubelet (Linux, root)
-	@$(LAB) --quiet -- --nocapture demo::
+# The debug build takes a third of the time of the image's, and the lab's programs are installed meanwhile.
+demo: ## Show the image flake, diagnosed and then prevented, on a real kubelet (Linux, root)
+	@echo "Step 1 of 2: building deflake and installing the lab's programs. This takes some minutes the first time."
+	@$(MAKE) --no-print-directory --jobs 2 demo-programs demo-build
+	@echo "Step 2 of 2: the scenario, which takes about a minute."
+	@cargo test --locked --test lab --quiet -- --nocapture demo::
+
+demo-programs:
+	@tests/lab/install.sh lab >/dev/null
+
+demo-build:
+	@cargo test --locked --test lab --no-run
 
 format: ## Format the Rust code
 	$(FORMAT)

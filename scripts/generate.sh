@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes the CRD, deploy/ and the reference docs from the source. With --check, fails if any of them would change.
+# Writes the CRD, the chart's list of causes, deploy/ and the reference docs from the source. With --check, fails if any of them would change.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -23,6 +23,8 @@ crd=$(generate crd)
 for directory in crds charts/deflake/crds deploy; do
   emit "$directory/flakediagnoses.deflake.dev.yaml" <<<"$crd"
 done
+causes=$(generate cause-names)
+emit charts/deflake/causes.txt <<<"$causes"
 for page in causes:causes-doc commands:cli-doc fields:api-doc; do
   text=$(generate "${page#*:}")
   emit "docs/${page%:*}.md" <<<"$text"

@@ -149,3 +149,23 @@ fn cargo_can_read_the_manifest_from_the_files_that_the_dockerfile_copies() {
     let error = String::from_utf8(output.stderr).unwrap();
     assert!(error.contains("no bin target named"), "{error}");
 }
+
+#[test]
+fn doctor_fails_without_docker_and_says_what_it_could_not_check() {
+    let doctor = |format| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_deflake"));
+        let output = command
+            .args(["doctor", "-o", format])
+            .env("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let text = doctor("text");
+    assert!(text.starts_with("Failed   docker   cannot reach Docker at unix:///nonexistent/docker.sock"), "{text}");
+    assert!(text.ends_with("A run is likely to fail on this host.\n"), "{text}");
+    let report: serde_json::Value = serde_json::from_str(&doctor("json")).unwrap();
+    assert_eq!(report["likelyToFail"], true);
+    assert_eq!((&report["checks"][1]["name"], &report["checks"][1]["status"]), (&"cgroups".into(), &"Skipped".into()));
+}

@@ -34,6 +34,14 @@ stallAfter: 3m
 retention: 168h
 maxDiagnoses: 500
 
+serviceMonitor:
+  # Have the Prometheus Operator scrape the controller and the agents. Its CRDs must be installed.
+  enabled: false
+  # Labels by which your Prometheus selects ServiceMonitors, such as {release: kube-prometheus-stack}.
+  labels: {}
+  # Defaults to Prometheus's own scrape interval.
+  interval: ""
+
 image:
   # The name that `make image` gives it. Load it into the nodes, or push it to your registry and name that.
   repository: localhost/deflake

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::HostCheck;
 use crate::util::text::count;
 
 /// Totals since deflake started. Clusters that have since been deleted still count.
@@ -21,6 +22,9 @@ pub(crate) struct Coverage {
     /// The flakes that deflake prevented and that therefore have no diagnosis, such as the deletion of an image that it had pinned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prevented: Vec<String>,
+    /// The checks of `deflake doctor`, as `deflake run` made them before it started its command.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub host: Vec<HostCheck>,
     /// The exit status of the command that `deflake run` ran, as a shell reports it. `None` until the command ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command_status: Option<u8>,

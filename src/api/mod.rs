@@ -3,6 +3,7 @@
 mod bounds;
 mod coverage;
 mod evidence;
+mod host_check;
 mod test_result;
 
 use std::fmt;
@@ -17,6 +18,7 @@ use self::bounds::{MAX_ADVICE, MAX_ITEMS, MAX_MESSAGE, MAX_NAME};
 pub(crate) use self::bounds::{MAX_CANDIDATES, MAX_EVIDENCE, MAX_LINKS, MAX_REMEDIATIONS};
 pub(crate) use self::coverage::{Artifacts, BaselineSummary, Coverage};
 pub(crate) use self::evidence::{EvidenceItem, EvidenceKind};
+pub(crate) use self::host_check::{HostCheck, HostStatus};
 pub(crate) use self::test_result::{TestOutcome, TestResult};
 
 pub(crate) const CAUSE_LABEL: &str = "deflake.dev/cause";

@@ -19,14 +19,19 @@ pub(super) enum Generated {
     CliDoc,
     ApiDoc,
     Literals,
+    CauseNames,
 }
 
 pub(super) fn generate(what: Generated) -> Result<String, Box<dyn Error>> {
     const NOTICE: &str = "Written by `make generate`. Do not edit.";
     let page = match what {
         Generated::Crd => return Ok(format!("# {NOTICE}\n{}", serde_saphyr::to_string(&crate::api::crd())?)),
-        // The literals are the fixed strings that deflake searches logs for. The benchmark gives them to ripgrep.
+        // The fixed strings that deflake searches logs for, to compare its search with another tool's.
         Generated::Literals => return Ok(crate::rules::literals().collect::<Vec<_>>().join("\n")),
+        // The chart checks its `causes` value against these.
+        Generated::CauseNames => {
+            return Ok(crate::rules::built_in_causes().map(|cause| cause.name).collect::<Vec<_>>().join("\n"));
+        }
         Generated::CausesDoc => explain::markdown(),
         Generated::CliDoc => commands_page(),
         Generated::ApiDoc => fields_page()?,

@@ -1,5 +1,6 @@
 //! Defines the command line, and dispatches each subcommand to the module that implements it.
 
+mod doctor;
 mod explain;
 mod generate;
 pub(crate) mod logging;
@@ -23,8 +24,8 @@ use crate::node::agent;
 use crate::util::tasks::{block_on, termination};
 use crate::util::text::printable;
 
-const EXIT_STATUS_HELP: &str = "Exit status: 0 done, 1 `--fail-on` matched or a wait timed out, 2 bad usage, bad input or no cluster. `run` gives its command's status.";
-/// `--fail-on` matched, or a wait timed out.
+const EXIT_STATUS_HELP: &str = "Exit status: 0 done, 1 `--fail-on` matched, a wait timed out or `doctor` expects a run to fail, 2 bad usage, bad input or no cluster. `run` gives its command's status.";
+/// `--fail-on` matched, a wait timed out, or a check of the host failed.
 const EXIT_CHECK_FAILED: u8 = 1;
 /// The usage or the input was wrong, or the cluster could not be reached.
 const EXIT_ERROR: u8 = 2;
@@ -64,6 +65,9 @@ enum Command {
 
     /// Run an e2e command, and protect the kind clusters that it creates
     Run(run::Options),
+
+    /// Check this host for what makes kind and CAPD fail, and change nothing
+    Doctor(doctor::Options),
 
     /// Explain a finished run from its artifacts or, with no input, scan the current cluster once
     Diagnose(reports::DiagnoseOptions),
@@ -138,6 +142,7 @@ async fn execute(command: Command) -> CommandResult {
         }
         // `run` blocks the async runtime, which is safe because no other task runs on this thread.
         Command::Run(options) => return Ok(run::run(options).into()),
+        Command::Doctor(options) => return doctor::run(options).await,
         Command::Diagnose(options) => {
             logging::for_command();
             return reports::diagnose(options).await;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::api::Coverage;
+use crate::api::{Coverage, HostCheck};
 use crate::facts::{ClusterFacts, ClusterId, ConnectionState, DockerAccess, Pin, World};
 use crate::rules::prevented_collections;
 
@@ -57,6 +57,10 @@ impl CoverageTracker {
     /// Adds a gap that belongs to no one cluster.
     pub fn add_gap(&mut self, gap: String) {
         self.past.gaps.push(gap);
+    }
+
+    pub fn set_host_checks(&mut self, checks: Vec<HostCheck>) {
+        self.past.host = checks;
     }
 
     pub fn cluster_ended(&mut self, id: &ClusterId, facts: &ClusterFacts) {

@@ -26,6 +26,7 @@ use self::event_loop::{EventLoop, Settings};
 pub(crate) use self::kind::Baseline;
 pub(crate) use self::one_shot::{await_webhooks, scan_once};
 use self::publish::{DiagnosisStore, Folder, LoadError, Sink, load_diagnoses};
+use crate::api::HostCheck;
 use crate::cluster::probe::ProbeOptions;
 use crate::cluster::{self, AccessError, ConnectError, Outbox, Target};
 use crate::facts::{ClusterId, DockerAccess, NamespacedName};
@@ -123,12 +124,14 @@ pub(crate) async fn protect(
     rules: Arc<RuleSet>,
     guards: admission::Options,
     baseline: Baseline,
+    host: Vec<HostCheck>,
     folder: Option<Folder>,
     command_status: impl Future<Output = Option<u8>>,
 ) -> Report {
     let settings = Settings::new(Policy { docker: true, ..policy }, rules);
     let mut event_loop =
         EventLoop::new(settings, DiagnosisTracker::default(), folder.map_or(Sink::Nowhere, Sink::Folder));
+    event_loop.coverage.set_host_checks(host);
     event_loop.find_kind_clusters(baseline);
     if let Err(error) = event_loop.serve_guards(guards, Installation::new(DEFAULT_NAMESPACE, true)).await {
         event_loop.coverage.add_gap(format!("The guards are off: {error}"));

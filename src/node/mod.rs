@@ -7,6 +7,7 @@ pub(crate) mod agent;
 mod containerd;
 mod ctr;
 pub(crate) mod docker;
+pub(crate) mod host;
 mod plan;
 mod proto;
 mod reconciler;

@@ -90,6 +90,9 @@ pub(super) fn render(report: &Report) -> String {
     for note in report.prevented() {
         let _ = writeln!(page, "\n**Prevented:** {}", escape(note));
     }
+    for problem in report.host_problems() {
+        let _ = writeln!(page, "\n**Host:** {}", escape(problem));
+    }
     let _ = writeln!(page, "\n{}", escape(&report.coverage_line()));
     let gaps: Vec<_> = report.gaps().into_iter().map(|text| Field::new("Gap", text)).collect();
     if !gaps.is_empty() {

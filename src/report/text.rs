@@ -99,6 +99,9 @@ pub(super) fn render(report: &Report, colour: bool) -> String {
     for note in report.prevented() {
         terminal.line(&[(STRONG, "Prevented: "), (PLAIN, note)]);
     }
+    for problem in report.host_problems() {
+        terminal.line(&[(STRONG, "Host: "), (PLAIN, problem)]);
+    }
     terminal.line(&[(FAINT, &report.coverage_line())]);
     for gap in report.gaps() {
         terminal.line(&[(PLAIN, "  "), (AnsiColor::Yellow.on_default(), &gap)]);

@@ -81,6 +81,14 @@ impl Report {
         self.coverage.as_ref().map_or(&[], |coverage| &coverage.prevented)
     }
 
+    /// What was wrong with the host when `deflake run` started. It may explain a failure, so it is shown only if the command failed.
+    pub(super) fn host_problems(&self) -> Vec<&str> {
+        let of_failed_run =
+            self.coverage.iter().filter(|coverage| coverage.command_status.is_some_and(|status| status != 0));
+        let checks = of_failed_run.flat_map(|coverage| &coverage.host);
+        checks.filter(|check| check.is_problem()).map(|check| check.message.as_str()).collect()
+    }
+
     pub(super) fn gaps(&self) -> Vec<String> {
         let gaps = self.coverage.as_ref().map_or(&[][..], |coverage| &coverage.gaps);
         truncate_list(gaps, MAX_LISTED_GAPS, "more are in -o json")

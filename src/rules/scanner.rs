@@ -54,7 +54,7 @@ fn literals_and_uses() -> Vec<(&'static str, LiteralUse)> {
     literals
 }
 
-/// Every built-in literal, for the benchmark to give to ripgrep.
+/// Every built-in literal.
 pub(crate) fn literals() -> impl Iterator<Item = &'static str> {
     literals_and_uses().into_iter().map(|(text, _)| text)
 }

@@ -90,15 +90,16 @@ has_collected_images() {
 }
 
 # Restarts kind's API server with an audit log of every write. A dry run is logged as the write that it stands for.
+# start_audit_log [--all-requests]
 start_audit_log() {
   local node=$KIND_CLUSTER_NAME-control-plane
-  docker exec --interactive "$node" sh -c 'mkdir /var/log/kube-audit && cat >/var/log/kube-audit/policy.yaml' <<'POLICY'
+  local rules='[{level: None, resources: [{group: coordination.k8s.io}]}, {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]'
+  [[ ${1:-} != --all-requests ]] || rules='[{level: Metadata}]'
+  docker exec --interactive "$node" sh -c 'mkdir /var/log/kube-audit && cat >/var/log/kube-audit/policy.yaml' <<POLICY
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
-rules:
-  - {level: None, resources: [{group: coordination.k8s.io}]}
-  - {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}
+rules: $rules
 POLICY
   docker exec "$node" sed --in-place \
     --expression '/^    - kube-apiserver$/a\    - --audit-policy-file=/audit/policy.yaml\n    - --audit-log-path=/audit/log' \

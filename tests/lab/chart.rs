@@ -1,5 +1,7 @@
 //! The chart and the plain manifests.
 
+use serde_json::{Value, json};
+
 use crate::harness::*;
 
 const APP: &str = "registry.test/app:dev";
@@ -33,7 +35,7 @@ fn the_packaged_chart_is_quiet_on_a_healthy_cluster_upgrades_with_its_diagnoses_
         cluster.kubectl("rollout status deployment/webhook --timeout 150s").succeed();
         wait_for("the webhook", || cluster.call_webhook().ok());
         let coverage = cluster.wait_for_coverage(|coverage| coverage["imagesPinned"] == 3);
-        assert_eq!(coverage["gaps"], serde_json::json!([]));
+        assert_eq!(coverage["gaps"], json!([]));
         assert!(!node.is_labelled_pinned("registry.test/pulled:1"));
         assert!(
             cluster.deflake("report --fail-on any").succeed().starts_with("No diagnoses\nCoverage: 1 cluster watched")
@@ -54,11 +56,14 @@ fn the_packaged_chart_is_quiet_on_a_healthy_cluster_upgrades_with_its_diagnoses_
             "rules.yaml",
             "rules: [{cause: NoSuchVolume, origin: Test, pattern: 'configmap \"\\w+\" not found'}]",
         );
-        install("1.0.1", &format!("--values {rules} --set causes.NoSuchVolume=observe"));
+        cluster.apply(&[stand_in_service_monitor_crd()]);
+        wait_until("the CRD", || cluster.kubectl("get servicemonitors").attempt().is_ok());
+        install("1.0.1", &format!("--values {rules} --set causes.NoSuchVolume=observe,serviceMonitor.enabled=true"));
+        wait_until("the controller and the agent to be scrape targets", || scraped_ports(&cluster) == [9810, 9811]);
         let mut app = deployment("volume", "registry.test/pulled:1", "Always");
         let pod = &mut app["spec"]["template"]["spec"];
-        pod["volumes"] = serde_json::json!([{"name": "a", "configMap": {"name": "absent"}}]);
-        pod["containers"][0]["volumeMounts"] = serde_json::json!([{"name": "a", "mountPath": "/a"}]);
+        pod["volumes"] = json!([{"name": "a", "configMap": {"name": "absent"}}]);
+        pod["containers"][0]["volumeMounts"] = json!([{"name": "a", "mountPath": "/a"}]);
         cluster.apply(&[app]);
         cluster.wait_for_diagnosis("NoSuchVolume", |_| true);
         let kept = cluster.wait_for_diagnosis("ImagePreloadIneffective", |_| true);
@@ -73,6 +78,34 @@ fn the_packaged_chart_is_quiet_on_a_healthy_cluster_upgrades_with_its_diagnoses_
         wait_until("the processes to end", no_deflake_process);
         assert_eq!(cluster.causes(), ["ImagePreloadIneffective", "NoSuchVolume"]);
     });
+}
+
+/// Stands in for the Prometheus Operator's CRD, and accepts any spec.
+fn stand_in_service_monitor_crd() -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "servicemonitors.monitoring.coreos.com"},
+        "spec": {
+            "group": "monitoring.coreos.com", "scope": "Namespaced",
+            "names": {"kind": "ServiceMonitor", "plural": "servicemonitors"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
+/// The ports that the ServiceMonitor leads to. An EndpointSlice has the labels of its Service.
+fn scraped_ports(cluster: &Cluster) -> Vec<i64> {
+    let monitor =
+        cluster.get("/apis/monitoring.coreos.com/v1/namespaces/deflake-system/servicemonitors/deflake").unwrap();
+    let selector = monitor["spec"]["selector"]["matchLabels"].as_object().unwrap();
+    let mut slices = cluster.list("/apis/discovery.k8s.io/v1/namespaces/deflake-system/endpointslices");
+    slices.retain(|slice| selector.iter().all(|(label, value)| slice["metadata"]["labels"][label] == *value));
+    let ports = slices.iter().map(|slice| &slice["ports"][0]);
+    let scraped = ports.filter(|port| port["name"] == monitor["spec"]["endpoints"][0]["port"]);
+    let mut numbers: Vec<_> = scraped.filter_map(|port| port["port"].as_i64()).collect();
+    numbers.sort_unstable();
+    numbers
 }
 
 fn no_deflake_process() -> bool {
@@ -110,11 +143,15 @@ fn the_schema_refuses_wrong_values() {
             let mut helm = std::process::Command::new("helm");
             helm.arg("template").arg(repository("charts/deflake")).args(flags.split(' ')).attempt()
         };
-        for (flags, named) in
-            [("--set mode=fix", "mode"), ("--set mdoe=observe", "mdoe"), ("--set causes.X=on", "causes")]
-        {
+        for (flags, named) in [
+            ("--set mode=fix", "mode"),
+            ("--set mdoe=observe", "mdoe"),
+            ("--set causes.PinIneffective=on", "causes"),
+            ("--set causes.PinInefective=off", r#"no cause "PinInefective""#),
+        ] {
             assert!(render(flags).unwrap_err().contains(named), "{flags}");
         }
+        render("--set causes.pinineffective=off").unwrap();
         let values = write("values.yaml", "causes: {PinIneffective: off}\npins: ['a: b*']");
         let manifests = render(&format!("-f {values}")).unwrap();
         assert!(manifests.contains("- --cause=PinIneffective=off") && manifests.contains(r#"- "--pin=a: b*""#));

@@ -51,6 +51,10 @@ install_lab() {
   go_build "$tests/tools" "$bin/crictl" sigs.k8s.io/cri-tools/cmd/crictl
 }
 
+install_oldest() {
+  [[ -x $cache/conda/oldest/bin/helm ]] || conda_install "$cache/conda/oldest" kubernetes-server=1.25.3 'kubernetes-helm=3'
+}
+
 install_capi_crds() {
   local module
   for module in "$tests"/capi/*; do

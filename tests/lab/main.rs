@@ -10,6 +10,7 @@ mod controller;
 mod deletions;
 mod demo;
 mod dockerfile;
+mod doctor;
 mod e2e;
 #[path = "../support/faults.rs"]
 mod faults;
@@ -17,6 +18,7 @@ mod guards;
 mod harmless;
 mod harness;
 mod image_flake;
+mod oldest;
 mod pages;
 mod real_cainjector;
 mod real_capi;

@@ -12,7 +12,21 @@ app.kubernetes.io/name: deflake
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* The controller would exit on an unknown cause, after Helm had reported success. Like the controller, this ignores case. */}}
+{{- define "deflake.checkCauses" -}}
+{{- $known := regexFindAll "[a-z0-9]+" (.Files.Get "causes.txt" | lower) -1 }}
+{{- range .Values.rules }}
+{{- $known = append $known (lower .cause) }}
+{{- end }}
+{{- range $cause, $_ := .Values.causes }}
+{{- if not (has (lower $cause) $known) }}
+{{- fail (printf "causes: there is no cause %q. `deflake explain` lists the built-in ones, and the value `rules` adds your own." $cause) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "deflake.policy" -}}
+{{- include "deflake.checkCauses" . -}}
 - --mode={{ .Values.mode }}
 {{- range $cause, $mode := .Values.causes }}
 - --cause={{ $cause }}={{ $mode | default "off" }}

@@ -13,15 +13,17 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use tokio::sync::oneshot;
 
 use super::options::{GuardOptions, PolicyOptions};
 use super::print_message;
 use super::values::parse_duration_or_zero;
+use crate::api::HostCheck;
 use crate::controller::publish::Folder;
 use crate::controller::{self, Baseline};
-use crate::node::docker::Docker;
+use crate::node::docker::{Docker, DockerError};
+use crate::node::host;
 use crate::report::{Format, wants_colour};
 use crate::rules::RuleSet;
 use crate::util::output;
@@ -71,12 +73,21 @@ pub(crate) fn run(options: Options) -> u8 {
     let results_folder = folder.clone();
     let thread = std::thread::Builder::new().name("controller".into()).spawn(move || {
         let _ = crate::util::tasks::block_on(async {
-            let baseline = baseline().await;
+            let docker = Docker::connect().await;
+            let (baseline, host) = tokio::join!(baseline(docker.clone(), started), host::check(docker));
+            warn_of_host_problems(&host);
             let _ = started_sender.send(());
             let command_exit = async { stop_receiver.await.ok() };
-            let report =
-                controller::protect(policy.policy(), rules, guards.into(), baseline, results_folder, command_exit)
-                    .await;
+            let report = controller::protect(
+                policy.policy(),
+                rules,
+                guards.into(),
+                baseline,
+                host,
+                results_folder,
+                command_exit,
+            )
+            .await;
             report_sender.send(report)
         });
     });
@@ -161,14 +172,22 @@ fn create_results_folder(artifacts: Option<PathBuf>) -> Option<Folder> {
 }
 
 /// Records which containers exist before the command starts, so that the controller leaves their clusters alone.
-async fn baseline() -> Baseline {
-    let start = now();
-    match async { Docker::connect().await?.containers().await }.await {
+async fn baseline(docker: Result<Docker, DockerError>, start: Timestamp) -> Baseline {
+    match async { docker?.containers().await }.await {
         Ok(containers) => Baseline::Containers(containers.into_iter().map(|container| container.id).collect()),
         Err(error) => {
             print_message(&format!("{error} {ONLY_DOCKER}. The command runs anyway."));
             Baseline::Time(start)
         }
+    }
+}
+
+/// Leaves out Docker's own check, because `baseline` warns of an engine that does not answer, and kind of one that is too old.
+fn warn_of_host_problems(checks: &[HostCheck]) {
+    let problems = checks.iter().filter(|check| check.is_problem() && check.name != host::DOCKER_CHECK);
+    let messages: Vec<_> = problems.map(|check| check.message.as_str()).collect();
+    if !messages.is_empty() {
+        print_message(&format!("{}. `deflake doctor` prints the fixes. The command runs anyway.", messages.join("; ")));
     }
 }
 

@@ -41,7 +41,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// An evaluation costs as much for one change as for many. So after an evaluation, the loop gathers changes for the evaluation's
 /// duration times this factor, up to `LONGEST_BATCHING`.
 const BATCHING_FACTOR: u32 = 20;
-const LONGEST_BATCHING: Duration = Duration::from_millis(100);
+const LONGEST_BATCHING: Duration = Duration::from_millis(40);
 /// At shutdown, how long repairs in progress and the last call to Docker may take.
 const LAST_REPAIRS: Duration = Duration::from_secs(3);
 const LAST_DOCKER_CALL: Duration = Duration::from_secs(1);

@@ -3,6 +3,7 @@
 mod containers;
 mod endpoint;
 mod exec;
+mod info;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use futures::{Stream, TryStreamExt};
 
 pub(crate) use self::containers::{DockerEvent, follow_containers};
 pub(crate) use self::exec::{NodeContainer, Output};
+pub(crate) use self::info::EngineInfo;
 use crate::facts::ImageName;
 use crate::util::text::{MAX_ERROR_LENGTH, root_error, sanitize};
 

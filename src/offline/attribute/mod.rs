@@ -118,6 +118,7 @@ fn hide_secrets(secrets: &KnownSecrets, explained: &mut Explained, coverage: &mu
     let Explained { diagnoses, tests, details } = explained;
     let mut quoting = chart.texts_mut();
     quoting.extend(coverage.gaps.iter_mut().chain(&mut coverage.prevented));
+    quoting.extend(coverage.host.iter_mut().map(|check| &mut check.message));
     quoting.extend(details.values_mut().flat_map(FailureDetails::texts_mut));
     for Diagnosis { finding, history, tests, .. } in diagnoses {
         for link in &mut finding.chain {

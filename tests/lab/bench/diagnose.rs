@@ -1,16 +1,16 @@
-//! `diagnose` and `triage` on generated runs. They need no lab.
+//! `diagnose` and `triage` on large runs. They need no lab.
 
-use std::fmt::Write;
+use std::env;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::json;
 
+use super::peers::unpack;
 use crate::harness::*;
 use crate::runs::{EXAMPLE, Spec, files, junit, put};
 
-const FILE_SIZE: usize = 8 << 20;
 const DOZEN: [&str; 12] = [
     "failed calling webhook",
     "ErrImagePull",
@@ -26,49 +26,10 @@ const DOZEN: [&str; 12] = [
     "[FAILED]",
 ];
 
-/// Controllers' and a kubelet's lines. One in a hundred is an error that deflake has to look at.
-fn log() -> String {
-    let (mut dice, mut log) = (fastrand::Rng::with_seed(1), String::new());
-    let ordinary = [
-        "Reconciling Machine",
-        "Waiting for infrastructure provider to create machine infrastructure and report status.ready",
-        "Patching MachineSet",
-        "Scale up on hold because the control plane is not stable",
-        "Bootstrap provider has completed data secret creation",
-        "Successfully connected to the workload cluster",
-        "operationExecutor.VerifyControllerAttachedVolume started for volume",
-        "Failed to update the status, will try again",
-    ];
-    let errors = [
-        "failed to create cluster accessor: Get https://172.18.0.4:6443/api: connection refused",
-        "Operation cannot be fulfilled on machines: the object has been modified; please apply your changes",
-        "cni plugin not initialized",
-    ];
-    for line in 0.. {
-        let words = if line % 100 == 0 { errors[line / 100 % 3] } else { ordinary[dice.usize(..ordinary.len())] };
-        let (second, cluster, id) = (line / 20, line / 2000, dice.u128(..));
-        let _ = writeln!(
-            log,
-            "I0304 05:{:02}:{:02}.{:06}       1 machine_controller.go:{}] \"{words}\" controller=\"machine\" \
-             controllerGroup=\"cluster.x-k8s.io\" controllerKind=\"Machine\" Machine=\"e2e-{cluster}/c{cluster}-md-0-{:05x}\" \
-             namespace=\"e2e-{cluster}\" reconcileID=\"{id:x}\" Cluster=\"e2e-{cluster}/c{cluster}\"",
-            second / 60 % 60,
-            second % 60,
-            dice.u32(..1_000_000),
-            dice.u16(..900),
-            dice.u32(..1 << 20),
-        );
-        if log.len() >= FILE_SIZE {
-            break;
-        }
-    }
-    log
-}
-
-/// The best of nine, with the files in the page cache. The commands take turns, so that a busy spell meets them all.
+/// The best of five, with the files in the page cache. The commands take turns, so that a busy spell meets them all.
 fn best_times<const N: usize>(mut commands: [Command; N]) -> [Duration; N] {
     let mut best = [Duration::MAX; N];
-    for _ in 0..9 {
+    for _ in 0..5 {
         for (command, best) in commands.iter_mut().zip(&mut best) {
             *best = timed(|| assert!(command.stdout(Stdio::null()).status().unwrap().success())).min(*best);
         }
@@ -88,10 +49,42 @@ fn deflake(subcommand: &str, folder: &Path) -> Command {
     command
 }
 
-fn logs(folder: &Path, number: usize) {
-    let log = log();
-    for file in 0..number {
-        put(folder, &format!("clusters/c{file}/logs/capi-system/manager/manager-1/manager.log"), &log);
+/// The files of the run that `make bench RUN=FOLDER` names, or else of a recorded run.
+fn real_run() -> Vec<(String, Vec<u8>)> {
+    match env::var("DEFLAKE_BENCH_RUN").ok().filter(|folder| !folder.is_empty()) {
+        Some(folder) => files(folder),
+        None => {
+            let work = tempfile::tempdir().unwrap();
+            files(unpack(&repository("tests/runs/faults-workload.tar.xz"), work.path()).join("artifacts"))
+        }
+    }
+}
+
+/// Writes the run, and copies its clusters' folders under new names until they have this many bytes.
+fn copy_clusters(folder: &Path, bytes: usize) {
+    let run = real_run();
+    let mut of_clusters = Vec::new();
+    for (path, content) in &run {
+        put(folder, path, content);
+        if let Some((artifacts, rest)) = path.split_once("clusters/")
+            && let Some((cluster, file)) = rest.split_once('/')
+        {
+            of_clusters.push((format!("{artifacts}clusters/{cluster}"), file, content));
+        }
+    }
+    let size: usize = of_clusters.iter().map(|(.., content)| content.len()).sum();
+    for copy in 1..bytes.div_ceil(size) {
+        of_clusters
+            .iter()
+            .for_each(|(cluster, file, content)| put(folder, &format!("{cluster}-{copy}/{file}"), content));
+    }
+}
+
+/// Makes each of the run's logs this many times as long.
+fn logs(folder: &Path, times: usize) {
+    for (path, content) in real_run() {
+        let is_log = Path::new(&path).extension().is_some_and(|extension| extension == "log");
+        put(folder, &path, content.repeat(if is_log { times } else { 1 }));
     }
 }
 
@@ -116,7 +109,7 @@ fn ownerless_machines(folder: &Path, number: usize) {
     put(folder, "dump.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
 }
 
-fn findings(folder: &Path, number: usize) {
+fn failed_specs(folder: &Path, number: usize) {
     let at = |time: &str| format!("03/04/26 {time}:00.000");
     let spec = |test| {
         let line = "E0304 05:19:00.000000 1 a.go:1] inotify_init: too many open files\n";
@@ -140,38 +133,30 @@ fn runs(folder: &Path, number: usize) {
 }
 
 #[test]
-fn a_gibibyte_of_logs_beside_ripgrep() {
+fn a_gibibyte_of_real_artifacts_beside_ripgrep() {
     let folder = tempfile::tempdir().unwrap();
-    logs(folder.path(), (1 << 30) / FILE_SIZE);
-    let ripgrep = |case: &str, literals: &[&str]| {
-        let mut command = Command::new("rg");
-        command.args(["--fixed-strings", case, "--line-number"]).arg(folder.path());
-        command.args(literals.iter().map(|literal| format!("--regexp={literal}")));
-        command
-    };
+    copy_clusters(folder.path(), 1 << 30);
+    let mut ripgrep = Command::new("rg");
+    ripgrep.args(["--fixed-strings", "--line-number"]).arg(folder.path());
+    ripgrep.args(DOZEN.map(|literal| format!("--regexp={literal}")));
     // ripgrep fails if it finds nothing.
-    put(folder.path(), "build-log.txt", DOZEN[0]);
-    let literals = Command::new(&*DEFLAKE).args(["generate", "literals"]).succeed();
-    let [time, all, dozen] = best_times([
-        deflake("diagnose", folder.path()),
-        ripgrep("--ignore-case", &literals.lines().collect::<Vec<_>>()),
-        ripgrep("--case-sensitive", &DOZEN),
-    ]);
-    let memory = peak_memory(&deflake("diagnose", folder.path()));
-    figure(
-        "1 GiB of logs",
-        format!("{time:.2?} and {memory:.0} MiB; ripgrep {all:.2?} with all literals, {dozen:.2?} with a dozen"),
-    );
+    put(folder.path(), "literal.txt", DOZEN[0]);
+
+    let [time, floor] = best_times([deflake("diagnose", folder.path()), ripgrep]);
+
+    figure("1 GiB of real artifacts", format!("{time:.2?}; ripgrep with a dozen literals {floor:.2?}"));
+    target("1 GiB of real artifacts, beside ripgrep", time.div_duration_f64(floor), "x", 8.0);
+    target("1 GiB of real artifacts, peak memory", peak_memory(&deflake("diagnose", folder.path())), " MiB", 200.0);
 }
 
 #[test]
 fn ten_times_the_input() {
     type Generator = fn(&Path, usize);
     let inputs: [(&str, Generator, usize, &str); 5] = [
-        ("logs", logs, 12, "diagnose"),
+        ("copies of each log's lines", logs, 10, "diagnose"),
         ("objects", objects, 2000, "diagnose"),
         ("ownerless machines", ownerless_machines, 500, "diagnose"),
-        ("findings", findings, 50, "diagnose"),
+        ("failed specs", failed_specs, 50, "diagnose"),
         ("runs", runs, 50, "triage"),
     ];
     for (what, generate, usual, command) in inputs {
@@ -183,10 +168,8 @@ fn ten_times_the_input() {
         let commands = || folders.each_ref().map(|folder| deflake(command, folder.path()));
         let ([small, large], [small_memory, large_memory]) =
             (best_times(commands()), commands().each_ref().map(peak_memory));
-        let ratio = large.div_duration_f64(small);
-        figure(
-            &format!("ten times {usual} {what}"),
-            format!("{small:.2?} to {large:.2?}, {ratio:.1}x; {small_memory:.0} to {large_memory:.0} MiB"),
-        );
+        let work = format!("ten times {usual} {what}");
+        figure(&work, format!("{small:.2?} to {large:.2?}; {small_memory:.0} to {large_memory:.0} MiB"));
+        target(&work, large.div_duration_f64(small), "x", 11.0);
     }
 }

@@ -11,23 +11,28 @@ use crate::real_capi::{healthy_cluster, healthy_move, start_deflake};
 
 const IDLE: Duration = Duration::from_secs(30);
 
+/// Marks 200 Pods as OOMKilled, in each of the clusters in turn, and times each until `store` has its diagnosis.
+fn times_to_diagnosis(store: &Cluster, clusters: &[Cluster], name_prefix: &str) -> Vec<Duration> {
+    let diagnoses = store.watch(DIAGNOSES);
+    let sample = |(number, cluster): (usize, &Cluster)| {
+        let name = format!("{name_prefix}-{number}");
+        cluster.create_provider_pod(&name);
+        timed(|| {
+            cluster.kill_for_memory(&name);
+            diagnoses.iter().find(|diagnosis| diagnosis["spec"]["subject"]["name"] == name).unwrap();
+        })
+    };
+    clusters.iter().cycle().take(200).enumerate().map(sample).collect()
+}
+
 #[test]
 fn from_a_fault_to_its_diagnosis() {
     in_lab(|| {
         let cluster = Cluster::api_only("main", 6443);
         cluster.install_crd();
         cluster.allow_pods();
-        let diagnoses = cluster.watch(DIAGNOSES);
         let measure = |what: &str| {
-            let sample = |number| {
-                let name = format!("{what}-{number}");
-                cluster.create_provider_pod(&name);
-                timed(|| {
-                    cluster.kill_for_memory(&name);
-                    diagnoses.iter().find(|diagnosis| diagnosis["spec"]["subject"]["name"] == name).unwrap();
-                })
-            };
-            let times: Vec<_> = (0..200).map(sample).collect();
+            let times = times_to_diagnosis(&cluster, std::slice::from_ref(&cluster), what);
             figure(
                 &format!("fault to diagnosis, {what}"),
                 format!("p50 {:.1?}, p99 {:.1?}", percentile(&times, 50), percentile(&times, 99)),
@@ -122,10 +127,11 @@ fn twenty_clusters_and_five_thousand_pods() {
         let (start, before) = (Instant::now(), controller.processor_time());
         std::thread::sleep(IDLE / 3);
         let share = controller.processor_time().saturating_sub(before).div_duration_f64(start.elapsed()) * 100.0;
-        figure(
-            "controller with 20 clusters",
-            format!("{:.1} MiB at its peak, {share:.2}% of a core", controller.mebibytes("VmHWM")),
-        );
+        figure("controller with 20 clusters, at rest", format!("{share:.2}% of a core"));
+        target("controller with 20 clusters, peak memory", controller.mebibytes("VmHWM"), " MiB", 48.0);
+        let latency = percentile(&times_to_diagnosis(&management, &workloads, "fault"), 99);
+        target("controller with 20 clusters, fault to diagnosis p99", latency.as_secs_f64() * 1000.0, " ms", 100.0);
+        figure("controller with 20 clusters and 220 diagnoses", format!("{:.1} MiB", controller.mebibytes("VmHWM")));
     });
 }
 

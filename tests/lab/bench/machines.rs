@@ -45,9 +45,7 @@ fn ten_times_the_machines() {
             controller.stop(nix::sys::signal::Signal::SIGKILL);
             each
         });
-        figure(
-            "one evaluation of 500 and 5,000 deleting Machines",
-            format!("{small:.1?} to {large:.1?}, {:.1}x", large.div_duration_f64(small)),
-        );
+        figure("one evaluation of 500 and 5,000 deleting Machines", format!("{small:.1?} to {large:.1?}"));
+        target("ten times 500 deleting Machines", large.div_duration_f64(small), "x", 11.0);
     });
 }

@@ -13,7 +13,7 @@ const GREEN: &str = "green-five-specs";
 const TOOLS: [&str; 3] = ["deflake diagnose --baseline", "logreduce diff", "grep -i error"];
 
 /// The suite's artifacts, without deflake's own folder.
-fn unpack(archive: &Path, parent: &Path) -> PathBuf {
+pub fn unpack(archive: &Path, parent: &Path) -> PathBuf {
     let folder = parent.join(archive.file_name().unwrap());
     std::fs::create_dir(&folder).unwrap();
     Command::new("tar").arg("-xJf").arg(archive).args(["--exclude", "deflake", "-C"]).arg(&folder).succeed();

@@ -9,6 +9,12 @@ pub fn figure(what: &str, value: impl std::fmt::Display) {
     println!("FIGURE {what}: {value}");
 }
 
+/// Prints a figure beside its target, which is an upper limit, and says whether it is met.
+pub fn target(what: &str, value: f64, unit: &str, limit: f64) {
+    let verdict = if value <= limit { "met" } else { "MISSED" };
+    println!("TARGET {verdict}: {what}: {value:.2}{unit}, at most {limit}{unit}");
+}
+
 pub fn timed(work: impl FnOnce()) -> Duration {
     let start = Instant::now();
     work();

@@ -48,6 +48,8 @@ pub use self::workloads::*;
 
 /// The address of the lab's own network namespace, which its Pods and containers can reach.
 pub const LAB_IP: &str = "10.250.0.1";
+/// The group of programs with the oldest Kubernetes and Helm that the chart supports. They replace the usual ones.
+pub const OLDEST_PROGRAMS: &str = "oldest";
 /// A tmpfs that goes with the lab.
 const STATE: &str = "/run/lab";
 const LOGS_VARIABLE: &str = "DEFLAKE_LAB_LOGS";
@@ -85,6 +87,8 @@ pub fn in_lab(test: impl FnOnce()) {
 /// As `in_lab`, with more groups of programs. Those of tests/e2e/install.sh have the prefix `e2e/`.
 pub fn in_lab_with(programs: &[&str], test: impl FnOnce()) {
     run_again(&[&["lab"], programs].concat(), test, |cache| {
+        let oldest =
+            if programs.contains(&OLDEST_PROGRAMS) { format!("{cache}/conda/oldest/bin:") } else { String::new() };
         let mut command = Command::new("setpriv");
         command
             .args(["--pdeathsig", "TERM"])
@@ -92,7 +96,7 @@ pub fn in_lab_with(programs: &[&str], test: impl FnOnce()) {
             // Nothing of the user's, such as KUBECONFIG, DOCKER_HOST or a proxy, may point a lab program outside.
             .env_clear()
             .envs(env::vars().filter(|(name, _)| name.starts_with("DEFLAKE_") || name == "RUST_BACKTRACE"))
-            .env("PATH", format!("{cache}/bin:/usr/sbin:/usr/bin:/sbin:/bin"));
+            .env("PATH", format!("{oldest}{cache}/bin:/usr/sbin:/usr/bin:/sbin:/bin"));
         command
     });
 }

@@ -78,7 +78,10 @@ registry = {{ config_path = "{directory}/hosts" }}
         Command::new("kubelet")
             .args(["--config", &write(&format!("{}/kubelet.json", self.name), config.to_string())])
             .args(["--kubeconfig", &cluster.kubeconfig, "--hostname-override", &self.name, "--node-ip", LAB_IP])
-            .arg("--minimum-image-ttl-duration=0")
+            .args([
+                "--minimum-image-ttl-duration=0",
+                "--container-runtime-endpoint=unix:///run/containerd/containerd.sock",
+            ])
             .start(&format!("{}.kubelet", self.name));
         self.wait_until_untainted(cluster);
     }
