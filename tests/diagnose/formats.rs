@@ -10,7 +10,7 @@ const MARKUP: &str = "<script>alert(1)</script> ]]> [x](y) `|` @team \u{7}\u{202
 #[test]
 fn the_readme_shows_what_the_example_run_gives() {
     let readme = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md")).unwrap();
-    let shown = readme.split("$ cargo run -- diagnose examples/run\n").nth(1).unwrap().split("```").next().unwrap();
+    let shown = readme.split("$ deflake diagnose examples/run\n").nth(1).unwrap().split("```").next().unwrap();
     let mut text = &*stdout(deflake(&["diagnose", EXAMPLE]).output().unwrap());
     for part in shown.lines().flat_map(|line| line.split("...")).map(str::trim) {
         text = &text[text.find(part).unwrap_or_else(|| panic!("{part:?} is not in {text}"))..];
