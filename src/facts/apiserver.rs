@@ -98,8 +98,15 @@ pub(crate) enum Blocker {
 
 #[derive(Clone, Debug)]
 pub(crate) struct LogLine {
-    pub text: String,
+    unredacted: String,
     pub file_and_line: LogRef,
+}
+
+impl LogLine {
+    /// Redaction waits until here, because nearly every line is replaced by a later one or is never reported.
+    pub fn text(&self) -> String {
+        sanitize(&self.unredacted, MAX_LINE_LENGTH)
+    }
 }
 
 /// What a kube-apiserver log says about the server's latest start.
@@ -131,7 +138,7 @@ impl ApiserverLog {
             *self = Self { lines: number, includes_server_startup: true, ..Self::new(&self.path) };
         }
         let quote = |text: &str| LogLine {
-            text: sanitize(text.trim(), MAX_LINE_LENGTH),
+            unredacted: text.trim().into(),
             file_and_line: LogRef { path: self.path.clone(), line: number },
         };
         // This line starts a new list of the failing checks, which replaces the previous list.
@@ -143,7 +150,9 @@ impl ApiserverLog {
                 self.failing.insert(name, quote(&reason));
             }
         }
-        if let Some(hook) = FATAL_HOOK.captures(line) {
+        if line.contains("PostStartHook ")
+            && let Some(hook) = FATAL_HOOK.captures(line)
+        {
             self.fatal = Some((format!("poststarthook/{}", &hook[1]), quote(&hook[2])));
         }
         if let Some((blocker, _)) = BLOCKERS.iter().find(|(_, pattern)| pattern.is_match(line)) {
@@ -183,7 +192,7 @@ mod tests {
                 log.read_line(number, line);
             }
             for line in log.failing.values().chain(log.blockers.values().map(|(_, line)| line)) {
-                prop_assert!(!line.text.contains(char::is_control) && (1..=log.lines).contains(&line.file_and_line.line));
+                prop_assert!(!line.text().contains(char::is_control) && (1..=log.lines).contains(&line.file_and_line.line));
             }
         }
     }

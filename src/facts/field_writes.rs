@@ -8,9 +8,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::status_message::MAX_MESSAGE_LENGTH;
 use super::{CapiView, Json, NamespacedName, View, WatchEvent};
 use crate::api::ObjectRef;
-use crate::util::text::sanitize;
+use crate::util::text::{list, sanitize};
 
 /// A change deeper than this counts as a change of the field that holds it.
 const MAX_DEPTH: usize = 4;
@@ -95,16 +96,20 @@ fn owns(entry: &Value, path: &[&str]) -> bool {
     true
 }
 
-/// The object's latest write, as its field manager, its time and the fields that this manager owns.
-pub(crate) fn latest_write(object: &Value) -> Option<(String, Timestamp, Vec<String>)> {
+/// The object's latest write, as its field manager, its time and a short list of the fields that this manager owns.
+pub(crate) fn latest_write(object: &Value) -> Option<(String, Timestamp, String)> {
     let entry = *latest_entries(object).first()?;
     let mut fields = Vec::new();
     for_each_field(object, |path, _| {
         if owns(entry, path) {
-            fields.push(sanitize(&path.join("."), MAX_NAME_LENGTH));
+            fields.push(path.join("."));
         }
     });
-    Some((sanitize(entry.text("manager"), MAX_NAME_LENGTH), entry.time("time")?, fields))
+    Some((
+        sanitize(entry.text("manager"), MAX_NAME_LENGTH),
+        entry.time("time")?,
+        sanitize(&list(fields), MAX_MESSAGE_LENGTH),
+    ))
 }
 
 impl View for HashedObject {

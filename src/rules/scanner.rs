@@ -173,15 +173,18 @@ fn counts_only_in_test_output(found: &PatternMatch) -> bool {
 /// With single spaces, and without the backslash that each layer of logging puts before a quote.
 fn normalised(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '"' => plain.truncate(plain.trim_end_matches('\\').len()),
-            ' ' | '\t' if plain.ends_with(' ') => continue,
-            _ => {}
+    let mut copied = 0;
+    for position in memchr::memchr3_iter(b'"', b' ', b'\t', text.as_bytes()) {
+        plain.push_str(&text[copied..position]);
+        copied = position + 1;
+        if text.as_bytes()[position] == b'"' {
+            plain.truncate(plain.trim_end_matches('\\').len());
+            plain.push('"');
+        } else if !plain.ends_with(' ') {
+            plain.push(' ');
         }
-        plain.push(if c == '\t' { ' ' } else { c });
     }
-    plain
+    plain + &text[copied..]
 }
 
 #[cfg(test)]

@@ -5,23 +5,20 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use regex::Regex;
 
-use super::time::{dated, dateless, yearless};
+use super::header::{JournalHeader, klog_time, leading_utc_time};
+use super::time::{dated, dateless};
 use crate::api::ObjectRef;
 use crate::util::text::pattern;
 
 const ISO: &str = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";
 /// A CI prefix is searched for in this many bytes at the start of a line.
 const MAX_CI_PREFIX: usize = 200;
-const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
 /// Matches a CI prefix: the timestamp that a CI system or the `ts` command puts before each line. `gh run view` adds the job and
 /// the step.
 static CI_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r"(?m)^(?:(?:[^\t\n]*\t){{2}})?(?:\[?({ISO})\]?|\[[0-9:]{{8}}(?:\.[0-9]+)?\]:?)(?: |\t|\r?$)"))
 });
-static JOURNALD: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^([A-Z][a-z]{2}) +([0-9]{1,2}) ([0-9:]{8}(?:\.[0-9]+)?) ([!-~]+) [!-~]+: "));
-static KLOG: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[IWEF]([0-9]{2})([0-9]{2}) ([0-9:]{8}\.[0-9]+) "));
 /// From v1.14, the e2e framework starts each line of clusterctl's logs with the time of day.
 static CLUSTERCTL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6}) "));
 /// The time field of a logrus or JSON entry.
@@ -70,7 +67,7 @@ impl<'a> Line<'a> {
         if let Some(rest) = cri_tags.iter().find_map(|tag| line.text.strip_prefix(tag)) {
             line.time = line.received;
             line.text = rest;
-        } else if LEVEL.is_match(line.text) {
+        } else if line.received.is_some() && LEVEL.is_match(line.text) {
             line.time = line.received;
         }
         if line.text.get(2..3) == Some(":")
@@ -80,14 +77,15 @@ impl<'a> Line<'a> {
             line.text = &line.text[header[0].len()..];
         }
         line.message = line.text.trim_start();
-        if let Some(header) = JOURNALD.captures(line.message) {
-            let month = MONTHS.iter().zip(1..).find(|(name, _)| **name == &header[1]).map(|(_, number)| number);
-            line.time = line.time.or_else(|| yearless(month?, header[2].parse().ok()?, &header[3]));
-            line.host = header.get(4).map(|host| host.as_str());
-            line.message = &line.message[header[0].len()..];
+        if let Some(header) = JournalHeader::parse(line.message) {
+            line.time = line.time.or(Some(header.time));
+            line.host = Some(header.host);
+            line.message = header.message;
         }
-        if let Some(header) = KLOG.captures(line.message) {
-            line.time = line.time.or_else(|| yearless(header[1].parse().ok()?, header[2].parse().ok()?, &header[3]));
+        if let Some(time) = klog_time(line.message) {
+            line.time = line.time.or(Some(time));
+        } else if let Some((time, _)) = line.message.strip_prefix("time=\"").and_then(|rest| rest.split_once('"')) {
+            line.time = dated(time).or(line.time);
         } else if line.message.starts_with(['{', 't']) {
             line.time = FIELD.captures(line.message).and_then(|field| field_time(&field)).or(line.time);
         }
@@ -95,7 +93,7 @@ impl<'a> Line<'a> {
     }
 
     pub fn is_info_level(&self) -> bool {
-        let is_klog = self.message.starts_with('I') && KLOG.is_match(self.message);
+        let is_klog = self.message.starts_with('I') && klog_time(self.message).is_some();
         is_klog || ["level=info", r#""level":"info""#, r#""v":"#].iter().any(|level| self.message.contains(level))
     }
 
@@ -127,6 +125,9 @@ fn split_ci_prefix(text: &str) -> Option<(Option<Timestamp>, &str)> {
     let head = &text[..text.floor_char_boundary(MAX_CI_PREFIX)];
     if !head.starts_with(|c: char| c.is_ascii_digit() || c == '[') && !head.contains('\t') {
         return None;
+    }
+    if let Some((time, rest)) = leading_utc_time(text) {
+        return Some((Some(time), rest));
     }
     let prefix = CI_PREFIX.captures(head)?;
     let whole = prefix.get(0).filter(|whole| whole.start() == 0)?;

@@ -2,6 +2,7 @@
 
 mod entry;
 mod errors;
+mod header;
 mod line;
 mod message;
 mod time;

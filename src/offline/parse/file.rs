@@ -19,9 +19,13 @@ pub(super) fn read(source: &Arc<Source>, reader: &mut dyn Read, rules: &Arc<Rule
         parsed.gaps.push(format!("{}: {error}", source.path));
     }
     parsed.recognised_files = parsed.recognised_files.min(1);
-    // A run has thousands of files with one object each.
+    // A run has thousands of files, and most of their lists have one item.
     parsed.objects.shrink_to_fit();
     parsed.match_spans.shrink_to_fit();
+    parsed.log_events.shrink_to_fit();
+    parsed.error_logs.shrink_to_fit();
+    parsed.kubelet_logs.shrink_to_fit();
+    parsed.log_time_ranges.shrink_to_fit();
     parsed
 }
 

@@ -55,6 +55,9 @@ pub(crate) use self::test_case::{Failure, Test, TestStatus, is_suite_node};
 pub(crate) use self::versions::Version;
 pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind, is_shared_namespace};
 
+/// A file's path and its evidence. The box keeps the lists of a run's tens of thousands of files small while they grow and are sorted.
+type ParsedFile = (String, Box<ParsedArtifacts>);
+
 /// The YAML parser recurses, and at the deepest nesting that is allowed it can outgrow a thread's usual stack.
 const STACK_SIZE: usize = 16 << 20;
 
@@ -80,7 +83,7 @@ pub(crate) fn read(
 }
 
 /// Returns the path and the evidence of each file that `unpack` comes upon.
-fn parse_files(rules: &Arc<RuleSet>, unpack: impl FnOnce(unpack::Visit<'_>)) -> Vec<(String, ParsedArtifacts)> {
+fn parse_files(rules: &Arc<RuleSet>, unpack: impl FnOnce(unpack::Visit<'_>)) -> Vec<ParsedFile> {
     let mut files = Vec::new();
     unpack(&mut |input, content| {
         let mut parsed_path = ArtifactPath::of(&input.whole_path);
@@ -98,12 +101,12 @@ fn parse_files(rules: &Arc<RuleSet>, unpack: impl FnOnce(unpack::Visit<'_>)) -> 
                 ParsedArtifacts { gaps: vec![format!("{}: {reason}", input.name)], ..ParsedArtifacts::default() }
             }
         };
-        files.push((input.name.clone(), parsed));
+        files.push((input.name.clone(), Box::new(parsed)));
     });
     files
 }
 
-fn group_into_runs(files: Vec<(String, ParsedArtifacts)>, today: Timestamp) -> Vec<(String, ParsedArtifacts)> {
+fn group_into_runs(files: Vec<ParsedFile>, today: Timestamp) -> Vec<(String, ParsedArtifacts)> {
     let mut runs = runs::split(files);
     for (_, parsed) in &mut runs {
         json_tests::add_missing(parsed);

@@ -15,7 +15,7 @@ use crate::facts::{
     status_messages,
 };
 use crate::rules::RuleSet;
-use crate::util::text::{SHORTEST_SECRET, list, sanitize};
+use crate::util::text::{SHORTEST_SECRET, sanitize};
 
 const MAX_NAME_LENGTH: usize = 253;
 /// A Secret's values under these keys are ordinary words, which must not be redacted from other text.
@@ -87,7 +87,7 @@ pub(super) fn read(
 
 fn describe_latest_write(object: &Value) -> Option<(Timestamp, String)> {
     let (manager, time, fields) = latest_write(object)?;
-    Some((time, format!("field manager {manager}, which sets {}", list(fields))))
+    Some((time, format!("field manager {manager}, which sets {fields}")))
 }
 
 fn cluster_update(object: &Value, event: Option<EventView>) -> Option<ClusterUpdate> {

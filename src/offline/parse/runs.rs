@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ParsedArtifacts;
+use super::{ParsedArtifacts, ParsedFile};
 
 /// What Prow, the suite and deflake write at the top level of a run's folder.
 const TOP_FOLDERS: [&str; 4] = ["artifacts", "_artifacts", "clusters", "deflake"];
@@ -35,15 +35,15 @@ fn run_folder_of(path: &str) -> Option<&str> {
 }
 
 /// Returns the top folder of each run, or nothing if there are fewer than two runs.
-fn roots(files: &[(String, ParsedArtifacts)]) -> BTreeSet<String> {
-    let has_results = |(path, parsed): &&(String, ParsedArtifacts)| {
+fn roots(files: &[ParsedFile]) -> BTreeSet<String> {
+    let has_results = |(path, parsed): &&ParsedFile| {
         !parsed.tests.is_empty() || !parsed.json_tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))
     };
     let candidates: BTreeSet<_> = files.iter().filter_map(|(path, _)| run_folder_of(path)).collect();
     let holds_several_runs =
         |top: &str| candidates.range(top..).skip(1).take(2).filter(|inner| inner.starts_with(top)).count() == 2;
     let tops: BTreeSet<_> = candidates.iter().copied().filter(|top| !holds_several_runs(top)).collect();
-    let root = |(path, _): &(String, ParsedArtifacts)| enclosing(&tops, path).unwrap_or(folder_of(path)).to_owned();
+    let root = |(path, _): &ParsedFile| enclosing(&tops, path).unwrap_or(folder_of(path)).to_owned();
     let mut roots: BTreeSet<_> = files.iter().filter(has_results).map(root).collect();
     // A report that was saved beside the runs does not make their parent folder a run.
     roots.retain(|root| !root.is_empty() || tops.contains(""));
@@ -57,7 +57,7 @@ fn enclosing<'a, S: std::borrow::Borrow<str> + Ord>(folders: &BTreeSet<S>, path:
 }
 
 /// Each run's folder, which is empty if there is only one run, and its evidence.
-pub(super) fn split(files: Vec<(String, ParsedArtifacts)>) -> Vec<(String, ParsedArtifacts)> {
+pub(super) fn split(files: Vec<ParsedFile>) -> Vec<(String, ParsedArtifacts)> {
     let roots = roots(&files);
     let parents: BTreeSet<_> = roots.iter().map(|root| folder_of(root.trim_end_matches('/'))).collect();
     let mut runs: BTreeMap<String, ParsedArtifacts> = BTreeMap::new();
@@ -68,7 +68,7 @@ pub(super) fn split(files: Vec<(String, ParsedArtifacts)>) -> Vec<(String, Parse
             Some(path[parent.len()..].find('/').map_or(&*path, |slash| &path[..parent.len() + slash]))
         };
         let run = if roots.is_empty() { "" } else { enclosing(&roots, &path).or_else(sibling).unwrap_or(&path) };
-        runs.entry(run.trim_end_matches('/').into()).or_default().merge(parsed);
+        runs.entry(run.trim_end_matches('/').into()).or_default().merge(*parsed);
     }
     // A single file with no evidence, such as a README, is not a run.
     runs.retain(|_, run| roots.is_empty() || run.recognised_files > 0 || run.files > 1 || !run.gaps.is_empty());
@@ -92,14 +92,12 @@ mod tests {
                 steps: Vec::new(),
             };
             let tests = path.contains(".xml").then_some(test).into_iter().collect();
-            (
-                path.to_owned(),
-                ParsedArtifacts {
-                    tests,
-                    recognised_files: usize::from(path != "README"),
-                    ..ParsedArtifacts::default()
-                },
-            )
+            let parsed = ParsedArtifacts {
+                tests,
+                recognised_files: usize::from(path != "README"),
+                ..ParsedArtifacts::default()
+            };
+            (path.to_owned(), Box::new(parsed))
         };
         split(paths.split(' ').map(file).collect()).into_iter().map(|(run, _)| run).collect()
     }

@@ -68,7 +68,9 @@ fn yaml_options(text: &str) -> serde_saphyr::Options {
     serde_saphyr::options! {
         strict_booleans: true,
         with_snippet: false,
-        duplicate_keys: serde_saphyr::options::DuplicateKeyPolicy::LastWins,
+        emit_comments: false,
+        // The last value wins in the map that is built, so the parser need not remember the keys too.
+        duplicate_keys: serde_saphyr::options::DuplicateKeyPolicy::PassThrough,
         budget: serde_saphyr::budget! {
             max_depth: MAX_YAML_DEPTH, max_nodes: limit, max_events: limit, max_documents: limit, max_total_scalar_bytes: limit,
         },

@@ -91,12 +91,12 @@ fn failed_checks(readiness: &Readiness) -> BTreeMap<&str, FailedCheck> {
     let Some(log) = &readiness.log else { return checks };
     if readiness.failing.is_empty() {
         for (name, line) in &log.failing {
-            let link = log_link(line, format!("Check {name} fails: {}", line.text));
+            let link = log_link(line, format!("Check {name} fails: {}", line.text()));
             checks.insert(name, FailedCheck { since: None, link });
         }
     }
     if let Some((name, line)) = &log.fatal {
-        let link = log_link(line, format!("Hook {name} ends the process: {}", line.text));
+        let link = log_link(line, format!("Hook {name} ends the process: {}", line.text()));
         checks.insert(name, FailedCheck { since: None, link });
     }
     checks
@@ -127,7 +127,7 @@ fn repeated_error(log: &ApiserverLog) -> Option<RepeatedError<'_>> {
 fn log_blames_etcd(readiness: &Readiness, blocker: Option<Blocker>) -> bool {
     let fatal = readiness.log.as_ref().and_then(|log| log.fatal.as_ref());
     let died_of_etcd_error =
-        fatal.is_some_and(|(_, line)| line.text.contains("etcd") && !line.text.contains(QUOTA_EXCEEDED));
+        fatal.is_some_and(|(_, line)| line.text().contains("etcd") && !line.text().contains(QUOTA_EXCEEDED));
     // A server that has just passed its own etcd check is not waiting for etcd, whatever it logged before.
     died_of_etcd_error || (readiness.failing.is_empty() && blocker == Some(Blocker::Etcd))
 }
@@ -171,7 +171,7 @@ pub(crate) fn unready_apiserver(readiness: &Readiness, now: Timestamp) -> Option
         finding.confidence = Confidence::Likely;
     }
     if let Some(RepeatedError { times, last_line, .. }) = repeated {
-        finding.chain.push(log_link(last_line, format!("Logged {}: {}", count(times, "time"), last_line.text)));
+        finding.chain.push(log_link(last_line, format!("Logged {}: {}", count(times, "time"), last_line.text())));
     }
     for (_, check) in etcd.iter().chain(&hooks) {
         finding.chain.push(check.link.clone());

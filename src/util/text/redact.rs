@@ -1,6 +1,5 @@
 //! Redacts credentials in any text. It recognises them by their format, by the name of their field, and inside base64.
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -68,12 +67,16 @@ const BASE64_GROUP: usize = 4;
 
 /// Hides keys, tokens and passwords.
 pub(crate) fn redact(text: &str) -> String {
-    let replacement = format!("${{1}}{REDACTED}${{tail}}");
+    static REPLACEMENT: LazyLock<String> = LazyLock::new(|| format!("${{1}}{REDACTED}${{tail}}"));
     let mut text = hide_named_values(text);
+    // Few texts hold a credential, and `is_match` costs far less than a replacement that finds nothing.
     for format in CREDENTIAL_FORMATS.iter() {
-        if let Cow::Owned(changed) = format.replace_all(&text, &replacement) {
-            text = changed;
+        if format.is_match(&text) {
+            text = format.replace_all(&text, REPLACEMENT.as_str()).into_owned();
         }
+    }
+    if !BASE64.is_match(&text) {
+        return text;
     }
     let hide_if_secret = |run: &Captures<'_>| if may_encode_a_secret(&run[0]) { REDACTED } else { &run[0] }.to_owned();
     BASE64.replace_all(&text, hide_if_secret).into_owned()
