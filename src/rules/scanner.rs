@@ -205,11 +205,10 @@ mod tests {
     }
 
     #[test]
-    fn every_literal_is_found_at_every_alignment() {
+    fn every_literal_is_found_in_any_case() {
         let scanner = Scanner::new(Vec::new());
-        for (literal, indent) in literals().flat_map(|literal| (0..8).map(move |indent| (literal, indent))) {
-            let line = format!("{}{literal}", "~".repeat(indent));
-            assert_eq!(scanner.lines_of_interest(line.as_bytes(), ""), [0], "{line}");
+        for literal in literals() {
+            assert_eq!(scanner.lines_of_interest(literal.to_uppercase().as_bytes(), ""), [0], "{literal}");
         }
     }
 

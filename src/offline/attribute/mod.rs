@@ -101,7 +101,7 @@ fn coverage(parsed: &ParsedArtifacts, gaps: &[String]) -> Coverage {
         tests_interrupted: count(TestStatus::Interrupted),
         runs_failed_outside_tests: usize::from(parsed.failed_outside_tests()),
     };
-    let mut coverage = parsed.saved_coverage.clone().unwrap_or_default();
+    let mut coverage = *parsed.saved_coverage.clone().unwrap_or_default();
     // A saved report that is opened alone goes on describing its own run.
     if parsed.files > 1 || parsed.saved_coverage.is_none() {
         coverage.artifacts = Some(artifacts);

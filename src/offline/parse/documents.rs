@@ -138,7 +138,7 @@ fn read_saved_report(document: &Value, source: &Source, parsed: &mut ParsedArtif
     {
         parsed.note_run_failure(source.at(1), format!("The command of `deflake run` ended with status {status}"));
     }
-    parsed.saved_coverage = Some(coverage);
+    parsed.saved_coverage = Some(coverage.into());
     parsed.saved_tests = Vec::deserialize(&document["tests"]).unwrap_or_default();
 }
 

@@ -164,7 +164,7 @@ pub(crate) struct ParsedArtifacts {
     /// What a recording shows of each Cluster, Machine, Node and controller, for the interval chart.
     pub recorded_lanes: Vec<Lane>,
     /// The coverage and the test results in a report that deflake saved.
-    pub saved_coverage: Option<Coverage>,
+    pub saved_coverage: Option<Box<Coverage>>,
     pub saved_tests: Vec<TestResult>,
     /// The cluster and the node of each kubelet log that was read.
     pub kubelet_logs: Vec<ArtifactPath>,

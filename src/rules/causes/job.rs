@@ -42,7 +42,7 @@ pub(crate) static JOB_TIMED_OUT: Cause = Cause {
 };
 
 /// Parts of the Go compiler's most common errors. The position before each, such as `main.go:12:2: `, would find them
-/// all, but its fixed text is too short for the fast search in `prefilter.rs`.
+/// all, but its only fixed text, `.go:`, is on every line of a klog log too.
 const GO_COMPILE_ERRORS: &[&str] = &[
     ": undefined: ",
     " undefined (",
