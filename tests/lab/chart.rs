@@ -94,7 +94,7 @@ fn stand_in_service_monitor_crd() -> Value {
     })
 }
 
-/// The ports that the ServiceMonitor leads to. An EndpointSlice has the labels of its Service.
+/// The ports that the `ServiceMonitor` leads to. An `EndpointSlice` has the labels of its Service.
 fn scraped_ports(cluster: &Cluster) -> Vec<i64> {
     let monitor =
         cluster.get("/apis/monitoring.coreos.com/v1/namespaces/deflake-system/servicemonitors/deflake").unwrap();

@@ -51,13 +51,11 @@ fn deflake(subcommand: &str, folder: &Path) -> Command {
 
 /// The files of the run that `make bench RUN=FOLDER` names, or else of a recorded run.
 fn real_run() -> Vec<(String, Vec<u8>)> {
-    match env::var("DEFLAKE_BENCH_RUN").ok().filter(|folder| !folder.is_empty()) {
-        Some(folder) => files(folder),
-        None => {
-            let work = tempfile::tempdir().unwrap();
-            files(unpack(&repository("tests/runs/faults-workload.tar.xz"), work.path()).join("artifacts"))
-        }
+    if let Some(folder) = env::var_os("DEFLAKE_BENCH_RUN").filter(|folder| !folder.is_empty()) {
+        return files(folder);
     }
+    let work = tempfile::tempdir().unwrap();
+    files(unpack(&repository("tests/runs/faults-workload.tar.xz"), work.path()).join("artifacts"))
 }
 
 /// Writes the run, and copies its clusters' folders under new names until they have this many bytes.
@@ -74,9 +72,9 @@ fn copy_clusters(folder: &Path, bytes: usize) {
     }
     let size: usize = of_clusters.iter().map(|(.., content)| content.len()).sum();
     for copy in 1..bytes.div_ceil(size) {
-        of_clusters
-            .iter()
-            .for_each(|(cluster, file, content)| put(folder, &format!("{cluster}-{copy}/{file}"), content));
+        for (cluster, file, content) in &of_clusters {
+            put(folder, &format!("{cluster}-{copy}/{file}"), content);
+        }
     }
 }
 
