@@ -13,6 +13,7 @@ use super::{
     WatchEvent, WebhookConfigView,
 };
 use crate::api::{LogRef, ObjectRef};
+use crate::util::version::parse_version;
 
 const MAX_EVENTS: usize = 500;
 /// The error that is set on a node's `RuntimeReport` when deflake stops reading that node's containerd.
@@ -174,6 +175,17 @@ impl ClusterFacts {
     pub fn has_image_gc(&self, node: &str) -> bool {
         let reported = self.image_gc_enabled.get(node).copied().flatten();
         reported.unwrap_or_else(|| !self.node(node).is_some_and(|node| node.provider_id.starts_with("kind://")))
+    }
+
+    /// Whether the node's kubelet deletes pinned images like any other. It is a bug that <https://github.com/kubernetes/kubernetes/pull/119986>
+    /// fixed, and that was backported as far as v1.25.
+    pub fn kubelet_ignores_pins(&self, node: &str) -> bool {
+        self.node(node).is_some_and(|node| {
+            matches!(
+                parse_version(&node.kubelet_version),
+                [1, ..=24, _] | [1, 25, ..14] | [1, 26, ..9] | [1, 27, ..6] | [1, 28, ..2]
+            )
+        })
     }
 
     /// Whether the node's machine names the image in `preLoadImages`. CAPD lets a node join only once they are all loaded.

@@ -8,14 +8,17 @@ use serde_json::Value;
 
 use super::raw::node::{ContainerImage, Node};
 use super::{ImageName, View, raw};
+use crate::util::text::sanitize;
 
 const MAX_IMAGES: usize = 512;
+const MAX_VERSION_LENGTH: usize = 64;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeView {
     pub uid: String,
     pub provider_id: String,
+    pub kubelet_version: String,
     pub created: Timestamp,
     pub unready_since: Option<Timestamp>,
     /// The first `InternalIP` address.
@@ -34,6 +37,7 @@ impl View for NodeView {
         Some(Self {
             uid: metadata.uid.into(),
             provider_id: spec.provider_id.into(),
+            kubelet_version: sanitize(status.node_info.kubelet_version, MAX_VERSION_LENGTH),
             created: metadata.creation_timestamp.unwrap_or_default(),
             address: internal_ip.and_then(|ip| ip.address.parse().ok()),
             unready_since: conditions.since("Ready", "False").or_else(|| conditions.since("Ready", "Unknown")),

@@ -21,6 +21,7 @@ pub(crate) use self::ctr::Ctr;
 pub(crate) use self::plan::PinPolicy;
 pub(crate) use self::reconciler::PinReconciler;
 use crate::facts::ImageName;
+use crate::util::version::parse_version;
 
 /// The containerd namespace that Kubernetes uses.
 const NAMESPACE: &str = "k8s.io";
@@ -84,12 +85,6 @@ fn honours_pins(version: &str) -> bool {
         version @ [1, 6, _] => version >= FIRST_IN_1_6,
         version => version >= FIRST_IN_1_7,
     }
-}
-
-/// The major, minor and patch numbers, with 0 for a missing number. Distributions use versions that are not semver: `1.7.24~ds1`.
-fn parse_version(version: &str) -> [u32; 3] {
-    let mut parts = version.trim_start_matches('v').split(|c: char| !c.is_ascii_digit());
-    std::array::from_fn(|_| parts.next().and_then(|part| part.parse().ok()).unwrap_or(0))
 }
 
 #[cfg(test)]

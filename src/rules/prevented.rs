@@ -16,7 +16,7 @@ pub(crate) fn prevented_collections(id: &ClusterId, facts: &ClusterFacts) -> BTr
     for event in facts.events.values().filter(|event| event.category == EventCategory::ReclaimingDisk) {
         let node = &event.object.name;
         let kept = kept_images(facts, node, event.last);
-        if !kept.is_empty() {
+        if !kept.is_empty() && !facts.kubelet_ignores_pins(node) {
             let message = format!(
                 "At {:.0} the kubelet on Node {node} in {id} ran image garbage collection, and kept {} that no Pod had used yet: {}.",
                 event.last,

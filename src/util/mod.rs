@@ -7,3 +7,4 @@ pub(crate) mod output;
 pub(crate) mod tasks;
 pub(crate) mod text;
 pub(crate) mod tls;
+pub(crate) mod version;

@@ -3,18 +3,28 @@
 use std::process::Command;
 
 use crate::harness::*;
-use crate::image_flake::{observe_mode_explains_the_loss, remediate_mode_prevents_it};
+use crate::image_flake::expect_the_flake;
 
 #[test]
-fn images_are_protected_and_the_report_says_that_the_guards_are_off() {
+fn the_report_says_that_pins_and_guards_have_no_effect() {
     in_lab_with(&[OLDEST_PROGRAMS, "capi_crds"], || {
         let cluster = Cluster::start("main");
         let node = Node::start(&cluster, "node-1");
         assert_eq!(cluster.get("/version").unwrap()["minor"], "25");
         assert!(Command::new("helm").args(["version", "--short"]).succeed().starts_with("v3."));
 
-        observe_mode_explains_the_loss(&cluster, &node);
-        remediate_mode_prevents_it(&cluster, &node);
+        cluster.helm_install(&node, "");
+        node.load(&webhook_image());
+        let names_the_image = |diagnosis: &serde_json::Value| chain(diagnosis)[0].contains(WEBHOOK_IMAGE);
+        let warning = cluster.wait_for_diagnosis("PinIneffective", names_the_image);
+        assert!(text(&warning["status"]["summary"]).starts_with("Kubelet v1.25.3"), "{warning}");
+
+        say("The warning is true: this kubelet collects the pinned image, and is blamed for it");
+        assert!(node.is_labelled_pinned(WEBHOOK_IMAGE));
+        node.collect_images(&cluster);
+        cluster.deploy_webhook();
+        expect_the_flake(&cluster, &node);
+        cluster.wait_for_diagnosis("ImageGarbageCollected", |diagnosis| chain(diagnosis).len() == 5);
 
         say("With Cluster API installed, the guards are wanted, but this API server has no match conditions");
         CURRENT.install_crds(&cluster);

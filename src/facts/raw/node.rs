@@ -27,6 +27,13 @@ pub struct NodeStatus<'a> {
     pub conditions: Conditions<'a>,
     pub addresses: Vec<NodeAddress<'a>>,
     pub images: Vec<ContainerImage<'a>>,
+    pub node_info: NodeInfo<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo<'a> {
+    pub kubelet_version: &'a str,
 }
 
 #[derive(Default, Deserialize)]

@@ -113,7 +113,7 @@ fn add_other_lost_images<'a>(scope: &Scope<'a>, node: &str, deleted_by: DeletedB
 
 fn who_deleted(scope: &Scope<'_>, node: &str, loss: &LostImage<'_>) -> DeletedBy {
     let is_by_kubelet = match loss.state {
-        Some(state) if state.pin == Pin::Pinned => {
+        Some(state) if state.pin == Pin::Pinned && !scope.facts.kubelet_ignores_pins(node) => {
             let pin_may_have_been_late = loss.after.duration_since(state.since) < PIN_RACE_WINDOW;
             pin_may_have_been_late && low_disk_link(scope, node, loss).is_some()
         }
@@ -414,6 +414,16 @@ mod tests {
         let mut replacement = node("n1", &[]);
         replacement["metadata"]["uid"] = json!("another");
         assert_eq!(causes(scene.node(&replacement)), []);
+    }
+
+    #[test]
+    fn a_kubelet_that_ignores_pins_is_blamed_for_a_pinned_image() {
+        let mut old_node = node("n1", &[APP]);
+        old_node["status"]["nodeInfo"]["kubeletVersion"] = json!("v1.25.3");
+        let mut scene = waiting_pod_at(100);
+        scene.node(&old_node).runtime("n1", &[(APP, Pin::Pinned, Some(51))]);
+        scene.event(&node_event("n1", "EvictionThresholdMet", "Attempting to reclaim ephemeral-storage", 50));
+        assert_eq!(causes(&scene), [("ImageGarbageCollected".into(), Confidence::Confirmed)]);
     }
 
     #[test]

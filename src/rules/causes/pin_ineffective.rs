@@ -17,8 +17,8 @@ pub(super) static PIN_INEFFECTIVE: Cause = Cause {
     origin: Some(Origin::Environment),
     meaning: "An image that needs a pin cannot be pinned, on a node that has image garbage collection turned on.",
     evidence: "containerd has refused the pin label for 10 s. Or CRI does not report the image as pinned 5 s after it was labelled \
-               (60 s if this containerd version supports pins). Or a CAPD node has preLoadImages, its kubelet has image garbage \
-               collection turned on, and deflake cannot reach its containerd.",
+               (60 s if this containerd version supports pins). Or the kubelet's version ignores pins. Or a CAPD node has \
+               preLoadImages, its kubelet has image garbage collection turned on, and deflake cannot reach its containerd.",
     action: "None. The diagnosis warns that the kubelet may delete the images later.",
     advice: "Use a node image with containerd 1.6.30, 1.7.14 or later, or turn image garbage collection off with the kubelet setting \
              imageGCHighThresholdPercent: 100 and no disk eviction thresholds.",
@@ -37,7 +37,9 @@ fn check(scope: &Scope<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (node, runtime) in &facts.runtimes {
         if facts.node(node).is_some() && facts.has_image_gc(node) {
-            findings.extend(label_has_no_effect(scope, node, runtime));
+            findings.extend(
+                label_has_no_effect(scope, node, runtime).or_else(|| kubelet_ignores_pins(scope, node, runtime)),
+            );
         }
     }
     for node in facts.preloads_by_node.keys() {
@@ -88,13 +90,43 @@ fn at_risk_link<'a>(node: &str, images: impl IntoIterator<Item = &'a ImageName>)
     Link::new(None, ObjectRef::node(node), format!("The kubelet may delete {images} when the disk fills"))
 }
 
+/// The images on the node that no registry has.
+fn preloaded<'a>(
+    scope: &Scope<'_>,
+    node: &str,
+    runtime: &'a RuntimeReport,
+) -> impl Iterator<Item = (&'a ImageName, &'a ImageState)> {
+    // The images built into a CAPD node look side-loaded too, but need no pin because a registry has them.
+    let preloads = scope.facts.preloads_by_node.get(node);
+    let is_built_in =
+        move |image, state: &ImageState| state.side_loaded && preloads.is_some_and(|it| !it.contains(image));
+    runtime.present().filter(move |(image, state)| !is_built_in(*image, state))
+}
+
+/// containerd reports the pins, but the kubelet has the bug that makes it delete pinned images.
+fn kubelet_ignores_pins(scope: &Scope<'_>, node: &str, runtime: &RuntimeReport) -> Option<Finding> {
+    let version = &scope.facts.node(node).filter(|_| scope.facts.kubelet_ignores_pins(node))?.kubelet_version;
+    let pinned =
+        preloaded(scope, node, runtime).filter(|(_, state)| state.pin == Pin::Pinned && !state.pinned_by_other);
+    let images: Vec<_> = pinned.map(|(image, _)| image).collect();
+    if images.is_empty() {
+        return None;
+    }
+    let summary = format!(
+        "Kubelet {version} ignores pins, so image garbage collection may delete {}.",
+        count(images.len(), "image")
+    );
+    let mut finding = Finding::new(&PIN_INEFFECTIVE, ObjectRef::node(node), summary);
+    finding.chain = vec![at_risk_link(node, images)];
+    finding.advice = "Use Kubernetes v1.25.14, v1.26.9, v1.27.6, v1.28.2 or later, or turn image garbage collection off with the kubelet \
+                      setting imageGCHighThresholdPercent: 100 and no disk eviction thresholds."
+        .into();
+    Some(finding)
+}
+
 /// containerd refuses the pin label, or accepts it and does not report the pin to the kubelet.
 fn label_has_no_effect(scope: &Scope<'_>, node: &str, runtime: &RuntimeReport) -> Option<Finding> {
-    // The images built into a CAPD node look side-loaded too, but need no pin because a registry has them.
-    let is_built_in = |image, state: &ImageState| {
-        state.side_loaded && scope.facts.preloads_by_node.get(node).is_some_and(|preloads| !preloads.contains(image))
-    };
-    let needed = runtime.present().filter(|(image, state)| !is_built_in(*image, state));
+    let needed = preloaded(scope, node, runtime);
     let unprotected: Vec<_> =
         needed.filter(|(_, state)| matches!(state.pin, Pin::Ineffective | Pin::Failed(_))).collect();
     let (_, first) = unprotected.iter().min_by_key(|(_, state)| state.since)?;
@@ -141,6 +173,25 @@ mod tests {
             let mut scene = Scene::new();
             scene.node(&node("n1", &[])).runtime("n1", &[("app:dev", pin, None)]);
             assert_eq!(check(&scene.scope()).len(), expected);
+        }
+    }
+
+    #[test]
+    fn a_kubelet_from_before_the_fix_is_reported() {
+        for (version, expected) in [
+            ("v1.24.17", 1),
+            ("v1.25.13", 1),
+            ("v1.25.14", 0),
+            ("v1.28.1+k3s1", 1),
+            ("v1.28.2", 0),
+            ("v1.29.0", 0),
+            ("", 0),
+        ] {
+            let mut node = node("n1", &[]);
+            node["status"]["nodeInfo"]["kubeletVersion"] = json!(version);
+            let mut scene = Scene::new();
+            scene.node(&node).runtime("n1", &[("app:dev", Pin::Pinned, None)]);
+            assert_eq!(check(&scene.scope()).len(), expected, "{version}");
         }
     }
 

@@ -82,6 +82,8 @@ registry = {{ config_path = "{directory}/hosts" }}
                 "--minimum-image-ttl-duration=0",
                 "--container-runtime-endpoint=unix:///run/containerd/containerd.sock",
             ])
+            // As kubeadm does. An old kubelet ignores the pin on the pause image.
+            .arg(format!("--pod-infra-container-image={PAUSE_IMAGE}"))
             .start(&format!("{}.kubelet", self.name));
         self.wait_until_untainted(cluster);
     }
