@@ -221,11 +221,19 @@ impl Registrar {
     ) -> Result<(), ApiError> {
         let api = Api::all(client.clone());
         let configuration = self.builder(registration, address).validating(&[GuardKind::Probe]);
-        let accepted = apply(&api, &apply_params().dry_run(), &configuration).await?;
-        if accepted.webhooks.iter().flatten().any(|webhook| webhook.match_conditions.as_ref().is_none_or(Vec::is_empty))
-        {
+        // Kubernetes 1.27 drops the field, and older releases refuse to apply a field that their schema lacks.
+        let lacks_match_conditions = match apply(&api, &apply_params().dry_run(), &configuration).await {
+            Ok(accepted) => accepted
+                .webhooks
+                .iter()
+                .flatten()
+                .any(|webhook| webhook.match_conditions.as_ref().is_none_or(Vec::is_empty)),
+            Err(error) if error.message.contains("matchConditions: field not declared in schema") => true,
+            Err(error) => return Err(error),
+        };
+        if lacks_match_conditions {
             return Err(ApiError::without_status(
-                "this API server drops matchConditions (they need Kubernetes 1.28), and without them every write would call deflake",
+                "this API server has no matchConditions (they need Kubernetes 1.28), and without them every write would call deflake",
             ));
         }
         let mutating = Api::<MutatingWebhookConfiguration>::all(client.clone());
