@@ -79,8 +79,10 @@ fn it_protects_the_clusters_of_its_run_and_keeps_its_results() {
         assert_eq!(run.stop(Signal::SIGTERM).signal(), Some(Signal::SIGTERM as i32));
 
         assert!(is_repaired(&saved_report()["items"][0]) && is_repaired(logged_diagnoses(&log()).last().unwrap()));
-        let summary = "deflake: The command failed with status 143: 1 diagnosis, 0 active\nCoverage: 1 cluster watched, 0 unreachable, ";
-        assert!(run.log().contains(summary), "{}", run.log());
+        // The host's problems, which differ from one machine to the next, stand between these two lines.
+        let headline = "deflake: The command failed with status 143: 1 diagnosis, 0 active\n";
+        let coverage = "\nCoverage: 1 cluster watched, 0 unreachable, ";
+        assert!(run.log().contains(headline) && run.log().contains(coverage), "{}", run.log());
         assert_eq!(saved_report()["coverage"]["gaps"], serde_json::json!([]));
         assert!(!log().contains("forbidden"), "{}", log());
         wait_until("every process to end", || processes_naming("^/images/") + processes_naming("/run/lab/done") == 0);
