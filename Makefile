@@ -1,5 +1,6 @@
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= localhost/deflake:$(VERSION)
+IMAGE_PROFILE ?= image
 SECONDS ?= 600
 PREVIOUS ?= 7e428fb
 ARCHIVE := target/deflake-image.tar
@@ -30,8 +31,8 @@ build: ## Build target/release/deflake for this machine
 
 static:
 	@test "$$(uname -s)" = Linux || { echo "The image needs a Linux build. Use: docker build -t $(IMAGE) ." >&2; exit 2; }
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --target $(TRIPLE) --target-dir target/static
-	install -D target/static/$(TRIPLE)/release/deflake target/image/deflake
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --profile $(IMAGE_PROFILE) --target $(TRIPLE) --target-dir target/static
+	install -D target/static/$(TRIPLE)/$(IMAGE_PROFILE)/deflake target/image/deflake
 
 image: static ## Pack the image into target/deflake-image.tar, with no Docker daemon
 	scripts/pack-image.sh target/image $(IMAGE) $(ARCHIVE) '{"Entrypoint":["/deflake"],"User":"65532:65532"}'

@@ -18,7 +18,7 @@ tar -cf "$corpus/run.tar" -C examples/run .
 gzip -c examples/run/junit.e2e_suite.1.xml >"$corpus/junit.gz"
 echo gs://bucket/logs/job/1 >"$corpus/address"
 
-# The flags and the folder are those of `make image`, whose dependencies it reuses.
+# The flags and the folder are those of `make image IMAGE_PROFILE=release`, whose dependencies it reuses.
 DEFLAKE_FUZZ_WRAPPER=yes RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/fuzz.sh RUSTFLAGS='-C target-feature=+crt-static' \
   cargo run --locked --release --target "$(rustc --print host-tuple)" --target-dir target/static \
   --features fuzz,libfuzzer-sys/link_libfuzzer --example fuzz -- \

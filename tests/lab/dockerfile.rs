@@ -35,7 +35,7 @@ fn import_base_image() {
         .unwrap();
     // Optimising would triple the time, and says nothing of the Dockerfile.
     let environment = format!(
-        "ENV PATH={}/bin:/usr/bin CARGO_HOME={} CARGO_NET_OFFLINE=true CARGO_PROFILE_RELEASE_OPT_LEVEL=0",
+        "ENV PATH={}/bin:/usr/bin CARGO_HOME={} CARGO_NET_OFFLINE=true IMAGE_PROFILE=release CARGO_PROFILE_RELEASE_OPT_LEVEL=0",
         toolchain.display(),
         cargo_home.display()
     );
