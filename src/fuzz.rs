@@ -23,11 +23,12 @@ const FIXED_NOW: i64 = 1_800_000_000;
 pub fn exercise(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     drop(crate::offline::download::Address::parse(&text));
-    if text.starts_with("rules") {
+    let has_key = |key: &str| text.lines().any(|line| line.starts_with(key));
+    if has_key("rules") {
         drop(crate::rules::parse_rules(&text));
     }
     let now = Timestamp::from_second(FIXED_NOW).unwrap_or_default();
-    if text.starts_with("known") {
+    if has_key("known") {
         drop(KnownFailures::parse(&text, now.to_zoned(TimeZone::UTC).date(), &|_| true));
     }
     for (_, parsed) in crate::offline::parse::read_bytes(bytes, &RULES, now) {
@@ -48,6 +49,22 @@ mod tests {
     fn example_files() -> Vec<Vec<u8>> {
         let entries = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/run")).sort_by_file_name();
         entries.into_iter().filter_map(|entry| std::fs::read(entry.unwrap().path()).ok()).collect()
+    }
+
+    /// Mutation does not find a format by chance, so a seed that its parser no longer accepts leaves that parser without fuzzing.
+    #[test]
+    fn each_seed_is_read_by_its_parser() {
+        let seed = |name| std::fs::read_to_string(format!("{}/tests/fuzz/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let now = Timestamp::from_second(FIXED_NOW).unwrap();
+        let parse = |name| crate::offline::parse::read_bytes(seed(name).as_bytes(), &RULES, now).remove(0).1;
+        for name in ["describe-v1beta1.txt", "describe-v1beta2.txt"] {
+            assert!(!parse(name).described_blockers.is_empty(), "{name}");
+        }
+        for (name, test) in [("ginkgo-report.json", "When upgrading works"), ("go-test.jsonl", "TestB/c")] {
+            assert!(parse(name).tests.iter().any(|parsed| parsed.name.contains(test)), "{name}");
+        }
+        let known = KnownFailures::parse(&seed("known.yaml"), now.to_zoned(TimeZone::UTC).date(), &|_| true).unwrap();
+        assert_eq!(known.warnings, Vec::<String>::new());
     }
 
     proptest! {
