@@ -439,6 +439,14 @@ mod tests {
     }
 
     #[test]
+    fn a_pin_that_cri_has_not_reported_yet_does_not_rule_out_the_kubelet() {
+        let mut scene = waiting_pod_at(100);
+        scene.runtime("n1", &[(APP, Pin::Labelled, Some(51))]);
+        assert_eq!(causes(&scene), [("ImageGarbageCollected".into(), Confidence::Likely)]);
+        assert_eq!(check(&scene.scope())[0].candidates, ["ImageRemoved"]);
+    }
+
+    #[test]
     fn a_garbage_collected_image_that_nothing_needs_is_no_finding() {
         let mut scene = Scene::new();
         scene.node(&node("n1", &[APP])).runtime("n1", &[(APP, Pin::Withheld, Some(51))]);

@@ -36,9 +36,13 @@ fn the_chart_protects_capd_nodes_and_the_quick_start_spec_passes() {
         assert_eq!(look["coverage"]["clustersWatched"], 2);
 
         say("With the socket their images are pinned, and one that is removed by force comes back");
+        let images_pinned = |coverage: &Value| coverage["imagesPinned"].as_u64().unwrap();
+        let on_kinds_node = images_pinned(&management.wait_for_coverage(|coverage| images_pinned(coverage) > 0));
         let upgrade =
             "upgrade deflake charts/deflake -n deflake-system --wait --set docker.socket=/var/run/docker.sock";
         management.command("helm", upgrade).succeed();
+        // Until deflake has seen CRI report the pins on both machines, it cannot rule out that the kubelet removed the image.
+        management.wait_for_coverage(|coverage| images_pinned(coverage) >= on_kinds_node + 2);
         lose_and_regain_image(&management, &workload, &node, PRELOADED_IMAGE);
         workload.kubectl("delete deployment app").succeed();
         let load_balancer = docker("ps --filter name=-lb$ --format {{.Names}}").succeed();
