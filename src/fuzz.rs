@@ -53,7 +53,7 @@ mod tests {
 
     /// Mutation does not find a format by chance, so a seed that its parser no longer accepts leaves that parser without fuzzing.
     #[test]
-    fn each_seed_is_read_by_its_parser() {
+    fn the_seeds_of_tables_test_results_and_known_failures_are_read_by_their_parsers() {
         let seed = |name| std::fs::read_to_string(format!("{}/tests/fuzz/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let now = Timestamp::from_second(FIXED_NOW).unwrap();
         let parse = |name| crate::offline::parse::read_bytes(seed(name).as_bytes(), &RULES, now).remove(0).1;

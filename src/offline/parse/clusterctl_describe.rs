@@ -236,32 +236,8 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    const V1BETA1: &str = "\
-NAME                                     READY  SEVERITY  REASON  SINCE  MESSAGE
-Cluster/c                                False  Warning   ScalingUp  9m  Scaling up
-│           └─ControlPlaneReady          False  Warning   ScalingUp  9m  Scaling up
-├─ClusterInfrastructure - DevCluster/c   True                        9m
-├─ControlPlane - KubeadmControlPlane/cp  False  Info      Bootstrapping @ Machine/cp-a  8m3s  1 of 2 completed
-│ └─!! DELETED !! Machine/cp-a           False  Warning   BootstrapFailed  8m  1 of 2 completed
-└─Workers
-  └─MachineDeployment/md                 False  Warning   WaitingForAvailableMachines  9m
-    └─3 Machines...                      False  Info      WaitingForControlPlane  9m  See md-a, md-b, ...
-";
-
-    const V1BETA2: &str = "\
-NAME                      REPLICAS AVAILABLE READY UP TO DATE STATUS REASON SINCE MESSAGE
-Cluster ns/c, v1.34.0     1/1      0         0     1
-│           ├─Available                                       False  NotAvailable  9m  * WorkersAvailable: No
-│           └─Paused                                          False  NotPaused     9m
-├─DevCluster ns/c
-│             ├─Ready                                         True   Ready         9m
-│             └─Paused                                        False  NotPaused     9m
-└─Machine ns/m, v1.34.0   1        0         0     1
-              └─Ready                                         False  NotReady      9m  * NodeHealthy:
-                                                                                         * Node.Ready: no
-                                                                                           network
-                                                                                       * HealthCheck: late
-";
+    const V1BETA1: &str = include_str!("../../../tests/fuzz/describe-v1beta1.txt");
+    const V1BETA2: &str = include_str!("../../../tests/fuzz/describe-v1beta2.txt");
 
     fn blockers(text: &str) -> Vec<Link> {
         assert!(looks_like_table(text));
