@@ -133,8 +133,7 @@ impl Reader {
         let path: Vec<String> = path.iter().map(ToString::to_string).collect();
         let work = move || {
             let read_at = now();
-            // Redaction can join lines. The errors are taken from the saved text, so that their line numbers are right for the file.
-            let text = if folder.is_some() { redact(&text) } else { text.as_str().into() };
+            let text = redact(&text);
             origin.path = folder.and_then(|folder| folder.save_log(&path, &text));
             origin.read_at = Some(read_at);
             origin.errors = errors_in(&text, origin.pod.is_some(), read_at);

@@ -1,4 +1,4 @@
-//! Recognises the log entries that report an error, in the formats of klog, logrus, JSON loggers, systemd and HAProxy, and splits each
+//! Recognises the log entries that report an error, in the formats of klog, zap, logrus, JSON loggers, systemd and HAProxy, and splits each
 //! into its message and its error.
 
 use std::borrow::Cow;
@@ -9,10 +9,13 @@ use serde_json::Value;
 use crate::api::ObjectRef;
 use crate::facts::Json;
 
-/// A line's prefix, or an entry's header, ends within this many bytes.
+/// An entry's header ends within this many bytes.
 const MAX_HEADER: usize = 160;
-/// The keys whose value says what went wrong, the best first. CAPD logs a failed command's output under `stderr`.
-const ERROR_KEYS: [&str; 4] = ["err", "error", "panic", "stderr"];
+/// The keys whose value says what went wrong, the best first. When a command fails, CAPD logs its reason under `stderr`, and under
+/// `error` only its exit status and its ordinary output.
+const ERROR_KEYS: [&str; 4] = ["stderr", "err", "error", "panic"];
+/// How zap's console format starts an error, after its time.
+const ZAP_LEVELS: [&str; 4] = ["error\t", "dpanic\t", "panic\t", "fatal\t"];
 /// How a line with no log level starts if it reports an error, ignoring case.
 const PLAIN_ERROR_STARTS: [&str; 7] = ["error", "[error", "fatal", "failed", "panic:", "e: ", "[alert]"];
 
@@ -20,6 +23,10 @@ const PLAIN_ERROR_STARTS: [&str; 7] = ["error", "[error", "fatal", "failed", "pa
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Format {
     Klog,
+    /// An info entry of klog's whose message says that something failed. It reports an error only if it has one among its keys.
+    KlogInfo,
+    /// zap's console format, which kubebuilder's controllers use.
+    Zap,
     Logrus,
     Json,
     Plain,
@@ -27,25 +34,6 @@ pub(super) enum Format {
     ServiceExit,
     /// Cluster API's log collector prints `docker inspect` of a container that has exited.
     ExitedContainer,
-}
-
-/// The line without the prefix that the container runtime, a CI system or journald has put before it.
-///
-/// This runs on every line of every log, so it uses no regular expression, unlike `Line::parse`.
-pub(crate) fn without_prefix(line: &[u8]) -> &[u8] {
-    let header = &line[..line.len().min(MAX_HEADER)];
-    match header {
-        [b'2', b'0', _, _, b'-', ..] => {
-            let rest = memchr::memchr2(b' ', b'\t', header).map_or(line, |end| &line[end + 1..]);
-            let has_cri_tag = matches!(rest, [b's', b't', b'd', _, _, _, b' ', b'F' | b'P', b' ', ..]);
-            if has_cri_tag { &rest["stdout F ".len()..] } else { rest }
-        }
-        [b'A'..=b'S', b'a'..=b'z', b'a'..=b'z', b' ', b' ' | b'0'..=b'3', b'0'..=b'9', b' ', ..] => {
-            let mut colons = memchr::memchr_iter(b':', header);
-            colons.find(|colon| line.get(colon + 1) == Some(&b' ')).map_or(line, |colon| &line[colon + 2..])
-        }
-        _ => line,
-    }
 }
 
 /// Whether the text, without its prefix, goes on with the klog entry before it. klog indents a value of several lines with a tab, and
@@ -66,16 +54,18 @@ pub(super) fn error_format(text: &[u8]) -> Option<Format> {
         [b'E' | b'F', b'0' | b'1', b'0'..=b'9', _, _, b' ', ..] => Some(Format::Klog),
         [b'I' | b'W', b'0' | b'1', b'0'..=b'9', _, _, b' ', ..] => {
             let message = &text[memchr(b']', header)?..];
-            is_error(message.starts_with(b"] \"Failed") && contains(message, "err="), Format::Klog)
+            is_error(message.starts_with(b"] \"Failed"), Format::KlogInfo)
         }
         _ if text.starts_with(b"time=") => {
             is_error(contains(header, " level=error") || contains(header, " level=fatal"), Format::Logrus)
         }
-        _ if text.starts_with(br#"{"Id":"#) => {
+        // Newer releases of the log collector print Moby's wrapper around the container.
+        _ if text.starts_with(br#"{"Id":"#) || text.starts_with(br#"{"Container":{"#) => {
             is_error(contains(text, r#""Status":"exited""#), Format::ExitedContainer)
         }
         [b'{', b'"', ..] => is_error(is_json_error(text), Format::Json),
         _ if text.starts_with(b"[WARNING]") => is_error(contains(text, " is DOWN"), Format::Plain),
+        _ if ZAP_LEVELS.iter().any(|level| starts_ignoring_case(text, level)) => Some(Format::Zap),
         _ if PLAIN_ERROR_STARTS.iter().any(|start| starts_ignoring_case(text, start)) => Some(Format::Plain),
         _ => is_error(!is_continuation(text) && contains(header, ": Main process exited"), Format::ServiceExit),
     }
@@ -89,7 +79,10 @@ fn starts_ignoring_case(text: &[u8], start: &str) -> bool {
 fn is_json_error(text: &[u8]) -> bool {
     match memmem::find(text, br#""level":""#) {
         Some(key) => ["error", "fatal", "panic"].iter().any(|level| starts_ignoring_case(&text[key + 9..], level)),
-        None => contains(text, r#""err":"#) && !contains(text, r#""v":"#),
+        None => {
+            let has_error = contains(text, r#""err":"#) || contains(text, r#""stderr":"#);
+            has_error && (!contains(text, r#""v":"#) || contains(text, r#""msg":"Failed"#))
+        }
     }
 }
 
@@ -107,7 +100,8 @@ impl<'a> Entry<'a> {
     /// `text` has all the entry's lines, without their prefixes.
     pub fn parse(format: Format, text: &'a str) -> Self {
         match format {
-            Format::Klog => Self::from_klog(text),
+            Format::Klog | Format::KlogInfo => Self::from_klog(text),
+            Format::Zap => Self::from_zap(text),
             Format::Logrus => Self::from_keys(value_of(text, "msg").unwrap_or(text.into()), text),
             Format::Json => Self::from_json(text).unwrap_or_else(|| Self::plain(text)),
             Format::Plain | Format::ServiceExit | Format::ExitedContainer => Self::plain(text),
@@ -121,6 +115,13 @@ impl<'a> Entry<'a> {
     fn from_klog(text: &'a str) -> Self {
         let body = text.split_once("] ").map_or(text, |(_, body)| body);
         if body.starts_with('"') { Self::from_keys(unquote(body), body) } else { Self::plain(body) }
+    }
+
+    /// The fields are the level, the logger and the caller if there are any, the message, and any keys as JSON. Tabs separate them.
+    fn from_zap(text: &'a str) -> Self {
+        let (fields, keys) = text.find("\t{\"").map_or((text, ""), |tab| text.split_at(tab));
+        let message = fields.rsplit('\t').next().unwrap_or_default().into();
+        Self { message, ..Self::from_json(keys).unwrap_or_default() }
     }
 
     fn from_keys(message: Cow<'a, str>, text: &'a str) -> Self {
@@ -137,7 +138,13 @@ impl<'a> Entry<'a> {
 
     fn from_json(text: &str) -> Option<Self> {
         let entry: Value = serde_json::from_str(text).ok()?;
-        let first_of = |keys: &[&str]| keys.iter().find_map(|key| entry[key].as_str()).unwrap_or_default().to_owned();
+        let first_of = |keys: &[&str]| {
+            keys.iter()
+                .filter_map(|key| entry[key].as_str())
+                .find(|value| !value.is_empty())
+                .unwrap_or_default()
+                .to_owned()
+        };
         let named = |kind: &str, key: &str| {
             let reference = entry.get(key).filter(|reference| reference.is_object())?;
             Some(ObjectRef::new("", kind, reference.text("namespace"), reference.text("name")))

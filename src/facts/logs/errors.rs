@@ -6,11 +6,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::entry::{Entry, Format, error_format, is_continuation, without_prefix};
+use super::ending::{LogEnding, entries_from_the_end};
+use super::entry::{Entry, Format, error_format, is_continuation};
 use super::message::MAX_ERROR_LENGTH;
 use super::{Line, decisive_line, failure_rank, roll_over_year, template};
 use crate::api::ObjectRef;
 use crate::facts::{Json, NamespacedName};
+use crate::util::text::prefix::without_prefixes;
 use crate::util::text::{printable, redact, shorten};
 
 /// Later errors of a log that already has this many different ones are dropped.
@@ -19,7 +21,7 @@ const MAX_ERRORS: usize = 4000;
 const MAX_PAUSE: SignedDuration = SignedDuration::from_secs(60);
 /// How many lines are searched for the time of a line that has none, or for the last output of a service.
 const LOOK_BACK_LINES: usize = 20;
-/// An error within this many lines of the log's end is one of its last.
+/// A service's error is looked for in this many of its last lines.
 const LAST_LINES: usize = 5;
 /// What components and controllers log with the error that makes them exit, in lower case.
 const EXIT_MESSAGES: [&str; 5] =
@@ -50,7 +52,7 @@ pub(crate) struct LoggedError {
     pub count: usize,
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
-    /// Its last occurrence is among the log's last lines.
+    /// Its last occurrence is among the log's last entries.
     pub ends_the_log: bool,
     /// The cluster, the namespace and the object that the entry names. The object's API group is not known.
     pub cluster: Option<String>,
@@ -87,7 +89,8 @@ pub(crate) struct ErrorCollector {
     /// The number of the line that was read last.
     line: usize,
     clock: Option<Timestamp>,
-    /// The last line with any text, without its prefix, and its number and time.
+    ending: LogEnding,
+    /// The first line of the last entry, without its prefixes, and its number and time.
     last_output: Option<(String, usize, Option<Timestamp>)>,
 }
 
@@ -110,31 +113,30 @@ impl ErrorCollector {
     }
 
     pub fn read_block(&mut self, block: &[u8]) {
+        let first_line = self.line + 1;
         let mut start = 0;
-        let mut last_with_text = None;
         while start < block.len() {
             let end = memchr::memchr(b'\n', &block[start..]).map_or(block.len(), |length| start + length);
             self.line += 1;
-            let text = without_prefix(&block[start..end]);
-            if let Some(format) = error_format(text) {
+            if let Some(format) = error_format(without_prefixes(&block[start..end])) {
                 self.read_entry(format, block, start, end);
-            }
-            // The kubelet adds this line to the stream of a container that is gone.
-            if !text.trim_ascii().is_empty() && !text.starts_with(b"unable to retrieve container logs") {
-                last_with_text = Some((text, self.line, end));
             }
             start = end + 1;
         }
-        if let Some((text, line, end)) = last_with_text {
+        self.ending.read_block(block, first_line);
+        // The kubelet adds this line to the stream of a container that is gone.
+        let is_own = |(_, text): &(usize, &[u8])| !text.starts_with(b"unable to retrieve container logs");
+        if let Some((line, text)) = entries_from_the_end(block, first_line).find(is_own) {
+            let end = memchr::memchr_iter(b'\n', block).nth(line - first_line).unwrap_or(block.len());
             self.last_output = Some((text_of(text).into_owned(), line, last_time_in(&block[..end])));
         }
     }
 
     /// Reads the entry whose first line is `block[start..end]`.
     fn read_entry(&mut self, format: Format, block: &[u8], start: usize, end: usize) {
-        let mut text = text_of(without_prefix(&block[start..end])).into_owned();
-        if format == Format::Klog {
-            let following = block[end..].split(|byte| *byte == b'\n').skip(1).map(without_prefix);
+        let mut text = text_of(without_prefixes(&block[start..end])).into_owned();
+        if matches!(format, Format::Klog | Format::KlogInfo) {
+            let following = block[end..].split(|byte| *byte == b'\n').skip(1).map(without_prefixes);
             for line in following.take_while(|line| is_continuation(line)) {
                 text.extend(["\n", &text_of(line)]);
             }
@@ -159,7 +161,10 @@ impl ErrorCollector {
             _ => {}
         }
         let format = if exit.is_some() { error_format(text.as_bytes()).unwrap_or(Format::Plain) } else { format };
-        self.add(&Entry::parse(format, &text), &text, time, exit);
+        let entry = Entry::parse(format, &text);
+        if format != Format::KlogInfo || !entry.error.is_empty() {
+            self.add(&entry, &text, time, exit);
+        }
     }
 
     fn add(&mut self, entry: &Entry<'_>, text: &str, time: Option<Timestamp>, exit: Option<Exit>) {
@@ -198,7 +203,7 @@ impl ErrorCollector {
         self.errors.push((error, self.line));
     }
 
-    /// The last line with any text, and its number.
+    /// The first line of the last entry, and its number.
     pub fn last_output(&self) -> Option<(&str, usize)> {
         self.last_output.as_ref().map(|(text, line, _)| (text.as_str(), *line))
     }
@@ -206,11 +211,15 @@ impl ErrorCollector {
     /// A container's log that ends with a fatal error shows that the container exited with it.
     pub fn finish(mut self, is_container_log: bool) -> Vec<LoggedError> {
         let Some((text, last_line, time)) = self.last_output.take() else { return Vec::new() };
-        if is_container_log && let Some(entry) = fatal_entry(&text) {
+        let has_exited = self.errors.last().is_some_and(|(error, line)| error.exit.is_some() && *line == last_line);
+        if is_container_log
+            && !has_exited
+            && let Some(entry) = fatal_entry(&text)
+        {
             self.line = last_line;
             self.add(&entry, &text, time, Some(Exit::Process));
         }
-        let mark = |(error, line): (_, usize)| LoggedError { ends_the_log: line + LAST_LINES > last_line, ..error };
+        let mark = |(error, line): (_, usize)| LoggedError { ends_the_log: self.ending.includes(line), ..error };
         self.errors.into_iter().map(mark).collect()
     }
 }
@@ -233,9 +242,10 @@ fn fatal_entry(text: &str) -> Option<Entry<'_>> {
             && failure_rank(text).is_some();
         return is_failure.then(|| Entry::parse(Format::Plain, text));
     }
-    let entry = Entry::parse(format?, text);
+    let entry = Entry::parse(format.filter(|format| *format != Format::KlogInfo)?, text);
     let message = entry.message.to_lowercase();
-    let has_fatal_level = text.contains("level=fatal") || text.contains(r#""level":"fatal""#);
+    let has_fatal_level =
+        text.contains("level=fatal") || text.contains(r#""level":"fatal""#) || text.starts_with("FATAL\t");
     (has_fatal_level || EXIT_MESSAGES.iter().any(|start| message.starts_with(start))).then_some(entry)
 }
 
@@ -250,12 +260,13 @@ fn service_exit(text: &str) -> Option<Exit> {
 fn last_output_of_service(earlier: &[u8]) -> String {
     let not_by_systemd = backwards(earlier).filter(|raw| memchr::memmem::find(raw, b" systemd[1]: ").is_none());
     let mut lines =
-        not_by_systemd.map(|raw| text_of(without_prefix(raw))).filter(|line| !line.is_empty()).take(LAST_LINES);
+        not_by_systemd.map(|raw| text_of(without_prefixes(raw))).filter(|line| !line.is_empty()).take(LAST_LINES);
     lines.find(|line| failure_rank(line).is_some()).unwrap_or_default().into_owned()
 }
 
 fn container_exit(inspected: &str) -> Option<(Exit, Timestamp)> {
-    let container: Value = serde_json::from_str(inspected).ok()?;
+    let inspected: Value = serde_json::from_str(inspected).ok()?;
+    let container = inspected.get("Container").unwrap_or(&inspected);
     let name = container.text("Name").trim_start_matches('/').into();
     let code = container.at("State.ExitCode").as_i64()?;
     Some((Exit::Container { name, code }, container.time("State.FinishedAt")?))
@@ -279,6 +290,8 @@ mod tests {
         for line in [
             r#"E0304 10:00:00.000000 1 a.go:1] "Reconciler error" err="no \"disk\"" controllerKind="Machine" Machine="ns/m" reconcileID="7""#,
             r#"{"ts":1772618400000.1,"msg":"Reconciler error","controllerKind":"Machine","Machine":{"name":"m","namespace":"ns"},"err":"no \"disk\""}"#,
+            "2026-03-04T10:00:00Z stderr F 2026-03-04T10:00:00Z\tERROR\tReconciler error\t{\"controllerKind\": \"Machine\", \
+             \"Machine\": {\"name\":\"m\",\"namespace\":\"ns\"}, \"error\": \"no \\\"disk\\\"\"}",
             "2026-03-04T10:00:00Z stderr F E0304 10:00:00.000000 1 a.go:1] \"Reconciler error\" err=<\n\
              2026-03-04T10:00:00Z stderr F \tworking\n2026-03-04T10:00:00Z stderr F \tno \"disk\"\n\
              2026-03-04T10:00:00Z stderr F  > controllerKind=\"Machine\" Machine=\"ns/m\"",
@@ -287,6 +300,40 @@ mod tests {
             let machine = ObjectRef::new("", "Machine", "ns", "m");
             assert_eq!((error.message.as_str(), error.object), ("no \"disk\"", Some(machine)), "{line}");
         }
+    }
+
+    #[test]
+    fn capds_entry_on_a_failed_command_gives_kubeadms_error_however_long_its_output() {
+        let start = r#"I0304 10:00:00.000000 1 a.go:1] "Failed running boostrap command" Cluster="ns/c" command="kubeadm init""#;
+        let stderr = "stderr=<\n\terror: error execution phase certs: bad name\n\tTo see the stack trace of this error, retry\n >";
+        for error in
+            ["\"exited with status: 1, \"", "<\n\texited with status: 1, [init] Using\n\t[certs] Using\n > stdout=\"\""]
+        {
+            let [found] = errors(&format!("{start} error={error} {stderr}\n")).try_into().unwrap();
+            assert_eq!(found.message, "Failed running boostrap command: error: error execution phase certs: bad name");
+        }
+        assert!(errors(start).is_empty(), "an info entry with no error reports none");
+    }
+
+    #[test]
+    fn a_containers_exit_is_read_with_and_without_mobys_wrapper() {
+        let container = r#"{"Id":"ab","State":{"Status":"exited","ExitCode":137,"FinishedAt":"2026-03-04T10:00:00Z"},"Name":"/c-lb"}"#;
+        for inspected in [container.to_owned(), format!(r#"{{"Container":{container},"Raw":{container}}}"#)] {
+            let [exit] = errors(&inspected).try_into().unwrap();
+            assert_eq!(exit.exit, Some(Exit::Container { name: "c-lb".into(), code: 137 }));
+        }
+    }
+
+    #[test]
+    fn a_stack_trace_does_not_push_its_error_away_from_the_end() {
+        let trace = "example.com/op.(*Reconciler).Start.func2\n\t/src/op/main.go:203\n".repeat(20);
+        let stopping = "2026-03-04T10:00:00Z\tINFO\tStopping\n";
+        let log = format!(
+            "2026-03-04T10:00:00Z\tERROR\tsetup\tproblem running manager\t{{\"error\": \"no cache\"}}\n{trace}"
+        );
+        assert!(errors(&log).iter().any(|error| error.exit.is_some() && error.message.ends_with("no cache")));
+        assert!(errors(&format!("{log}{}", stopping.repeat(2)))[0].ends_the_log);
+        assert!(!errors(&format!("{log}{}", stopping.repeat(5)))[0].ends_the_log);
     }
 
     #[test]

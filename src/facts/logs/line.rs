@@ -5,33 +5,26 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use regex::Regex;
 
-use super::header::{JournalHeader, klog_time, leading_utc_time};
-use super::time::{dated, dateless};
+use super::time::{dated, dateless, klog_time, yearless};
 use crate::api::ObjectRef;
 use crate::util::text::pattern;
+use crate::util::text::prefix::{Prefix, prefixes};
 
 const ISO: &str = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";
-/// A CI prefix is searched for in this many bytes at the start of a line.
-const MAX_CI_PREFIX: usize = 200;
 
-/// Matches a CI prefix: the timestamp that a CI system or the `ts` command puts before each line. `gh run view` adds the job and
-/// the step.
-static CI_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(r"(?m)^(?:(?:[^\t\n]*\t){{2}})?(?:\[?({ISO})\]?|\[[0-9:]{{8}}(?:\.[0-9]+)?\]:?)(?: |\t|\r?$)"))
-});
-/// From v1.14, the e2e framework starts each line of clusterctl's logs with the time of day.
-static CLUSTERCTL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6}) "));
 /// The time field of a logrus or JSON entry.
 static FIELD: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r#"(?:^time=|"(?:ts|time|timestamp)": ?)(?:"({ISO})|([0-9]{{10}})([0-9]{{3}})?)"#))
 });
 static LEVEL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s*\[?(?i:DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\]?\s"));
 
-/// klog's and JSON's spellings of the keys that Cluster API's controllers log.
+/// klog's, zap's and JSON's spellings of the keys that Cluster API's controllers log.
 static CLUSTER: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"[ ,{"][Cc]luster"?[=:](?:\{"name":)?"(?:([a-z0-9-]+)/)?([a-z0-9.-]+)"(?:,"namespace":"([a-z0-9-]+)")?"#)
+    pattern(
+        r#"[ ,{"][Cc]luster"?[=:] ?(?:\{"name": ?)?"(?:([a-z0-9-]+)/)?([a-z0-9.-]+)"(?:, ?"namespace": ?"([a-z0-9-]+)")?"#,
+    )
 });
-static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[ ,{"](?:[Nn]amespace|pod)"?[=:]"([a-z0-9-]+)["/]"#));
+static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[ ,{"](?:[Nn]amespace|pod)"?[=:] ?"([a-z0-9-]+)["/]"#));
 
 /// The cluster, namespace and object that a log line or a status message refers to.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
@@ -56,31 +49,21 @@ pub(crate) struct Line<'a> {
 
 impl<'a> Line<'a> {
     pub fn parse(raw: &'a str) -> Self {
-        let text = raw.trim_start_matches('\u{feff}').trim_end();
-        let mut line = Self { text, ..Self::default() };
-        while let Some((received, rest)) = split_ci_prefix(line.text) {
-            line.received = received.or(line.received);
-            line.text = rest;
-        }
-        // The container runtime and zap's console format start an entry with its own time, which looks like a CI prefix.
-        let cri_tags = ["stdout F ", "stderr F ", "stdout P ", "stderr P "];
-        if let Some(rest) = cri_tags.iter().find_map(|tag| line.text.strip_prefix(tag)) {
-            line.time = line.received;
-            line.text = rest;
-        } else if line.received.is_some() && LEVEL.is_match(line.text) {
+        let text = raw.trim_end();
+        let mut line = Self { text, message: text, ..Self::default() };
+        line.take_prefixes();
+        // zap's console format starts an entry with its own time, which looks like a CI system's.
+        if line.time.is_none() && line.received.is_some() && LEVEL.is_match(line.message) {
             line.time = line.received;
         }
-        if line.text.get(2..3) == Some(":")
-            && let Some(header) = CLUSTERCTL.captures(line.text)
-        {
-            line.time = line.time.or_else(|| dateless(&header[1]));
-            line.text = &line.text[header[0].len()..];
-        }
-        line.message = line.text.trim_start();
-        if let Some(header) = JournalHeader::parse(line.message) {
-            line.time = line.time.or(Some(header.time));
-            line.host = Some(header.host);
-            line.message = header.message;
+        // People indent what they paste.
+        if line.message.starts_with(char::is_whitespace) {
+            line.message = line.message.trim_start();
+            if matches!(prefixes(line.message.as_bytes()).next(), Some((Prefix::Journal { .. }, _))) {
+                let text = line.text;
+                line.take_prefixes();
+                line.text = text;
+            }
         }
         if let Some(time) = klog_time(line.message) {
             line.time = line.time.or(Some(time));
@@ -90,6 +73,29 @@ impl<'a> Line<'a> {
             line.time = FIELD.captures(line.message).and_then(|field| field_time(&field)).or(line.time);
         }
         line
+    }
+
+    /// Moves `message` past its prefixes, and takes the times and the host from them.
+    fn take_prefixes(&mut self) {
+        let whole = self.message;
+        let text_of = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        for (prefix, rest) in prefixes(whole.as_bytes()) {
+            match prefix {
+                Prefix::Time(time) => self.received = dated(text_of(time)).or(self.received),
+                // The time before the container runtime's tag is when the line was written.
+                Prefix::Stream => self.time = self.received,
+                Prefix::TimeOfDay(time) => self.time = self.time.or_else(|| dateless(text_of(time))),
+                Prefix::Journal { month, day, time, host } => {
+                    self.time = self.time.or_else(|| yearless(month, day, text_of(time)));
+                    self.host = Some(text_of(host));
+                }
+                Prefix::Undated | Prefix::Pod => {}
+            }
+            self.message = &whole[whole.len() - rest.len()..];
+            if self.host.is_none() {
+                self.text = self.message;
+            }
+        }
     }
 
     pub fn is_info_level(&self) -> bool {
@@ -109,29 +115,18 @@ impl<'a> Line<'a> {
     }
 }
 
-/// Removes the CI prefix from every line, if the first line has one.
+/// Removes a CI system's time from every line, if the first line has one.
 pub(crate) fn strip_ci_prefixes(text: String) -> String {
-    let head = &text[..text.floor_char_boundary(MAX_CI_PREFIX)];
-    let has_prefix = CI_PREFIX.find(head).is_some_and(|prefix| prefix.start() == 0);
-    if has_prefix { CI_PREFIX.replace_all(&text, "").into_owned() } else { text }
-}
-
-/// If the line starts with a CI prefix, returns the time in the prefix and the rest of the line.
-fn split_ci_prefix(text: &str) -> Option<(Option<Timestamp>, &str)> {
-    // These checks spare most lines the regular expression.
-    if !text.starts_with(|c: char| c.is_ascii_graphic()) {
-        return None;
+    fn without_times(line: &str) -> &str {
+        let times =
+            prefixes(line.as_bytes()).take_while(|(prefix, _)| matches!(prefix, Prefix::Time(_) | Prefix::Undated));
+        times.last().map_or(line, |(_, rest)| &line[line.len() - rest.len()..])
     }
-    let head = &text[..text.floor_char_boundary(MAX_CI_PREFIX)];
-    if !head.starts_with(|c: char| c.is_ascii_digit() || c == '[') && !head.contains('\t') {
-        return None;
+    if without_times(&text).len() == text.len() {
+        text
+    } else {
+        text.split_inclusive('\n').map(without_times).collect()
     }
-    if let Some((time, rest)) = leading_utc_time(text) {
-        return Some((Some(time), rest));
-    }
-    let prefix = CI_PREFIX.captures(head)?;
-    let whole = prefix.get(0).filter(|whole| whole.start() == 0)?;
-    Some((prefix.get(1).and_then(|time| dated(time.as_str())), &text[whole.end()..]))
 }
 
 /// Kubernetes' JSON logs count milliseconds, and zap's seconds.

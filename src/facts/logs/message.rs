@@ -50,12 +50,26 @@ pub(crate) fn last_error_line(log: &str) -> Option<String> {
     Some(sanitize(Line::parse(panic.or_else(last)?).message, MAX_ERROR_LENGTH))
 }
 
-/// A hash of the text's plain words. Names, numbers, addresses and paths are left out, so one error has one template for any object.
+/// The HTTP status of an error, if that is what the word is, as in `503`, `(403)`, `status=403` or `"code":503`.
+pub(crate) fn status_code(word: &str) -> Option<u16> {
+    let word = word.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+    let (label, digits) = word.split_at_checked(word.len().checked_sub(3)?)?;
+    let code = digits.parse().ok().filter(|code| matches!(code, 400..=417 | 422 | 429 | 500..=505))?;
+    let label = label.trim_end_matches(['=', ':', '"', '\\']).to_ascii_lowercase();
+    (label.is_empty() || label.ends_with("status") || label.ends_with("code")).then_some(code)
+}
+
+/// A hash of the text's plain words and HTTP statuses. Names, other numbers, addresses and paths are left out, so one error has one
+/// template for any object.
 pub(crate) fn template(text: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     let words = text.split_ascii_whitespace().map(|word| word.trim_matches(|c: char| "\\\"'`:;,.()[]".contains(c)));
-    for word in words.filter(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic())) {
-        word.hash(&mut hasher);
+    for word in words {
+        if word.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+            word.hash(&mut hasher);
+        } else if let Some(code) = status_code(word) {
+            code.hash(&mut hasher);
+        }
     }
     hasher.finish()
 }
@@ -79,5 +93,8 @@ mod tests {
             template("Secret \"c-d\" not found at [::1]:1")
         );
         assert_ne!(template("Secret \"a-b\" not found"), template("Secret \"a-b\" is invalid"));
+        assert_ne!(template("unexpected status: 403"), template("unexpected status: 503"));
+        assert_ne!(template("request failed, code=403"), template("request failed, code=503"));
+        assert_eq!(template("dial a:443 at a.go:403"), template("dial a:80 at a.go:503"));
     }
 }

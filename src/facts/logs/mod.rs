@@ -1,14 +1,14 @@
 //! Reads the text of logs, for a finished run's files and for the logs that the controller fetches from a stalled cluster.
 
+mod ending;
 mod entry;
 mod errors;
-mod header;
 mod line;
 mod message;
 mod time;
 
-pub(crate) use self::entry::without_prefix;
+pub(crate) use self::ending::LogEnding;
 pub(crate) use self::errors::{ErrorCollector, ErrorLog, Exit, LoggedError};
 pub(crate) use self::line::{Line, Mentions, strip_ci_prefixes};
-pub(crate) use self::message::{decisive_line, failure_rank, last_error_line, template};
+pub(crate) use self::message::{decisive_line, failure_rank, last_error_line, status_code, template};
 pub(crate) use self::time::{complete_date, ginkgo_time, has_year, roll_over_year};

@@ -1,5 +1,7 @@
 //! Parses the timestamps in logs, and fills in a missing year or date. A timestamp with no time zone is read as UTC.
 
+use std::borrow::Cow;
+
 use jiff::civil::{Date, DateTime, Time, date};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -21,6 +23,17 @@ pub(crate) fn yearless(month: i8, day: i8, time: &str) -> Option<Timestamp> {
     in_utc(date(NO_YEAR, 1, 1).with().month(month).day(day).build().ok()?.to_datetime(time.parse::<Time>().ok()?))
 }
 
+/// The time in `I0304 05:06:07.000000 ...`.
+pub(crate) fn klog_time(text: &str) -> Option<Timestamp> {
+    let number = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| digits.parse().ok())?;
+    let (month, rest) = text.strip_prefix(['I', 'W', 'E', 'F'])?.split_at_checked(2)?;
+    let (day, rest) = rest.split_at_checked(2)?;
+    let (time, _) = rest.strip_prefix(' ')?.split_once(' ')?;
+    // jiff also accepts shorter forms, such as `05`, which klog never writes.
+    matches!(time.as_bytes(), [_, _, b':', _, _, b':', _, _, b'.', ..])
+        .then(|| yearless(number(month)?, number(day)?, time))?
+}
+
 /// A time from the e2e framework's log of clusterctl.
 pub(crate) fn dateless(time: &str) -> Option<Timestamp> {
     in_utc(NO_DATE.to_datetime(time.parse().ok()?))
@@ -28,7 +41,7 @@ pub(crate) fn dateless(time: &str) -> Option<Timestamp> {
 
 /// RFC 3339, also with slashes in the date, a space before the time, or no time zone.
 pub(crate) fn dated(text: &str) -> Option<Timestamp> {
-    let text = text.replace('/', "-");
+    let text = if text.contains('/') { text.replace('/', "-").into() } else { Cow::Borrowed(text) };
     text.parse().ok().or_else(|| in_utc(text.parse().ok()?))
 }
 
@@ -100,6 +113,13 @@ mod tests {
             2
         );
         assert_eq!(yearless(2, 30, "01:00:00"), None);
+    }
+
+    #[test]
+    fn prose_that_starts_like_a_klog_header_has_no_time() {
+        for text in ["I0304 05:06:07 a", "I1340 05:06:07.0 a", "E+3+4 05:06:07.0 a", "Fé304 05:06:07.0 a"] {
+            assert_eq!(klog_time(text), None, "{text}");
+        }
     }
 
     proptest! {

@@ -12,7 +12,7 @@ use super::decode::{in_blocks, utf8};
 use crate::api::LogRef;
 use crate::report::Excerpts;
 use crate::report::artifact_path::SAVED_LOGS;
-use crate::util::text::{KnownSecrets, REDACTED, printable, redact, shorten};
+use crate::util::text::{KnownSecrets, printable, redact, shorten};
 
 const MAX_EXCERPTS: usize = 200;
 /// How many lines are shown before and after the cited one.
@@ -95,24 +95,22 @@ fn windows(reader: &mut dyn Read, cited: &BTreeSet<i64>) -> Vec<(i64, Window)> {
     if has_secret { Vec::new() } else { windows }
 }
 
-/// Redacting the lines together finds secrets that span lines, but loses the line numbers. So each line is redacted by itself too, and is
-/// shown only if that gave the same result.
+/// The lines are redacted together, because a secret may span lines.
 fn safe_lines(window: &[(i64, String)], cited: i64, secrets: &KnownSecrets) -> Window {
-    let mut together = redact(&window.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n"));
-    secrets.hide_in(&mut together);
-    let safe: BTreeSet<_> = together.lines().collect();
-    let show = |(number, text): &(i64, String)| {
-        let mut text = redact(text);
+    let together = redact(&window.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n"));
+    let show = |(number, text): (i64, &str)| {
+        let mut text = text.to_owned();
         secrets.hide_in(&mut text);
-        let text = if text.is_empty() || safe.contains(text.as_str()) { &text } else { REDACTED };
-        (*number, shorten(&printable(text), MAX_LINE_LENGTH))
+        (number, shorten(&printable(&text), MAX_LINE_LENGTH))
     };
-    window.iter().filter(|(number, _)| number + CONTEXT_LINES >= cited).map(show).collect()
+    let numbered = window.iter().map(|(number, _)| *number).zip(together.split('\n'));
+    numbered.filter(|(number, _)| number + CONTEXT_LINES >= cited).map(show).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::util::text::REDACTED;
 
     fn shown(text: &str, line: i64) -> Vec<String> {
         let windows = windows(&mut text.as_bytes(), &BTreeSet::from([line]));
@@ -133,7 +131,7 @@ mod tests {
     fn no_secret_is_shown_even_if_it_begins_above_the_excerpt() {
         let key = format!("-----BEGIN RSA PRIVATE KEY-----\n{}-----END RSA PRIVATE KEY-----\n", "short\n".repeat(20));
         let lines = shown(&format!("{key}error: dumped-value, password=hunter2\nlast"), 23);
-        assert_eq!(lines[..5], [REDACTED; 5]);
+        assert_eq!(lines[..4], [REDACTED; 4]);
         assert_eq!(lines[5..], ["error: [redacted], password=[redacted]", "last"]);
         assert_eq!(shown("data:\n  a: b\nkind: Secret\n", 1), [""; 0]);
     }

@@ -18,7 +18,7 @@ use super::readiness::ReadinessTracker;
 use super::time_zone::is_written_by_suite;
 use super::{ArtifactPath, FileKind, LogEventKind};
 use crate::facts::NodeLogEvent;
-use crate::facts::logs::{ErrorCollector, ErrorLog, Line, roll_over_year};
+use crate::facts::logs::{ErrorCollector, ErrorLog, Line, LogEnding, roll_over_year};
 use crate::rules::evidence::is_routine;
 use crate::rules::{PatternMatch, RuleSet, is_ginkgo_failure};
 use crate::util::text::{count, excerpt, sanitize};
@@ -32,8 +32,6 @@ const MANAGER_SHUTDOWN: [&str; 3] =
 const MAX_LOG_EVENTS: usize = 20_000;
 /// A pause of this length ends a span. Retries back off, so a long span allows a pause of twice its own length.
 const MAX_PAUSE: SignedDuration = SignedDuration::from_secs(60);
-/// An error within this many lines of a log's end counts as ongoing.
-const TAIL_LINES: usize = 5;
 /// How many lines are parsed to detect a log's format, or to find a nearby timestamp.
 const SAMPLE_LINES: usize = 40;
 
@@ -80,6 +78,7 @@ struct LogScan {
     failed_pulls: BTreeSet<LogEventKind>,
     readiness: ReadinessTracker,
     errors: ErrorCollector,
+    ending: LogEnding,
     tail: OutputTail,
     /// A limit was reached, so some matches or events were dropped.
     overflowed: bool,
@@ -106,6 +105,7 @@ impl LogScan {
 
     fn read_block(&mut self, block: &[u8], rules: &RuleSet) {
         self.sample_format(block);
+        self.ending.read_block(block, self.next_line);
         if self.source.named_by_user || self.is_suite_output() {
             self.tail.read_block(block, self.next_line);
         }
@@ -246,13 +246,13 @@ impl LogScan {
     fn is_ongoing(&self, span: &MatchSpan, last_match: usize, end_time: Option<Timestamp>) -> bool {
         let repeats_until_the_end = span.lasted() >= MAX_PAUSE
             && end_time.zip(span.last).is_some_and(|(end, last)| end.duration_since(last) <= span.lasted());
-        let tail_lines = if !is_clusterctl_retry(span) && (self.source.named_by_user || span.last.is_some()) {
-            TAIL_LINES
+        let ends_the_log = if !is_clusterctl_retry(span) && (self.source.named_by_user || span.last.is_some()) {
+            self.ending.includes(last_match)
         } else {
             // Without times, any later line may mean recovery, so only the last line counts. Events are unordered, so none does.
-            usize::from(!self.source.path.ends_with("events.log"))
+            last_match >= self.last_line && !self.source.path.ends_with("events.log")
         };
-        repeats_until_the_end || last_match + tail_lines > self.last_line
+        repeats_until_the_end || ends_the_log
     }
 
     /// Keeps the errors and the end of the output. Returns whether the text was pasted and reports a failure.

@@ -5,7 +5,8 @@
 use std::borrow::Cow;
 
 use super::parsed::Mentions;
-use crate::facts::logs::{Line, without_prefix};
+use crate::facts::logs::Line;
+use crate::util::text::prefix::without_prefixes;
 
 /// A line that a terminal or a person has wrapped is no longer than this.
 const MAX_WRAPPED_LENGTH: usize = 160;
@@ -57,10 +58,10 @@ pub(super) fn entry_mentions(block: &[u8], start: usize, line: &Line<'_>) -> Men
     if own.cluster.is_some() || !line.text.starts_with('\t') {
         return own;
     }
-    let is_value = |raw: &&[u8]| without_prefix(raw).starts_with(b"\t");
+    let is_value = |raw: &&[u8]| without_prefixes(raw).starts_with(b"\t");
     let following = block[start..].split(|byte| *byte == b'\n').take(MAX_ENTRY_LINES);
     let later_keys = following
-        .take_while(|raw| is_value(raw) || without_prefix(raw).starts_with(b" >"))
+        .take_while(|raw| is_value(raw) || without_prefixes(raw).starts_with(b" >"))
         .filter(|raw| !is_value(raw));
     let earlier_keys =
         block[..start].rsplit(|byte| *byte == b'\n').skip(1).take(MAX_ENTRY_LINES).find(|raw| !is_value(raw));

@@ -15,7 +15,7 @@ use crate::facts::{
     status_messages,
 };
 use crate::rules::RuleSet;
-use crate::util::text::{SHORTEST_SECRET, sanitize};
+use crate::util::text::{SHORTEST_SECRET, credentials, sanitize};
 
 const MAX_NAME_LENGTH: usize = 253;
 /// A Secret's values under these keys are ordinary words, which must not be redacted from other text.
@@ -150,17 +150,20 @@ fn latest_timestamp(object: &Value) -> Option<Timestamp> {
     own.into_iter().chain(conditions).chain(writes).chain([deleted]).flatten().max()
 }
 
-/// The Secret's single-line values, both base64-encoded and decoded.
-fn secret_values(secret: &Value) -> Vec<String> {
+/// The Secret's single-line values, both base64-encoded and decoded, and the credentials within those that are whole files.
+pub(super) fn secret_values(secret: &Value) -> Vec<String> {
     let entries = ["data", "stringData"].into_iter().filter_map(|field| secret[field].as_object()).flatten();
     let values =
         entries.filter(|(key, _)| !PUBLIC_KEYS.contains(&key.as_str())).filter_map(|(_, value)| value.as_str());
     let mut secrets = Vec::new();
     for value in values {
         let decoded = BASE64_STANDARD.decode(value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        // A whole file, such as cloud-init's, is mostly ordinary words. Its keys and tokens have shapes that `redact` knows.
-        let texts = decoded.into_iter().chain([value.to_owned()]).filter(|text| !text.trim().contains('\n'));
-        secrets.extend(texts.map(|text| text.trim().to_owned()).filter(|text| text.len() >= SHORTEST_SECRET));
+        for text in decoded.iter().map(String::as_str).chain([value]).map(str::trim) {
+            // A whole file, such as cloud-init's or a cloud's configuration, is mostly ordinary words.
+            let whole = (!text.contains('\n')).then_some(0..text.len());
+            let parts = whole.into_iter().chain(credentials(text)).map(|range| text[range].to_owned());
+            secrets.extend(parts.filter(|part| part.len() >= SHORTEST_SECRET));
+        }
     }
     secrets
 }

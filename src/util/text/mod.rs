@@ -1,7 +1,7 @@
 //! Makes text from clusters and logs safe to store and show.
 
-mod credential_names;
 mod known_secrets;
+pub(crate) mod prefix;
 mod prose;
 mod redact;
 
@@ -12,7 +12,7 @@ use regex::Regex;
 
 pub(crate) use self::known_secrets::{KnownSecrets, SHORTEST_SECRET};
 pub(crate) use self::prose::{count, list, list_all};
-pub(crate) use self::redact::{REDACTED, redact};
+pub(crate) use self::redact::{REDACTED, credentials, redact};
 
 /// The most characters that deflake keeps of an error message from another program.
 pub(crate) const MAX_ERROR_LENGTH: usize = 300;
@@ -25,11 +25,14 @@ pub(crate) fn pattern(source: &str) -> Regex {
 
 /// A GitHub Actions runner takes this text for the start of a command, anywhere on a line.
 const RUNNER_COMMAND: &str = "##[";
+/// It also takes `::NAME` for one at the start of a line, where wrapping or indenting can put any word. IPv6 addresses do not match.
+static WORKFLOW_COMMAND: LazyLock<Regex> = LazyLock::new(|| pattern(r"(^|\s)::([A-Za-z][\w-]*(?: |::))"));
 
 /// Turns text into one line that cannot move a terminal's cursor, reorder what the terminal shows, or be read by a CI runner as a
 /// command.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(needs_escaping) && !text.contains(RUNNER_COMMAND) {
+    let has_command = text.contains(RUNNER_COMMAND) || (text.contains("::") && WORKFLOW_COMMAND.is_match(text));
+    if !has_command && !text.contains(needs_escaping) {
         return Cow::Borrowed(text);
     }
     let mut line = String::with_capacity(text.len());
@@ -40,7 +43,7 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
             c => line.push(c),
         }
     }
-    Cow::Owned(line.replace(RUNNER_COMMAND, "## ["))
+    Cow::Owned(WORKFLOW_COMMAND.replace_all(&line, "$1: :$2").replace(RUNNER_COMMAND, "## ["))
 }
 
 /// Control characters, Unicode's line separators and bidirectional controls, and the two noncharacters that XML forbids.
@@ -127,6 +130,7 @@ mod tests {
     fn escapes_terminal_controls() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}"), r"a\u{1b}[2J b\u{202e}");
         assert_eq!(printable("log: ##[stop-commands]x"), "log: ## [stop-commands]x");
+        assert_eq!(printable("::error::x.yaml\n::stop-commands a:: ::1"), ": :error::x.yaml : :stop-commands a:: ::1");
     }
 
     proptest! {
