@@ -70,6 +70,10 @@ pub(crate) struct Artifacts {
     pub tests_interrupted: usize,
     /// How many runs failed although none of their tests did.
     pub runs_failed_outside_tests: usize,
+    /// How many runs passed, by their tests or by the CI system's record.
+    pub runs_passed: usize,
+    /// How many times results were missing, cut off, damaged or over a limit. The first of the gaps say which.
+    pub results_unread: usize,
 }
 
 impl Artifacts {
@@ -87,6 +91,8 @@ impl Artifacts {
         self.tests_flaky += other.tests_flaky;
         self.tests_interrupted += other.tests_interrupted;
         self.runs_failed_outside_tests += other.runs_failed_outside_tests;
+        self.runs_passed += other.runs_passed;
+        self.results_unread += other.results_unread;
     }
 }
 

@@ -33,6 +33,8 @@ pub(crate) const FOLDED_LABEL: &str = "deflake.dev/folded";
 pub(crate) const KNOWN_ANNOTATION: &str = "deflake.dev/known";
 /// On a diagnosis whose evidence a baseline has changed, the signature that it had before, so that its ID stays the same.
 pub(crate) const SIGNATURE_ANNOTATION: &str = "deflake.dev/signature";
+/// The name of the source file that has the failed assertion.
+pub(crate) const ASSERTION_ANNOTATION: &str = "deflake.dev/assertion-file";
 
 /// The kind of an object reference that stands for a test.
 pub(crate) const TEST_KIND: &str = "Test";

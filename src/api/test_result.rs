@@ -11,6 +11,9 @@ pub(crate) struct TestResult {
     pub outcome: TestOutcome,
     /// The message of the test's first failure.
     pub failure: String,
+    /// The failed assertion's place in the source, as `PATH:LINE`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Timestamp>,
     pub log: LogRef,

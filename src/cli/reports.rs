@@ -11,7 +11,6 @@ use jiff::tz::TimeZone;
 use super::options::{RulesFile, TargetOptions};
 use super::values::parse_duration;
 use super::{CommandResult, EXIT_CHECK_FAILED, print, print_message};
-use crate::api::FlakeDiagnosis;
 use crate::cluster::Target;
 use crate::controller::publish::{load_coverage, load_diagnoses};
 use crate::controller::scan_once;
@@ -19,7 +18,7 @@ use crate::offline::parse::read_text_file;
 use crate::offline::select::{Grouping, Reader, Run, RunResult, first_missing_path};
 use crate::offline::triage::{self, Release, Triage};
 use crate::report::known::{KnownFailures, MAX_KNOWN_FILE};
-use crate::report::{FailOn, Format, MAX_GAP_LENGTH, Report, matches_fail_on, wants_colour};
+use crate::report::{FailOn, Format, MAX_GAP_LENGTH, Report, wants_colour};
 use crate::rules::RuleSet;
 use crate::util::tasks::now;
 use crate::util::text::sanitize;
@@ -36,7 +35,7 @@ pub(super) struct OutputOptions {
 
 #[derive(Args, Debug)]
 struct FailOnOptions {
-    /// Exit with 1 if a diagnosis in the report has one of these origins, separated by commas
+    /// Exit with 1 if a diagnosis has or may have one of these origins, separated by commas, or if results could not be read
     #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',', ignore_case = true)]
     fail_on: Vec<FailOn>,
 
@@ -123,10 +122,10 @@ impl FailOnOptions {
         }
         Ok(())
     }
+}
 
-    fn exit_code<'a>(&self, diagnoses: impl IntoIterator<Item = &'a FlakeDiagnosis>) -> ExitCode {
-        if matches_fail_on(diagnoses, &self.fail_on) { ExitCode::from(EXIT_CHECK_FAILED) } else { ExitCode::SUCCESS }
-    }
+fn exit_code(has_tripped: bool) -> ExitCode {
+    if has_tripped { ExitCode::from(EXIT_CHECK_FAILED) } else { ExitCode::SUCCESS }
 }
 
 impl OutputOptions {
@@ -134,7 +133,7 @@ impl OutputOptions {
     fn print(&self, mut report: Report, known: &KnownFailures) -> CommandResult {
         known.mark(&mut report.items);
         print(&report.render_with(self.format, wants_colour(&std::io::stdout()))?)?;
-        Ok(self.fail_on.exit_code(&report.items))
+        Ok(exit_code(report.trips(&self.fail_on.fail_on)))
     }
 }
 
@@ -228,11 +227,12 @@ pub(super) async fn triage(options: TriageOptions) -> CommandResult {
         reader.compare(&mut results, &baseline);
     }
     let all_inputs_read = fail_on.check_all_inputs_read(&inputs, &results);
+    let has_tripped = readable_runs(&mut results).any(|run| run.report.trips(&fail_on.fail_on));
     let triage = Triage::new(results, tested, today());
     if let Some(reasons) = triage.error_if_all_unreadable() {
         return Err(reasons.into());
     }
     print(&triage.render(format, wants_colour(&std::io::stdout()))?)?;
     all_inputs_read?;
-    Ok(fail_on.exit_code(triage.examples()))
+    Ok(exit_code(has_tripped))
 }

@@ -28,8 +28,10 @@ pub(crate) enum DumpPhase {
 pub(crate) enum FileKind {
     #[default]
     Other,
-    /// Templates, configuration, metrics and deflake's own reports, none of which is evidence of a failure.
+    /// Configuration, metrics and deflake's own reports, none of which is evidence of a failure.
     Skipped,
+    /// Manifests that the suite applies. Only their Secrets are read, so that the values can be hidden.
+    Template,
     /// The suite's console output, which covers all its specs.
     SuiteOutput,
     Kubelet,
@@ -37,6 +39,12 @@ pub(crate) enum FileKind {
     Move,
     /// The log of another clusterctl command.
     Clusterctl,
+}
+
+impl FileKind {
+    pub fn is_not_evidence(self) -> bool {
+        matches!(self, Self::Skipped | Self::Template)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -112,7 +120,7 @@ impl ArtifactPath {
             }
             ["resources", kind, _] if kind.starts_with(char::is_uppercase) => self.kind = Some(kind.into()),
             ["logs" | "resources", namespace, _] => self.namespace = Some(namespace.into()),
-            ["metrics", ..] => self.file_kind = FileKind::Skipped,
+            ["metrics", .., file] if has_extension(file, "txt") => self.file_kind = FileKind::Skipped,
             _ => {}
         }
     }
@@ -121,8 +129,10 @@ impl ArtifactPath {
     fn read_node_layout(&mut self, parts: &[&str]) {
         let (node, pod) = match *parts {
             [.., node, "kubelet.log" | "containerd.log" | "journal.log" | "serial.log"] => (Some(node), None),
-            [.., node, "pods", folder, _, _] => (Some(node), pod_from_folder_name(folder)),
-            [.., node, "containers", file] => (Some(node), pod_from_container_log_name(file)),
+            [.., node, "pods", folder, _, file] if file.contains(".log") => (Some(node), pod_from_folder_name(folder)),
+            [.., node, "containers", file] if has_extension(file, "log") => {
+                (Some(node), pod_from_container_log_name(file))
+            }
             [.., namespace, pod, "logs.txt"] => (None, Some(NamespacedName::new(namespace, pod))),
             _ => return,
         };
@@ -178,16 +188,29 @@ fn file_kind(parts: &[&str]) -> FileKind {
         [.., "kubelet.log"] => FileKind::Kubelet,
         [.., "clusterctl-move.log"] => FileKind::Move,
         [.., "clusterctl-init.log" | "clusterctl-upgrade.log"] => FileKind::Clusterctl,
-        [.., folder, file] if is_deflake_folder(folder) && file.starts_with("report.") => FileKind::Skipped,
-        [.., file] if file.ends_with("-cluster-template.yaml") || file.ends_with("-log-metadata.json") => {
+        [.., folder, file]
+            if is_deflake_folder(folder)
+                && ["json", "txt", "md", "html"].iter().any(|format| file.strip_prefix("report.") == Some(format)) =>
+        {
             FileKind::Skipped
         }
+        [.., file] if file.ends_with("-cluster-template.yaml") => FileKind::Template,
+        [.., file] if file.ends_with("-log-metadata.json") => FileKind::Skipped,
+        // The suite's local clusterctl repository.
+        [.., "repository", _, version, file] if is_version(version) && has_extension(file, "yaml") => FileKind::Skipped,
+        [.., "repository", file] if file.starts_with("clusterctl-config") => FileKind::Skipped,
         // Prow's own files quote the job's definition and its Pod, which are no part of the run.
-        [.., "repository", _]
-        | [.., "repository", _, _, _]
-        | [.., "podinfo.json" | "clone-records.json" | "clone-log.txt" | "sidecar-logs.json"] => FileKind::Skipped,
+        [.., "podinfo.json" | "clone-records.json" | "clone-log.txt" | "sidecar-logs.json"] => FileKind::Skipped,
         _ => FileKind::Other,
     }
+}
+
+fn is_version(folder: &str) -> bool {
+    folder.strip_prefix('v').is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+fn has_extension(file: &str, extension: &str) -> bool {
+    file.rsplit_once('.').is_some_and(|(_, own)| own == extension)
 }
 
 /// Whether specs share this namespace, in which case it does not identify a spec.

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::Report;
 use super::text::Terminal;
-use super::wording::heading;
+use super::wording::{RESULTS_INCOMPLETE, heading};
 use crate::api::FlakeDiagnosis;
 use crate::util::text::printable;
 
@@ -21,7 +21,7 @@ pub(crate) struct TestCase {
 }
 
 impl TestCase {
-    /// Builds the case that says what deflake could and could not see. It always passes.
+    /// Builds the case that says what deflake could and could not see.
     pub fn coverage(details: String) -> Self {
         Self { class: "Coverage".into(), name: "Coverage".into(), failure: None, details }
     }
@@ -63,7 +63,11 @@ fn diagnosis_case(report: &Report, item: &FlakeDiagnosis) -> TestCase {
         [test] if item.spec.subject.kind == "Test" => format!("{}: {test}", item.spec.cause),
         _ => format!("{}{}", item.spec.cause, heading(item)),
     };
-    let failure = if item.is_only_flaky() { None } else { Some(item.status().summary.clone()) };
+    let failure = if item.is_only_flaky() && !report.judgement.is_failure(item) {
+        None
+    } else {
+        Some(item.status().summary.clone())
+    };
     TestCase { class: item.spec.cause.clone(), name, failure, details: terminal.text }
 }
 
@@ -73,5 +77,6 @@ fn coverage_case(report: &Report) -> TestCase {
     lines.extend(report.host_problems().iter().map(|problem| format!("Host: {problem}")));
     lines.push(report.coverage_line());
     lines.extend(report.gaps());
-    TestCase::coverage(lines.iter().map(|line| printable(line).into_owned() + "\n").collect())
+    let case = TestCase::coverage(lines.iter().map(|line| printable(line).into_owned() + "\n").collect());
+    TestCase { failure: report.judgement.has_unread_results().then(|| RESULTS_INCOMPLETE.into()), ..case }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::signature::{group_id, is_group_id};
+use super::signature::{ID_PREFIX, group_id, is_hash, test_of};
 use crate::api::{FlakeDiagnosis, KNOWN_ANNOTATION};
 use crate::rules::{UNDETERMINED, is_same_cause};
 use crate::util::text::{is_web_address, sanitize};
@@ -46,7 +46,7 @@ struct File {
 struct WrittenEntry {
     cause: Option<String>,
     pattern: Option<String>,
-    /// Without quotes, YAML reads an ID that has no letters as a number.
+    /// Without quotes, YAML reads an older ID that has no letters as a number.
     signature: Option<Value>,
     url: String,
     until: Option<String>,
@@ -106,8 +106,15 @@ impl Entry {
         }
         let group_id = match signature {
             None => None,
-            Some(Value::String(id)) if is_group_id(&id) => Some(id.to_lowercase()),
-            Some(_) => return Err("`signature` must be a group's ID from `deflake triage`, in quotes".into()),
+            Some(Value::String(id)) if id.to_lowercase().strip_prefix(ID_PREFIX).is_some_and(is_hash) => {
+                Some(id.to_lowercase())
+            }
+            Some(id) if is_hash(id.to_string().trim_matches('"')) => {
+                return Err(format!(
+                    "`signature` {id} is of an older form. Run `deflake triage` on a run with this failure, and copy its new ID"
+                ));
+            }
+            Some(_) => return Err("`signature` must be a group's ID from `deflake triage`".into()),
         };
         let pattern = pattern.as_deref().map(compile).transpose()?;
         let names_a_cause = cause.as_deref().is_some_and(|cause| !is_same_cause(cause, UNDETERMINED.name));
@@ -121,10 +128,14 @@ impl Entry {
         let status = diagnosis.status();
         let is_in_its_text = |pattern: &Regex| {
             let subject = diagnosis.spec.subject.to_string();
-            let chain = status.chain.iter().map(|link| &link.message);
+            let (failures, fault): (Vec<_>, Vec<_>) = status.chain.iter().partition(|link| test_of(link).is_some());
             let evidence = status.evidence.iter().map(|item| &item.message);
-            let mut texts = [&status.summary, &subject].into_iter().chain(chain).chain(evidence).chain(&status.tests);
-            texts.any(|text| pattern.is_match(text))
+            let mut texts =
+                [&status.summary, &subject].into_iter().chain(fault.iter().map(|link| &link.message)).chain(evidence);
+            // A diagnosis can explain several tests, and an entry for one of them must not hide the others.
+            let in_each_name = !status.tests.is_empty() && status.tests.iter().all(|name| pattern.is_match(name));
+            let in_each_failure = !failures.is_empty() && failures.iter().all(|link| pattern.is_match(&link.message));
+            texts.any(|text| pattern.is_match(text)) || in_each_name || in_each_failure
         };
         self.cause.as_ref().is_none_or(|cause| is_same_cause(cause, &diagnosis.spec.cause))
             && self.group_id.as_ref().is_none_or(|wanted| wanted == id)
@@ -166,7 +177,9 @@ mod tests {
             ("{cause: Undetermined, url: 'https://a.test'}", "every new failure"),
             ("{pattern: 'a|', url: 'https://a.test'}", "every failure"),
             ("{pattern: '(', url: 'https://a.test'}", "unclosed group"),
-            ("{signature: 123456789012, url: 'https://a.test'}", "in quotes"),
+            ("{signature: 123456789012, url: 'https://a.test'}", "older form"),
+            ("{signature: '09141292e997', url: 'https://a.test'}", "copy its new ID"),
+            ("{signature: s2-0914, url: 'https://a.test'}", "a group's ID"),
             ("just text", "invalid type"),
         ] {
             let known =

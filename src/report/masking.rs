@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::artifact_path::is_shared_namespace;
+use crate::facts::logs::status_code;
 use crate::util::text::pattern;
 
 const PLACEHOLDER: &str = "_";
@@ -15,6 +16,10 @@ static TOKEN: LazyLock<Regex> =
 static ADJACENT_PLACEHOLDERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"_(?:[ ,]+_)+"));
 /// Captures the namespace in the address of a Service.
 static SERVICE_NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.([a-z0-9-]+)\.svc"));
+
+/// Matches the name of a webhook or of an API resource, which tells one provider from another.
+static API_NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"^"?[a-z][a-z-]*(?:-v\d\w*)?(?:\.(?:[a-z-]+|(?:x-)?k8s)){2,}"?$"#));
 
 pub(crate) fn mask(message: &str) -> String {
     // Each layer that logs an error puts another backslash before its quotes.
@@ -28,7 +33,11 @@ fn mask_token(token: &str) -> String {
     // in a folder that holds no generated names.
     let is_fixed = matches!(token, "x509" | "i/o")
         || ["--", "/etc/", "/usr/", "/bin/", "/opt/"].iter().any(|start| token.starts_with(start));
-    if is_fixed || !token.contains(|c: char| c.is_ascii_digit() || "-/.:@\"".contains(c)) {
+    if is_fixed
+        || status_code(token).is_some()
+        || API_NAME.is_match(token)
+        || !token.contains(|c: char| c.is_ascii_digit() || "-/.:@\"".contains(c))
+    {
         return token.into();
     }
     // A namespace that all specs share is the same in every run, and tells one provider from another.
@@ -59,6 +68,7 @@ mod tests {
         );
         assert_eq!(mask(r#"open /etc/a.yaml for \"b\" in /tmp/c"#), "open /etc/a.yaml for _ in _");
         assert_eq!(mask("Container c-1-lb exited"), "Container _-lb exited");
+        assert_eq!(mask("webhook \"vcart.kb.io\" for c-1 gave 403"), "webhook \"vcart.kb.io\" for _ gave 403");
         assert_eq!(mask("Post https://hook.capi-system.svc:443/mutate"), "Post capi-system/_");
     }
 

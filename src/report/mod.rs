@@ -10,6 +10,7 @@ pub(crate) mod masking;
 pub(crate) mod signature;
 pub(crate) mod text;
 mod timeline;
+mod verdict;
 mod wording;
 
 use std::cmp::Reverse;
@@ -19,9 +20,11 @@ use std::error::Error;
 use serde::Serialize;
 
 use self::chart::Chart;
+use self::verdict::Judgement;
+pub(crate) use self::verdict::{FailOn, Verdict};
 pub(crate) use self::wording::{Field, known_field, reference_field};
-use crate::api::{Coverage, FlakeDiagnosis, LogRef, Origin, TestResult};
-use crate::rules::built_in_causes;
+use crate::api::{Coverage, FlakeDiagnosis, LogRef, TestResult};
+use crate::rules::is_only_a_warning;
 use crate::util::text::sanitize;
 
 /// The length at which the error of an unreadable run is truncated.
@@ -38,22 +41,14 @@ pub(crate) enum Format {
     Html,
 }
 
-/// A value of `--fail-on`: the origin of the diagnoses that make the command fail.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum FailOn {
-    Environment,
-    Product,
-    Test,
-    Undetermined,
-    Any,
-}
-
 /// A Kubernetes `List`, with the coverage and the tests beside its items.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Report {
     api_version: &'static str,
     kind: &'static str,
+    #[serde(rename = "verdict")]
+    pub judgement: Judgement,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
     pub items: Vec<FlakeDiagnosis>,
@@ -76,15 +71,19 @@ impl Report {
             let status = item.status();
             let failed_no_test = status.tests.is_empty();
             let is_undetermined = status.origin.is_none();
-            // A cause with no effects breaks nothing by itself.
-            let is_only_a_warning = !is_undetermined
-                && built_in_causes().any(|cause| cause.name == item.spec.cause && cause.effects.is_empty());
             // `false` sorts before `true`.
-            (failed_no_test, is_only_a_warning, is_undetermined, Reverse(status.confidence), status.first_seen)
+            (
+                failed_no_test,
+                is_only_a_warning(&item.spec.cause),
+                is_undetermined,
+                Reverse(status.confidence),
+                status.first_seen,
+            )
         });
         Self {
             api_version: "v1",
             kind: "List",
+            judgement: Judgement::of(&items, coverage.as_ref()),
             coverage,
             items,
             tests: Vec::new(),
@@ -107,16 +106,22 @@ impl Report {
         let mut tests = Vec::new();
         let mut coverage = Coverage::default();
         let mut excerpts = Excerpts::new();
+        let mut judgement = Judgement::default();
         for (number, (run, report)) in (1..).zip(runs) {
             let mut report = match report {
                 Ok(report) => report,
                 Err(error) => {
                     coverage.gaps.push(sanitize(&format!("{run}: {error}"), MAX_GAP_LENGTH));
+                    coverage.artifacts.get_or_insert_default().results_unread += 1;
+                    judgement.add(&Judgement::of_unreadable_run(), str::to_owned);
                     continue;
                 }
             };
             report.prefix_log_paths(&run);
-            report.suffix_diagnosis_names(number);
+            // The same fault has the same name in every run.
+            let numbered = |name: &str| format!("{name}-{number}");
+            report.rename_diagnoses(numbered);
+            judgement.add(&report.judgement, numbered);
             let Coverage { artifacts, gaps, prevented, baseline, .. } = report.coverage.unwrap_or_default();
             if let Some(baseline) = baseline {
                 let total = coverage.baseline.get_or_insert_default();
@@ -130,7 +135,7 @@ impl Report {
             tests.extend(report.tests);
             excerpts.extend(report.excerpts);
         }
-        Self { tests, excerpts, ..Self::new(items, Some(coverage)) }
+        Self { judgement, tests, excerpts, ..Self::new(items, Some(coverage)) }
     }
 
     /// Puts the run's name in front of every log path.
@@ -156,16 +161,15 @@ impl Report {
         })
     }
 
-    /// Appends the run's number to every diagnosis name, because the same fault has the same name in every run.
-    fn suffix_diagnosis_names(&mut self, run_number: usize) {
-        for item in &mut self.items {
-            if let Some(name) = &mut item.metadata.name {
-                *name = format!("{name}-{run_number}");
-            }
+    fn rename_diagnoses(&mut self, rename: impl Fn(&str) -> String) {
+        let of_items = self.items.iter_mut().filter_map(|item| item.metadata.name.as_mut());
+        for name in of_items.chain(self.tests.iter_mut().map(|test| &mut test.diagnosis)) {
+            *name = rename(name);
         }
-        for test in &mut self.tests {
-            test.diagnosis = format!("{}-{run_number}", test.diagnosis);
-        }
+    }
+
+    pub fn trips(&self, fail_on: &[FailOn]) -> bool {
+        self.judgement.trips(&self.items, fail_on)
     }
 
     /// Whether the report has diagnoses, and none of them is Undetermined.
@@ -187,19 +191,6 @@ impl Report {
             Format::Html => html::render(self)?,
         })
     }
-}
-
-/// Whether any diagnosis matches `--fail-on`. Known failures, and diagnoses of tests that passed on retry, are ignored.
-pub(crate) fn matches_fail_on<'a>(items: impl IntoIterator<Item = &'a FlakeDiagnosis>, fail_on: &[FailOn]) -> bool {
-    items.into_iter().filter(|item| !item.is_only_flaky() && item.known_url().is_none()).any(|item| {
-        let origin = match item.status().origin {
-            Some(Origin::Environment) => FailOn::Environment,
-            Some(Origin::Product) => FailOn::Product,
-            Some(Origin::Test) => FailOn::Test,
-            None => FailOn::Undetermined,
-        };
-        fail_on.contains(&origin) || fail_on.contains(&FailOn::Any)
-    })
 }
 
 /// Whether to write colour to the stream: only to a terminal, unless `NO_COLOR` or `CLICOLOR_FORCE` overrides that.
@@ -271,16 +262,5 @@ ImageGarbageCollected (Likely, Environment): Node n1 in cluster ns/c1
         assert_eq!(serde_saphyr::from_str::<Value>(&report().render(Format::Yaml).unwrap()).unwrap(), from_json);
         assert_eq!(from_json["kind"], "List");
         assert_eq!(from_json["items"][0]["kind"], "FlakeDiagnosis");
-    }
-
-    #[test]
-    fn fail_on_matches_origins() {
-        for (fail_on, expected) in
-            [(&[][..], false), (&[FailOn::Product, FailOn::Test], false), (&[FailOn::Undetermined], true)]
-        {
-            assert_eq!(matches_fail_on(&report().items, fail_on), expected);
-        }
-        assert!(matches_fail_on(&report().items, &[FailOn::Any]));
-        assert!(!matches_fail_on([], &[FailOn::Any]));
     }
 }

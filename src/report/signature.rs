@@ -1,8 +1,8 @@
 //! Decides whether two failures are the same. They are if they have the same cause and the same signature.
 //!
 //! A known cause needs a signature only where one name covers unrelated faults. An undetermined failure gets the item of its evidence
-//! that says most about its reason, with names and numbers masked. Users keep the resulting IDs in their known-failures files, so a
-//! change here that gives a failure another ID breaks those entries.
+//! that says most about its reason, with names and numbers masked, or else its own message and place. Users keep the resulting IDs in
+//! their known-failures files, so a change here that gives a failure another ID needs a new `ID_PREFIX`.
 
 use std::sync::LazyLock;
 
@@ -10,13 +10,20 @@ use regex::Regex;
 
 use super::artifact_path::is_shared_namespace;
 use super::masking::mask;
-use crate::api::{EvidenceItem, EvidenceKind, FlakeDiagnosis, Origin, SIGNATURE_ANNOTATION, Status, TEST_KIND};
+use crate::api::{
+    ASSERTION_ANNOTATION, EvidenceItem, EvidenceKind, FlakeDiagnosis, Link, Origin, SIGNATURE_ANNOTATION, Status,
+    TEST_KIND,
+};
 use crate::facts::find_lost_lease_line;
-use crate::rules::evidence::{is_connection_error, is_exit_without_a_reason, split_repeats};
+use crate::facts::logs::status_code;
+use crate::rules::evidence::{is_connection_error, is_exit_without_a_reason, split_frame, split_repeats};
+use crate::rules::is_defect;
 use crate::util::digest::sha256_hex;
 use crate::util::text::{pattern, shorten};
 
 const MAX_LENGTH: usize = 300;
+/// Names the way in which signatures are made, so that an ID that was made in another way can be told apart.
+pub(super) const ID_PREFIX: &str = "s2-";
 const ID_LENGTH: usize = 12;
 /// The end of an error says what happened only if it has this many words. "no such file or directory" alone does not.
 const MIN_ENDING_WORDS: usize = 6;
@@ -43,68 +50,108 @@ pub(crate) fn signature(diagnosis: &FlakeDiagnosis) -> String {
     if let Some(before_the_baseline) = diagnosis.annotation(SIGNATURE_ANNOTATION) {
         return before_the_baseline.into();
     }
-    let text = match diagnosis.status().origin {
+    match diagnosis.status().origin {
         Some(origin) => of_known_cause(diagnosis, origin),
-        None => of_undetermined(diagnosis.status()),
-    };
-    shorten(&text, MAX_LENGTH)
+        None => of_undetermined(diagnosis),
+    }
+}
+
+pub(crate) fn short_signature(diagnosis: &FlakeDiagnosis) -> String {
+    shorten(&signature(diagnosis), MAX_LENGTH)
 }
 
 /// The ID of the triage group that the failure belongs to. It depends on this diagnosis alone.
 pub(crate) fn group_id(diagnosis: &FlakeDiagnosis) -> String {
-    sha256_hex(format!("{}\n{}", diagnosis.spec.cause, signature(diagnosis)))[..ID_LENGTH].into()
+    let hash = sha256_hex(format!("{}\n{}", diagnosis.spec.cause, signature(diagnosis)));
+    format!("{ID_PREFIX}{}", &hash[..ID_LENGTH])
 }
 
-pub(super) fn is_group_id(text: &str) -> bool {
+/// Whether the text has the form of an ID after its prefix.
+pub(super) fn is_hash(text: &str) -> bool {
     text.len() == ID_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 fn of_known_cause(diagnosis: &FlakeDiagnosis, origin: Origin) -> String {
-    let subject = &diagnosis.spec.subject;
-    let is_controller =
-        matches!(subject.kind.as_str(), "Pod" | "Deployment") && is_shared_namespace(&subject.namespace);
-    if is_controller && origin != Origin::Environment {
-        // Two providers that crash are two bugs, whereas a full disk is one fault whichever Pod reports it.
-        return format!("in namespace {}", subject.namespace);
+    let (subject, status) = (&diagnosis.spec.subject, diagnosis.status());
+    let quoted = status.chain.first().filter(|link| link.log.is_some()).map(message_of);
+    let mut parts = Vec::new();
+    if origin == Origin::Environment {
+        // A full disk is one fault whichever Pod reports it, but a server that refuses is not one that is down.
+        parts.extend(quoted.and_then(|line| line.split(' ').find_map(status_code)).map(|code| format!("HTTP {code}")));
+    } else {
+        // Two providers that crash are two bugs.
+        if matches!(subject.kind.as_str(), "Pod" | "Deployment" | "Service") && is_shared_namespace(&subject.namespace)
+        {
+            parts.push(format!("in namespace {}", subject.namespace));
+        }
+        // A test or a file as the subject says nothing of what broke, and one controller can have many panics.
+        if matches!(subject.kind.as_str(), TEST_KIND | "Log") || is_defect(&diagnosis.spec.cause) {
+            parts.extend(quoted.map(of_quoted_line));
+        }
     }
-    let blockers = of_kind(&diagnosis.status().evidence, EvidenceKind::Blocker);
+    let blockers = of_kind(&status.evidence, EvidenceKind::Blocker);
     let mut finalizers = blockers.filter(|item| item.object_ref.as_ref() == Some(subject)).filter_map(finalizer);
-    finalizers.next().map(|name| format!("held by finalizer {name}")).unwrap_or_default()
+    parts.extend(finalizers.next().map(|name| format!("held by finalizer {name}")));
+    parts.join(", ")
+}
+
+fn of_quoted_line(line: &str) -> String {
+    match split_frame(line) {
+        (_, Some(file)) => format!("at {file}"),
+        (message, None) => mask(unwrapped(message)),
+    }
 }
 
 fn finalizer(blocker: &EvidenceItem) -> Option<&str> {
     Some(FINALIZER.captures(&blocker.message)?.get(1)?.as_str().trim_end_matches('.'))
 }
 
-fn of_undetermined(status: &Status) -> String {
-    let failure = failure_message(status);
-    let has_test = status.chain.iter().any(|link| link.object_ref.as_ref().is_some_and(|it| it.kind == TEST_KIND));
-    // A test that did not time out failed on this very error, whatever else its cluster was doing.
-    if has_test && !TIMEOUT.is_match(failure) && of_kind(&status.evidence, EvidenceKind::Change).next().is_none() {
-        return mask(unwrapped(failure));
+/// Tests of one name share a diagnosis, so it can have several failures.
+fn of_undetermined(diagnosis: &FlakeDiagnosis) -> String {
+    let status = diagnosis.status();
+    let mut failures: Vec<_> =
+        status.chain.iter().filter_map(|link| Some((test_of(link)?, message_of(link)))).collect();
+    if failures.is_empty() {
+        return of_failure(status.chain.last().map_or(&status.summary, message_of), None, status);
     }
-    if let Some(item) = decisive_item(&status.evidence) {
-        return of_item(item);
-    }
-    // With no error to go by, failures are the same only if the same thing was stuck at the same step.
-    let blocker = of_kind(&status.evidence, EvidenceKind::Blocker).next();
-    let step = of_kind(&status.evidence, EvidenceKind::Step).next_back();
-    let stuck = match blocker {
-        Some(blocker) if !WRAPPED_ERROR.is_match(failure) => mask(&blocker.message),
-        _ => mask(unwrapped(failure)),
-    };
-    match step {
-        Some(step) if TIMEOUT.is_match(failure) => format!("{stuck}, at the step: {}", mask(&step.message)),
-        _ => stuck,
-    }
+    failures.sort_unstable();
+    let file = diagnosis.annotation(ASSERTION_ANNOTATION).map(|file| format!(" ({file})")).unwrap_or_default();
+    let mut signatures: Vec<_> =
+        failures.iter().map(|(test, failure)| of_failure(failure, Some(&format!("{test}{file}")), status)).collect();
+    signatures.dedup();
+    signatures.join("; ")
 }
 
-fn failure_message(status: &Status) -> &str {
-    let Some(last) = status.chain.last() else { return &status.summary };
-    let is_test = last.object_ref.as_ref().is_some_and(|object| object.kind == TEST_KIND);
-    let message =
-        last.message.split_once(" fails: ").filter(|_| is_test).map_or(&*last.message, |(_, message)| message);
-    split_repeats(message).0
+/// `place` is the test and its assertion's file.
+fn of_failure(failure: &str, place: Option<&str>, status: &Status) -> String {
+    let is_timeout = TIMEOUT.is_match(failure);
+    // A test that did not time out failed on this very error, whatever else its cluster was doing.
+    let is_own_error =
+        place.is_some() && !is_timeout && of_kind(&status.evidence, EvidenceKind::Change).next().is_none();
+    let blocker = of_kind(&status.evidence, EvidenceKind::Blocker)
+        .next()
+        .filter(|_| !is_own_error && !WRAPPED_ERROR.is_match(failure));
+    let what = match decisive_item(&status.evidence).filter(|_| !is_own_error) {
+        // What exits or holds up a cluster is one fault in any test. A mere error may be logged beside any failure.
+        Some(item) if item.kind != EvidenceKind::Error || place.is_none() => return of_item(item),
+        Some(item) => of_item(item),
+        None => mask(blocker.map_or(unwrapped(failure), |blocker| &blocker.message)),
+    };
+    let step = of_kind(&status.evidence, EvidenceKind::Step).next_back().filter(|_| is_timeout || place.is_some());
+    let step = step.map(|step| format!(", at the step: {}", mask(&step.message))).unwrap_or_default();
+    format!("{what}{step}{}", place.map(|place| format!(", in {place}")).unwrap_or_default())
+}
+
+/// The test's name, if the link is its failure.
+pub(super) fn test_of(link: &Link) -> Option<&str> {
+    let test =
+        link.object_ref.as_ref().filter(|object| object.kind == TEST_KIND && link.message.contains(" fails: "))?;
+    Some(&test.name)
+}
+
+fn message_of(link: &Link) -> &str {
+    let failure = link.message.split_once(" fails: ").filter(|_| test_of(link).is_some());
+    split_repeats(failure.map_or(&link.message, |(_, message)| message)).0
 }
 
 fn unwrapped(failure: &str) -> &str {
@@ -179,7 +226,7 @@ mod tests {
         let exit = json!([{"kind": "Exit", "message": "kubelet.service on Node n-1 exits: failed to parse kubelet flag: unknown flag: --x (9 times in 8 s)"}]);
         let diagnosis = undetermined(TIMED_OUT, &exit);
         assert_eq!(signature(&diagnosis), "failed to parse kubelet flag: unknown flag: --x");
-        assert_eq!(group_id(&diagnosis), "09141292e997");
+        assert_eq!(group_id(&diagnosis), "s2-09141292e997");
     }
 
     #[test]
@@ -199,7 +246,7 @@ mod tests {
             r#"Failed to create it Expected success, but got an error: configmaps "b" already exists"#,
             r#"Error Trace: b_test.go:22 Error: Received unexpected error: configmaps "c" already exists Test: TestB"#,
         ] {
-            assert_eq!(signature(&undetermined(failure, &json!([]))), "configmaps _ already exists");
+            assert_eq!(signature(&undetermined(failure, &json!([]))), "configmaps _ already exists, in a");
         }
     }
 
@@ -212,7 +259,7 @@ mod tests {
         for evidence in [json!([blocker, step]), json!([blocker, lease, slow, step])] {
             assert_eq!(
                 signature(&undetermined(TIMED_OUT, &evidence)),
-                "Machine _ is not ready: Ready is False: Pending, at the step: Waiting for _ nodes"
+                "Machine _ is not ready: Ready is False: Pending, at the step: Waiting for _ nodes, in a"
             );
         }
     }

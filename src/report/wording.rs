@@ -8,6 +8,7 @@ use crate::api::{EvidenceItem, FlakeDiagnosis, Link, LogRef, REMEDIATING, Refere
 use crate::util::text::{count, is_web_address, list};
 
 const MAX_LISTED_CANDIDATES: usize = 12;
+pub(super) const RESULTS_INCOMPLETE: &str = "The results are incomplete";
 const MAX_LISTED_GAPS: usize = 20;
 
 /// One labelled line under a diagnosis.
@@ -27,6 +28,15 @@ impl Field {
 impl Report {
     /// Returns the report's first line.
     pub(super) fn headline(&self) -> String {
+        let known = self.headline_of_what_was_read();
+        if self.judgement.has_unread_results() {
+            format!("{RESULTS_INCOMPLETE}. In what could be read: {known}")
+        } else {
+            known
+        }
+    }
+
+    fn headline_of_what_was_read(&self) -> String {
         let Some(artifacts) = self.coverage.as_ref().and_then(|coverage| coverage.artifacts.as_ref()) else {
             return self.live_cluster_headline();
         };
@@ -43,7 +53,7 @@ impl Report {
             number => format!("; {number} passed only on retry"),
         };
         if artifacts.tests_failed > 0 {
-            let causes = cause_names(self.items.iter().filter(|item| !item.status().tests.is_empty()));
+            let causes = cause_names(self.items.iter().filter(|item| self.judgement.is_failure(item)));
             format!("{} of {tests} failed: {causes}{flaky}", artifacts.tests_failed)
         } else if artifacts.runs_failed_outside_tests > 0 {
             format!("The run failed outside its {tests}: {all_causes}")
@@ -126,6 +136,7 @@ impl Report {
         for test in results {
             let label = if test.outcome == TestOutcome::Flaky { "Flaky" } else { "Test" };
             fields.push(Field::new(label, &test.name));
+            fields.extend(test.location.iter().map(|location| Field::new("Assertion", location)));
             // The JSON report calls the errors that followed a failure its `fallout`.
             for later_error in &test.fallout {
                 fields.push(Field::new("After the failure", later_error));

@@ -131,6 +131,12 @@ impl Diagnosis {
         sanitize(&self.finding.summary, MAX_SUMMARY)
     }
 
+    /// Gives the diagnosis a name of its own, if another fault has the same cause and subject.
+    pub fn distinguish_by(&mut self, difference: &str) {
+        let hash = sha256_hex(format!("{}\0{difference}", self.name));
+        self.name = format!("{}-{}", kebab_case(&self.finding.cause), &hash[..12]);
+    }
+
     /// Sets a label whose presence is all that matters.
     pub fn mark(&mut self, label: &str) {
         self.metadata.labels.get_or_insert_default().insert(label.into(), "true".into());

@@ -26,13 +26,3 @@ pub(crate) const LOG_EVENT_LITERALS: &[&str] = &[
 ];
 /// Marks the line on which deflake logs a diagnosis.
 pub(super) const SAVED_DIAGNOSIS: &str = r#""diagnosis":{"#;
-
-/// The last line of Ginkgo's output when any of its suites has failed, with or without a report.
-pub(super) const GINKGO_FAILED: &str = "Test Suite Failed";
-/// Part of the line with a suite's totals. Under `go test`, Ginkgo prints that line but not `GINKGO_FAILED`.
-pub(super) const GINKGO_TOTALS: &str = " Passed | ";
-
-/// Whether Ginkgo says on this line that a suite has failed.
-pub(crate) fn is_ginkgo_failure(line: &str) -> bool {
-    line == GINKGO_FAILED || (line.starts_with("FAIL! ") && line.contains(GINKGO_TOTALS))
-}

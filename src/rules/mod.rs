@@ -36,12 +36,13 @@ mod tracker;
 
 pub(crate) use self::cause::{Cause, CauseDescription, UNDETERMINED, is_same_cause};
 pub(crate) use self::causes::apiserver::{APISERVER_STARTUP_GRACE, apiserver_ref, unready_apiserver};
+pub(crate) use self::causes::controller_panic::CONTROLLER_PANIC;
 pub(crate) use self::causes::controller_unavailable::CONTROLLER_UNAVAILABLE;
 pub(crate) use self::causes::image_lost::IMAGE_GARBAGE_COLLECTED;
-pub(crate) use self::causes::job::{JOB_SETUP_FAILED, JOB_TIMED_OUT};
+pub(crate) use self::causes::job::CONTAINERS_LEFT_RUNNING;
 pub(crate) use self::causes::moves::MOVE_ORDER_VIOLATED;
 pub(crate) use self::causes::pause::PAUSE_VIOLATED;
-pub(crate) use self::causes::{built_in_causes, candidates_for};
+pub(crate) use self::causes::{built_in_causes, candidates_for, is_about_the_job, is_defect, is_only_a_warning};
 pub(crate) use self::custom_rules::{MAX_RULE_FILE, parse_rules};
 pub(crate) use self::deliberate::{causes_faults_on_purpose, is_deliberate};
 pub(crate) use self::diagnosis::{Diagnosis, History};
@@ -50,7 +51,6 @@ pub(crate) use self::engine::{Engine, EngineOptions, ProposedRepair};
 pub(crate) use self::finding::{EvidenceSource, Finding};
 #[cfg(test)]
 pub(crate) use self::log_literals::LOG_EVENT_LITERALS;
-pub(crate) use self::log_literals::is_ginkgo_failure;
 use self::log_pattern::LogPattern;
 pub(crate) use self::orphan_checks::{CAPD_FINALIZER, KCP_HOOK, OrphanChecks};
 pub(crate) use self::pattern_match::PatternMatch;

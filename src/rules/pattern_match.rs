@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use super::log_pattern::Strength;
-use super::{CauseDescription, EffectKind, Finding, LogPattern};
+use super::{CauseDescription, EffectKind, Finding, LogPattern, is_defect};
 use crate::api::{Confidence, ObjectRef};
 
 #[derive(Clone, Debug)]
@@ -63,6 +63,11 @@ impl PatternMatch {
                 Strength::Symptom { .. } => None,
             },
         }
+    }
+
+    /// Whether the text proves a panic or a data race.
+    pub fn shows_a_defect(&self) -> bool {
+        self.names_its_cause() && self.cause().is_some_and(is_defect)
     }
 
     /// See the field of `LogPattern`.

@@ -11,7 +11,7 @@ use regex::Regex;
 
 use super::causes::RULES;
 use super::custom_rules::CustomRule;
-use super::log_literals::{GINKGO_FAILED, GINKGO_TOTALS, LOG_EVENT_LITERALS, SAVED_DIAGNOSIS};
+use super::log_literals::{LOG_EVENT_LITERALS, SAVED_DIAGNOSIS};
 use super::pattern_match::Matched;
 use super::prefilter::{LiteralPrefilter, lines_with_a_match};
 use super::{LogPattern, PatternMatch};
@@ -23,8 +23,8 @@ use crate::util::text::pattern;
 pub(crate) struct LineScan {
     /// The strongest evidence first.
     pub matches: Vec<PatternMatch>,
-    /// Whether the line may be one that the artifact parser reads, such as an image deletion, a step of `clusterctl move`, a message about
-    /// an API server's start, or a suite's result.
+    /// Whether the line may be one that the artifact parser reads, such as an image deletion, a step of `clusterctl move`, or a message
+    /// about an API server's start.
     pub may_have_log_event: bool,
     /// Whether the line may hold a diagnosis that deflake logged during the run.
     pub has_saved_diagnosis: bool,
@@ -48,7 +48,7 @@ fn literals_and_uses() -> Vec<(&'static str, LiteralUse)> {
     for (index, pattern) in built_in_patterns().enumerate() {
         literals.extend(pattern.literals.iter().map(|text| (*text, LiteralUse::Pattern(index))));
     }
-    let of_facts = LOG_EVENT_LITERALS.iter().chain(APISERVER_LITERALS).chain([&GINKGO_FAILED, &GINKGO_TOTALS]);
+    let of_facts = LOG_EVENT_LITERALS.iter().chain(APISERVER_LITERALS);
     literals.extend(of_facts.map(|text| (*text, LiteralUse::Facts)));
     literals.push((SAVED_DIAGNOSIS, LiteralUse::SavedDiagnosis));
     literals

@@ -7,6 +7,7 @@ use super::candidate::{Candidate, FaultStatus};
 use super::failed_test::{FailedTest, Timing};
 use super::ownership::Ownership;
 use super::{log_matches, symptoms};
+use crate::api::Origin;
 use crate::offline::parse::{FileKind, MatchSpan};
 use crate::rules::{Diagnosis, EvidenceSource, candidates_for};
 
@@ -32,6 +33,12 @@ impl FailedTest<'_> {
             (None, Some(fitting)) => fitting,
             (None, None) => return self.undetermined(),
         };
+        // The fault may be behind a message that the test only logged, and trying again would then hide the one that failed it.
+        if self.failure.may_have_another_reason && best.finding().origin == Some(Origin::Environment) {
+            let mut undetermined = self.undetermined();
+            put_first(&mut undetermined.finding.candidates, best.cause());
+            return undetermined;
+        }
         let mut diagnosis = best.diagnosis_with_supporting_logs(fitting.iter().copied());
         let finding = &mut diagnosis.finding;
         if let Some(stated) = stated.first() {

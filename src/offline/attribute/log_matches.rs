@@ -13,8 +13,8 @@ use crate::facts::{ApiserverLog, Readiness};
 use crate::offline::parse::{FileKind, MatchKind, MatchSpan, Mentions};
 use crate::rules::evidence::with_repeats;
 use crate::rules::{
-    APISERVER_STARTUP_GRACE, CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, Finding, JOB_SETUP_FAILED,
-    JOB_TIMED_OUT, PatternMatch, unready_apiserver,
+    APISERVER_STARTUP_GRACE, CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, Finding, PatternMatch,
+    is_about_the_job, unready_apiserver,
 };
 use crate::util::text::{pattern, sanitize};
 
@@ -119,10 +119,9 @@ fn crashing_pod(span: &MatchSpan) -> Option<ObjectRef> {
 
 /// A node or a Pod can print a compile error or a missing command too. Only in the job's own output does that fail the job.
 fn is_out_of_place(found: &PatternMatch, span: &MatchSpan) -> bool {
-    let is_about_the_job = [JOB_SETUP_FAILED.name, JOB_TIMED_OUT.name].iter().any(|name| found.cause() == Some(name));
     let is_from_a_cluster =
         !span.source.parsed_path.names_no_cluster_node_or_pod() || span.mentions != Mentions::default();
-    is_about_the_job && is_from_a_cluster && !found.is_custom()
+    found.cause().is_some_and(is_about_the_job) && is_from_a_cluster && !found.is_custom()
 }
 
 /// Whether the match is what a retry prints after another fault: its cluster has a service or a Pod that exits, or a machine whose

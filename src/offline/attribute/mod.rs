@@ -10,6 +10,7 @@ mod comparison;
 mod explanation;
 mod failed_test;
 mod log_matches;
+mod outside_tests;
 mod ownership;
 mod profile;
 mod run;
@@ -33,11 +34,12 @@ use self::with_results::Explained;
 use crate::api::{Artifacts, Coverage, ObjectRef, TEST_KIND};
 use crate::offline::parse::{ParsedArtifacts, TestStatus};
 use crate::offline::replay::replay;
-use crate::report::Report;
 use crate::report::chart::Chart;
+use crate::report::{Report, Verdict};
 use crate::rules::{Diagnosis, RuleSet};
 use crate::util::text::{KnownSecrets, sanitize};
 
+const NO_RESULTS: &str = "These are a test run's files, but none has its results or says how it ended";
 const MAX_GAPS: usize = 200;
 const MAX_GAP_LENGTH: usize = 600;
 
@@ -66,21 +68,28 @@ pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Dia
     candidates.extend(replayed.into_iter().map(|replayed| Candidate::from_replay(replayed, &run)));
     candidates.extend(parsed.match_spans.iter().filter_map(|span| log_matches::candidate(&run, span)));
 
-    let mut gaps = parsed.gaps.clone();
+    let mut gaps = parsed.unread_results.clone();
+    gaps.extend((gaps.is_empty() && parsed.lacks_results()).then(|| NO_RESULTS.into()));
+    let results_unread = gaps.len();
+    gaps.extend(parsed.gaps.iter().cloned());
     let mut explained = if parsed.tests_account_for_the_run() {
         with_results::explain_tests(&run, &candidates, &versions, rules)
     } else {
+        candidates.extend(outside_tests::leftover_containers(&run));
         let diagnoses = without_results::explain(&run, candidates, rules, &mut gaps);
         Explained { diagnoses, tests: parsed.saved_tests.clone(), details: HashMap::new() }
     };
-    let mut coverage = coverage(&parsed, &gaps);
+    outside_tests::add_missing(&run, &mut explained.diagnoses);
+    let mut coverage = coverage(&parsed, &gaps, results_unread);
     let mut chart = chart::build(&run, lanes, &explained.tests);
     hide_secrets(&KnownSecrets::new(&parsed.secrets), &mut explained, &mut coverage, &mut chart);
 
     let Explained { diagnoses, tests, details } = explained;
-    // With test results, a diagnosis such as a repair does not make a run red.
-    let is_green = tests.is_empty() && (parsed.tests_account_for_the_run() || diagnoses.is_empty());
     let report = Report::new(diagnoses.iter().map(Diagnosis::to_object).collect(), Some(coverage));
+    // Logs with no results can be a baseline too, if they show no fault.
+    let shows_nothing =
+        diagnoses.is_empty() && report.judgement.verdict == Verdict::Unknown && parsed.unread_results.is_empty();
+    let is_green = tests.is_empty() && (report.judgement.verdict == Verdict::Passed || shows_nothing);
     Diagnosed {
         report: report.with_tests(tests).with_chart(chart),
         details,
@@ -88,7 +97,7 @@ pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Dia
     }
 }
 
-fn coverage(parsed: &ParsedArtifacts, gaps: &[String]) -> Coverage {
+fn coverage(parsed: &ParsedArtifacts, gaps: &[String], results_unread: usize) -> Coverage {
     let count = |status| parsed.tests.iter().filter(|test| test.status == status).count();
     let artifacts = Artifacts {
         files: parsed.files,
@@ -100,11 +109,20 @@ fn coverage(parsed: &ParsedArtifacts, gaps: &[String]) -> Coverage {
         tests_flaky: count(TestStatus::Flaky),
         tests_interrupted: count(TestStatus::Interrupted),
         runs_failed_outside_tests: usize::from(parsed.failed_outside_tests()),
+        runs_passed: usize::from(parsed.has_passed()),
+        results_unread,
     };
     let mut coverage = *parsed.saved_coverage.clone().unwrap_or_default();
     // A saved report that is opened alone goes on describing its own run.
     if parsed.files > 1 || parsed.saved_coverage.is_none() {
         coverage.artifacts = Some(artifacts);
+    } else if results_unread > 0 {
+        coverage.artifacts.get_or_insert_default().results_unread += results_unread;
+    } else if let Some(saved) = &mut coverage.artifacts {
+        // Reports without `runsPassed` show a pass by their tests alone.
+        let has_passed =
+            saved.tests() > 0 && saved.tests_failed + saved.runs_failed_outside_tests + saved.results_unread == 0;
+        saved.runs_passed = saved.runs_passed.max(has_passed.into());
     }
     coverage.gaps.extend(gaps.iter().take(MAX_GAPS).map(|gap| sanitize(gap, MAX_GAP_LENGTH)));
     if gaps.len() > MAX_GAPS {
@@ -133,7 +151,7 @@ fn hide_secrets(secrets: &KnownSecrets, explained: &mut Explained, coverage: &mu
         quoting.extend(history.conditions.iter_mut().map(|condition| &mut condition.message));
     }
     for test in tests {
-        quoting.extend(test.fallout.iter_mut().chain([&mut test.failure, &mut test.name]));
+        quoting.extend(test.fallout.iter_mut().chain(&mut test.location).chain([&mut test.failure, &mut test.name]));
     }
     for text in quoting {
         secrets.hide_in(text);

@@ -9,13 +9,16 @@ use super::profile::{FailureDetails, UsedVersion, steps_until_the_failure};
 use super::run::Run;
 use super::symptoms;
 use super::test_evidence::{RunErrors, is_stopped_controller, merge_evidence, named_errors};
-use crate::api::{EvidenceItem, FLAKY_LABEL, Link, LogRef, MAX_CANDIDATES, TEST_KIND, TestOutcome, TestResult};
+use crate::api::{
+    ASSERTION_ANNOTATION, EvidenceItem, FLAKY_LABEL, Link, LogRef, MAX_CANDIDATES, TEST_KIND, TestOutcome, TestResult,
+};
 use crate::offline::parse::TestStatus;
 use crate::rules::evidence::candidates_in;
 use crate::rules::{CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, RuleSet};
 use crate::util::text::sanitize;
 
 const MAX_PATH: usize = 1024;
+const MAX_INNER_FAILURES: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Explained {
@@ -140,11 +143,17 @@ fn attribute(
     // The failure's own message may be the evidence, and is then quoted only once.
     let is_a_test = |link: &Link| link.object_ref.as_ref().is_some_and(|object| object.kind == TEST_KIND);
     shared.finding.chain.retain(|link| link.log.as_ref() != Some(&failure.log) || is_a_test(link));
+    shared.finding.chain.extend(failure.inner_failures.iter().take(MAX_INNER_FAILURES).cloned());
     shared.finding.chain.push(failed.failure_link());
+    if let Some(location) = &failure.location {
+        let file = location.rsplit('/').next().and_then(|file| file.split(':').next()).unwrap_or_default();
+        shared.metadata.annotations.get_or_insert_default().entry(ASSERTION_ANNOTATION.into()).or_insert(file.into());
+    }
     TestResult {
         name: test.name.clone(),
         outcome: if is_flaky { TestOutcome::Flaky } else { TestOutcome::Failed },
         failure: failure.message.clone(),
+        location: failure.location.clone(),
         time: failure.time,
         log: LogRef { path: sanitize(&failure.log.path, MAX_PATH), ..failure.log },
         diagnosis: shared.name.clone(),

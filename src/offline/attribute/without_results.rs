@@ -176,7 +176,9 @@ fn hints<'a>(run: &Run<'a>, symptoms: &[&MatchSpan], faults: &[&Candidate]) -> V
 fn unexplained_job_failure(run: &Run<'_>) -> Diagnosis {
     let summary = "The job failed outside any test, for a reason that no rule knows.".into();
     let advice = "Read the end of the job's output, which Prow keeps in build-log.txt.";
-    let mut finding = Finding::undetermined(log_matches::file_subject("build-log.txt"), summary, advice);
+    let job_log = run.parsed.command_outputs.iter().find_map(|output| output.decisive_lines.first()?.log.as_ref());
+    let file = job_log.and_then(|log| log.path.rsplit('/').next()).unwrap_or("build-log.txt");
+    let mut finding = Finding::undetermined(log_matches::file_subject(file), summary, advice);
     finding.chain.clone_from(&run.parsed.run_failures);
     Diagnosis::new(&run.clusters.id(None), finding)
 }

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 
 use super::parsed::ParsedArtifacts;
-pub(super) use crate::facts::logs::ginkgo_time as ginkgo;
 use crate::facts::logs::{complete_date, has_year};
 
 /// Gives each time with no year the year that puts it nearest to the run's other times, or else just before `today`.

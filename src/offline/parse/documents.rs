@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::decode::count_newlines;
+use super::manifests::{self, Parts};
 use super::parsed::{ParsedArtifacts, Source};
 use super::yaml_json::{Parsed, parse_json, parse_yaml};
 use crate::api::Coverage;
@@ -19,12 +20,12 @@ use crate::util::text::pattern;
 const MAX_MISSES: usize = 20;
 
 static LOOKS_LIKE_YAML: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?mR)^(?:- )?(?:apiVersion: \S+|kind: \w+|items:)\s*$|\A(?:---\s+)?(?:coverage|tests):\s*$")
+    pattern(r"(?mR)^(?:- )?(?:apiVersion: \S+|kind: \w+|items:)\s*$|\A(?:---\s+)?(?:coverage|tests|verdict):\s*\w*\s*$")
 });
 /// The first key of an object, a list or a saved report. Tools that rewrite JSON may put their keys in any order.
 static LOOKS_LIKE_JSON: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r#"\A\s*(?:\[\s*)?\{\s*"(?:(?:apiVersion|kind|items|metadata)"\s*:|(?:spec|status|data|coverage)"\s*:\s*\{|tests"\s*:\s*\[)"#,
+        r#"\A\s*(?:\[\s*)?\{\s*"(?:(?:apiVersion|kind|items|metadata|verdict)"\s*:|(?:spec|status|data|coverage)"\s*:\s*\{|tests"\s*:\s*\[)"#,
     )
 });
 static POD_LOG: LazyLock<Regex> = LazyLock::new(|| {
@@ -49,7 +50,32 @@ fn strip_framing(mut text: &str) -> &str {
     text.trim_end().strip_suffix("```").unwrap_or(text)
 }
 
-pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
+pub(super) fn has_data_extension(source: &Source) -> bool {
+    [".yaml", ".yml", ".json"].iter().any(|extension| source.path.trim_end_matches(".gz").ends_with(extension))
+}
+
+pub(super) fn starts_with_an_object(text: &str) -> bool {
+    text.starts_with("apiVersion:") || LOOKS_LIKE_JSON.is_match(strip_framing(text))
+}
+
+/// Returns what is to be read as a log: the text around the objects, or all of it if it only quotes a few lines of one.
+pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) -> Option<String> {
+    if POD_LOG.is_match(text) {
+        read_cluster_info_dump(source, text, rules, parsed);
+        return None;
+    }
+    // A Secret is never read as a log, because a log line may be quoted in the report.
+    let may_be_a_log = |has_objects: bool| !has_objects && !SECRET.is_match(text);
+    match (!has_data_extension(source)).then(|| manifests::split(text)).flatten() {
+        Some(Parts { manifests, log }) => {
+            let has_objects = !manifests.trim().is_empty() && read_objects(source, &manifests, 1, rules, parsed);
+            Some(if may_be_a_log(has_objects) { text.into() } else { log })
+        }
+        None => may_be_a_log(read_objects(source, text, 1, rules, parsed)).then(|| text.into()),
+    }
+}
+
+fn read_cluster_info_dump(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
     let mut offset = 0;
     let mut line = 1;
     for section in POD_LOG.captures_iter(text) {
@@ -68,7 +94,14 @@ pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &m
     read_objects(source, &text[offset..], line, rules, parsed);
 }
 
-fn read_objects(source: &Arc<Source>, text: &str, first_line: usize, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
+/// Returns whether the text has objects, or a list with none.
+fn read_objects(
+    source: &Arc<Source>,
+    text: &str,
+    first_line: usize,
+    rules: &RuleSet,
+    parsed: &mut ParsedArtifacts,
+) -> bool {
     let body = strip_framing(text);
     let Parsed { documents, error } = if LOOKS_LIKE_JSON.is_match(body) { parse_json(body) } else { parse_yaml(body) };
     let mut objects = Vec::new();
@@ -78,18 +111,11 @@ fn read_objects(source: &Arc<Source>, text: &str, first_line: usize, rules: &Rul
     }
 
     let is_empty_list = error.is_none() && (text.contains("items") || text.trim().is_empty());
-    // A Secret is never read as a log, because a log line may be quoted in the report.
-    if objects.is_empty() && !is_empty_list && !SECRET.is_match(text) {
-        // The text may be prose or a log that quotes a few lines of an object.
-        let _ = super::log::read(source, first_line, text.as_bytes(), rules, parsed);
-        let has_data_extension = [".yaml", ".yml", ".json"].iter().any(|extension| source.path.ends_with(extension));
-        if !has_data_extension && !text.starts_with("apiVersion:") && !LOOKS_LIKE_JSON.is_match(body) {
-            return;
-        }
-    } else if error.is_none() || !objects.is_empty() {
-        parsed.recognised_files += 1;
-    }
-    if let Some(error) = error {
+    let has_objects = !objects.is_empty() || is_empty_list;
+    parsed.recognised_files += usize::from(has_objects || (error.is_none() && SECRET.is_match(text)));
+    let is_meant_as_data =
+        has_objects || has_data_extension(source) || starts_with_an_object(text) || SECRET.is_match(text);
+    if let Some(error) = error.filter(|_| is_meant_as_data) {
         let line = first_line + error.line.saturating_sub(1);
         parsed.gaps.push(format!("{}:{line}: {}", source.path, error.reason));
     }
@@ -99,6 +125,7 @@ fn read_objects(source: &Arc<Source>, text: &str, first_line: usize, rules: &Rul
         let line = lines.line_of(&object.key().name);
         super::objects::read(object, source, line, rules, parsed);
     }
+    has_objects
 }
 
 /// Finds the line of each object's name. Objects come in the order of the text, so each search starts after the previous name.
@@ -138,6 +165,7 @@ fn read_saved_report(document: &Value, source: &Source, parsed: &mut ParsedArtif
     {
         parsed.note_run_failure(source.at(1), format!("The command of `deflake run` ended with status {status}"));
     }
+    parsed.expects_results |= source.file_name() == "diagnoses.json";
     parsed.saved_coverage = Some(coverage.into());
     parsed.saved_tests = Vec::deserialize(&document["tests"]).unwrap_or_default();
 }

@@ -6,18 +6,59 @@ use std::sync::Arc;
 use super::ansi::strip_colours;
 use super::decode::{FORMAT_DETECTION_BYTES, UTF16_ADVICE, head, is_binary, peek, utf8};
 use super::parsed::{ParsedArtifacts, Source};
-use super::{clusterctl_describe, documents, ginkgo_json, go_test_json, junit, log, prow, recording};
+use super::result_names::{is_beside_the_clusters, is_json_report, is_xml};
+use super::results::{ginkgo_json, go_test_json, junit, step_reports};
+use super::{ArtifactPath, DumpPhase, FileKind, clusterctl_describe, documents, log, prow, recording};
 use crate::facts::logs::strip_ci_prefixes;
 use crate::rules::RuleSet;
 
 /// JUnit, YAML and JSON are parsed in memory.
 const MAX_DOCUMENT: u64 = 128 << 20;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Recording,
+    Junit,
+    GinkgoJson,
+    /// The JSON report of kuttl or Chainsaw.
+    StepReport,
+    GoTestEvents,
+    ProwRecord,
+    Objects,
+    /// The output of `clusterctl describe cluster`.
+    Table,
+    Log,
+}
+
+impl Format {
+    fn of(source: &Source, start: &str) -> Self {
+        match start {
+            _ if recording::looks_like_recording(start) => Self::Recording,
+            _ if junit::looks_like_junit(start) || (is_xml(&source.path) && !junit::is_other_xml(start)) => Self::Junit,
+            _ if ginkgo_json::looks_like_report(start) => Self::GinkgoJson,
+            _ if step_reports::looks_like_report(start) => Self::StepReport,
+            _ if prow::is_job_file(source) => Self::ProwRecord,
+            _ if go_test_json::looks_like_events(start) => Self::GoTestEvents,
+            _ if documents::looks_like_objects(start) => Self::Objects,
+            _ if clusterctl_describe::looks_like_table(start) => Self::Table,
+            _ => Self::Log,
+        }
+    }
+}
+
 pub(super) fn read(source: &Arc<Source>, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> ParsedArtifacts {
+    let is_template = source.parsed_path.file_kind == FileKind::Template;
     let mut parsed = ParsedArtifacts { files: 1, ..ParsedArtifacts::default() };
     if let Err(error) = read_into(source, reader, rules, &mut parsed) {
-        parsed.gaps.push(format!("{}: {error}", source.path));
+        parsed.note_unreadable(source, &error);
     }
+    if is_template {
+        return ParsedArtifacts { secrets: parsed.secrets, ..ParsedArtifacts::default() };
+    }
+    // The folders above the one that the user named do not count, since one cluster's logs can be diagnosed by themselves.
+    let within_the_input = ArtifactPath::of(&source.path);
+    parsed.expects_results |= !source.named_by_user
+        && (within_the_input.dump != DumpPhase::NotBySuite || within_the_input.file_kind == FileKind::SuiteOutput);
     parsed.recognised_files = parsed.recognised_files.min(1);
     // A run has thousands of files, and most of their lists have one item.
     parsed.objects.shrink_to_fit();
@@ -46,53 +87,94 @@ fn read_into(
     }
 
     let start = plain_text(head(&reader));
-    if !start.trim().is_empty() {
-        parsed.files_with_text = 1;
-    } else if junit::is_named_like_junit(source) {
-        junit::note_cut_off(source, 1, parsed);
-    }
+    parsed.files_with_text = usize::from(!start.trim().is_empty());
+    let format = Format::of(source, &start);
     if start.trim().contains('\r') && !start.contains('\n') {
         let reason = "lines that end with CR alone are counted as one line; save the file with LF or CRLF line ends";
-        parsed.gaps.push(format!("{}: {reason}", source.path));
+        if matches!(format, Format::Log | Format::GoTestEvents) {
+            parsed.note_unreadable(source, &reason);
+        } else {
+            parsed.gaps.push(format!("{}: {reason}", source.path));
+        }
     }
 
-    let is_junit = junit::looks_like_junit(&start);
-    let is_ginkgo_json = ginkgo_json::looks_like_report(&start);
-    if recording::looks_like_recording(&start) {
-        recording::replay(source, reader, rules, parsed)?;
-    } else if is_junit || is_ginkgo_json || prow::is_job_file(source) || documents::looks_like_objects(&start) {
-        let (whole, later_error) = peek(reader, MAX_DOCUMENT);
-        if head(&whole).len() as u64 == MAX_DOCUMENT {
-            return Err(io::Error::other(format!("XML, YAML or JSON of over {} MiB; split it", MAX_DOCUMENT >> 20)));
+    match format {
+        Format::Recording => recording::replay(source, reader, rules, parsed)?,
+        Format::GoTestEvents => go_test_json::read(source, reader, rules, parsed)?,
+        Format::Table => {
+            let (reader, later_error) = peek(reader, clusterctl_describe::MAX_TABLE_BYTES);
+            read_error = read_error.or(later_error);
+            clusterctl_describe::read(source, &plain_text(head(&reader)), parsed);
+            // The table's messages quote the errors of other programs, and a log may follow the table.
+            read_log(source, reader, rules, parsed)?;
         }
-        read_error = read_error.or(later_error);
-        let text = plain_text(head(&whole));
-        drop(whole);
-        if is_junit {
-            junit::read(source, &text, rules, parsed);
-        } else if is_ginkgo_json {
-            ginkgo_json::read(source, &text, rules, parsed);
-        } else if !(prow::is_job_file(source) && prow::read(source, &text, parsed)) {
-            documents::read(source, &text, rules, parsed);
+        Format::Log => {
+            if is_json_report(&source.path) && !starts_with_json(head(&reader), &start) {
+                parsed.note_cut_off(source, 1, "JSON");
+            }
+            read_log(source, reader, rules, parsed)?;
         }
-    } else if go_test_json::looks_like_events(&start) {
-        go_test_json::read(source, reader, rules, parsed)?;
-    } else if clusterctl_describe::looks_like_table(&start) {
-        let (reader, later_error) = peek(reader, clusterctl_describe::MAX_TABLE_BYTES);
-        read_error = read_error.or(later_error);
-        clusterctl_describe::read(source, &plain_text(head(&reader)), parsed);
-        // The table's messages quote the errors of other programs, and a log may follow the table.
-        log::read(source, 1, reader, rules, parsed)?;
-    } else {
-        log::read(source, 1, reader, rules, parsed)?;
+        _ => read_document(source, format, reader, rules, parsed)?,
     }
     read_error.map_or(Ok(()), Err)
+}
+
+fn read_log(source: &Arc<Source>, reader: impl Read, rules: &RuleSet, parsed: &mut ParsedArtifacts) -> io::Result<()> {
+    if is_beside_the_clusters(&source.path) {
+        log::read_with_results(source, reader, rules, parsed)
+    } else {
+        log::read(source, 1, reader, rules, parsed)
+    }
+}
+
+/// Reads a format that is parsed in memory.
+fn read_document(
+    source: &Arc<Source>,
+    format: Format,
+    reader: impl Read,
+    rules: &RuleSet,
+    parsed: &mut ParsedArtifacts,
+) -> io::Result<()> {
+    let (whole, read_error) = peek(reader, MAX_DOCUMENT);
+    let may_be_a_log = format == Format::Objects && !documents::has_data_extension(source);
+    if head(&whole).len() as u64 == MAX_DOCUMENT {
+        if may_be_a_log && !documents::starts_with_an_object(&plain_text(&head(&whole)[..1 << 10])) {
+            return read_log(source, whole, rules, parsed);
+        }
+        return Err(io::Error::other(format!("XML, YAML or JSON of over {} MiB; split it", MAX_DOCUMENT >> 20)));
+    }
+    let text = plain_text(head(&whole));
+    drop(whole);
+    match format {
+        Format::Junit => junit::read(source, &text, rules, parsed),
+        Format::GinkgoJson => ginkgo_json::read(source, &text, rules, parsed),
+        Format::StepReport => step_reports::read(source, &text, rules, parsed),
+        Format::ProwRecord => prow::read(source, &text, parsed),
+        _ => {
+            if let Some(log) = documents::read(source, &text, rules, parsed) {
+                read_log(source, log.as_bytes(), rules, parsed)?;
+            }
+            if is_json_report(&source.path) {
+                parsed.unread_results.append(&mut parsed.gaps);
+            }
+        }
+    }
+    read_error.map_or(Ok(()), Err)
+}
+
+/// Whether the file's first JSON value is valid, as far as its first bytes show.
+fn starts_with_json(head: &[u8], text: &str) -> bool {
+    let first = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>().next();
+    first.is_some_and(|value| {
+        value.err().is_none_or(|error| error.is_eof() && head.len() as u64 == FORMAT_DETECTION_BYTES)
+    })
 }
 
 /// Whether skipping this binary file loses evidence: it is a damaged log, an archive in a format that deflake cannot open, or
 /// text in an unsupported encoding. A node's binary journal is no loss, because the suite and kind also export it as text.
 fn skipping_loses_evidence(path: &str, head: &[u8]) -> bool {
-    let extensions = ["log", "txt", "xml", "yaml", "yml", "json", "xz", "zst", "bz2", "7z"];
+    let extensions =
+        ["log", "txt", "xml", "yaml", "yml", "json", "jsonl", "tar", "tgz", "zip", "xz", "zst", "bz2", "7z"];
     let has_known_extension =
         path.trim_end_matches(".gz").rsplit_once('.').is_some_and(|(_, extension)| extensions.contains(&extension));
     let is_text_with_nuls = head.iter().all(|byte| *byte == 0 || byte.is_ascii_graphic() || byte.is_ascii_whitespace());

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::unpack;
+use super::{Gap, is_result_file, may_hold_results, unpack};
 
 /// A file on disk, or standard input.
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ impl Input {
 
     /// Returns the file at `root`, or the files under it. `label` is put before the names of the files in a folder. What cannot be
     /// listed goes into `gaps`.
-    pub fn under(root: &Path, label: &Path, gaps: &mut Vec<String>) -> io::Result<Vec<Self>> {
+    pub fn under(root: &Path, label: &Path, gaps: &mut Vec<Gap>) -> io::Result<Vec<Self>> {
         let whole = std::path::absolute(root)?;
         let input = |file: &Path, name: &Path, named_by_user| Self {
             file: Some(file.into()),
@@ -56,25 +56,36 @@ impl Input {
             WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(|entry| entry.file_name() != ".git")
         {
             let name = |path: &Path| label.join(path.strip_prefix(root).unwrap_or(path));
+            let mut add_gap = |path: &Path, reason: &str, is_folder: bool| {
+                let name = name(path).display().to_string();
+                // Only a folder's content shows by its path whether it is among a cluster's logs.
+                let may_hold_results =
+                    if is_folder { may_hold_results(&format!("{name}/a.xml")) } else { is_result_file(&name) };
+                gaps.push(Gap { message: format!("{name}: {reason}"), may_hold_results });
+            };
             let entry = match entry {
                 Ok(entry) => entry,
                 Err(error) => {
                     let reason = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
-                    gaps.push(format!("{}: {reason}", name(error.path().unwrap_or(root)).display()));
+                    add_gap(error.path().unwrap_or(root), &reason, true);
                     continue;
                 }
             };
-            let name = name(entry.path());
+            let path = entry.path();
             if entry.file_type().is_file() {
-                inputs.push(input(entry.path(), &name, false));
+                inputs.push(input(path, &name(path), false));
             } else if entry.file_type().is_symlink() {
                 // The target of a link within the folder is read under its own name.
-                if !entry.path().canonicalize().is_ok_and(|target| target.starts_with(&real_root)) {
-                    gaps.push(format!("{}: a link that leads out of the folder, not followed", name.display()));
+                if !path.canonicalize().is_ok_and(|target| target.starts_with(&real_root)) {
+                    add_gap(path, "a link that leads out of the folder, not followed", path.is_dir());
                 }
             } else if !entry.file_type().is_dir() {
-                gaps.push(format!("{}: not a regular file", name.display()));
+                add_gap(path, "not a regular file", false);
             }
+        }
+        // Naming a folder of one file singles that file out just as well.
+        if let [only] = &mut inputs[..] {
+            only.named_by_user = only.name.split('/').count() == 1;
         }
         Ok(inputs)
     }

@@ -15,17 +15,18 @@ use super::log_context::{entry_mentions, lines_before, text_lines, unwrapped_mes
 use super::output_tail::OutputTail;
 use super::parsed::{FileErrors, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
 use super::readiness::ReadinessTracker;
+use super::results::console::Console;
+use super::results::merge::Report;
+use super::stack_trace::first_own_frame;
 use super::time_zone::is_written_by_suite;
 use super::{ArtifactPath, FileKind, LogEventKind};
 use crate::facts::NodeLogEvent;
-use crate::facts::logs::{ErrorCollector, ErrorLog, Line, LogEnding, roll_over_year};
-use crate::rules::evidence::is_routine;
-use crate::rules::{PatternMatch, RuleSet, is_ginkgo_failure};
-use crate::util::text::{count, excerpt, sanitize};
+use crate::facts::logs::{ErrorCollector, ErrorLog, Line, LogEnding, roll_over_year, template};
+use crate::rules::evidence::{is_routine, with_frame};
+use crate::rules::{PatternMatch, RuleSet};
+use crate::util::text::{count, excerpt};
 
 const MAX_SPANS_PER_PATTERN: usize = 500;
-/// How many characters of Ginkgo's closing line are kept.
-const MAX_GINKGO_SUMMARY: usize = 200;
 /// How the log of a controller-runtime manager can end once it has been told to stop.
 const MANAGER_SHUTDOWN: [&str; 3] =
     ["proceeding to shutdown the manager", "stop sequence was engaged", "stopped leading"];
@@ -42,19 +43,48 @@ pub(super) fn read(
     rules: &RuleSet,
     parsed: &mut ParsedArtifacts,
 ) -> io::Result<()> {
-    let mut log = LogScan {
-        source: source.clone(),
-        next_line: first_line,
-        errors: ErrorCollector::starting_at_line(first_line),
-        ..LogScan::default()
-    };
+    let mut log = LogScan::new(source, first_line);
     let outcome = in_blocks(reader, |block| log.read_block(block, rules));
-    if let Ok(long_lines @ 1..) = outcome {
+    log.finish(parsed);
+    note_long_lines(source, outcome?, parsed);
+    Ok(())
+}
+
+/// As `read`, for a log that may be a test runner's console output.
+pub(super) fn read_with_results(
+    source: &Arc<Source>,
+    reader: impl Read,
+    rules: &RuleSet,
+    parsed: &mut ParsedArtifacts,
+) -> io::Result<()> {
+    let (mut log, mut console) = (LogScan::new(source, 1), Console::new(source, rules));
+    let outcome = in_blocks(reader, |block| {
+        log.read_block(block, rules);
+        console.read_block(block);
+    });
+    let results = console.finish();
+    // An excerpt is different: whoever cut it out chose its lines for their bearing on the failure.
+    if results.other_reports.iter().any(Report::is_of_a_suite) && results.unread_results.is_empty() {
+        log.treat_as_suite_output();
+    }
+    log.finish(parsed);
+    parsed.merge(results);
+    note_long_lines(source, outcome?, parsed);
+    Ok(())
+}
+
+pub(super) fn match_spans_in(source: &Arc<Source>, text: &str, rules: &RuleSet) -> Vec<MatchSpan> {
+    let mut found = ParsedArtifacts::default();
+    // Reading from memory cannot fail.
+    let _ = read(source, 1, text.as_bytes(), rules, &mut found);
+    found.match_spans
+}
+
+fn note_long_lines(source: &Source, long_lines: usize, parsed: &mut ParsedArtifacts) {
+    if long_lines > 0 {
         let lines = count(long_lines, "line");
         parsed.gaps.push(format!("{}: read only the first {} MiB of {lines}", source.path, MAX_LINE >> 20));
     }
-    log.finish(parsed);
-    outcome.map(drop)
 }
 
 #[derive(Default)]
@@ -72,8 +102,9 @@ struct LogScan {
     clock: Option<Timestamp>,
     /// Each span, with the line of its last match.
     match_spans: Vec<(MatchSpan, usize)>,
-    /// For each pattern ID, and each cluster and namespace that its lines mention, the index of the latest span in `match_spans`.
-    latest_spans: HashMap<(usize, Mentions), usize>,
+    /// The index of the latest span in `match_spans` for each pattern ID, each cluster and namespace that its lines mention, and, of
+    /// panics and races, each different one.
+    latest_spans: HashMap<(usize, Mentions, Option<String>), usize>,
     spans_per_pattern: HashMap<usize, usize>,
     failed_pulls: BTreeSet<LogEventKind>,
     readiness: ReadinessTracker,
@@ -87,6 +118,23 @@ struct LogScan {
 }
 
 impl LogScan {
+    fn new(source: &Arc<Source>, first_line: usize) -> Self {
+        Self {
+            source: source.clone(),
+            next_line: first_line,
+            errors: ErrorCollector::starting_at_line(first_line),
+            ..Self::default()
+        }
+    }
+
+    fn treat_as_suite_output(&mut self) {
+        self.source = self.source.as_suite_output();
+        self.errors = ErrorCollector::default();
+        for (span, _) in &mut self.match_spans {
+            span.source = self.source.clone();
+        }
+    }
+
     /// Counts how many of the log's first lines are entries in a known format.
     fn sample_format(&mut self, block: &[u8]) {
         let wanted = SAMPLE_LINES - self.entries - self.others;
@@ -160,17 +208,14 @@ impl LogScan {
         }
         if scan.may_have_log_event {
             self.readiness.read_line(&self.source, number, time, line.text);
-            if is_ginkgo_failure(line.message) {
-                let message = format!("Ginkgo ends with \"{}\"", sanitize(line.message, MAX_GINKGO_SUMMARY));
-                self.found.note_run_failure(self.source.at(number), message);
-            }
             if let Some(kind) = LogEventKind::of(line.text) {
                 self.add_event(kind, &line, number, time);
             }
         }
         let mentions = if scan.matches.is_empty() { Mentions::default() } else { entry_mentions(block, start, &line) };
         for pattern_match in scan.matches {
-            self.add_match(pattern_match, &line, mentions.clone(), number, time);
+            let frame = pattern_match.shows_a_defect().then(|| first_own_frame(&block[start..])).flatten();
+            self.add_match(pattern_match, &line, frame, mentions.clone(), number, time);
         }
     }
 
@@ -198,11 +243,14 @@ impl LogScan {
         &mut self,
         pattern_match: PatternMatch,
         line: &Line<'_>,
+        frame: Option<String>,
         mentions: Mentions,
         number: usize,
         time: Option<Timestamp>,
     ) {
-        let key = (pattern_match.pattern_id, mentions);
+        let defect =
+            pattern_match.shows_a_defect().then(|| frame.clone().unwrap_or_else(|| template(line.message).to_string()));
+        let key = (pattern_match.pattern_id, mentions, defect);
         let span_count = self.spans_per_pattern.entry(pattern_match.pattern_id).or_default();
         if let Some((span, last_line)) = self.latest_spans.get(&key).map(|index| &mut self.match_spans[*index]) {
             let pause = time.zip(span.last).map(|(time, last)| time.duration_since(last));
@@ -220,7 +268,8 @@ impl LogScan {
         }
         *span_count += 1;
         let text = excerpt(line.message, pattern_match.offset.saturating_sub(line.text.len() - line.message.len()));
-        let (_, mentions) = key.clone();
+        let text = with_frame(text, frame.as_deref());
+        let (_, mentions, _) = key.clone();
         let span = MatchSpan {
             kind: MatchKind::LogPattern(pattern_match, text),
             source: self.source.clone(),

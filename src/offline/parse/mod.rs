@@ -11,25 +11,22 @@ mod documents;
 mod duplicates;
 mod excerpts;
 mod file;
-mod ginkgo;
-mod ginkgo_json;
-mod go_test_json;
-mod go_test_output;
 mod input;
-mod json_tests;
-mod junit;
 mod log;
 mod log_context;
 mod log_event;
+mod manifests;
 mod objects;
 mod output_tail;
 mod parsed;
 mod prow;
 mod readiness;
 mod recording;
+mod result_names;
+mod results;
 mod runs;
 mod saved;
-mod test_case;
+mod stack_trace;
 mod time_zone;
 mod unpack;
 mod versions;
@@ -49,9 +46,10 @@ pub(crate) use self::excerpts::read_excerpts;
 pub(crate) use self::input::Input;
 pub(crate) use self::log_event::LogEventKind;
 pub(crate) use self::parsed::{
-    DumpedObject, Job, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts,
+    DumpedObject, Gap, Job, LeftoverContainer, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts,
 };
-pub(crate) use self::test_case::{Failure, Test, TestStatus, is_suite_node};
+pub(crate) use self::result_names::{is_result_file, may_hold_results};
+pub(crate) use self::results::{Failure, Test, TestStatus, is_suite_node};
 pub(crate) use self::versions::Version;
 pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind, is_shared_namespace};
 
@@ -88,17 +86,19 @@ fn parse_files(rules: &Arc<RuleSet>, unpack: impl FnOnce(unpack::Visit<'_>)) -> 
     unpack(&mut |input, content| {
         let mut parsed_path = ArtifactPath::of(&input.whole_path);
         parsed_path.set_possible_object_names(&input.name);
-        if parsed_path.file_kind == FileKind::Skipped {
-            if !input.named_by_user {
-                return;
-            }
+        if input.named_by_user && parsed_path.file_kind.is_not_evidence() {
             parsed_path.file_kind = FileKind::Other;
+        }
+        if parsed_path.file_kind == FileKind::Skipped {
+            return;
         }
         let source = Source { path: input.name.clone(), parsed_path, named_by_user: input.named_by_user };
         let parsed = match content {
             Ok(reader) => file::read(&source.into(), reader, rules),
             Err(reason) => {
-                ParsedArtifacts { gaps: vec![format!("{}: {reason}", input.name)], ..ParsedArtifacts::default() }
+                let mut parsed = ParsedArtifacts::default();
+                parsed.note_unreadable(&source, &reason);
+                parsed
             }
         };
         files.push((input.name.clone(), Box::new(parsed)));
@@ -109,7 +109,7 @@ fn parse_files(rules: &Arc<RuleSet>, unpack: impl FnOnce(unpack::Visit<'_>)) -> 
 fn group_into_runs(files: Vec<ParsedFile>, today: Timestamp) -> Vec<(String, ParsedArtifacts)> {
     let mut runs = runs::split(files);
     for (_, parsed) in &mut runs {
-        json_tests::add_missing(parsed);
+        results::merge::add_missing(parsed);
         clock::fill_in_years(parsed, today);
         time_zone::align(parsed);
         duplicates::merge(parsed);

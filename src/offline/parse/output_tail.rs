@@ -5,10 +5,12 @@ use std::collections::VecDeque;
 
 use super::decode::count_newlines;
 use super::parsed::{CommandOutput, Source};
+use super::results::console::job_failed;
 use crate::api::Link;
 use crate::facts::logs::{Line, failure_rank};
 use crate::rules::evidence::is_routine;
 use crate::util::text::excerpt;
+use crate::util::text::prefix::unprefixed;
 
 const TAIL_LINES: usize = 300;
 const MAX_DECISIVE_LINES: usize = 3;
@@ -19,10 +21,29 @@ const STEP_STARTS: [&str; 3] = ["+ ", "##[group]Run ", "STEP: "];
 pub(super) struct OutputTail {
     /// Each line with its number.
     lines: VecDeque<(usize, Vec<u8>)>,
+    has_job_failed: bool,
+}
+
+/// The part of the block up to the end of the line on which the CI system records the job's failure.
+fn until_the_job_fails(block: &[u8]) -> Option<&[u8]> {
+    let marks = ["EXIT_VALUE=", "##[error]"].into_iter().flat_map(|mark| memchr::memmem::find_iter(block, mark));
+    let ends = marks.filter_map(|mark| {
+        let start = memchr::memrchr(b'\n', &block[..mark]).map_or(0, |newline| newline + 1);
+        let end = memchr::memchr(b'\n', &block[mark..]).map_or(block.len(), |newline| mark + newline);
+        job_failed(unprefixed(&String::from_utf8_lossy(&block[start..end])).trim_end())?.then_some(end)
+    });
+    ends.min().map(|end| &block[..end])
 }
 
 impl OutputTail {
     pub fn read_block(&mut self, block: &[u8], first_line: usize) {
+        // What follows the failure is the job's clean-up, whose errors and steps do not explain it.
+        if self.has_job_failed {
+            return;
+        }
+        let before_the_clean_up = until_the_job_fails(block);
+        self.has_job_failed = before_the_clean_up.is_some();
+        let block = before_the_clean_up.unwrap_or(block);
         let numbered = (0..=first_line + count_newlines(block)).rev().zip(block.rsplit(|byte| *byte == b'\n'));
         let last: Vec<_> = numbered.filter(|(_, line)| !line.trim_ascii().is_empty()).take(TAIL_LINES).collect();
         self.lines.extend(last.into_iter().rev().map(|(number, line)| (number, line.to_vec())));
@@ -56,7 +77,9 @@ impl OutputTail {
             decisive_lines: failures.into_iter().take(MAX_DECISIVE_LINES).map(|(_, line)| link(line)).collect(),
             last_step: lines
                 .iter()
-                .rfind(|(_, text)| STEP_STARTS.iter().any(|start| text.starts_with(start)))
+                .rfind(|(_, text)| {
+                    STEP_STARTS.iter().any(|start| text.starts_with(start)) && job_failed(text).is_none()
+                })
                 .map(link),
         }
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::json_tests::JsonTest;
-use super::{ArtifactPath, LogEventKind, Test, TestStatus, Version};
+use super::results::merge;
+use super::{ArtifactPath, FileKind, LogEventKind, Test, TestStatus, Version, may_hold_results};
 use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, TestResult};
 use crate::facts::logs::ErrorLog;
 pub(crate) use crate::facts::logs::Mentions;
@@ -26,6 +26,12 @@ pub(crate) struct Source {
 impl Source {
     pub(super) fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// This file as the output of a whole suite, in which a line can be from any of its tests.
+    pub(super) fn as_suite_output(&self) -> Arc<Self> {
+        let parsed_path = ArtifactPath { file_kind: FileKind::SuiteOutput, ..ArtifactPath::default() };
+        Arc::new(Self { parsed_path, ..self.clone() })
     }
 
     /// Returns a reference to this line of the file.
@@ -116,6 +122,20 @@ pub(crate) struct DumpedObject {
     pub update: Option<Box<ClusterUpdate>>,
 }
 
+/// A container that was still running when the job's tests had ended.
+#[derive(Debug)]
+pub(crate) struct LeftoverContainer {
+    pub name: String,
+    pub log: LogRef,
+}
+
+/// Something that could not be read, and why.
+#[derive(Clone, Debug)]
+pub(crate) struct Gap {
+    pub message: String,
+    pub may_hold_results: bool,
+}
+
 /// What Prow records of a run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
@@ -144,8 +164,15 @@ pub(crate) struct LogTimeRange {
 #[derive(Debug, Default)]
 pub(crate) struct ParsedArtifacts {
     pub tests: Vec<Test>,
-    /// The tests from JSON reports, until `json_tests::add_missing` moves them to `tests`.
-    pub json_tests: Vec<JsonTest>,
+    /// The results in formats other than JUnit, until `merge::add_missing` moves them to `tests`.
+    pub other_reports: Vec<merge::Report>,
+    /// Why results, or files that may hold some, could not be read whole.
+    pub unread_results: Vec<String>,
+    /// The files are those of a test run, so it is a gap if nothing says how the run went.
+    pub expects_results: bool,
+    /// The CI system's own lines show that the job ended, and passed.
+    pub job_log_ends_in_a_pass: bool,
+    pub leftover_containers: Vec<LeftoverContainer>,
     /// Each record that the run did not succeed, other than a test's result.
     pub run_failures: Vec<Link>,
     /// The tests' times are in a zone that the run does not show, so they cannot be compared with the logs'.
@@ -171,7 +198,7 @@ pub(crate) struct ParsedArtifacts {
     pub job: Job,
     /// The values in dumped Secrets, which are redacted wherever they appear.
     pub secrets: Vec<String>,
-    /// What could not be read, and why.
+    /// What else could not be read, and why.
     pub gaps: Vec<String>,
     /// How many files there were, how many were not empty, and how many were in a known format.
     pub files: usize,
@@ -187,7 +214,11 @@ pub(crate) struct ParsedArtifacts {
 impl ParsedArtifacts {
     pub fn merge(&mut self, other: Self) {
         self.tests.extend(other.tests);
-        self.json_tests.extend(other.json_tests);
+        self.other_reports.extend(other.other_reports);
+        self.unread_results.extend(other.unread_results);
+        self.expects_results |= other.expects_results;
+        self.job_log_ends_in_a_pass |= other.job_log_ends_in_a_pass;
+        self.leftover_containers.extend(other.leftover_containers);
         self.run_failures.extend(other.run_failures);
         self.clocks_differ |= other.clocks_differ;
         self.match_spans.extend(other.match_spans);
@@ -203,7 +234,7 @@ impl ParsedArtifacts {
         self.kubelet_logs.extend(other.kubelet_logs);
         self.job.name = self.job.name.take().or(other.job.name);
         self.job.started = self.job.started.or(other.job.started);
-        self.job.passed = self.job.passed.or(other.job.passed);
+        self.job.passed = self.job.passed.into_iter().chain(other.job.passed).min();
         self.job.repository = self.job.repository.take().or(other.job.repository);
         self.job.commit = self.job.commit.take().or(other.job.commit);
         self.recorded_lanes.extend(other.recorded_lanes);
@@ -218,17 +249,52 @@ impl ParsedArtifacts {
 
     /// Whether the test results say how the run went. If not, the run is diagnosed from its logs alone.
     pub fn tests_account_for_the_run(&self) -> bool {
-        let has_passed = self.job.passed == Some(true) || (!self.tests.is_empty() && self.run_failures.is_empty());
-        self.has_failed_test() || has_passed
+        self.has_failed_test() || self.has_passed()
     }
 
-    fn has_failed_test(&self) -> bool {
+    pub fn has_passed(&self) -> bool {
+        let has_whole_results =
+            self.unread_results.is_empty() && self.tests.iter().any(|test| !test.is_conformance_test);
+        let nothing_else_failed = self.run_failures.is_empty() && (self.job_log_ends_in_a_pass || has_whole_results);
+        !self.has_failed_test() && (self.job.passed == Some(true) || nothing_else_failed)
+    }
+
+    pub fn has_failed_test(&self) -> bool {
         self.tests.iter().any(|test| test.status == TestStatus::Failed)
+    }
+
+    /// Whether these are the files of a test run, and nothing in them says how it went.
+    pub fn lacks_results(&self) -> bool {
+        let has_a_status = self.saved_coverage.as_ref().is_some_and(|coverage| coverage.command_status.is_some());
+        let has_a_result = self.has_passed() || self.tests.iter().any(|test| !test.is_conformance_test);
+        self.expects_results && !has_a_result && !has_a_status && self.run_failures.is_empty()
     }
 
     /// Whether the run failed although no test did. A pass in Prow overrules other records, because a job may run its suite again.
     pub fn failed_outside_tests(&self) -> bool {
         !self.run_failures.is_empty() && self.job.passed != Some(true) && !self.has_failed_test()
+    }
+
+    pub fn add_gap(&mut self, Gap { message, may_hold_results }: Gap) {
+        if may_hold_results { &mut self.unread_results } else { &mut self.gaps }.push(message);
+    }
+
+    /// For a file that could not be read, or not to its end.
+    pub(super) fn note_unreadable(&mut self, source: &Source, reason: &dyn std::fmt::Display) {
+        let may_hold_results = source.named_by_user || may_hold_results(&source.path);
+        self.add_gap(Gap { message: format!("{}: {reason}", source.path), may_hold_results });
+    }
+
+    pub(super) fn note_unread_results(&mut self, source: &Source, line: usize, reason: &str) {
+        self.unread_results.push(format!("{}:{line}: {reason}", source.path));
+    }
+
+    pub(super) fn note_cut_off(&mut self, source: &Source, line: usize, format: &str) {
+        self.note_unread_results(
+            source,
+            line,
+            &format!("the {format} is cut off or damaged here, so later tests are missing"),
+        );
     }
 
     pub(super) fn note_run_failure(&mut self, log: LogRef, message: impl Into<String>) {

@@ -18,9 +18,14 @@ pub(super) fn is_job_file(source: &Source) -> bool {
     ["started.json", "finished.json", "prowjob.json"].contains(&source.file_name())
 }
 
-/// Returns false if the text is not JSON.
-pub(super) fn read(source: &Source, text: &str, parsed: &mut ParsedArtifacts) -> bool {
-    let Ok(record) = serde_json::from_str::<Value>(text) else { return false };
+pub(super) fn read(source: &Source, text: &str, parsed: &mut ParsedArtifacts) {
+    parsed.expects_results = true;
+    let record = match serde_json::from_str::<Value>(text) {
+        Ok(record) => record,
+        Err(error) => {
+            return parsed.note_unread_results(source, error.line().max(1), "Prow's record is cut off or is not JSON");
+        }
+    };
     parsed.recognised_files = 1;
     match source.file_name() {
         "started.json" => {
@@ -47,7 +52,6 @@ pub(super) fn read(source: &Source, text: &str, parsed: &mut ParsedArtifacts) ->
             parsed.job.repository = repository(&format!("{}/{}", main.text("org"), main.text("repo")));
         }
     }
-    true
 }
 
 fn repository(name: &str) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::results::merge::Report;
 use super::{ParsedArtifacts, ParsedFile};
 
 /// What Prow, the suite and deflake write at the top level of a run's folder.
@@ -37,7 +38,9 @@ fn run_folder_of(path: &str) -> Option<&str> {
 /// Returns the top folder of each run, or nothing if there are fewer than two runs.
 fn roots(files: &[ParsedFile]) -> BTreeSet<String> {
     let has_results = |(path, parsed): &&ParsedFile| {
-        !parsed.tests.is_empty() || !parsed.json_tests.is_empty() || TOP_FILES.iter().any(|name| path.ends_with(name))
+        !parsed.tests.is_empty()
+            || parsed.other_reports.iter().any(Report::is_of_a_suite)
+            || TOP_FILES.iter().any(|name| path.ends_with(name))
     };
     let candidates: BTreeSet<_> = files.iter().filter_map(|(path, _)| run_folder_of(path)).collect();
     let holds_several_runs =
@@ -71,7 +74,12 @@ pub(super) fn split(files: Vec<ParsedFile>) -> Vec<(String, ParsedArtifacts)> {
         runs.entry(run.trim_end_matches('/').into()).or_default().merge(*parsed);
     }
     // A single file with no evidence, such as a README, is not a run.
-    runs.retain(|_, run| roots.is_empty() || run.recognised_files > 0 || run.files > 1 || !run.gaps.is_empty());
+    runs.retain(|_, run| {
+        roots.is_empty()
+            || run.recognised_files > 0
+            || run.files > 1
+            || !(run.gaps.is_empty() && run.unread_results.is_empty())
+    });
     if runs.is_empty() { vec![(String::new(), ParsedArtifacts::default())] } else { runs.into_iter().collect() }
 }
 
@@ -82,15 +90,7 @@ mod tests {
 
     fn runs_in(paths: &str) -> Vec<String> {
         let file = |path: &str| {
-            let test = Test {
-                name: String::new(),
-                status: TestStatus::Passed,
-                words: Vec::new(),
-                start: None,
-                end: None,
-                failure: None,
-                steps: Vec::new(),
-            };
+            let test = Test::named("", TestStatus::Passed);
             let tests = path.contains(".xml").then_some(test).into_iter().collect();
             let parsed = ParsedArtifacts {
                 tests,

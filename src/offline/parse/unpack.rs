@@ -145,7 +145,8 @@ impl<'a> Unpacker<'a> {
     }
 
     fn open_tar(&mut self, input: &Input, reader: &mut dyn Read, depth: usize) -> io::Result<()> {
-        for entry in tar::Archive::new(reader).entries()? {
+        let mut archive = tar::Archive::new(reader);
+        for entry in archive.entries()? {
             let mut entry = entry?;
             if self.files >= MAX_ENTRIES {
                 return Err(io::Error::other(format!("it has over {MAX_ENTRIES} files")));
@@ -154,6 +155,11 @@ impl<'a> Unpacker<'a> {
                 let member = input.member(&String::from_utf8_lossy(&entry.path_bytes()));
                 self.open(&member, &mut entry, depth + 1);
             }
+        }
+        // A tar ends with two empty blocks, of which the library has read one. It does not mind if they are missing.
+        // Reading on to the end also makes gzip compare its checksum.
+        if io::copy(archive.into_inner(), &mut io::sink())? == 0 {
+            return Err(io::Error::other("it is cut off"));
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::RunError;
-use crate::offline::parse::Input;
+use crate::offline::parse::{Gap, Input};
 
 fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -20,7 +20,7 @@ pub(super) fn display_name(path: &Path) -> String {
 }
 
 /// Returns the files under these paths, and a message for each path that could not be listed.
-pub(super) fn list_inputs(paths: &[PathBuf]) -> Result<(Vec<Input>, Vec<String>), RunError> {
+pub(super) fn list_inputs(paths: &[PathBuf]) -> Result<(Vec<Input>, Vec<Gap>), RunError> {
     let mut inputs = Vec::new();
     let mut gaps = Vec::new();
     for path in paths {
@@ -30,7 +30,9 @@ pub(super) fn list_inputs(paths: &[PathBuf]) -> Result<(Vec<Input>, Vec<String>)
         match listing {
             Ok(files) => inputs.extend(files),
             Err(source) if paths.len() == 1 => return Err(RunError::Unreadable { path: display_name(path), source }),
-            Err(error) => gaps.push(format!("{}: {error}", display_name(path))),
+            Err(error) => {
+                gaps.push(Gap { message: format!("{}: {error}", display_name(path)), may_hold_results: true })
+            }
         }
     }
     Ok((inputs, gaps))

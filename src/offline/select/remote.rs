@@ -1,6 +1,6 @@
 //! Diagnoses a remote run, and downloads only the files that are needed to explain its failures.
 //!
-//! The test results come first, then the files of the failed tests, and last, if a failure is still unexplained, the shared logs.
+//! The test results, the job's log and the controllers' logs come first, then the files of the failed tests, and last, if a failure is still unexplained, the shared logs.
 //!
 //! A remote run is one whose files are in a Google Cloud Storage bucket, where each file is called an object. The shared logs are
 //! those that belong to no single test, such as the bootstrap cluster's.
@@ -8,10 +8,10 @@
 use std::sync::Arc;
 
 use super::run::{Files, Run, read_evidence};
-use super::selection::{Need, Selection, is_result_file};
+use super::selection::{Need, Selection, is_always_needed};
 use super::{Progress, RunError};
 use crate::offline::download::{Location, Object, Storage};
-use crate::offline::parse::{ArtifactPath, FileKind, Input, ParsedArtifacts};
+use crate::offline::parse::{ArtifactPath, FileKind, Gap, Input, ParsedArtifacts, is_result_file, may_hold_results};
 use crate::rules::RuleSet;
 
 pub(super) async fn diagnose(
@@ -66,7 +66,7 @@ struct RunDownload<'a> {
     /// The files that have been downloaded.
     inputs: Vec<Input>,
     /// An error message for each download that failed.
-    gaps: Vec<String>,
+    gaps: Vec<Gap>,
 }
 
 impl<'a> RunDownload<'a> {
@@ -80,6 +80,7 @@ impl<'a> RunDownload<'a> {
         let remaining = storage.list(location).await?;
         let mut download = Self { storage, location, rules, progress, remaining, inputs: Vec::new(), gaps: Vec::new() };
         download.fetch(is_result_file, OnError::Fail).await?;
+        download.fetch(is_always_needed, OnError::RecordGap).await?;
         Ok(download)
     }
 
@@ -98,7 +99,9 @@ impl<'a> RunDownload<'a> {
             match copy {
                 Ok(file) => self.inputs.push(Input::copy_of(&object.path, file)),
                 Err(error) if on_error == OnError::Fail => return Err(error.into()),
-                Err(error) => self.gaps.push(error.to_string()),
+                Err(error) => {
+                    self.gaps.push(Gap { message: error.to_string(), may_hold_results: may_hold_results(&object.path) })
+                }
             }
         }
         Ok(())

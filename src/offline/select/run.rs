@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Progress, RunError};
 use crate::offline::attribute::{self, Baseline, Diagnosed, FailureDetails};
-use crate::offline::parse::{self, Input, Job, LogEventKind, ParsedArtifacts, TestStatus, read_excerpts};
+use crate::offline::parse::{self, Gap, Input, Job, LogEventKind, ParsedArtifacts, TestStatus, read_excerpts};
 use crate::report::Report;
 use crate::rules::RuleSet;
 use crate::util::tasks::now;
@@ -50,7 +50,6 @@ impl Run {
         }
         let mut job = parsed.job.clone();
         job.started = job.started.or_else(|| parsed.tests.iter().filter_map(|test| test.start).min());
-        job.passed = job.passed.or(parsed.failed_outside_tests().then_some(false));
         let release = installed_release(&parsed);
         let tests = parsed.tests.iter().map(|test| (test.name.clone(), test.status)).collect();
         let secrets = parsed.secrets.clone();
@@ -72,13 +71,14 @@ impl Run {
 }
 
 fn nothing_recognised(name: &str, parsed: &ParsedArtifacts) -> RunError {
-    if parsed.gaps.is_empty() && parsed.files_with_text == 0 {
+    let gaps = [&parsed.unread_results[..], &parsed.gaps].concat();
+    if gaps.is_empty() && parsed.files_with_text == 0 {
         return RunError::Empty(name.into());
     }
-    let detail = if parsed.gaps.is_empty() {
+    let detail = if gaps.is_empty() {
         format!("{} read", count(parsed.files, "file"))
     } else {
-        sanitize(&list(&parsed.gaps), MAX_DETAIL_LENGTH)
+        sanitize(&list(&gaps), MAX_DETAIL_LENGTH)
     };
     RunError::Unrecognised { name: name.into(), detail }
 }
@@ -102,17 +102,16 @@ fn installed_release(parsed: &ParsedArtifacts) -> Option<String> {
 /// `gaps` describes the files that could not be listed or downloaded. Parsing runs on other threads so that downloads continue.
 pub(super) async fn read_evidence(
     inputs: Arc<[Input]>,
-    gaps: Vec<String>,
+    gaps: Vec<Gap>,
     rules: Arc<RuleSet>,
     progress: &Progress,
 ) -> Result<Vec<(String, ParsedArtifacts)>, RunError> {
     let bar = progress.reading(inputs.len());
     let mut runs = tokio::task::spawn_blocking(move || parse::read(&inputs, &rules, now(), &|| bar.inc(1))).await??;
-    // Each gap goes to the run whose folder it names, or else to the first run, ahead of the gaps that the parser found.
-    for gap in gaps.into_iter().rev() {
-        let index = runs.iter().position(|(folder, _)| gap.starts_with(&format!("{folder}/"))).unwrap_or(0);
-        let (_, parsed) = &mut runs[index];
-        parsed.gaps.insert(0, gap);
+    // Each gap goes to the run whose folder it names, or else to the first run.
+    for gap in gaps {
+        let index = runs.iter().position(|(folder, _)| gap.message.starts_with(&format!("{folder}/"))).unwrap_or(0);
+        runs[index].1.add_gap(gap);
     }
     Ok(runs)
 }

@@ -3,10 +3,11 @@
 //! A remote run is one whose files are in a storage bucket. A file's owners are the cluster and the namespace that its path names.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
+use crate::facts::NamespacedName;
 use crate::offline::attribute::prints_name;
-use crate::offline::parse::{ArtifactPath, FileKind, ParsedArtifacts, Test, is_shared_namespace};
+use crate::offline::parse::{ArtifactPath, FileKind, MatchSpan, ParsedArtifacts, Test, is_shared_namespace};
+use crate::rules::PatternMatch;
 
 /// When a file is downloaded.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,12 +29,14 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    /// Selects among `paths` by the run's test results. Returns `None` if nothing failed.
+    /// Selects among `paths` by the run's test results. Returns `None` if nothing failed or panicked.
     pub fn new<'a>(results: &ParsedArtifacts, paths: impl Iterator<Item = &'a str>) -> Option<Self> {
         let (failed_tests, other_tests): (Vec<_>, Vec<_>) =
             results.tests.iter().partition(|test| test.failure.is_some());
         let results_are_conclusive = results.tests_account_for_the_run();
-        if failed_tests.is_empty() && results_are_conclusive {
+        let has_defect =
+            results.match_spans.iter().filter_map(MatchSpan::pattern_match).any(PatternMatch::shows_a_defect);
+        if failed_tests.is_empty() && results_are_conclusive && !has_defect {
             return None;
         }
         let owner_groups: BTreeSet<Vec<String>> = paths.map(owners).collect();
@@ -68,6 +71,10 @@ impl Selection {
             _ => {}
         }
 
+        // A Secret's values have to be known wherever they are quoted.
+        if parsed_path.file_kind == FileKind::Template || parsed_path.kind.as_deref() == Some("Secret") {
+            return Need::First;
+        }
         let owners = owners(path);
         if let Some(owner) = owners.first() {
             if self.wanted.contains(owner) {
@@ -88,25 +95,14 @@ impl Selection {
     }
 }
 
-/// Whether the file holds results: a JUnit or JSON report, Prow's job status, or the diagnoses that `deflake run` saved.
-pub(super) fn is_result_file(path: &str) -> bool {
-    let name = file_name(path);
-    let is_xml = Path::new(name).extension().is_some_and(|extension| extension == "xml");
-    let is_junit = is_xml && ArtifactPath::of(path).cluster.is_none();
-    let is_status = matches!(path, "started.json" | "finished.json") || name == "diagnoses.json";
-    is_junit || is_status || is_named_like_json_report(path)
-}
-
-/// Whether the file may be Ginkgo's JSON report or the output of `go test -json`. Neither has a fixed name, and other JSON files can be
-/// large logs, so this goes by the words that such reports usually have in their names.
-fn is_named_like_json_report(path: &str) -> bool {
-    let name = file_name(path).to_lowercase();
-    let Some((stem, "json" | "jsonl")) = name.rsplit_once('.') else { return false };
-    let has_usual_word = ["report", "result", "ginkgo", "test", "unit", "e2e"].iter().any(|word| stem.contains(word));
+/// Whether the file is needed however the run went: it can show a failure or a panic that the test results do not.
+pub(super) fn is_always_needed(path: &str) -> bool {
     let parsed_path = ArtifactPath::of(path);
-    (has_usual_word || matches!(stem, "out" | "output"))
-        && parsed_path.names_no_cluster_node_or_pod()
-        && parsed_path.file_kind != FileKind::Skipped
+    let is_of_a_provider = |pod: &NamespacedName| pod.namespace.ends_with("-system") && pod.namespace != "kube-system";
+    let is_controller_log = parsed_path.node.is_none()
+        && parsed_path.file_kind == FileKind::Other
+        && parsed_path.pod.as_ref().is_some_and(is_of_a_provider);
+    file_name(path) == "build-log.txt" || is_controller_log
 }
 
 /// The last part of the path, without a `.gz` suffix.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::history::History;
 use super::run::{Failure, RunSummary};
 use crate::api::{FlakeDiagnosis, Origin};
-use crate::report::signature::{group_id, signature};
+use crate::report::signature::{group_id, short_signature};
 
 /// A suggested entry for the known-failures file expires, so that it cannot hide a failure for good.
 const DAYS_UNTIL_EXPIRY: i32 = 90;
@@ -78,7 +78,7 @@ impl Group {
         Self {
             id: group_id(diagnosis),
             cause: diagnosis.spec.cause.clone(),
-            signature: Some(signature(diagnosis)).filter(|signature| !signature.is_empty()),
+            signature: Some(short_signature(diagnosis)).filter(|signature| !signature.is_empty()),
             known_url: None,
             known_entry: None,
             history: History::default(),

@@ -21,7 +21,6 @@ use self::group::Group;
 pub(crate) use self::release::Release;
 pub(crate) use self::render::Format;
 use self::run::{Failure, RunOutcome, RunSummary};
-use crate::api::FlakeDiagnosis;
 use crate::offline::select::RunResult;
 use crate::report::signature::group_id;
 use crate::util::text::list;
@@ -61,11 +60,6 @@ impl Triage {
     pub fn error_if_all_unreadable(&self) -> Option<String> {
         let all_unreadable = self.runs.iter().all(|run| run.outcome == RunOutcome::Unreadable);
         all_unreadable.then(|| list(self.runs.iter().flat_map(|run| &run.errors)))
-    }
-
-    /// Returns one diagnosis for each group of failures.
-    pub fn examples(&self) -> impl Iterator<Item = &FlakeDiagnosis> {
-        self.groups.iter().map(|group| &group.example)
     }
 }
 

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::release::{Release, job_name_in_path};
 use crate::api::{FlakeDiagnosis, TestOutcome};
 use crate::offline::parse::TestStatus;
-use crate::offline::select::{Run, RunResult};
-use crate::report::Report;
+use crate::offline::select::RunResult;
+use crate::report::{Report, Verdict};
 use crate::util::text::{is_web_address, sanitize};
 
 const MAX_ERROR_LENGTH: usize = 1024;
@@ -48,7 +48,7 @@ pub(super) enum RunOutcome {
     /// Every test that failed passed on retry.
     Flaky,
     Failed,
-    /// The run has no test results and no diagnoses.
+    /// Results are missing or unreadable, and no failure is known.
     Unknown,
     Unreadable,
 }
@@ -104,7 +104,9 @@ pub(super) fn summarize(gathered: &RunResult, default_release: Option<Release>) 
     summary.started = run.job.started;
     summary.repository.clone_from(&run.job.repository);
     summary.commit.clone_from(&run.job.commit);
-    for (name, status) in run.tests.iter().filter(|(_, status)| *status != TestStatus::Interrupted) {
+    for (name, status) in
+        run.tests.iter().filter(|(name, status)| !name.is_empty() && *status != TestStatus::Interrupted)
+    {
         let known = summary.tests.entry(name.clone()).or_insert(*status);
         if *known == TestStatus::Passed {
             *known = *status;
@@ -114,18 +116,15 @@ pub(super) fn summarize(gathered: &RunResult, default_release: Option<Release>) 
         summary.errors.clone_from(&coverage.gaps);
     }
 
-    let reported_as_passed = run.job.passed.unwrap_or_else(|| has_test_results(run));
     let mut failures = failed_tests(&run.report);
-    if !reported_as_passed && failures.iter().all(|failure| failure.passed_on_retry) {
-        failures.extend(failures_outside_tests(&run.report));
-    }
-    summary.outcome = outcome(&failures, reported_as_passed);
+    failures.extend(failures_outside_tests(&run.report));
+    summary.outcome = match run.report.judgement.verdict {
+        Verdict::Passed if failures.is_empty() => RunOutcome::Passed,
+        Verdict::Passed => RunOutcome::Flaky,
+        Verdict::Unknown => RunOutcome::Unknown,
+        Verdict::Environment | Verdict::Failed => RunOutcome::Failed,
+    };
     (summary, failures)
-}
-
-fn has_test_results(run: &Run) -> bool {
-    let artifacts = run.report.coverage.as_ref().and_then(|coverage| coverage.artifacts.as_ref());
-    artifacts.is_some_and(|artifacts| artifacts.tests() > 0)
 }
 
 fn failed_tests(report: &Report) -> Vec<Failure<'_>> {
@@ -145,10 +144,11 @@ fn failed_tests(report: &Report) -> Vec<Failure<'_>> {
     failures
 }
 
-/// Counts the report's first diagnosis, which is the likeliest root cause, and every other diagnosis with a known cause.
+/// Counts the first failure, which is the likeliest root cause, and every other with a known cause.
 fn failures_outside_tests(report: &Report) -> Vec<Failure<'_>> {
     let mut failures = Vec::new();
-    for (index, diagnosis) in report.items.iter().enumerate() {
+    let is_outside_tests = |item: &&FlakeDiagnosis| report.judgement.is_failure(item) && item.status().tests.is_empty();
+    for (index, diagnosis) in report.items.iter().filter(is_outside_tests).enumerate() {
         let status = diagnosis.status();
         if index == 0 || status.origin.is_some() {
             let last_link = status.chain.last();
@@ -162,16 +162,4 @@ fn failures_outside_tests(report: &Report) -> Vec<Failure<'_>> {
         }
     }
     failures
-}
-
-fn outcome(failures: &[Failure<'_>], reported_as_passed: bool) -> RunOutcome {
-    if failures.iter().any(|failure| !failure.passed_on_retry) {
-        RunOutcome::Failed
-    } else if !failures.is_empty() {
-        RunOutcome::Flaky
-    } else if reported_as_passed {
-        RunOutcome::Passed
-    } else {
-        RunOutcome::Unknown
-    }
 }

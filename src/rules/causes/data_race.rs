@@ -5,7 +5,7 @@ use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule { causes: &[&DATA_RACE], patterns: PATTERNS, ..Rule::EMPTY };
 
-static DATA_RACE: Cause = Cause {
+pub(super) static DATA_RACE: Cause = Cause {
     name: "DataRace",
     origin: Some(Origin::Product),
     meaning: "Two goroutines used the same memory with no synchronization, and at least one of them wrote to it.",

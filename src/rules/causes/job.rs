@@ -1,17 +1,18 @@
-//! Causes and log patterns for a CI job that fails outside its tests: it cannot start them, or it runs out of time.
+//! Causes and log patterns for a CI job that fails outside its tests: it cannot start them, it runs out of time, or they
+//! leave containers running.
 
 use crate::api::Origin;
 use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule {
-    causes: &[&JOB_SETUP_FAILED, &JOB_TIMED_OUT],
+    causes: &[&JOB_SETUP_FAILED, &JOB_TIMED_OUT, &CONTAINERS_LEFT_RUNNING],
     patterns: PATTERNS,
     // In an Event or a condition, these errors come from a node or a Pod, and not from the job.
     only_in_test_output: &[&JOB_SETUP_FAILED, &JOB_TIMED_OUT],
     ..Rule::EMPTY
 };
 
-pub(crate) static JOB_SETUP_FAILED: Cause = Cause {
+static JOB_SETUP_FAILED: Cause = Cause {
     name: "JobSetupFailed",
     origin: Some(Origin::Test),
     meaning: "The job failed before it could run its tests.",
@@ -26,7 +27,7 @@ pub(crate) static JOB_SETUP_FAILED: Cause = Cause {
     effects: &[EffectKind::DownloadFailed],
 };
 
-pub(crate) static JOB_TIMED_OUT: Cause = Cause {
+static JOB_TIMED_OUT: Cause = Cause {
     name: "JobTimedOut",
     origin: Some(Origin::Test),
     meaning: "The job or the test suite ran out of time, and was stopped.",
@@ -39,6 +40,19 @@ pub(crate) static JOB_TIMED_OUT: Cause = Cause {
     references: &[("https://onsi.github.io/ginkgo/#interrupting-aborting-and-timing-out-suites", &[])],
     // No kind stands for a job. This is the nearest, because an operation did not finish.
     effects: &[EffectKind::RolloutStuck],
+};
+
+pub(crate) static CONTAINERS_LEFT_RUNNING: Cause = Cause {
+    name: "ContainersLeftRunning",
+    origin: Some(Origin::Test),
+    meaning: "A node's or a load balancer's container was still running after the suite, and the job's script failed for it.",
+    evidence: "The job's log has \"Found unexpected running containers\", followed by the output of `docker ps`.",
+    action: "None.",
+    advice: "Search CAPD's log for the container's name. Either the spec did not delete its Cluster, or CAPD created the \
+             container while the Cluster was being moved or deleted, so that no object owned it any more.",
+    references: &[("https://github.com/kubernetes-sigs/cluster-api/issues/12578", &[])],
+    // No kind stands for a job. This is the nearest, because something was not deleted.
+    effects: &[EffectKind::DeletionBlocked],
 };
 
 /// Parts of the Go compiler's most common errors. The position before each, such as `main.go:12:2: `, would find them

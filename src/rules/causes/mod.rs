@@ -48,6 +48,21 @@ pub(crate) fn built_in_causes() -> impl Iterator<Item = &'static Cause> {
     RULES.iter().flat_map(|rule| rule.causes).copied().chain([&UNDETERMINED])
 }
 
+/// Whether the cause is a panic or a data race. Either is a bug even if every test passes.
+pub(crate) fn is_defect(cause: &str) -> bool {
+    [&controller_panic::CONTROLLER_PANIC, &data_race::DATA_RACE].iter().any(|defect| defect.name == cause)
+}
+
+/// Whether the cause fails a job by itself, with no test to fail.
+pub(crate) fn is_about_the_job(cause: &str) -> bool {
+    job::RULE.causes.iter().any(|of_job| of_job.name == cause)
+}
+
+/// Whether the cause breaks nothing by itself.
+pub(crate) fn is_only_a_warning(cause: &str) -> bool {
+    RULES.iter().flat_map(|rule| rule.causes).any(|known| known.name == cause && known.effects.is_empty())
+}
+
 /// The names of the built-in causes that can have one of these effects.
 pub(crate) fn causes_with_effects(effects: &[EffectKind]) -> Vec<String> {
     let causes = built_in_causes().filter(|cause| cause.effects.iter().any(|effect| effects.contains(effect)));

@@ -16,7 +16,7 @@ use regex::Regex;
 
 pub(crate) use self::blocker::Blocker;
 pub(crate) use self::errors::{ScopedError, is_connection_error, is_routine};
-pub(crate) use self::repeats::{split_repeats, with_repeats};
+pub(crate) use self::repeats::{split_frame, split_repeats, with_frame, with_repeats};
 use super::{RuleSet, UNDETERMINED};
 use crate::api::{EvidenceItem, EvidenceKind, MAX_CANDIDATES, MAX_EVIDENCE};
 use crate::facts::{ClusterFacts, NamespacedName, find_lost_lease_line};

@@ -9,6 +9,19 @@ use crate::util::text::pattern;
 
 static REPEATS: LazyLock<Regex> = LazyLock::new(|| pattern(r" \((?:\d+ times|(?:\d+ times in|for) (\d{1,9}) s)\)$"));
 
+static FRAME: LazyLock<Regex> = LazyLock::new(|| pattern(r" \(at (\S+\.go):\d+\)$"));
+
+/// Adds the place in the source at which a panic or a data race happened.
+pub(crate) fn with_frame(message: String, frame: Option<&str>) -> String {
+    frame.map(|frame| format!("{message} (at {frame})")).unwrap_or(message)
+}
+
+/// The message without what `with_frame` added, and the frame's file.
+pub(crate) fn split_frame(message: &str) -> (&str, Option<&str>) {
+    let Some(frame) = FRAME.captures(message) else { return (message, None) };
+    (&message[..message.len() - frame[0].len()], frame.get(1).map(|file| file.as_str()))
+}
+
 pub(crate) fn with_repeats(message: &str, times: usize, lasted: SignedDuration) -> String {
     match (times, lasted.as_secs()) {
         (1, 0) => message.into(),

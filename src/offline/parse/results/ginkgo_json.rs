@@ -11,19 +11,19 @@ use regex::Regex;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::decode::count_newlines;
-use super::ginkgo::{Case, ElementText};
-use super::json_tests::{JsonTest, JsonTestKind, note_cut_off};
+use super::case::{Case, ElementText, tests_of};
 use super::junit::{Suite, merge_attempts};
-use super::parsed::{ParsedArtifacts, Source};
-use super::test_case::TestStatus;
+use super::merge::{Format, Report};
+use super::test::TestStatus;
+use crate::offline::parse::decode::count_newlines;
+use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::rules::RuleSet;
 use crate::util::text::pattern;
 
 static LIST_OF_OBJECTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\A\s*\[\s*\{"));
 
 /// Ginkgo writes `SuitePath` first. If a tool has sorted the keys, `SpecReports` comes before it.
-pub(super) fn looks_like_report(head: &str) -> bool {
+pub(in crate::offline::parse) fn looks_like_report(head: &str) -> bool {
     LIST_OF_OBJECTS.is_match(head) && (head.contains("\"SuitePath\"") || head.contains("\"SpecReports\""))
 }
 
@@ -310,20 +310,21 @@ fn read_suite(cursor: &mut Cursor<'_>, cases: &mut Vec<Case>) -> Option<()> {
         let unlisted = suite.unlisted_failure(&own_cases);
         own_cases.extend(unlisted);
     }
-    merge_attempts(&mut own_cases);
+    merge_attempts(&mut own_cases, false);
     cases.append(&mut own_cases);
     outcome
 }
 
-pub(super) fn read(source: &Source, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
+pub(in crate::offline::parse) fn read(source: &Source, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
     let mut cursor = Cursor { rest: text, line: 1 };
     let mut cases = Vec::new();
-    if cursor.items("[", "]", |cursor| read_suite(cursor, &mut cases)).is_none() {
-        note_cut_off(source, cursor.line, parsed);
+    if cursor.items("[", "]", |cursor| read_suite(cursor, &mut cases)).is_none() || !cursor.rest.trim().is_empty() {
+        parsed.note_cut_off(source, cursor.line, "JSON");
     }
     parsed.recognised_files += 1;
-    let tests = cases.into_iter().filter_map(|case| case.into_test(source, rules));
-    parsed.json_tests.extend(tests.map(|test| JsonTest { kind: JsonTestKind::GinkgoSpec, test }));
+    let mut report = Report::new(Format::Report);
+    report.tests = tests_of(cases, source, rules, parsed);
+    report.add_to(parsed);
 }
 
 #[cfg(test)]
@@ -362,7 +363,7 @@ mod tests {
     fn results(text: &str) -> ParsedArtifacts {
         let mut parsed = ParsedArtifacts::default();
         read(&Source::default(), text, &RuleSet::default(), &mut parsed);
-        crate::offline::parse::json_tests::add_missing(&mut parsed);
+        super::super::merge::add_missing(&mut parsed);
         parsed
     }
 
@@ -424,7 +425,7 @@ mod tests {
             let text = report(false, &[spec("It", "failed", "Boom"), spec("It", "passed", "")]);
             let kept = &text[..cut.index(text.len())];
             let parsed = results(kept);
-            prop_assert_eq!((parsed.gaps.len(), parsed.run_failures.len()), (1, 1));
+            prop_assert_eq!(parsed.unread_results.len(), 1);
             // Only the brace that closes a spec is indented by six spaces.
             prop_assert_eq!(parsed.tests.len(), kept.matches("\n      }").count());
         }

@@ -1,32 +1,45 @@
 //! Reads test results from JUnit XML.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use quick_xml::Reader;
 use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 
-use super::decode::count_newlines;
-use super::ginkgo::{Case, ElementText};
-use super::parsed::{ParsedArtifacts, Source};
-use super::test_case::{TestStatus, is_suite_node};
+use super::case::{Case, ElementText, tests_of};
+use super::merge::{Format, Report};
+use super::step_reports::kuttl_step;
+use super::test::{TestStatus, is_suite_node};
+use crate::facts::logs::template;
+use crate::offline::parse::decode::count_newlines;
+use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::report::junit::DEFLAKE_REPORT_SUITE;
 use crate::rules::RuleSet;
 
-pub(super) fn looks_like_junit(head: &str) -> bool {
-    head.trim_start().starts_with('<') && head.contains("<testsuite")
+pub(in crate::offline::parse) fn looks_like_junit(head: &str) -> bool {
+    head.trim_start().starts_with('<') && (head.contains("<testsuite") || head.contains("<testcase"))
 }
 
-pub(super) fn is_named_like_junit(source: &Source) -> bool {
-    let name = source.file_name();
-    name.starts_with("junit") && name.rsplit('.').next() == Some("xml")
+/// Whether the text is XML with a root element of its own, such as a coverage report, as opposed to a damaged JUnit report.
+pub(in crate::offline::parse) fn is_other_xml(head: &str) -> bool {
+    let mut reader = Reader::from_str(head.trim_start());
+    loop {
+        match reader.read_event() {
+            Ok(Event::Start(_) | Event::Empty(_)) => {
+                return !head.contains("<testcase") && !head.contains("<testsuite");
+            }
+            Ok(Event::Text(text)) if text.trim().is_empty() => {}
+            Ok(Event::Decl(_) | Event::Comment(_) | Event::DocType(_) | Event::PI(_)) => {}
+            _ => return false,
+        }
+    }
 }
 
-/// A suite that is killed, or whose disk is full, leaves its results unfinished or empty.
-pub(super) fn note_cut_off(source: &Source, line: usize, parsed: &mut ParsedArtifacts) {
-    parsed.note_run_failure(source.at(line), "The test results are cut off, so later tests may have failed");
-    parsed.gaps.push(format!("{}:{line}: cut off, or not valid XML, so later tests are missing", source.path));
+/// The cluster in `junit.kubetest.CLUSTER.01.xml`, which is how Cluster API's framework names the results of conformance tests.
+fn conformance_cluster(source: &Source) -> Option<&str> {
+    let rest =
+        ["junit.kubetest.", "junit_kubetest."].iter().find_map(|start| source.file_name().strip_prefix(start))?;
+    rest.split_once('.').map(|(cluster, _)| cluster)
 }
 
 fn attribute(element: &BytesStart<'_>, name: &str) -> String {
@@ -52,6 +65,8 @@ pub(super) struct Suite {
     pub line: usize,
     /// How many cases the file has before this suite's.
     pub earlier_cases: usize,
+    /// How many failures and errors its attributes count.
+    pub counted_failures: usize,
     /// Each attribute or property that says that the suite failed.
     pub failure_indicators: Vec<String>,
     /// Ginkgo's `SpecialSuiteFailureReason`. It does not imply failure, because a skipped suite has a reason too.
@@ -60,12 +75,13 @@ pub(super) struct Suite {
 
 impl Suite {
     fn start(element: &BytesStart<'_>, line: usize, earlier_cases: usize) -> Self {
-        let counts = ["failures", "errors"].map(|name| (name, attribute(element, name).parse().unwrap_or(0_u64)));
+        let counts = ["failures", "errors"].map(|name| (name, attribute(element, name).parse().unwrap_or(0_usize)));
         let indicators = counts.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!("{name}={count}"));
         Self {
             name: attribute(element, "name"),
             line,
             earlier_cases,
+            counted_failures: counts.iter().fold(0, |sum, (_, count)| count.saturating_add(sum)),
             failure_indicators: indicators.collect(),
             ..Self::default()
         }
@@ -81,13 +97,14 @@ impl Suite {
         }
     }
 
-    /// A failed case for the suite as a whole, if the suite failed and none of its cases says why.
+    /// A failed case for the suite as a whole, if it has a failure that none of its cases accounts for.
     pub fn unlisted_failure(self, cases: &[Case]) -> Option<Case> {
         let own = &cases[self.earlier_cases..];
         let (interrupted, failures): (Vec<_>, Vec<_>) =
             own.iter().filter(|case| case.has_failure()).partition(|case| case.is_interrupted());
+        let lists_them_all = !failures.is_empty() && failures.len() + interrupted.len() >= self.counted_failures;
         if self.name == DEFLAKE_REPORT_SUITE
-            || !failures.is_empty()
+            || lists_them_all
             || (self.failure_indicators.is_empty() && interrupted.is_empty())
         {
             return None;
@@ -100,13 +117,14 @@ impl Suite {
             reasons.push(self.special_reason);
         }
         let reasons = reasons.join(", ");
+        let listed = if failures.is_empty() { "no failed test" } else { "fewer failed tests than it counts" };
         Some(Case {
             name: format!("[Suite] {}", self.name),
             // A unique class keeps `merge_attempts` from merging this case with another.
             class: self.line.to_string(),
             status: Some(TestStatus::Failed),
             failure: ElementText {
-                text: format!("The suite failed, with no failed test in its report: {reasons}"),
+                text: format!("The suite failed, with {listed} in its report: {reasons}"),
                 line: self.line,
             },
             ..Case::default()
@@ -118,7 +136,9 @@ impl Suite {
 #[derive(Default)]
 struct CaseCollector {
     cases: Vec<Case>,
-    suite: Suite,
+    /// The suites that are open, the outermost first. kuttl puts each test's steps in a suite within a suite.
+    suites: Vec<Suite>,
+    has_a_suite: bool,
     open_case: Option<Case>,
     inside: Inside,
     depth: usize,
@@ -127,12 +147,23 @@ struct CaseCollector {
 impl CaseCollector {
     fn start_element(&mut self, element: &BytesStart<'_>, line: usize) {
         self.depth += 1;
+        let suite_name = self.suites.last().map_or("", |suite| &suite.name);
         match (element.local_name().as_ref(), &mut self.open_case) {
-            ("testsuite", _) => self.suite = Suite::start(element, line, self.cases.len()),
-            ("testcase", _) if self.suite.name != DEFLAKE_REPORT_SUITE => {
-                self.open_case = Some(start_case(element, &self.suite.name));
+            ("testsuites", _) => self.has_a_suite = true,
+            ("testsuite", _) => {
+                self.has_a_suite = true;
+                self.suites.push(Suite::start(element, line, self.cases.len()));
             }
-            ("property", None) => self.suite.read_property(element),
+            ("testcase", _) if suite_name != DEFLAKE_REPORT_SUITE => {
+                self.open_case = Some(start_case(element, suite_name))
+            }
+            ("property", None) => self.suites.last_mut().into_iter().for_each(|suite| suite.read_property(element)),
+            // kuttl reports a failure of its harness outside any suite.
+            ("failure", None) if suite_name != DEFLAKE_REPORT_SUITE => {
+                let mut case = Case { name: "[Suite]".into(), ..Case::default() };
+                start_child(&mut case, "failure", element, line);
+                self.cases.push(case);
+            }
             (name, Some(case)) => self.inside = start_child(case, name, element, line),
             _ => {}
         }
@@ -143,7 +174,7 @@ impl CaseCollector {
         self.inside = Inside::Other;
         let finished = match name {
             "testcase" => self.open_case.take(),
-            "testsuite" => std::mem::take(&mut self.suite).unlisted_failure(&self.cases),
+            "testsuite" => self.suites.pop().and_then(|suite| suite.unlisted_failure(&self.cases)),
             _ => None,
         };
         self.cases.extend(finished);
@@ -158,7 +189,7 @@ impl CaseCollector {
     }
 }
 
-pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
+pub(in crate::offline::parse) fn read(source: &Source, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
     reader.config_mut().allow_dangling_amp = true;
@@ -183,8 +214,9 @@ pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &m
             Ok(_) => {}
         }
     };
+    let is_whole = is_whole && (collector.has_a_suite || !collector.cases.is_empty());
     if !is_whole {
-        note_cut_off(source, line, parsed);
+        parsed.note_cut_off(source, line, "JUnit XML");
     }
     let mut cases = collector.cases;
     // An unfinished case that has not failed yet is dropped, because its failure may be in the missing part.
@@ -194,17 +226,29 @@ pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &m
         cases.push(case);
     }
     parsed.recognised_files += usize::from(is_whole || !cases.is_empty());
-    merge_attempts(&mut cases);
-    parsed.tests.extend(cases.into_iter().filter_map(|case| case.into_test(source, rules)));
+    let is_sorted_by_outcome = text.contains(r#"name="go.version""#);
+    merge_attempts(&mut cases, is_sorted_by_outcome);
+    let tests = tests_of(cases, source, rules, parsed);
+    if let Some(cluster) = conformance_cluster(source) {
+        let mut report = Report::new(Format::Conformance(cluster.into()));
+        report.tests = tests;
+        report.add_to(parsed);
+        parsed.expects_results = true;
+    } else {
+        parsed.tests.extend(tests);
+    }
 }
 
 fn start_case(element: &BytesStart<'_>, suite: &str) -> Case {
-    let status = match attribute(element, "status").as_str() {
+    let written = attribute(element, "status");
+    let has_failed = matches!(written.as_str(), "failed" | "panicked" | "timedout" | "aborted" | "interrupted");
+    let status = match written.as_str() {
         "skipped" | "pending" => None,
+        _ if has_failed => Some(TestStatus::Failed),
         _ => Some(TestStatus::Passed),
     };
     Case {
-        from_ginkgo: matches!(attribute(element, "status").as_str(), "passed" | "failed"),
+        from_ginkgo: has_failed || written == "passed",
         name: attribute(element, "name"),
         class: format!("{suite}/{}", attribute(element, "classname")),
         status,
@@ -215,7 +259,7 @@ fn start_case(element: &BytesStart<'_>, suite: &str) -> Case {
 fn start_child(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usize) -> Inside {
     let is_first_failure = !case.has_failure();
     match name {
-        "skipped" => case.status = None,
+        "skipped" if is_first_failure => case.status = None,
         "system-out" | "system-err" => {
             case.output.text.push('\n');
             if case.output.line == 0 {
@@ -224,9 +268,12 @@ fn start_child(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usiz
             return Inside::Output;
         }
         // Surefire's elements for a test that passed on retry start with `flaky`.
-        "failure" | "error" | "flakyFailure" | "flakyError" if is_first_failure => {
+        "failure" | "error" | "flakyFailure" | "flakyError"
+            if is_first_failure || (case.status == Some(TestStatus::Flaky) && !name.starts_with("flaky")) =>
+        {
             case.status = Some(if name.starts_with("flaky") { TestStatus::Flaky } else { TestStatus::Failed });
             case.message = attribute(element, "message");
+            case.step = kuttl_step(&case.message).map(String::from);
             case.failure = ElementText { text: String::new(), line };
             return Inside::Failure;
         }
@@ -235,25 +282,39 @@ fn start_child(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usiz
     Inside::Other
 }
 
-/// Keeps one case for a test that failed and is listed several times, and marks it flaky if it also passed. Runners other than
-/// Ginkgo list each attempt as a case. Ginkgo lists a suite's set-up once for each process, which is not a retry.
-pub(super) fn merge_attempts(cases: &mut Vec<Case>) {
+/// Keeps one case for each different failure of a test that is listed several times, and marks it flaky if a retry passed.
+///
+/// Runners other than Ginkgo list each attempt as a case, so a retry that passed is the last. Ginkgo lists a retry within its case, and
+/// a suite's set-up once for each process. gotestsum sorts its cases by outcome, so there the order shows nothing. It repeats every
+/// test under `-count` and only failed ones under `--rerun-fails`, so a test that it lists just once shows that the others are retries.
+pub(super) fn merge_attempts(cases: &mut Vec<Case>, is_sorted_by_outcome: bool) {
     let key = |case: &Case| (case.class.clone(), case.name.clone());
-    let keys_with = |status| cases.iter().filter(|case| case.status == Some(status)).map(key).collect::<BTreeSet<_>>();
-    let passed = keys_with(TestStatus::Passed);
-    let failed = keys_with(TestStatus::Failed);
+    let mut attempts: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for case in cases.iter() {
+        attempts.entry(key(case)).or_default().extend(case.status);
+    }
+    let can_have_retries = !is_sorted_by_outcome || attempts.values().any(|statuses| statuses.len() == 1);
     cases.sort_by_key(Case::is_interrupted);
-    let mut seen = BTreeSet::new();
-    cases.retain_mut(|case| match case.status {
-        _ if case.from_ginkgo && !is_suite_node(&case.name) => true,
-        Some(TestStatus::Passed) => !failed.contains(&key(case)),
-        Some(TestStatus::Failed) => {
-            if passed.contains(&key(case)) && !is_suite_node(&case.name) {
-                case.status = Some(TestStatus::Flaky);
+    let (mut failures, mut failed_tests) = (BTreeSet::new(), BTreeSet::new());
+    cases.retain_mut(|case| {
+        let statuses = &attempts[&key(case)];
+        let is_retried = can_have_retries
+            && !case.from_ginkgo
+            && !is_suite_node(&case.name)
+            && statuses.last() == Some(&TestStatus::Passed);
+        match case.status {
+            _ if case.from_ginkgo && !is_suite_node(&case.name) => true,
+            Some(TestStatus::Passed) => !statuses.contains(&TestStatus::Failed),
+            Some(TestStatus::Failed) => {
+                let is_first = failed_tests.insert(key(case));
+                let is_new = failures.insert((key(case), template(&case.message), template(&case.failure.text)));
+                if is_retried {
+                    case.status = Some(TestStatus::Flaky);
+                }
+                is_first || (is_new && !is_retried && !case.is_interrupted())
             }
-            seen.insert(key(case))
+            _ => true,
         }
-        _ => true,
     });
 }
 
@@ -267,7 +328,7 @@ mod tests {
 
     fn results(cases: &str) -> ParsedArtifacts {
         let mut parsed = ParsedArtifacts::default();
-        read(&Arc::default(), &format!("<testsuite>\n{cases}</testsuite>"), &RuleSet::default(), &mut parsed);
+        read(&Source::default(), &format!("<testsuite>\n{cases}</testsuite>"), &RuleSet::default(), &mut parsed);
         parsed
     }
 
@@ -279,11 +340,34 @@ mod tests {
     fn each_way_of_writing_an_outcome_gives_its_status() {
         use TestStatus::*;
         let retried = "<system-err>[FAILED] Boom\nIn [It] at: a.go:1\nAttempt #1 Failed.  Retrying</system-err>";
+        let gotestsum = r#"<properties><property name="go.version" value="go1.26"/></properties>"#;
         for (cases, expected) in [
             (r#"<testcase name="a"/><testcase name="b"><skipped/></testcase>"#, &[Passed][..]),
             (r#"<testcase name="a"><error message="x"/></testcase>"#, &[Failed]),
             (r#"<testcase name="a"><flakyFailure message="x"/></testcase>"#, &[Flaky]),
             (r#"<testcase name="a"><failure/></testcase><testcase name="a"/>"#, &[Flaky]),
+            (r#"<testcase name="a"/><testcase name="a"><failure/></testcase>"#, &[Failed]),
+            (
+                r#"<testcase name="a" status="panicked"><error/></testcase><testcase name="a" status="passed"/>"#,
+                &[Failed, Passed],
+            ),
+            (r#"<testcase name="a" status="failed"/>"#, &[Failed]),
+            (
+                r#"<testcase name="a"><failure>Boom</failure></testcase><testcase name="a"><failure>Bang</failure></testcase>"#,
+                &[Failed, Failed],
+            ),
+            (&format!(r#"{gotestsum}<testcase name="a"><failure/></testcase><testcase name="a"/>"#), &[Failed]),
+            (
+                &format!(
+                    r#"{gotestsum}<testcase name="a"><failure/></testcase><testcase name="b"/><testcase name="a"/>"#
+                ),
+                &[Flaky, Passed],
+            ),
+            (r#"</testsuite><testsuite failures="2"><testcase name="a"><failure/></testcase>"#, &[Failed, Failed]),
+            (
+                r#"<testsuite failures="1"><testsuite failures="1"><testcase name="a"><failure/></testcase></testsuite></testsuite>"#,
+                &[Failed],
+            ),
             (&format!(r#"<testcase name="a" status="passed">{retried}</testcase>"#), &[Flaky]),
             (
                 r#"<testcase name="a"/></testsuite><testsuite name="b"><testcase name="a"><failure/></testcase>"#,
@@ -307,13 +391,17 @@ mod tests {
     fn a_file_that_is_cut_off_keeps_its_failure_and_says_so() {
         let mut parsed = ParsedArtifacts::default();
         read(
-            &Arc::default(),
+            &Source::default(),
             "<testsuite>\n<testcase name=\"a\">\n<failure>Boom &am",
             &RuleSet::default(),
             &mut parsed,
         );
         let failure = parsed.tests[0].failure.as_ref().unwrap();
-        assert!(failure.message.starts_with("Boom") && failure.log.line == 3 && parsed.gaps[0].contains("cut off"));
+        assert!(
+            failure.message.starts_with("Boom")
+                && failure.log.line == 3
+                && parsed.unread_results[0].contains("cut off")
+        );
     }
 
     proptest! {

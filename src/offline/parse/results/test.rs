@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::parsed::{MatchSpan, ParsedArtifacts};
 use crate::api::{Link, LogRef};
+use crate::facts::logs::template;
+use crate::offline::parse::parsed::{MatchSpan, ParsedArtifacts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TestStatus {
@@ -17,6 +18,7 @@ pub(crate) enum TestStatus {
 
 #[derive(Debug)]
 pub(crate) struct Test {
+    /// Empty for a test that passed, and that its runner only counts.
     pub name: String,
     pub status: TestStatus,
     /// Each word in the test's output that could be the name of an object, sorted.
@@ -27,6 +29,10 @@ pub(crate) struct Test {
     pub failure: Option<Failure>,
     /// The steps that the test printed with their times, in order.
     pub steps: Vec<TestStep>,
+    /// It is a Go test that runs a whole Ginkgo suite.
+    pub runs_a_suite: bool,
+    /// A spec ran it, so it says nothing of how the suite as a whole went.
+    pub is_conformance_test: bool,
 }
 
 /// A `STEP:` line of Ginkgo's.
@@ -37,6 +43,31 @@ pub(crate) struct TestStep {
 }
 
 impl Test {
+    /// A test of which nothing else is known.
+    pub fn named(name: &str, status: TestStatus) -> Self {
+        Self {
+            name: name.into(),
+            status,
+            words: Vec::new(),
+            start: None,
+            end: None,
+            failure: None,
+            steps: Vec::new(),
+            runs_a_suite: false,
+            is_conformance_test: false,
+        }
+    }
+
+    /// Whether the two failed in the same words, apart from names and numbers.
+    pub(super) fn has_same_message(&self, other: &Self) -> bool {
+        let words = |test: &Self| test.failure.as_ref().map(|failure| template(&failure.message));
+        words(self) == words(other)
+    }
+
+    pub(super) fn is_same_failure(&self, other: &Self) -> bool {
+        self.name == other.name && self.has_same_message(other)
+    }
+
     /// Each step and its end, which is when the next one begins, the test fails, or the test ends.
     pub fn steps_with_ends(&self) -> impl Iterator<Item = (&TestStep, Timestamp)> {
         let failed = self.failure.as_ref().and_then(|failure| failure.time);
@@ -68,6 +99,8 @@ pub(crate) fn is_suite_node(name: &str) -> bool {
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub message: String,
+    /// The assertion's place in the source, as `PATH:LINE`.
+    pub location: Option<String>,
     pub log: LogRef,
     pub time: Option<Timestamp>,
     /// When the step that failed began.
@@ -82,4 +115,8 @@ pub(crate) struct Failure {
     pub matches_before: Vec<MatchSpan>,
     /// The failures that followed, most often in the clean-up.
     pub later_failures: Vec<String>,
+    /// The failures of the conformance tests that this test ran.
+    pub inner_failures: Vec<Link>,
+    /// The runner does not mark which of the test's messages failed it, and `message` is one of several.
+    pub may_have_another_reason: bool,
 }
