@@ -12,7 +12,7 @@ inputs:
     default: ""
   fail-on:
     description: >-
-      Fail even if the command passed, when a diagnosis has one of these origins, separated by commas:
+      Fail even if the command passed, when results are unreadable, or a diagnosis has or may have one of these origins, separated by commas:
       environment, product, test, undetermined, any
     default: ""
   options:
@@ -31,11 +31,16 @@ inputs:
     default: .
 
 outputs:
+  verdict:
+    description: >-
+      Passed; Environment, if every failure has a cause in the environment, so that trying again is reasonable; Failed; or
+      Unknown, if results are missing or unreadable and no failure is known
+    value: ${{ steps.report.outputs.verdict }}
   cause:
     description: The cause of the first diagnosis, which is the likeliest root cause. Empty if there is none
     value: ${{ steps.report.outputs.cause }}
   matched:
-    description: true if a diagnosis matched `fail-on`, otherwise false
+    description: true if the run tripped `fail-on`, otherwise false
     value: ${{ steps.report.outputs.matched }}
   report:
     description: The path of the whole Markdown report. Empty if there is none

@@ -47,7 +47,8 @@ run() {
   fi
 
   artifacts=$(absolute "${INPUT_ARTIFACTS:-${ARTIFACTS:-_artifacts}}")
-  [[ -z ${INPUT_ARTIFACTS:-} ]] || export ARTIFACTS=$artifacts
+  # The suite runs in its own folder, where a relative path would lead somewhere else.
+  [[ -z ${INPUT_ARTIFACTS:-}${ARTIFACTS:-} ]] || export ARTIFACTS=$artifacts
 
   if [[ -n ${INPUT_BINARY:-} ]]; then
     binary=$(absolute "$INPUT_BINARY")
@@ -89,12 +90,18 @@ first_cause() {
   awk -F '"' '/^  "items":/ { items = 1 } items && $2 == "cause" { print $4; exit }' "$1"
 }
 
+# verdict JSON_FILE
+verdict() {
+  awk -F '"' '/^  "verdict":/ { print $4; exit }' "$1"
+}
+
 report() {
   local binary=${RUN_BINARY:-} artifacts=${RUN_ARTIFACTS:-} fail_on=${INPUT_FAIL_ON:-} status=0 matched=false folder json markdown
   fail_on=${fail_on//[[:space:]]/}
   if [[ -z $binary ]] || ! folder=$(mktemp -d "$temporary/deflake-report.XXXXXX"); then
     echo "deflake could not run, so there is no report${fail_on:+ and fail-on was not checked}." >>"$GITHUB_STEP_SUMMARY"
     output matched false
+    output verdict Unknown
     return 0
   fi
 
@@ -111,7 +118,7 @@ report() {
     0:*) ;;
     1:?*)
       matched=true
-      annotate error "A diagnosis matches fail-on: $fail_on. See the job summary."
+      annotate error "The run trips fail-on: $fail_on. See the job summary."
       ;;
     # The same folder was just read without --fail-on, so the list is at fault. A typing mistake must not turn the check off.
     2:?*)
@@ -128,9 +135,11 @@ report() {
   if [[ -s $markdown && -s $json ]]; then
     summarize "$markdown"
     output cause "$(first_cause "$json")"
+    output verdict "$(verdict "$json")"
     output report "$markdown"
     output diagnoses "$json"
   else
+    output verdict Unknown
     echo "deflake wrote no report. The step's log says why." >>"$GITHUB_STEP_SUMMARY"
   fi
   return "$status"

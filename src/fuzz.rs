@@ -60,7 +60,11 @@ mod tests {
         for name in ["describe-v1beta1.txt", "describe-v1beta2.txt"] {
             assert!(!parse(name).described_blockers.is_empty(), "{name}");
         }
-        for (name, test) in [("ginkgo-report.json", "When upgrading works"), ("go-test.jsonl", "TestB/c")] {
+        for (name, test) in [
+            ("ginkgo-report.json", "When upgrading works"),
+            ("go-test.jsonl", "TestB/c"),
+            ("ginkgo-console.txt", "Till"),
+        ] {
             assert!(parse(name).tests.iter().any(|parsed| parsed.name.contains(test)), "{name}");
         }
         let known = KnownFailures::parse(&seed("known.yaml"), now.to_zoned(TimeZone::UTC).date(), &|_| true).unwrap();

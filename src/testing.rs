@@ -348,7 +348,7 @@ impl Scene {
         let images = images.iter().map(|(name, pin, removed)| (image(name), state(pin, *removed))).collect();
         self.observe(ClusterUpdate::Runtime(
             node.into(),
-            RuntimeReport { version: "1.7.24".into(), images, error: None, is_from_logs: false },
+            RuntimeReport { version: "1.7.24".into(), images, ..RuntimeReport::default() },
         ))
     }
 }

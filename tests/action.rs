@@ -103,7 +103,10 @@ fn a_failed_command_keeps_its_status_and_is_explained() {
 
     assert!(job.read("summary").contains("ImageGarbageCollected"));
     assert_eq!(job.read("summary"), job.read(&job.output("report")));
-    assert_eq!([job.output("cause"), job.output("matched")], ["ImageGarbageCollected", "false"]);
+    assert_eq!(
+        ["cause", "matched", "verdict"].map(|name| job.output(name)),
+        ["ImageGarbageCollected", "false", "Environment"]
+    );
     let diagnoses: Value = serde_json::from_str(&job.read(&job.output("diagnoses"))).unwrap();
     assert_eq!(diagnoses["items"][0]["spec"]["cause"], "ImageGarbageCollected");
 }
@@ -112,7 +115,7 @@ fn a_failed_command_keeps_its_status_and_is_explained() {
 fn a_green_command_passes_with_no_cause() {
     let job = Job::new();
     job.act("echo passed", &[("INPUT_FAIL_ON", "any")]).is(0, "passed\n");
-    assert_eq!([job.output("cause"), job.output("matched")], ["", "false"]);
+    assert_eq!(["cause", "matched", "verdict"].map(|name| job.output(name)), ["", "false", "Passed"]);
     assert_eq!(job.read("summary"), job.read(&job.output("report")));
 }
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
@@ -188,6 +189,52 @@ fn the_final_report_ties_the_artifacts_to_the_failed_tests_and_keeps_the_status(
     assert!(said.contains("No diagnoses"), "{said}");
 }
 
+/// Prow sends SIGINT and SIGTERM, and GitHub the same some seconds apart. Both then kill what is left.
+#[test]
+fn a_job_that_is_stopped_gets_its_final_report_whether_or_not_its_command_ends() {
+    for (trap, is_killed) in [("-", false), ("''", true)] {
+        let artifacts = tempfile::tempdir().unwrap();
+        let script = format!(r#"trap {trap} INT TERM; cp -R "$0/." "$ARTIFACTS"; echo ready; read -r line"#);
+        let mut run = start(artifacts.path(), &["sh", "-c", &script, EXAMPLE]);
+        let _stdin = run.stdin.take();
+        assert_eq!(BufReader::new(run.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "ready");
+        wait_until_it_handles_signals(&run);
+
+        for signal in [Signal::SIGINT, Signal::SIGTERM] {
+            killpg(pid(&run), signal).unwrap();
+        }
+        let has_report = || {
+            let report = std::fs::read_to_string(artifacts.path().join("deflake/junit.deflake.xml"));
+            report.is_ok_and(|report| report.contains("1 of 1 test failed: ImageGarbageCollected"))
+        };
+        if is_killed {
+            let deadline = Instant::now() + Duration::from_mins(1);
+            while !has_report() && Instant::now() < deadline {
+                std::thread::yield_now();
+            }
+            killpg(pid(&run), Signal::SIGKILL).unwrap();
+        }
+        run.wait().unwrap();
+        assert!(has_report(), "trap {trap}");
+    }
+}
+
+#[test]
+fn the_final_report_finds_the_artifacts_where_the_suite_puts_them() {
+    let copy = r#"cd test/e2e; mkdir -p "$ARTIFACTS"; cp -R "$0/." "$ARTIFACTS"; exit 9"#;
+    for (variable, start) in [("out", &[][..]), ("unused", &["env", "ARTIFACTS=out"])] {
+        let checkout = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(checkout.path().join("test/e2e")).unwrap();
+        std::fs::write(checkout.path().join("test/e2e/suite_test.go"), "").unwrap();
+        let mut run = deflake_run(Path::new(variable), &[start, &["sh", "-c", copy, EXAMPLE]].concat());
+
+        assert_eq!(run.current_dir(&checkout).output().unwrap().status.code(), Some(9));
+
+        let report = std::fs::read_to_string(checkout.path().join("out/deflake/report.txt")).unwrap();
+        assert!(report.starts_with("1 of 1 test failed: ImageGarbageCollected"), "{report}");
+    }
+}
+
 /// The final report's process hangs when it opens the rule file, which has become a pipe with no writer.
 fn run_with_a_final_report_that_hangs(artifacts: &Path, time_limit: &str) -> Child {
     let rules = artifacts.join("rules.yaml");
@@ -203,7 +250,7 @@ fn run_with_a_final_report_that_hangs(artifacts: &Path, time_limit: &str) -> Chi
 }
 
 #[test]
-fn a_final_report_that_hangs_ends_at_its_time_limit_or_at_a_signal() {
+fn a_final_report_that_hangs_ends_at_its_time_limit_or_at_a_repeated_signal() {
     let artifacts = tempfile::tempdir().unwrap();
     let output = run_with_a_final_report_that_hangs(artifacts.path(), "200ms").wait_with_output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
@@ -211,14 +258,17 @@ fn a_final_report_that_hangs_ends_at_its_time_limit_or_at_a_signal() {
     assert!(said.contains("took longer than --report-timeout") && said.contains("failed with status 9"), "{said}");
 
     let artifacts = tempfile::tempdir().unwrap();
-    let run = run_with_a_final_report_that_hangs(artifacts.path(), "1h");
+    let mut run = run_with_a_final_report_that_hangs(artifacts.path(), "1h");
     let pipe = artifacts.path().join("rules.yaml");
     while !std::fs::metadata(&pipe).is_ok_and(|metadata| metadata.file_type().is_fifo()) {
         std::thread::yield_now();
     }
     // Opening the pipe blocks until the final report's process has opened it too. That process then waits for its content.
     let _writer = std::fs::File::options().write(true).open(pipe).unwrap();
-    kill(pid(&run), Signal::SIGTERM).unwrap();
+    while run.try_wait().unwrap().is_none() {
+        kill(pid(&run), Signal::SIGTERM).unwrap();
+        std::thread::yield_now();
+    }
     let output = run.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(9));
     assert!(String::from_utf8(output.stderr).unwrap().contains("a signal stopped it"));

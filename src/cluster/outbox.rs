@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -32,8 +32,7 @@ const WARN_AFTER: Duration = Duration::from_secs(3);
 /// How long a rejected write is retried. A CRD, a namespace or a role that is being installed appears sooner than this.
 const GIVE_UP_AFTER: Duration = Duration::from_mins(1);
 const MAX_RECORDED_REJECTIONS: usize = 1000;
-
-static WARN_OF_OLD_CRD: Once = Once::new();
+const OLD_CRD_ADVICE: &str = "The CRD is older than this release. Upgrade it with `kubectl apply --server-side --force-conflicts -f crds/`, from the chart's folder";
 
 /// Identifies an object in the API.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -211,24 +210,15 @@ impl Writer {
         let write = self.state.borrow().pending.get(path)?.clone();
         let result = match call(|| send(&client, path, &write)).await {
             Err(error) if write.object.is_none() && error.is_not_found() => Ok(()),
-            Err(error) if let Some(older) = without_undeclared_field(&write, &error) => {
-                WARN_OF_OLD_CRD.call_once(
-                    || tracing::warn!(%error, "the CRD is out of date, so a field is left out. Apply crds/."),
-                );
-                call(|| send(&client, path, &older)).await
-            }
             result => result,
         };
         Some((write, result))
     }
 }
 
-/// Helm never upgrades a CRD, so the installed one may lack a status field of this release. The rest of the object must still be stored.
-fn without_undeclared_field(write: &Write, error: &ApiError) -> Option<Write> {
-    let (_, field) = error.message.strip_suffix(": field not declared in schema")?.rsplit_once(" .status.")?;
-    let mut object = Value::clone(write.object.as_ref()?);
-    object.get_mut("status")?.as_object_mut()?.remove(field)?;
-    Some(Write { object: Some(Arc::new(object)), ..*write })
+/// Helm never upgrades a CRD, so the installed one may lack a field of this release. The API server reports that with status 500.
+fn is_from_an_old_crd(error: &ApiError) -> bool {
+    error.message.contains("field not declared in schema")
 }
 
 /// `Api` is not used, because the response is not needed and may be a Secret, which `Api` would log if it failed to decode it.
@@ -244,7 +234,7 @@ async fn send(client: &Client, path: &ObjectPath, write: &Write) -> kube::Result
 
 /// Whether the write is retried for as long as it takes.
 fn is_retryable(error: &ApiError) -> bool {
-    error.is_transient()
+    (error.is_transient() && !is_from_an_old_crd(error))
         || matches!(error.status(), Some(StatusCode::UNAUTHORIZED | StatusCode::REQUEST_TIMEOUT | StatusCode::CONFLICT))
 }
 
@@ -285,15 +275,20 @@ impl State {
 
     fn record_rejection(&mut self, path: &ObjectPath, write: &Write, error: &ApiError) {
         let is_latest = self.dequeue(path, write);
+        let message = if is_from_an_old_crd(error) {
+            format!("{OLD_CRD_ADVICE}: {}", error.message)
+        } else {
+            error.message.clone()
+        };
         if !self.rejected.contains_key(path) {
-            tracing::warn!(%path, %error, "cannot write an object; giving up until the object changes");
+            tracing::warn!(%path, error = message, "cannot write an object; giving up until the object changes");
             if self.rejected.len() >= MAX_RECORDED_REJECTIONS {
                 return;
             }
         }
         let may_succeed_later = is_latest && !write.is_last_attempt && !is_invalid_object(error);
         let retry_later = may_succeed_later.then(|| write.clone());
-        self.rejected.insert(path.clone(), Rejection { message: error.message.clone(), retry_later });
+        self.rejected.insert(path.clone(), Rejection { message, retry_later });
     }
 }
 
@@ -330,17 +325,13 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_status_field_that_an_older_crd_lacks_is_left_out() {
-        let (client, _) = mock_api(|_, _, body| {
-            let message = "failed to create typed patch object (/a; deflake.dev/v1alpha1, Kind=FlakeDiagnosis): \
-                           .status.evidence: field not declared in schema";
-            let is_declared = body["status"] == json!({"summary": "kept"});
-            Some(if is_declared { body } else { json!({"code": 500, "message": message}) })
-        });
+    async fn a_write_that_an_older_crd_refuses_names_the_command_that_upgrades_it() {
+        let (client, _) =
+            mock_api(|_, _, _| Some(json!({"code": 500, "message": ".status.evidence: field not declared in schema"})));
         let outbox = outbox(client);
-        let object = json!({"status": {"summary": "kept", "evidence": []}});
-        outbox.queue(ObjectPath::new::<ConfigMap>(Some("ns"), "a"), Some(Arc::new(object)));
-        assert!(tokio::time::timeout(Duration::from_secs(1), outbox.drained()).await.is_ok());
+        outbox.apply(&config_map("a"));
+        assert!(tokio::time::timeout(Duration::from_mins(5), outbox.drained()).await.is_ok());
+        assert!(outbox.state.borrow().rejected.values().any(|it| it.message.contains("kubectl apply --server-side")));
     }
 
     #[tokio::test(start_paused = true)]

@@ -122,7 +122,7 @@ impl ClusterFacts {
             ClusterUpdate::ErrorLogs(container, logs) if logs.is_empty() => drop(self.error_logs.remove(&container)),
             ClusterUpdate::ErrorLogs(container, logs) => drop(self.error_logs.insert(container, logs)),
             ClusterUpdate::Kubelet(node, has_image_gc) => drop(self.image_gc_enabled.insert(node, has_image_gc)),
-            ClusterUpdate::Runtime(node, report) => drop(self.runtimes.insert(node, report)),
+            ClusterUpdate::Runtime(node, report) => self.runtimes.entry(node).or_default().replace_with(report),
             ClusterUpdate::RuntimeLost(node) => self.lose_runtime(&node),
 
             ClusterUpdate::ReadFromArtifacts { is_partial_dump } => {

@@ -197,6 +197,9 @@ impl ClusterFacts {
         }
         // `ctr images import` also creates a name of the form import-DATE, which no Pod uses.
         if !name.is_import_alias() {
+            if let Some(runtime) = self.runtimes.get_mut(node).filter(|_| state.side_loaded) {
+                runtime.remember_loss_of(&name);
+            }
             self.logged_images(node).insert(name, state);
         }
     }

@@ -28,6 +28,9 @@ pub(crate) struct RuntimeReport {
     /// containerd's version.
     pub version: String,
     pub images: BTreeMap<ImageName, ImageState>,
+    /// The images that were deleted and are back, each as it was when it was deleted. The engine fills this in.
+    #[serde(skip)]
+    pub loaded_again: BTreeMap<ImageName, ImageState>,
     /// Why containerd cannot be reached now. The images are then the last that were seen.
     pub error: Option<String>,
     /// The images are known only from the node's logs, which may have lost their start or their end.
@@ -74,6 +77,20 @@ pub(crate) enum Pin {
 }
 
 impl RuntimeReport {
+    pub(super) fn replace_with(&mut self, newer: Self) {
+        for (name, _) in newer.present() {
+            self.remember_loss_of(name);
+        }
+        *self = Self { loaded_again: std::mem::take(&mut self.loaded_again), ..newer };
+    }
+
+    /// For an image that is on the node now.
+    pub(super) fn remember_loss_of(&mut self, name: &ImageName) {
+        if let Some(lost) = self.images.get(name).filter(|state| state.removed.is_some()) {
+            self.loaded_again.insert(name.clone(), lost.clone());
+        }
+    }
+
     pub fn present(&self) -> impl Iterator<Item = (&ImageName, &ImageState)> {
         self.images.iter().filter(|(_, state)| state.removed.is_none())
     }

@@ -37,7 +37,7 @@ pub(crate) fn status_messages(object: &Value) -> Vec<StatusMessage> {
         let waiting = &container.state.waiting;
         add_message(&mut messages, created, waiting.reason, waiting.message);
     }
-    for condition in status.all_conditions() {
+    for condition in status.current_conditions() {
         if is_unhealthy(condition) {
             let since = condition.last_transition_time.unwrap_or(created);
             add_message(&mut messages, since, condition.reason, condition.message);

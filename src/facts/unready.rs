@@ -71,8 +71,8 @@ impl Unready {
                 failed_to_bootstrap: false,
             });
         }
-        let has_summary = status.all_conditions().any(|condition| SUMMARY_TYPES.contains(&condition.type_));
-        let unhealthy = || status.all_conditions().filter(|condition| is_unhealthy(condition));
+        let has_summary = status.current_conditions().any(|condition| SUMMARY_TYPES.contains(&condition.type_));
+        let unhealthy = || status.current_conditions().filter(|condition| is_unhealthy(condition));
         let shows_unreadiness = |condition: &&Condition<'_>| {
             !has_summary || SUMMARY_TYPES.contains(&condition.type_) || READINESS_TYPES.contains(&condition.type_)
         };
@@ -96,6 +96,10 @@ impl Unready {
         self.condition.ends_with("not yet reported")
     }
 
+    pub fn awaits_the_clusters_infrastructure(&self) -> bool {
+        self.condition.contains(": WaitingForClusterInfrastructure")
+    }
+
     /// Whether the object is a Machine whose spec is out of date.
     pub fn awaits_a_rollout(&self) -> bool {
         self.condition.starts_with("UpToDate ")
@@ -104,7 +108,7 @@ impl Unready {
 
 /// When one of the conditions last became healthy.
 pub(super) fn last_improvement(status: &CapiStatus<'_>) -> Option<Timestamp> {
-    let healthy = status.all_conditions().filter(|condition| !is_unhealthy(condition));
+    let healthy = status.current_conditions().filter(|condition| !is_unhealthy(condition));
     healthy.filter_map(|condition| condition.last_transition_time).max()
 }
 

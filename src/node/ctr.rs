@@ -45,7 +45,7 @@ impl Ctr {
 
     /// Loads an image from the host's Docker, as CAPD does. Returns false if the node already has the image.
     pub async fn restore(&self, image: &ImageName) -> Result<bool> {
-        if self.records().await?.iter().any(|record| record.name == image.as_str()) {
+        if self.has(image).await? {
             return Ok(false);
         }
         let archive = self
@@ -54,7 +54,15 @@ impl Ctr {
             .await
             .map_err(|error| RuntimeError(format!("the host's Docker cannot export the image: {error}")))?;
         self.container.run_with(&ctr(&["images", "import", "-"]), archive, IMPORT_DEADLINE).await?.text()?;
+        // Docker's archive has an image's tags, but no name with a digest.
+        if !self.has(image).await? {
+            return Err(RuntimeError("the host's copy was imported, but not under this name".into()));
+        }
         Ok(true)
+    }
+
+    async fn has(&self, image: &ImageName) -> Result<bool> {
+        Ok(self.records().await?.iter().any(|record| record.name == image.as_str()))
     }
 }
 

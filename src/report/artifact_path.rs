@@ -194,11 +194,15 @@ fn file_kind(parts: &[&str]) -> FileKind {
         {
             FileKind::Skipped
         }
+        // A report that is being written.
+        [.., folder, file] if is_deflake_folder(folder) && file.starts_with('.') => FileKind::Skipped,
         [.., file] if file.ends_with("-cluster-template.yaml") => FileKind::Template,
         [.., file] if file.ends_with("-log-metadata.json") => FileKind::Skipped,
         // The suite's local clusterctl repository.
         [.., "repository", _, version, file] if is_version(version) && has_extension(file, "yaml") => FileKind::Skipped,
         [.., "repository", file] if file.starts_with("clusterctl-config") => FileKind::Skipped,
+        // docker-events.txt has the same exits, and says which cluster each is in.
+        [.., "localhost", "containerd-events.txt" | "docker-ps.txt"] => FileKind::Skipped,
         // Prow's own files quote the job's definition and its Pod, which are no part of the run.
         [.., "podinfo.json" | "clone-records.json" | "clone-log.txt" | "sidecar-logs.json"] => FileKind::Skipped,
         _ => FileKind::Other,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::deliberate::fails_pulls_on_purpose;
 use super::{Effect, Finding, IMAGE_GARBAGE_COLLECTED, Scope};
 use crate::api::{Link, ObjectRef};
 use crate::facts::{CERT_MANAGER_NAMESPACE, ClusterFacts, EventCategory, NamespacedName, PodView, PullFailure};
@@ -115,7 +116,9 @@ impl<'a> Symptoms<'a> {
         };
         let mut by_subject: BTreeMap<ObjectRef, Finding> = BTreeMap::new();
         for (effect, pods) in self.by_workload() {
-            let unexplained = pods.iter().filter(|waiting| !self.is_explained(waiting));
+            let unexplained = pods
+                .iter()
+                .filter(|waiting| !self.is_explained(waiting) && !fails_pulls_on_purpose(&waiting.key.namespace));
             let Some(first) = unexplained.min_by_key(|waiting| waiting.failure.since) else { continue };
             let grace_ends_at = grace_end(effect, first.failure.first_observed, PULL_GRACE);
             let finding = by_subject

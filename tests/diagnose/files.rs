@@ -107,7 +107,7 @@ fn what_cannot_be_read_is_named_and_the_rest_is_diagnosed() {
     let mut named: Vec<_> =
         texts(&report["coverage"]["gaps"]).iter().map(|gap| gap.split(':').next().unwrap()).collect();
     named.dedup();
-    assert_eq!(named, ["link", "broken.log.gz", "broken.yaml", "broken.zip", "damaged.log", "deep.log", "long.log"]);
+    assert_eq!(named, ["broken.log.gz", "broken.zip", "damaged.log", "deep.log", "link", "broken.yaml", "long.log"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::process::Output;
 
 use crate::runs::*;
-use crate::specs::{run, spec};
+use crate::specs::{CAPD_LOG, NO_INOTIFY, NO_NODES, klog, run, spec};
 
 const URL: &str = "https://example.test/issues/1";
 
@@ -58,4 +58,41 @@ fn the_entry_that_triage_prints_matches_its_group_and_no_other() {
     let text = String::from_utf8(drafts.stdout).unwrap();
     assert_eq!((drafts.status.code(), text.matches("# Flaking test").count()), (Some(1), 1), "{text}");
     assert!(text.contains("moon"), "{text}");
+}
+
+#[test]
+fn failures_that_differ_in_spec_file_provider_or_status_have_different_ids() {
+    let id = |name: &str, file: &str, failure: &str| {
+        let xml = junit(&[spec(name, failure)]).replace("spec.go", file);
+        let folder = run(&[], &[("junit.xml", xml)]);
+        json(deflake(&["triage", "-o", "json"]).arg(folder.path()).output().unwrap())["groups"][0]["id"].to_string()
+    };
+    let panic = |provider: &str| {
+        format!("admission webhook \"machine.{provider}.x-k8s.io\" denied the request: panic: nil map [recovered]")
+    };
+    let ids = [
+        id("a", "spec.go", "Expected 2 to equal 3"),
+        id("b", "spec.go", "Expected 2 to equal 3"),
+        id("a", "other.go", "Expected 2 to equal 3"),
+        id("a", "spec.go", &panic("aws")),
+        id("a", "spec.go", &panic("azure")),
+        id("a", "spec.go", "The shop answers 403"),
+        id("a", "spec.go", "The shop answers 503"),
+    ];
+    assert_eq!(std::collections::BTreeSet::from(ids.clone()).len(), ids.len(), "{ids:?}");
+    assert_eq!(ids[0], id("a", "spec.go", "Expected 4 to equal 5"));
+}
+
+#[test]
+fn an_entry_for_one_test_does_not_hide_another_with_the_same_diagnosis() {
+    let log = klog(&[("05:19:30", NO_INOTIFY)]);
+    let failed = ["plum", "pear"].map(|name| spec(name, NO_NODES));
+    for (specs, status) in [(&failed[..1], 0), (&failed, 1)] {
+        let folder = run(specs, &[(CAPD_LOG, log.clone())]);
+        let output = with_known(
+            format!("known: [{{pattern: '^plum$', url: '{URL}'}}]"),
+            &["diagnose", folder.path().to_str().unwrap()],
+        );
+        assert_eq!(output.status.code(), Some(status));
+    }
 }

@@ -3,12 +3,15 @@
 
 mod baseline;
 mod causes;
+mod console;
+mod damage;
 mod evidence;
 #[path = "../support/faults.rs"]
 #[allow(dead_code, reason = "the lab uses the rest")]
 mod faults;
 mod files;
 mod formats;
+mod gate;
 mod groups;
 mod history;
 mod known;
@@ -28,4 +31,5 @@ mod storage;
 mod stored;
 mod time_zones;
 mod triage;
+mod upstream;
 mod verdicts;

@@ -43,7 +43,7 @@ impl Run {
         serde_json::from_slice(&std::fs::read(self.folder.path().join("deflake/diagnoses.json")).unwrap()).unwrap()
     }
 
-    fn artifacts(&self) -> PathBuf {
+    pub fn artifacts(&self) -> PathBuf {
         self.folder.path().join("artifacts")
     }
 

@@ -63,3 +63,14 @@ fn a_credential_that_a_name_a_flag_a_header_or_a_prefix_marks_is_hidden() {
     let reports = all_reports(&run(&specs, &[]));
     assert_eq!(reports.lines().find(|line| line.contains("Zq")), None);
 }
+
+#[test]
+fn a_secret_in_a_cluster_template_is_hidden_wherever_it_is_quoted() {
+    let template = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: cloud\nstringData:\n  login: plum-Orchard-77\n";
+    let folder = run(
+        &[spec("a", "The cloud refused plum-Orchard-77 twice")],
+        &[("clusters/bootstrap/a-c1-cluster-template.yaml", template.into())],
+    );
+    let reports = all_reports(&folder);
+    assert!(reports.contains("The cloud refused") && !reports.contains("Orchard"));
+}

@@ -62,7 +62,10 @@ fn runs_fall_into_groups_from_folders_and_through_a_faulty_server() {
         (&local["flaky"][0]["cause"], &local["runs"][7]["outcome"]),
         (&"WebhookCertMismatch".into(), &"Passed".into())
     );
-    assert_eq!(local["groups"][1]["signature"], "Widget _ has _ sprockets at _");
+    assert_eq!(
+        local["groups"][1]["signature"],
+        "Widget _ has _ sprockets at _, at the step: The last step, in a (spec.go)"
+    );
 
     let server = StandIn::serve(root.path(), Faults { percent: 20, ..Faults::default() });
     let address = format!("{}/job-history/gs/{JOB}", server.url());
@@ -113,9 +116,9 @@ fn only_the_files_of_failed_tests_are_fetched_and_only_once() {
     let first = stdout(command.env("DEFLAKE_CACHE", root.path().join("cache")).output().unwrap());
     let (fetched, downloads) =
         (server.bytes_served(), || server.requests().iter().filter(|it| it.starts_with("get ")).count());
-    assert!(fetched * 5 < total, "{fetched} of {total} bytes");
-    assert_eq!(downloads(), 4);
-    assert_eq!((stdout(command.output().unwrap()), downloads()), (first, 4));
+    assert!(fetched * 4 < total, "{fetched} of {total} bytes");
+    assert_eq!(downloads(), 5);
+    assert_eq!((stdout(command.output().unwrap()), downloads()), (first, 5));
 }
 
 #[test]

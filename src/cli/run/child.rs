@@ -2,12 +2,12 @@
 //!
 //! The witness is a helper process in deflake's process group. If it received a signal too, the signal was sent to the whole group.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal::{self, SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
@@ -21,21 +21,32 @@ pub(super) const FORWARDED_SIGNALS: [Signal; 7] = [SIGTERM, SIGINT, SIGQUIT, SIG
 /// How long to wait after a signal, so that its sender can finish signalling other processes. `timeout` signals its child and
 /// then the process group, and systemd signals each process in turn.
 const SIGNAL_SETTLE_TIME: Duration = Duration::from_millis(50);
+const STOP_SIGNALS: [Signal; 4] = [SIGINT, SIGTERM, SIGQUIT, SIGHUP];
+/// A script that passes a signal on can deliver it twice at once. One that comes this much later is someone who insists.
+const REPEAT_AFTER: Duration = Duration::from_secs(1);
 
 /// A command that has exited or was killed by a signal.
 pub(super) struct ExitedCommand {
     status: ExitStatus,
     signals: Option<Signals>,
-    /// The signals that deflake has received since the command exited.
-    late_signals: BTreeSet<i32>,
+    /// When each of `STOP_SIGNALS` first arrived.
+    stop_requests: BTreeMap<i32, Instant>,
+    /// A SIGINT has arrived since the command exited.
+    has_late_sigint: bool,
 }
 
-/// Runs the command until it exits, and forwards each signal that the command did not receive itself.
-pub(super) fn supervise(program: &OsString, args: &[OsString]) -> io::Result<ExitedCommand> {
+/// Runs the command until it exits, and forwards each signal that the command did not receive itself. `on_stop_request` is called
+/// at the first signal that asks it to stop.
+pub(super) fn supervise(
+    program: &OsString,
+    args: &[OsString],
+    mut on_stop_request: impl FnMut(),
+) -> io::Result<ExitedCommand> {
     let mut witness = Witness::start().ok();
     let mut signals = Signals::new([SIGCHLD as i32, SIGTERM as i32]).ok();
     let mut child = Command::new(program).args(args).spawn()?;
     let pid = Pid::from_raw(child.id().cast_signed());
+    let mut stop_requests = BTreeMap::new();
     if let Some(signals) = &mut signals {
         // These handlers are installed after the spawn. Otherwise a signal that deflake inherited as ignored, as under nohup,
         // would be reset to its default action in the command.
@@ -51,12 +62,18 @@ pub(super) fn supervise(program: &OsString, args: &[OsString]) -> io::Result<Exi
                 if !was_sent_to_group || getpgid(Some(pid)) != Ok(getpgrp()) {
                     let _ = kill(pid, signal);
                 }
+                if STOP_SIGNALS.contains(&signal) {
+                    if stop_requests.is_empty() {
+                        on_stop_request();
+                    }
+                    stop_requests.entry(signal as i32).or_insert_with(Instant::now);
+                }
             }
         }
         // Signals that arrived while the command ran are discarded, so that `propagate_exit` sees only later ones.
         signals.pending().for_each(drop);
     }
-    Ok(ExitedCommand { status: child.wait()?, signals, late_signals: BTreeSet::new() })
+    Ok(ExitedCommand { status: child.wait()?, signals, stop_requests, has_late_sigint: false })
 }
 
 /// Blocks until a signal arrives, and returns the received signals that are among `FORWARDED_SIGNALS`.
@@ -78,14 +95,16 @@ impl ExitedCommand {
         code.and_then(|code| code.try_into().ok()).unwrap_or(1)
     }
 
-    pub fn was_killed(&self) -> bool {
-        self.status.signal().is_some()
-    }
-
-    /// Whether someone has asked deflake to stop since the command exited.
-    pub fn is_interrupted(&mut self) -> bool {
-        self.late_signals.extend(self.signals.iter_mut().flat_map(Signals::pending));
-        [SIGINT, SIGTERM, SIGQUIT, SIGHUP].iter().any(|signal| self.late_signals.contains(&(*signal as i32)))
+    /// Whether someone has repeated a signal to stop. A CI system that ends a job sends each signal once, and then waits.
+    pub fn is_told_to_stop_again(&mut self) -> bool {
+        let mut is_repeated = false;
+        for number in self.signals.iter_mut().flat_map(Signals::pending) {
+            self.has_late_sigint |= number == SIGINT as i32;
+            if STOP_SIGNALS.iter().any(|signal| *signal as i32 == number) {
+                is_repeated |= self.stop_requests.entry(number).or_insert_with(Instant::now).elapsed() >= REPEAT_AFTER;
+            }
+        }
+        is_repeated
     }
 
     /// Kills this process with the signal that killed the command, or with a SIGINT that arrived after the command exited.
@@ -93,8 +112,8 @@ impl ExitedCommand {
     ///
     /// A shell leaves a loop after Ctrl-C only if its child was killed by SIGINT. After any exit code, the loop continues.
     pub fn propagate_exit(mut self) -> u8 {
-        let late_sigint =
-            (self.is_interrupted() && self.late_signals.contains(&(SIGINT as i32))).then_some(SIGINT as i32);
+        self.is_told_to_stop_again();
+        let late_sigint = self.has_late_sigint.then_some(SIGINT as i32);
         // PID 1 in a container cannot be killed by a signal that it sends to itself.
         if let Some(signal) = self.status.signal().or(late_sigint).filter(|_| std::process::id() != 1) {
             // deflake's core dump would overwrite the command's.

@@ -2,13 +2,14 @@
 //!
 //! The controller runs on its own thread. Even if it hangs or panics, the command still runs and deflake exits with its status.
 
+mod artifacts;
 mod child;
 pub(crate) mod final_report;
 pub(crate) mod witness;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -38,7 +39,7 @@ const ONLY_DOCKER: &str = "deflake supports kind only on Docker, not on Podman o
 #[derive(Args, Debug)]
 #[group(id = "run")]
 pub(crate) struct Options {
-    /// Write the results to deflake/ in this folder [default: $ARTIFACTS, or _artifacts]
+    /// Write the results to deflake/ in this folder [default: the command's ARTIFACTS=DIR, $ARTIFACTS, or _artifacts]
     #[arg(long, value_name = "DIR")]
     artifacts: Option<PathBuf>,
 
@@ -64,7 +65,8 @@ pub(crate) fn run(options: Options) -> u8 {
     let rule_file = policy.rules.rules.clone();
     let rules = load_rules(&policy);
     warn_if_kind_uses_another_engine();
-    let folder = create_results_folder(artifacts);
+    let artifacts = artifacts.unwrap_or_else(|| artifacts::folder_of(&command));
+    let folder = create_results_folder(&artifacts);
     super::logging::to_folder(folder.clone());
 
     let (started_sender, started_receiver) = mpsc::channel();
@@ -96,7 +98,17 @@ pub(crate) fn run(options: Options) -> u8 {
     }
 
     let Some((program, args)) = command.split_first() else { return super::EXIT_ERROR };
-    let exited = child::supervise(program, args);
+    let request = folder.as_ref().filter(|_| !report_timeout.is_zero()).map(|folder| final_report::Request {
+        folder: &folder.path,
+        artifacts: &artifacts,
+        started,
+        rules: rule_file.as_deref(),
+        time_limit: report_timeout.unsigned_abs(),
+    });
+    // A CI system kills the job some seconds after its signal, and a suite's clean-up can take longer than that.
+    let mut early_report = None;
+    let exited =
+        child::supervise(program, args, || early_report = request.as_ref().and_then(|request| request.start().ok()));
     let status = exited.as_ref().map_or_else(child::spawn_failure_status, child::ExitedCommand::code);
     let _ = stop_sender.send(status);
     let deadline = Instant::now() + MAX_DELAY;
@@ -104,22 +116,13 @@ pub(crate) fn run(options: Options) -> u8 {
     let is_saved = output::flush(deadline.saturating_duration_since(Instant::now()).max(MIN_FLUSH_TIME));
     match exited {
         Ok(mut exited) => {
-            // Whoever stops a command with a signal does not want to wait for a report.
-            let wants_final_report = is_saved && !exited.was_killed() && !report_timeout.is_zero();
-            let final_report =
-                folder.as_ref().filter(|folder| wants_final_report && !folder.has_failed()).and_then(|folder| {
-                    let time_limit = report_timeout.unsigned_abs();
-                    let request = final_report::Request {
-                        folder: &folder.path,
-                        started,
-                        rules: rule_file.as_deref(),
-                        time_limit,
-                    };
-                    request
-                        .run(|| exited.is_interrupted())
-                        .inspect_err(|reason| warn_of_no_final_report(reason))
-                        .ok()?
-                });
+            let can_write = is_saved && folder.as_ref().is_some_and(|folder| !folder.has_failed());
+            let final_report = request.filter(|_| can_write).and_then(|request| {
+                request
+                    .run(early_report, || exited.is_told_to_stop_again())
+                    .inspect_err(|reason| warn_of_no_final_report(reason))
+                    .ok()?
+            });
             let live_report = || report?.render_with(Format::Text, wants_colour(&std::io::stderr())).ok();
             print_summary(final_report.or_else(live_report), folder, is_saved);
             exited.propagate_exit()
@@ -158,10 +161,8 @@ fn warn_if_kind_uses_another_engine() {
 }
 
 /// Returns `None`, after a warning, if the folder cannot be written.
-fn create_results_folder(artifacts: Option<PathBuf>) -> Option<Folder> {
-    let from_environment = || std::env::var_os("ARTIFACTS").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let artifacts = artifacts.or_else(from_environment).unwrap_or_else(|| "_artifacts".into());
-    match Folder::create(&artifacts, print_message) {
+fn create_results_folder(artifacts: &Path) -> Option<Folder> {
+    match Folder::create(artifacts, print_message) {
         Ok(folder) => Some(folder),
         Err(error) => {
             let artifacts = artifacts.display();

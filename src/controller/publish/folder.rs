@@ -39,16 +39,23 @@ const REPORTS: [(&str, Format); 4] = [
 
 /// Replaces the live reports with one that has the suite's artifacts behind it too.
 pub(crate) fn save_final_report(folder: &Path, report: &Report) -> Result<(), Box<dyn Error>> {
-    save(folder, FINAL_JSON, report)
+    // The JSON goes first, because the controller leaves the others alone once it exists.
+    save(folder, &[&[(FINAL_JSON, Format::Json)], &REPORTS[..]].concat(), "final", report)
 }
 
-/// Each file is replaced in one step, so a kill or a full disk never leaves half of one.
-fn save(folder: &Path, json_name: &str, report: &Report) -> Result<(), Box<dyn Error>> {
+fn save_live_report(folder: &Path, report: &Report) -> Result<(), Box<dyn Error>> {
+    let reports = if folder.join(FINAL_JSON).exists() { &[][..] } else { &REPORTS };
+    save(folder, &[&[(LIVE_JSON, Format::Json)], reports].concat(), "partial", report)
+}
+
+/// Each file is replaced in one step, so a kill or a full disk never leaves half of one. Two processes can write at once, so each has
+/// its own `suffix` for the unfinished files.
+fn save(folder: &Path, files: &[(&str, Format)], suffix: &str, report: &Report) -> Result<(), Box<dyn Error>> {
     fs::create_dir_all(folder)?;
-    for (name, format) in [(json_name, Format::Json)].into_iter().chain(REPORTS) {
-        let partial = folder.join(format!(".{name}.partial"));
-        fs::write(&partial, report.render(format)?)?;
-        fs::rename(partial, folder.join(name))?;
+    for (name, format) in files {
+        let unfinished = folder.join(format!(".{name}.{suffix}"));
+        fs::write(&unfinished, report.render(*format)?)?;
+        fs::rename(unfinished, folder.join(name))?;
     }
     Ok(())
 }
@@ -144,7 +151,7 @@ impl Folder {
         let folder = self.clone();
         write_later(move || {
             let Some((diagnoses, coverage)) = folder.unwritten().report.take() else { return };
-            if let Err(error) = save(&folder.path, LIVE_JSON, &super::report_of(&diagnoses, coverage)) {
+            if let Err(error) = save_live_report(&folder.path, &super::report_of(&diagnoses, coverage)) {
                 folder.note_failure(&*error);
             }
         });

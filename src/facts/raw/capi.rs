@@ -67,6 +67,13 @@ impl<'a> CapiStatus<'a> {
     pub fn all_conditions(&self) -> impl Iterator<Item = &Condition<'a>> {
         self.conditions.iter().chain(self.v1beta2.conditions.iter()).chain(self.deprecated.v1beta1.conditions.iter())
     }
+
+    /// Without the deprecated conditions, if there are others. Providers no longer keep all of those up to date.
+    pub fn current_conditions(&self) -> impl Iterator<Item = &Condition<'a>> {
+        let has_others = self.conditions.iter().next().is_some();
+        let deprecated = self.deprecated.v1beta1.conditions.iter().filter(move |_| !has_others);
+        self.conditions.iter().chain(self.v1beta2.conditions.iter()).chain(deprecated)
+    }
 }
 
 #[derive(Default, Deserialize)]

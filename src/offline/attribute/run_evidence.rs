@@ -38,8 +38,9 @@ pub(super) fn collect(run: &Run<'_>) -> RunEvidence {
     let mut items: Vec<_> = described.collect();
     let is_described = !items.is_empty();
     // A job that passed also prints errors, so its output counts only if it is known to have failed.
-    let outputs: Vec<_> =
-        parsed.command_outputs.iter().filter(|it| it.is_pasted || parsed.failed_outside_tests()).collect();
+    let outputs = parsed.command_outputs.iter().filter(|it| it.is_pasted || parsed.failed_outside_tests());
+    // A script that lists leftover containers has said why it fails.
+    let outputs: Vec<_> = outputs.filter(|_| parsed.leftover_containers.is_empty()).collect();
     let decisive = outputs.iter().filter(|_| !is_described).flat_map(|output| &output.decisive_lines);
     items.extend(decisive.map(|line| EvidenceItem::new(EvidenceKind::Error, line.clone())));
     let is_reported = !items.is_empty();

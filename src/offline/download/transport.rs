@@ -57,7 +57,7 @@ fn client_builder(tls: &ClientConfig, read_timeout: Duration) -> ClientBuilder {
         .user_agent(USER_AGENT)
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(read_timeout)
-        // The storage API never redirects, so a redirect comes from a proxy or captive portal and could lead anywhere.
+        // A redirect can come from a proxy or a captive portal, and could lead anywhere.
         .redirect(Policy::none())
 }
 

@@ -8,7 +8,7 @@ use super::decode::{FORMAT_DETECTION_BYTES, UTF16_ADVICE, head, is_binary, peek,
 use super::parsed::{ParsedArtifacts, Source};
 use super::result_names::{is_beside_the_clusters, is_json_report, is_xml};
 use super::results::{ginkgo_json, go_test_json, junit, step_reports};
-use super::{ArtifactPath, DumpPhase, FileKind, clusterctl_describe, documents, log, prow, recording};
+use super::{ArtifactPath, DumpPhase, FileKind, clusterctl_describe, docker_events, documents, log, prow, recording};
 use crate::facts::logs::strip_ci_prefixes;
 use crate::rules::RuleSet;
 
@@ -24,6 +24,7 @@ enum Format {
     StepReport,
     GoTestEvents,
     ProwRecord,
+    DockerEvents,
     Objects,
     /// The output of `clusterctl describe cluster`.
     Table,
@@ -31,7 +32,8 @@ enum Format {
 }
 
 impl Format {
-    fn of(source: &Source, start: &str) -> Self {
+    /// `start` is `head` without colours and prefixes.
+    fn of(source: &Source, head: &[u8], start: &str) -> Self {
         match start {
             _ if recording::looks_like_recording(start) => Self::Recording,
             _ if junit::looks_like_junit(start) || (is_xml(&source.path) && !junit::is_other_xml(start)) => Self::Junit,
@@ -39,6 +41,7 @@ impl Format {
             _ if step_reports::looks_like_report(start) => Self::StepReport,
             _ if prow::is_job_file(source) => Self::ProwRecord,
             _ if go_test_json::looks_like_events(start) => Self::GoTestEvents,
+            _ if docker_events::looks_like_events(&String::from_utf8_lossy(head)) => Self::DockerEvents,
             _ if documents::looks_like_objects(start) => Self::Objects,
             _ if clusterctl_describe::looks_like_table(start) => Self::Table,
             _ => Self::Log,
@@ -57,8 +60,8 @@ pub(super) fn read(source: &Arc<Source>, reader: &mut dyn Read, rules: &Arc<Rule
     }
     // The folders above the one that the user named do not count, since one cluster's logs can be diagnosed by themselves.
     let within_the_input = ArtifactPath::of(&source.path);
-    parsed.expects_results |= !source.named_by_user
-        && (within_the_input.dump != DumpPhase::NotBySuite || within_the_input.file_kind == FileKind::SuiteOutput);
+    parsed.expects_results |= within_the_input.file_kind == FileKind::SuiteOutput
+        || (within_the_input.dump != DumpPhase::NotBySuite && !source.named_by_user);
     parsed.recognised_files = parsed.recognised_files.min(1);
     // A run has thousands of files, and most of their lists have one item.
     parsed.objects.shrink_to_fit();
@@ -88,7 +91,7 @@ fn read_into(
 
     let start = plain_text(head(&reader));
     parsed.files_with_text = usize::from(!start.trim().is_empty());
-    let format = Format::of(source, &start);
+    let format = Format::of(source, head(&reader), &start);
     if start.trim().contains('\r') && !start.contains('\n') {
         let reason = "lines that end with CR alone are counted as one line; save the file with LF or CRLF line ends";
         if matches!(format, Format::Log | Format::GoTestEvents) {
@@ -101,6 +104,7 @@ fn read_into(
     match format {
         Format::Recording => recording::replay(source, reader, rules, parsed)?,
         Format::GoTestEvents => go_test_json::read(source, reader, rules, parsed)?,
+        Format::DockerEvents => docker_events::read(source, reader, parsed)?,
         Format::Table => {
             let (reader, later_error) = peek(reader, clusterctl_describe::MAX_TABLE_BYTES);
             read_error = read_error.or(later_error);

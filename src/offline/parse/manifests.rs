@@ -8,7 +8,7 @@ use crate::util::text::pattern;
 
 /// Matches a line that can stand at the top level of a YAML or JSON document.
 static TOP_LEVEL: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(?:[a-z]\w*:(?: |$)|- |---$|#(?: |$)|[{}]|\[(?:\{|$)|\]$)"));
+    LazyLock::new(|| pattern(r#"^(?:[a-z]\w*:(?: |$)|"[^"]*"\s*:|- |---$|#(?: |$)|[{}]|\[(?:\{|$)|\],?$)"#));
 /// These look like keys too.
 static PROGRAMS_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:error|panic|fatal|make|bash|sh|go):"));
 static OBJECTS_KEY: LazyLock<Regex> = LazyLock::new(|| {

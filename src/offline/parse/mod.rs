@@ -7,6 +7,7 @@ mod ansi;
 mod clock;
 mod clusterctl_describe;
 mod decode;
+mod docker_events;
 mod documents;
 mod duplicates;
 mod excerpts;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Cursor, Read, Seek};
+use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 
@@ -139,6 +139,9 @@ impl<'a> Unpacker<'a> {
                 None => self.open_zip(input, Cursor::new(head(&whole)), depth),
             }
         } else {
+            if [".tar", ".tar.gz", ".tgz", ".zip"].iter().any(|extension| input.name.ends_with(extension)) {
+                self.add_gap(input, &"named like an archive, but does not start like one");
+            }
             self.files += 1;
             (self.visit)(input, Ok(&mut reader));
         }
@@ -158,10 +161,13 @@ impl<'a> Unpacker<'a> {
         }
         // A tar ends with two empty blocks, of which the library has read one. It does not mind if they are missing.
         // Reading on to the end also makes gzip compare its checksum.
-        if io::copy(archive.into_inner(), &mut io::sink())? == 0 {
+        let mut rest = BufReader::new(archive.into_inner()).bytes().peekable();
+        if rest.peek().is_none() {
             return Err(io::Error::other("it is cut off"));
         }
-        Ok(())
+        rest.try_for_each(
+            |byte| if byte? == 0 { Ok(()) } else { Err(io::Error::other("it goes on after an empty block")) },
+        )
     }
 
     fn open_zip(&mut self, input: &Input, file: impl Read + Seek, depth: usize) {

@@ -49,6 +49,7 @@ impl Version {
             }
             "Machine" => Vec::from_iter(field("Kubernetes", "spec.version")),
             "DockerMachine" => Vec::from_iter(Self::of_image(object.text("spec.customImage"))),
+            "DevMachine" => Vec::from_iter(Self::of_image(object.text("spec.backend.docker.customImage"))),
             _ => Vec::new(),
         }
     }

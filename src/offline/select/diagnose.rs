@@ -65,9 +65,17 @@ impl Reader {
         futures::stream::iter(sources).map(diagnose).buffered(concurrency).concat().await
     }
 
-    /// Diagnoses the files in a folder that were written at this time or later, as one run.
-    pub async fn diagnose_new_files(&self, folder: &Path, since: SystemTime) -> Result<Run, RunError> {
-        let (mut inputs, gaps) = local::list_inputs(&[folder.into()])?;
+    /// Diagnoses the files in these folders that were written at this time or later, as one run.
+    pub async fn diagnose_new_files(
+        &self,
+        folder: &Path,
+        others: &[PathBuf],
+        since: SystemTime,
+    ) -> Result<Run, RunError> {
+        let (mut inputs, mut gaps) = local::list_inputs(&[folder.into()])?;
+        for other in others {
+            inputs.extend(Input::under(other, Path::new(""), &mut gaps).into_iter().flatten());
+        }
         inputs.retain(|input| local::is_written_since(input, since));
         let files = Files { inputs: inputs.into(), folder: String::new() };
         let mut parsed = ParsedArtifacts::default();

@@ -120,7 +120,7 @@ const BOOTSTRAP_COMMAND: &[&str] = &["Failed running boostrap command", "Running
 const BOOTSTRAP_COMMAND_FAILED: &str = r"Failed running|\]\s+ERROR: ";
 /// The KCP remediation spec fails a bootstrap on purpose, and CAPD retries the commands that write files.
 const DELIBERATE_OR_RETRIED_COMMAND: &str =
-    r#"kcp-remediation|wait-signal|command"?[=:]"(mkdir|chmod|chown|systemctl|/bin/sh -c cat >)"#;
+    r#"kcp-remediation|wait-signal|command"?[=:]"(mkdir|chmod|chown|systemctl daemon-reload|/bin/sh -c cat >)"#;
 const LOAD_BALANCER_SETUP_FAILED: &[&str] = &[
     "LoadBalancerProvisioningFailed",
     "load balancer IP cannot be empty",

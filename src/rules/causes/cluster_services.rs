@@ -146,6 +146,7 @@ static PATTERNS: &[LogPattern] = &[
         &["nodes are available: ", "no nodes available to schedule pods"],
         "The scheduler found no Node for a Pod",
     )
-    .unless(r"node\.kubernetes\.io/(not-ready|unreachable|disk-pressure)")
+    // Newer schedulers do not name the taint.
+    .unless(r"node\.kubernetes\.io/(not-ready|unreachable|disk-pressure)|untolerated taint\(s\)")
     .normal_for(300),
 ];

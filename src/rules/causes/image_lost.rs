@@ -102,7 +102,8 @@ fn awaited_images<'a>(scope: &Scope<'a>) -> BTreeMap<(&'a str, &'a ImageName), L
 /// Adds the lost images that no Pod is waiting for yet. The first Pods to fail often hold up the Pods that would need them.
 fn add_other_lost_images<'a>(scope: &Scope<'a>, node: &str, deleted_by: DeletedBy, losses: &mut Vec<LostImage<'a>>) {
     let Some(runtime) = scope.facts.runtimes.get(node) else { return };
-    for (image, state) in &runtime.images {
+    // An image that was loaded again is part of the same fault, and often the one that failed a test.
+    for (image, state) in runtime.images.iter().chain(&runtime.loaded_again) {
         let Some(loss) = loss_reported_by_containerd(scope, node, image, state) else { continue };
         let is_listed = losses.iter().any(|listed| listed.image == image);
         if !is_listed && !image.is_digest() && who_deleted(scope, node, &loss) == deleted_by {
@@ -253,7 +254,10 @@ fn is_capd_node(scope: &Scope<'_>, node: &str) -> bool {
     // A dump may have the Cluster, and neither its machines nor its Nodes.
     let is_of_a_docker_cluster = scope.world.clusters.iter().any(|(manager, facts)| {
         facts.capi.clusters().any(|cluster| {
-            cluster.infrastructure.as_ref().is_some_and(|infrastructure| infrastructure.kind == "DockerCluster")
+            cluster
+                .infrastructure
+                .as_ref()
+                .is_some_and(|infrastructure| matches!(&*infrastructure.kind, "DockerCluster" | "DevCluster"))
                 && facts.id_of(manager, &cluster.key()) == *scope.id
         })
     });
@@ -341,6 +345,17 @@ mod tests {
         );
         assert!(finding.chain.len() == 5 && finding.chain.is_sorted_by_key(|link| link.time));
         assert_eq!((finding.remedies.len(), finding.attempts.len()), (1, 5));
+    }
+
+    #[test]
+    fn an_image_that_was_loaded_again_stays_listed_and_is_not_restored() {
+        let mut scene = waiting_pod_at(100);
+        scene.runtime("n1", &[("first:dev", Pin::Withheld, Some(50)), (APP, Pin::Withheld, None)]);
+        scene.runtime("n1", &[("first:dev", Pin::Withheld, None), (APP, Pin::Withheld, Some(90))]);
+
+        let [finding] = &check(&scene.scope())[..] else { panic!() };
+        assert!(finding.summary.contains("images first:dev and app:dev"), "{}", finding.summary);
+        assert_eq!(finding.remedies.len(), 1);
     }
 
     #[test]

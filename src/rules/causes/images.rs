@@ -75,6 +75,7 @@ const HOST_PULL_FAILED: &[&str] = &[
     "response from daemon: Get",
     "response from daemon: Head",
     "response from daemon: failed to resolve reference",
+    "response from daemon: unknown: failed to",
     "received unexpected HTTP status",
     "failed to resolve source metadata",
     "initializing source docker://",
@@ -127,10 +128,10 @@ static PATTERNS: &[LogPattern] = &[
     // The regular expression is case-sensitive in order to exclude the API server's own reason, TooManyRequests.
     LogPattern::proves(
         &RATE_LIMITED,
-        &["toomanyrequests", "pull rate limit"],
+        &["toomanyrequests", "pull rate limit", "error from registry: Rate exceeded"],
         "A registry refused a pull because of its rate limit",
     )
-    .only_if(r"toomanyrequests|TOOMANYREQUESTS|reached your .*pull rate limit")
+    .only_if(r"toomanyrequests|TOOMANYREQUESTS|reached your .*pull rate limit|registry: Rate exceeded")
     .unless(r"Unable to load image"),
     LogPattern::proves(&RATE_LIMITED, NODE_PULL_FAILED, "A registry answered a node's pull with status 429")
         .only_if(HTTP_429),

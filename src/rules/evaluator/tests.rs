@@ -81,6 +81,17 @@ fn a_bare_pull_failure_is_one_undetermined_with_no_candidate_after_its_grace() {
 }
 
 #[test]
+fn a_conformance_tests_missing_image_is_no_fault() {
+    for (namespace, expected) in [("deployment-1234", 0), ("deployment-shop", 1)] {
+        let mut pod = pod_failing("web", "n1", "webserver:404", "IfNotPresent", 100);
+        pod["metadata"]["namespace"] = namespace.into();
+        let mut scene = Scene::new();
+        scene.node(&node("n1", &[])).at(100).pod(&pod);
+        assert_eq!(evaluate(&scene, &[]).found.len(), expected, "{namespace}");
+    }
+}
+
+#[test]
 fn a_pod_that_always_pulls_stays_out_of_a_garbage_collection_chain() {
     let mut scene = garbage_collected();
     scene.pod(&pod_failing("other", "n1", APP, "Always", 100));

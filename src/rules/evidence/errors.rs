@@ -1,7 +1,7 @@
 //! Ranks the errors and exits in the logs and Events by how likely each is to be the reason for a failure.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Timestamp};
@@ -17,6 +17,8 @@ use crate::util::text::pattern;
 const STILL_RECURRING_WITHIN: SignedDuration = SignedDuration::from_secs(15);
 /// An error that stopped after less than this, well before the failure, is one that its program recovered from.
 const PASSES_WITHIN: SignedDuration = SignedDuration::from_secs(30);
+/// A controller's retries back off to many minutes apart. An error about one object that came back this often has not passed.
+const MIN_RETURNS: usize = 3;
 /// Kubernetes timestamps have a resolution of one second.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(1);
 
@@ -51,7 +53,7 @@ static ROUTINE: LazyLock<Regex> = LazyLock::new(|| {
         "Stats initialization|failed to load cni during init|system:anonymous|no relationship found between node",
         r#"invalid capacity 0 on image filesystem|cgroup v1 support is in maintenance|namespaces "(default|kube-[a-z-]+)" not found"#,
         // Any client of an API server that is not up.
-        "Failed to watch|Unable to write event|Failed to ensure lease|error retrieving resource lock|Failed to update lock",
+        "Failed to watch|Unable to write event|Failed to (ensure|update) lease|error retrieving resource lock|Failed to update lock",
         "Unable to register node|cannot create certificate signing request: Post|Failed to get status for pod",
         // Others.
         "nftables rules|nodePortAddresses|error forwarding port|Error proxying data|copy shim log|inactive stream|Handler timeout|Post-timeout|Timeout or abort while handling",
@@ -154,14 +156,20 @@ impl<'a> EvidenceScope<'a> {
         }
     }
 
-    fn score(&self, it: &ScopedError<'_>, blocker: Option<&Blocker<'_>>, is_named: &dyn Fn(&str) -> bool) -> i32 {
+    fn score(
+        &self,
+        it: &ScopedError<'_>,
+        recurs: bool,
+        blocker: Option<&Blocker<'_>>,
+        is_named: &dyn Fn(&str) -> bool,
+    ) -> i32 {
         let error = it.error;
         let pod_namespaces = [it.log.pod.as_ref().map(|pod| &pod.namespace), error.namespace.as_ref()];
         let is_usual = |usual: &HashSet<u64>| usual.contains(&template(&error.message));
         let weights = [
             (OWN, it.is_own),
             (NAMED, !it.is_own && pod_namespaces.into_iter().flatten().any(|namespace| is_named(namespace))),
-            (RECURRING, self.still_recurs(it)),
+            (RECURRING, recurs),
             (EXIT, error.exit.is_some()),
             (OWN_EXIT, error.exit.is_some() && it.is_own && !error.message.contains("leader election lost")),
             (ABOUT_THE_BLOCKER, blocker.is_some_and(|blocker| it.concerns(&blocker.view.object))),
@@ -203,6 +211,11 @@ fn events_as_log(scope: &EvidenceScope<'_>) -> ErrorLog {
     ErrorLog { errors: errors.collect(), ..ErrorLog::default() }
 }
 
+/// What the separate series of one error in one log have in common.
+fn identity(it: &ScopedError<'_>) -> (*const ErrorLog, Option<ObjectRef>, u64) {
+    (it.log, it.error.object.clone(), template(&it.error.message))
+}
+
 /// The errors and exits that are worth reading, the best first, and each once.
 pub(super) fn ranked(
     scope: &EvidenceScope<'_>,
@@ -216,15 +229,18 @@ pub(super) fn ranked(
         let pair = it.error.object.as_ref().zip(blocker.map(|blocker| &blocker.view.object));
         pair.is_some_and(|(named, blocker)| named.kind == blocker.kind && named.name == blocker.name)
     };
+    let mut series = HashMap::new();
+    for it in scope.errors.iter().filter(|it| it.error.object.is_some() && scope.is_in_time(it)) {
+        *series.entry(identity(it)).or_insert(0) += 1;
+    }
+    let keeps_returning = |it: &ScopedError<'_>| series.get(&identity(it)).is_some_and(|times| *times >= MIN_RETURNS);
+    let recurs = |it: &ScopedError<'_>| scope.still_recurs(it) || keeps_returning(it);
     // Every component logs some errors once or twice as it starts, and recovers from them.
     let has_passed = |it: &ScopedError<'_>| {
-        !scope.still_recurs(it)
-            && it.error.lasted() < PASSES_WITHIN
-            && it.error.exit.is_none()
-            && !is_by_its_controller(it)
+        !recurs(it) && it.error.lasted() < PASSES_WITHIN && it.error.exit.is_none() && !is_by_its_controller(it)
     };
     let errors = errors.filter(|it| scope.is_in_time(it) && !has_passed(it) && !is_routine(&it.error.message));
-    let mut scored: Vec<_> = errors.map(|it| (scope.score(&it, blocker, is_named), it)).collect();
+    let mut scored: Vec<_> = errors.map(|it| (scope.score(&it, recurs(&it), blocker, is_named), it)).collect();
     // Of two equal errors, the earlier is nearer to the cause.
     scored.sort_by_key(|(score, it)| (Reverse(*score), it.error.first));
 

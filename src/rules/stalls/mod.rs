@@ -77,7 +77,9 @@ pub(super) fn report_stalls(
 fn stalled_since(scope: &Scope<'_>, cluster: &CapiView) -> Option<Timestamp> {
     let key = cluster.key();
     let members = || scope.facts.capi.objects_of(&key);
-    let unready = || members().filter_map(|view| view.unready.as_ref());
+    // A Cluster that is ready has its infrastructure, so a condition that still waits for it is stale.
+    let is_stale = |it: &crate::facts::Unready| cluster.unready.is_none() && it.awaits_the_clusters_infrastructure();
+    let unready = || members().filter_map(|view| view.unready.as_ref()).filter(|it| !is_stale(it));
     // A move does not copy an object's status, so a condition that its controller sets only once stays unreported for good.
     let unready_since = unready().filter(|it| !it.awaits_a_first_report()).map(|it| it.since).min()?;
     // Other rules report a deletion that does not finish.
@@ -105,8 +107,11 @@ fn stalled_since(scope: &Scope<'_>, cluster: &CapiView) -> Option<Timestamp> {
 }
 
 fn is_held_on_purpose(view: &CapiView) -> bool {
-    let waits_for_a_hook =
-        view.status_messages.iter().any(|status| status.message.starts_with("LifecycleHookBlocking"));
+    // From Cluster API v1.12 the hook has no reason of its own.
+    let is_about_a_hook = |message: &str| {
+        message.starts_with("LifecycleHookBlocking") || message.contains("Following hooks are blocking")
+    };
+    let waits_for_a_hook = view.status_messages.iter().any(|status| is_about_a_hook(&status.message));
     view.is_paused_in_any_way() || view.moving || view.waits_in(Stage::LifecycleHook) || waits_for_a_hook
 }
 

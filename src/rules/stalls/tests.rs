@@ -96,6 +96,27 @@ fn a_stalled_cluster_gets_one_diagnosis_that_is_updated_in_place_and_closed_when
 }
 
 #[test]
+fn a_hook_that_holds_the_cluster_is_no_stall_in_either_wording() {
+    for (reason, message, stalls) in [
+        ("LifecycleHookBlocking", "hook \"BeforeClusterCreate\" is blocking", 0),
+        ("ClusterCreating", "Following hooks are blocking Cluster topology creation: BeforeClusterCreate", 0),
+        ("ReconcileFailed", "no such class", 1),
+    ] {
+        let condition = json!({"type": "TopologyReconciled", "status": "False", "reason": reason, "message": message, "lastTransitionTime": time(0)});
+        let mut manager = Manager::new();
+        manager.apply(&with(capi("Cluster", "c1", json!({})), "status", json!({"conditions": [condition]})));
+        assert_eq!(manager.until(200).len(), stalls, "{reason}");
+    }
+}
+
+#[test]
+fn a_machine_that_waits_for_the_infrastructure_of_a_ready_cluster_is_no_stall() {
+    let mut manager = Manager::new();
+    manager.apply(&machine("False", "WaitingForClusterInfrastructure", 0));
+    assert!(manager.until(200).is_empty());
+}
+
+#[test]
 fn progress_a_pause_a_deletion_a_move_a_rollout_and_a_spec_that_breaks_machines_keep_it_quiet() {
     let stuck = || machine("False", "Bootstrapping", 0);
     let unreported_after_a_move = json!([{"type": "Ready", "status": "Unknown", "message": "* CertificatesAvailable: Condition not yet reported"}]);

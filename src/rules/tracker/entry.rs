@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::retention::Group;
 use crate::api::{
-    ACTIVE, FOLDED_LABEL, FlakeDiagnosis, MAX_REMEDIATIONS, Outcome, REMEDIATED, REMEDIATING, Remediation, Status,
+    ACTIVE, FOLDED_LABEL, FlakeDiagnosis, MAX_EVIDENCE, MAX_LINKS, MAX_REMEDIATIONS, Outcome, REMEDIATED, REMEDIATING,
+    Remediation, Status,
 };
 use crate::facts::ClusterId;
+use crate::rules::evidence::split_repeats;
 use crate::rules::precedence::has_as_much_evidence;
 use crate::rules::{Action, Attempt, Diagnosis, Effect, Finding, Remedy};
 use crate::util::text::sanitize;
@@ -53,6 +55,8 @@ pub(super) struct Entry {
     pub seen_since_sync: bool,
     /// Since when no evaluation has found the fault.
     pub absent_since: Option<Timestamp>,
+    /// The first occurrence of the fault, once it has returned.
+    first_occurrence: Option<Finding>,
     /// The status that was last written, and when.
     written: Option<(Status, Timestamp)>,
     /// The least time between two writes. It doubles while the diagnosis keeps changing, so that frequent changes cost few writes.
@@ -62,6 +66,17 @@ pub(super) struct Entry {
     repairs_running: usize,
     /// The rule proposed a repair when it last found the fault.
     has_remedies: bool,
+}
+
+/// Puts what only the first occurrence showed before the latest items. If not all fit, each occurrence gets at least half the room.
+fn with_earlier<T: Clone>(earlier: &[T], mut latest: Vec<T>, limit: usize, message: fn(&T) -> &String) -> Vec<T> {
+    let is_new =
+        |item: &&T| latest.iter().all(|known| split_repeats(message(known)).0 != split_repeats(message(item)).0);
+    let room = limit.saturating_sub(latest.len()).max(limit / 2);
+    let mut items: Vec<_> = earlier.iter().filter(is_new).take(room).cloned().collect();
+    latest.truncate(limit - items.len());
+    items.extend(latest);
+    items
 }
 
 /// An object to store.
@@ -79,6 +94,7 @@ impl Entry {
             effects: Vec::new(),
             seen_since_sync: false,
             absent_since: None,
+            first_occurrence: None,
             written: None,
             write_interval: SHORTEST_WRITE_INTERVAL,
             is_write_awaited: false,
@@ -127,10 +143,13 @@ impl Entry {
     }
 
     /// Takes in the latest finding of the fault, and returns whether a new occurrence begins with it.
-    pub fn merge(&mut self, finding: Finding, now: Timestamp) -> bool {
+    pub fn merge(&mut self, mut finding: Finding, now: Timestamp) -> bool {
         let begins = !self.is_active();
         if begins {
             let history = &mut self.diagnosis.history;
+            if history.count > 0 {
+                self.first_occurrence.get_or_insert_with(|| self.diagnosis.finding.clone());
+            }
             history.count = history.count.saturating_add(1);
             history.first_seen.get_or_insert(now);
             // What was done about an earlier occurrence says nothing of this one.
@@ -144,6 +163,10 @@ impl Entry {
             }
         }
         self.has_remedies = !finding.remedies.is_empty();
+        if let Some(first) = &self.first_occurrence {
+            finding.chain = with_earlier(&first.chain, finding.chain, MAX_LINKS, |link| &link.message);
+            finding.evidence = with_earlier(&first.evidence, finding.evidence, MAX_EVIDENCE, |item| &item.message);
+        }
         if begins || has_as_much_evidence(&finding, &self.diagnosis.finding) {
             self.diagnosis.finding = finding;
         }

@@ -66,6 +66,20 @@ fn a_fault_that_returns_is_counted_and_a_flicker_is_not() {
 }
 
 #[test]
+fn a_fault_that_returns_keeps_what_its_first_occurrence_showed() {
+    let showing = |message: &str| edited(diagnosis("a", 1), |finding| finding.chain[0].message = message.into());
+    let mut tracker = DiagnosisTracker::default();
+    let mut shown = Vec::new();
+    for (start, message) in [(0, "first"), (100, "second"), (200, "third")] {
+        let written = step(&mut tracker, [showing(message)], start).remove(0);
+        shown = written.status().chain.iter().map(|link| link.message.clone()).collect();
+        step(&mut tracker, [], start + 10);
+        step(&mut tracker, [], start + 20);
+    }
+    assert_eq!(shown, ["first", "third"]);
+}
+
+#[test]
 fn a_diagnosis_survives_a_restart_without_a_write() {
     let stored = step(&mut DiagnosisTracker::default(), [diagnosis("a", 3)], 0);
     let mut tracker = DiagnosisTracker::new(Retention::default(), stored, time(5));

@@ -63,6 +63,8 @@ pub(super) fn one_line(text: &str) -> String {
             && own.last().is_some_and(|last| last.trim_end().ends_with(['}', ']']));
         parts.push(shorten(&collapsed(&own.join(" ")), if is_dump { MAX_DUMP } else { MAX_MESSAGE }));
     }
+    // This is how Gomega ends "Unexpected error: ...".
+    parts.pop_if(|last| last == "occurred");
     shorten(&printable(&collapsed(&parts.join(" "))), MAX_MESSAGE)
 }
 
@@ -92,7 +94,7 @@ mod tests {
     fn an_errors_fields_are_left_out() {
         let text =
             "Unexpected error:\n    <*url.Error | 0xc0>: \n    no route\n    {\n        Op: \"Get\",\n    }\noccurred";
-        assert_eq!(one_line(text), "Unexpected error: no route occurred");
+        assert_eq!(one_line(text), "Unexpected error: no route");
     }
 
     #[test]

@@ -402,7 +402,8 @@ mod tests {
             (vec![retried], vec![Flaky]),
             (vec![interrupted, spec("It", "timedout", "Too slow")], vec![Failed, Interrupted]),
             (vec![spec("BeforeSuite", "passed", "")], vec![]),
-            (vec![spec("AfterSuite", "failed", "Boom"), spec("AfterSuite", "panicked", "Boom")], vec![Failed]),
+            (vec![spec("AfterSuite", "failed", "Boom"), spec("AfterSuite", "failed", "Boom")], vec![Failed]),
+            (vec![spec("AfterSuite", "failed", "Boom"), spec("AfterSuite", "panicked", "Bang")], vec![Failed, Failed]),
         ] {
             let statuses: Vec<_> = results(&report(true, &specs)).tests.iter().map(|test| test.status).collect();
             assert_eq!(statuses, expected, "{specs:?}");

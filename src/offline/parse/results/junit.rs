@@ -415,8 +415,8 @@ mod tests {
         }
 
         #[test]
-        fn arbitrary_tags_give_no_more_tests_than_test_cases(text in r"(<testcase>|</testcase>|<failure>|</failure>|<system-err>|<!\[CDATA\[|&#|[<>&;/a\n]){0,30}") {
-            prop_assert!(results(&text).tests.len() <= text.matches("<testcase").count());
+        fn arbitrary_tags_give_no_more_tests_than_cases_and_failures(text in r"(<testcase>|</testcase>|<failure>|</failure>|<system-err>|<!\[CDATA\[|&#|[<>&;/a\n]){0,30}") {
+            prop_assert!(results(&text).tests.len() <= text.matches("<testcase").count() + text.matches("<failure").count());
         }
     }
 }

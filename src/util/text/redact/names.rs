@@ -81,7 +81,12 @@ impl<'a> Key<'a> {
 
     /// Whether the name is the last word of a clause such as "failed to fetch token", and not a key.
     fn ends_a_clause(&self) -> bool {
-        let after_a_word = self.before.strip_suffix(' ').is_some_and(|before| before.ends_with(char::is_alphanumeric));
+        // The word may be a Go type, as in "failed to list *v1.Secret".
+        let after_a_word = self
+            .before
+            .trim_end_matches('*')
+            .strip_suffix(' ')
+            .is_some_and(|before| before.ends_with(char::is_alphanumeric));
         after_a_word || self.before.ends_with(": ")
     }
 
