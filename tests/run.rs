@@ -221,17 +221,22 @@ fn a_job_that_is_stopped_gets_its_final_report_whether_or_not_its_command_ends()
 
 #[test]
 fn the_final_report_finds_the_artifacts_where_the_suite_puts_them() {
-    let copy = r#"cd test/e2e; mkdir -p "$ARTIFACTS"; cp -R "$0/." "$ARTIFACTS"; exit 9"#;
+    let copy = r#"cd test/e2e; mkdir -p "$ARTIFACTS"; cp -R "$0/." "$ARTIFACTS""#;
     for (variable, start) in [("out", &[][..]), ("unused", &["env", "ARTIFACTS=out"])] {
         let checkout = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(checkout.path().join("test/e2e")).unwrap();
         std::fs::write(checkout.path().join("test/e2e/suite_test.go"), "").unwrap();
         let mut run = deflake_run(Path::new(variable), &[start, &["sh", "-c", copy, EXAMPLE]].concat());
 
-        assert_eq!(run.current_dir(&checkout).output().unwrap().status.code(), Some(9));
+        assert_eq!(run.current_dir(&checkout).output().unwrap().status.code(), Some(0));
 
         let report = std::fs::read_to_string(checkout.path().join("out/deflake/report.txt")).unwrap();
         assert!(report.starts_with("1 of 1 test failed: ImageGarbageCollected"), "{report}");
+        let mut gate = Command::new(env!("CARGO_BIN_EXE_deflake"));
+        assert_eq!(
+            gate.args(["diagnose", "--fail-on", "any", "out"]).current_dir(&checkout).output().unwrap().status.code(),
+            Some(1)
+        );
     }
 }
 

@@ -32,6 +32,8 @@ pub(crate) enum FileKind {
     Skipped,
     /// Manifests that the suite applies. Only their Secrets are read, so that the values can be hidden.
     Template,
+    /// The final report of `deflake run`. Only its count of failed tests is read, since their results may lie in another folder.
+    FinalReport,
     /// The suite's console output, which covers all its specs.
     SuiteOutput,
     Kubelet,
@@ -43,7 +45,7 @@ pub(crate) enum FileKind {
 
 impl FileKind {
     pub fn is_not_evidence(self) -> bool {
-        matches!(self, Self::Skipped | Self::Template)
+        matches!(self, Self::Skipped | Self::Template | Self::FinalReport)
     }
 }
 
@@ -188,9 +190,10 @@ fn file_kind(parts: &[&str]) -> FileKind {
         [.., "kubelet.log"] => FileKind::Kubelet,
         [.., "clusterctl-move.log"] => FileKind::Move,
         [.., "clusterctl-init.log" | "clusterctl-upgrade.log"] => FileKind::Clusterctl,
+        [.., folder, "report.json"] if is_deflake_folder(folder) => FileKind::FinalReport,
         [.., folder, file]
             if is_deflake_folder(folder)
-                && ["json", "txt", "md", "html"].iter().any(|format| file.strip_prefix("report.") == Some(format)) =>
+                && ["txt", "md", "html"].iter().any(|format| file.strip_prefix("report.") == Some(format)) =>
         {
             FileKind::Skipped
         }

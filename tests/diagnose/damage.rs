@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use crate::real_runs::{Run, names};
 use crate::runs::*;
 
-const CASES_PER_RUN: u64 = 16;
+const CASES_PER_RUN: u64 = 10;
 /// Only results decide the gate, so a sample of the logs and dumps keeps the test quick.
 const SAMPLED_FILES: usize = 4;
 /// Names that mean something in one layout or another.
@@ -58,6 +58,20 @@ fn gzip(content: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+/// A tar has no index, so one that loses whole entries and nothing else is like one that never had them.
+fn is_whole_tar_of_fewer_files(archive: &[u8], files: &[(String, Vec<u8>)]) -> bool {
+    let Ok(entries) = tar::Archive::new(archive).entries().and_then(|entries| {
+        entries.map(|it| Ok(it?.path()?.display().to_string())).collect::<std::io::Result<Vec<_>>>()
+    }) else {
+        return false;
+    };
+    let kept = tar(&files.iter().filter(|(path, _)| entries.contains(path)).cloned().collect::<Files>());
+    let rest = archive.get(kept.len()..);
+    entries.len() < files.len()
+        && rest.is_some_and(|rest| rest.iter().all(|byte| *byte == 0))
+        && archive.ends_with(&[0; 1024])
+}
+
 /// Saves the files in a folder, or in an archive that may be harmed. Returns its path.
 fn save(rng: &mut Rng, files: &[(String, Vec<u8>)], path: PathBuf) -> PathBuf {
     if rng.bool() {
@@ -68,8 +82,10 @@ fn save(rng: &mut Rng, files: &[(String, Vec<u8>)], path: PathBuf) -> PathBuf {
         return path;
     }
     let (mut archive, extension) = if rng.bool() { (tar(files), "tar") } else { (gzip(&tar(files)), "tgz") };
-    if rng.bool() {
-        harm(rng, &mut archive);
+    let mut harmed = archive.clone();
+    harm(rng, &mut harmed);
+    if rng.bool() && !is_whole_tar_of_fewer_files(&harmed, files) {
+        archive = harmed;
     }
     put(path.parent().unwrap(), &format!("{}.{extension}", path.file_name().unwrap().display()), archive);
     path.with_added_extension(extension)

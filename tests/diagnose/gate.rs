@@ -130,9 +130,12 @@ fn a_full_disk_in_one_test_hides_no_other_failure() {
 fn a_test_is_flaky_only_if_a_retry_passed() {
     let (passed, failed) = (r#"<testcase name="a"/>"#, r#"<testcase name="a"><failure>Boom</failure></testcase>"#);
     let twins = r#"<testcase name="[It] a" status="failed"><failure>Boom</failure></testcase><testcase name="[It] a" status="passed"/>"#;
-    for (cases, verdict) in
-        [([passed, failed].concat(), "Failed"), (twins.into(), "Failed"), ([failed, passed].concat(), "Passed")]
-    {
+    for (cases, verdict) in [
+        ([passed, failed].concat(), "Failed"),
+        (twins.into(), "Failed"),
+        ([failed, passed].concat(), "Failed"),
+        ([failed, r#"<testcase name="b"/>"#, passed].concat(), "Passed"),
+    ] {
         expect(run(&[], &[("junit.xml", format!("<testsuite>{cases}</testsuite>"))]), verdict, verdict == "Failed");
     }
 }

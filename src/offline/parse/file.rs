@@ -8,7 +8,9 @@ use super::decode::{FORMAT_DETECTION_BYTES, UTF16_ADVICE, head, is_binary, peek,
 use super::parsed::{ParsedArtifacts, Source};
 use super::result_names::{is_beside_the_clusters, is_json_report, is_xml};
 use super::results::{ginkgo_json, go_test_json, junit, step_reports};
-use super::{ArtifactPath, DumpPhase, FileKind, clusterctl_describe, docker_events, documents, log, prow, recording};
+use super::{
+    ArtifactPath, DumpPhase, FileKind, clusterctl_describe, docker_events, documents, log, prow, recording, saved,
+};
 use crate::facts::logs::strip_ci_prefixes;
 use crate::rules::RuleSet;
 
@@ -50,6 +52,9 @@ impl Format {
 }
 
 pub(super) fn read(source: &Arc<Source>, reader: &mut dyn Read, rules: &Arc<RuleSet>) -> ParsedArtifacts {
+    if source.parsed_path.file_kind == FileKind::FinalReport {
+        return saved::read_final_report(source, utf8(reader).take(MAX_DOCUMENT));
+    }
     let is_template = source.parsed_path.file_kind == FileKind::Template;
     let mut parsed = ParsedArtifacts { files: 1, ..ParsedArtifacts::default() };
     if let Err(error) = read_into(source, reader, rules, &mut parsed) {

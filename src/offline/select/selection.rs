@@ -67,7 +67,7 @@ impl Selection {
         let parsed_path = ArtifactPath::of(path);
         match parsed_path.file_kind {
             FileKind::SuiteOutput if self.needs_suite_output => return Need::First,
-            FileKind::SuiteOutput | FileKind::Skipped => return Need::Never,
+            FileKind::SuiteOutput | FileKind::Skipped | FileKind::FinalReport => return Need::Never,
             _ => {}
         }
 

@@ -310,7 +310,7 @@ fn read_suite(cursor: &mut Cursor<'_>, cases: &mut Vec<Case>) -> Option<()> {
         let unlisted = suite.unlisted_failure(&own_cases);
         own_cases.extend(unlisted);
     }
-    merge_attempts(&mut own_cases, false);
+    merge_attempts(&mut own_cases);
     cases.append(&mut own_cases);
     outcome
 }

@@ -226,8 +226,7 @@ pub(in crate::offline::parse) fn read(source: &Source, text: &str, rules: &RuleS
         cases.push(case);
     }
     parsed.recognised_files += usize::from(is_whole || !cases.is_empty());
-    let is_sorted_by_outcome = text.contains(r#"name="go.version""#);
-    merge_attempts(&mut cases, is_sorted_by_outcome);
+    merge_attempts(&mut cases);
     let tests = tests_of(cases, source, rules, parsed);
     if let Some(cluster) = conformance_cluster(source) {
         let mut report = Report::new(Format::Conformance(cluster.into()));
@@ -284,16 +283,15 @@ fn start_child(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usiz
 
 /// Keeps one case for each different failure of a test that is listed several times, and marks it flaky if a retry passed.
 ///
-/// Runners other than Ginkgo list each attempt as a case, so a retry that passed is the last. Ginkgo lists a retry within its case, and
-/// a suite's set-up once for each process. gotestsum sorts its cases by outcome, so there the order shows nothing. It repeats every
-/// test under `-count` and only failed ones under `--rerun-fails`, so a test that it lists just once shows that the others are retries.
-pub(super) fn merge_attempts(cases: &mut Vec<Case>, is_sorted_by_outcome: bool) {
+/// Ginkgo lists a retry within its case, and a suite's set-up once for each process. Other runners list each attempt as a case. They
+/// repeat every test under `-count`, and only failed ones when they retry, so a test that is listed just once shows that there were retries.
+pub(super) fn merge_attempts(cases: &mut Vec<Case>) {
     let key = |case: &Case| (case.class.clone(), case.name.clone());
     let mut attempts: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for case in cases.iter() {
         attempts.entry(key(case)).or_default().extend(case.status);
     }
-    let can_have_retries = !is_sorted_by_outcome || attempts.values().any(|statuses| statuses.len() == 1);
+    let can_have_retries = attempts.values().any(|statuses| statuses.len() == 1);
     cases.sort_by_key(Case::is_interrupted);
     let (mut failures, mut failed_tests) = (BTreeSet::new(), BTreeSet::new());
     cases.retain_mut(|case| {
@@ -345,7 +343,7 @@ mod tests {
             (r#"<testcase name="a"/><testcase name="b"><skipped/></testcase>"#, &[Passed][..]),
             (r#"<testcase name="a"><error message="x"/></testcase>"#, &[Failed]),
             (r#"<testcase name="a"><flakyFailure message="x"/></testcase>"#, &[Flaky]),
-            (r#"<testcase name="a"><failure/></testcase><testcase name="a"/>"#, &[Flaky]),
+            (r#"<testcase name="a"><failure/></testcase><testcase name="a"/>"#, &[Failed]),
             (r#"<testcase name="a"/><testcase name="a"><failure/></testcase>"#, &[Failed]),
             (
                 r#"<testcase name="a" status="panicked"><error/></testcase><testcase name="a" status="passed"/>"#,

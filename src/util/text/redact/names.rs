@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::REDACTED;
-use super::value::{Form, LINE_BREAK, QUOTE, SEPARATOR, SPACE, Value, after_quote, line_end, value_at};
+use super::value::{Form, LINE_BREAK, QUOTE, SEPARATOR, SPACE, Value, after_quote, bare_length, line_end, value_at};
 use crate::util::text::pattern;
 
 /// Matches the end of a credential's name.
@@ -19,6 +19,8 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
         r"_b64|_base64|key-data)|",
         // Names that can also end a clause of an error message, as in "failed to fetch token: unexpected status".
         r#"(?<ambiguous>token|secret|credentials?|signature|cookie|session[_-]?(?:id|key)|"auth|(?:certificate|private)[_-]?key)|"#,
+        // Names that mean a credential only if they are assigned to. Go prints `PASS: TestA`.
+        r"(?<assigned>\b(?:pass|pwd))|",
         // Names that mean a credential only in a URL's query.
         r"(?<parameter>[?&](?:sig|key)))\b",
     ))
@@ -33,9 +35,18 @@ static AFTER_NAME: LazyLock<Regex> = LazyLock::new(|| {
         r"^(?<quote>{QUOTE})?\]?(?:(?<pair>{pair})|{declared_type}|{gap}(?<separator>{SEPARATOR})|(?<argument>,?{gap}-{SPACE}+|,|{SPACE}*\\{LINE_BREAK}|{SPACE}))"
     ))
 });
-/// Matches the name of a Kubernetes object. Cluster API logs `Secret="namespace/name"`, and a diagnosis needs that name.
-static OBJECT_NAME: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^[a-z0-9./-]*(?:[/-][a-z]*[g-z][a-z]{2,}|^[a-z]*[g-z][a-z]{2,}[/-])[a-z0-9./-]*$"));
+/// Matches the name of a Secret that has its namespace, or a word for what it holds. Programs log such names, and a diagnosis needs them.
+static OBJECT_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^[a-z0-9-]*[g-z][a-z]{2}[a-z0-9-]*/[a-z0-9.-]+$|^[a-z0-9.-]+-(?:ca|certs?|tls|etcd|sa|proxy|kubeconfig|config|credentials|secret)$",
+    )
+});
+/// Matches the errors that consist of one word.
+static WHOLE_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?i)^(?:EOF|unauthorized|unauthenticated|forbidden|denied|expired|invalid|empty|missing|timeout|notfound|unknown|[45]\d\d)\.?$",
+    )
+});
 /// Matches how the next clause of a Go error can begin: with a word, a status code or a path, or with the name of a protocol's package.
 static START_OF_A_CLAUSE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -45,7 +56,7 @@ static START_OF_A_CLAUSE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// After a name that always means a credential, only a word as short as "is" or "not" is taken for part of a sentence.
 const SHORTEST_PASSWORD: usize = 4;
-/// A word after a name and a mere space is its value only if it is this long.
+/// A word after a name such as `token` and a mere space is its value only if it is this long.
 const SHORTEST_ARGUMENT: usize = 16;
 /// The length of the longest `namespace/name`.
 const LONGEST_OBJECT_NAME: usize = 63 + 1 + 253;
@@ -103,7 +114,14 @@ impl<'a> Key<'a> {
 fn credential(text: &str, name: &Captures<'_>, after: &Captures<'_>) -> Option<Range<usize>> {
     let key = Key::ending_at(text, name.get_match().end());
     let start = name.get_match().end() + after.get_match().end();
-    let value = value_at(text, start, key.before.ends_with(['?', '&']));
+    let mut value = value_at(text, start, key.before.ends_with(['?', '&']));
+    // A quote that ends a string is never followed by a letter, so this one is part of the value.
+    while value.form == Form::Bare
+        && let Some(rest) =
+            text[value.range.end..].strip_prefix('"').filter(|rest| rest.starts_with(char::is_alphanumeric))
+    {
+        value.range.end += 1 + bare_length(rest, false);
+    }
     let content = &text[value.range.clone()];
     let is_quoted_key = after.name("quote").is_some();
     let is_certain = name.name("certain").is_some();
@@ -114,7 +132,13 @@ fn credential(text: &str, name: &Captures<'_>, after: &Captures<'_>) -> Option<R
     let is_empty = matches!(content.trim(), "" | "true" | "false" | "nil" | "null" | "<nil>");
     // A map or an object has keys of its own, which say whether their values are credentials.
     let is_structure = value.form == Form::Bare
-        && (content.starts_with(['{', '&']) && content.contains('{') || content.starts_with("map["));
+        && (content.starts_with(['{', '&']) && content.contains('{') || content.starts_with("map["))
+        && !(text[value.range.end..].starts_with('}') && content.len() > 1 && !content.contains([':', '=']));
+    let is_assigned = after.name("separator").is_some_and(|it| it.as_str() == "=" || is_quoted_key);
+    // `PWD` is also the shell's working directory.
+    if name.name("assigned").is_some() && (!is_assigned || content.starts_with('/') || content.parse::<u8>().is_ok()) {
+        return None;
+    }
     if is_hidden || is_empty || is_structure || (!is_quoted_key && key.is_closed_by(&text[start..])) {
         return None;
     }
@@ -122,23 +146,42 @@ fn credential(text: &str, name: &Captures<'_>, after: &Captures<'_>) -> Option<R
         return None;
     }
     if after.name("argument").is_some() {
-        let looks_generated = content.len() >= SHORTEST_ARGUMENT && content.contains(|c: char| c.is_ascii_digit());
-        let is_argument = if is_flag { !content.starts_with('-') } else { is_certain && looks_generated };
+        let has = |class: fn(&u8) -> bool| content.as_bytes().iter().any(class);
+        let is_no_word = has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic);
+        // The names of objects have no capitals.
+        let looks_generated = content.len() >= SHORTEST_ARGUMENT
+            && has(u8::is_ascii_uppercase)
+            && has(u8::is_ascii_lowercase)
+            && !content.contains(['=', '"', '/', '.']);
+        let is_argument =
+            if is_flag { !content.starts_with('-') } else { is_no_word && (is_certain || looks_generated) };
         return is_argument.then_some(value.range);
     }
 
     let after_a_colon = after.name("separator").is_some_and(|separator| separator.as_str() == ":");
     let is_spaced = value.range.start > start;
     let may_be_prose = after_a_colon && is_spaced && value.form == Form::Bare && !value.is_typed && !is_quoted_key;
-    let is_ordinary = START_OF_A_CLAUSE.is_match(content) && (!is_certain || content.len() < SHORTEST_PASSWORD);
+    let rest = &text[value.range.end..];
+    let rest_of_line = rest[..line_end(rest)].trim_end();
+    let goes_on = rest_of_line.starts_with([' ', ':']);
+    let starts_a_clause =
+        goes_on && START_OF_A_CLAUSE.is_match(content) && (!is_certain || content.len() < SHORTEST_PASSWORD);
+    let is_ordinary = starts_a_clause || WHOLE_ERROR.is_match(content);
     let names_a_secret = key.word.to_ascii_lowercase().ends_with("secret")
         && !(is_certain || is_flag)
         && content.len() <= LONGEST_OBJECT_NAME
-        && OBJECT_NAME.is_match(content);
+        && (OBJECT_NAME.is_match(content)
+            || (key.word == "Secret" && !content.contains(char::is_uppercase) && content.contains('-')));
     if (may_be_prose && is_ordinary && key.ends_a_clause()) || names_a_secret {
         return None;
     }
-    Some(value.range)
+    // In YAML, a value needs no quotes to have spaces.
+    let is_yaml_key = may_be_prose && is_certain && key.before.trim_start_matches([' ', '\t', '-']).is_empty();
+    let more_words = rest_of_line
+        .split(" #")
+        .next()
+        .filter(|more| is_yaml_key && more.starts_with(' ') && !more.contains([':', '=']));
+    Some(value.range.start..value.range.end + more_words.map_or(0, str::len))
 }
 
 /// A name at the end of a line may have no value, or be a prompt. The next line is its value only if it holds nothing else.
