@@ -137,7 +137,7 @@ fn rules_apply_to_the_artifacts() {
     fs::write(job.path("our rules.yaml"), "rules: [{cause: ProxyDown, origin: Test, pattern: 'proxy is down'}]")
         .unwrap();
     let suite = "echo 'error: the proxy is down' >_artifacts/setup.log";
-    job.act(suite, &[("INPUT_RULES", "our rules.yaml"), ("INPUT_FAIL_ON", "test")]).is(1, "matches fail-on");
+    job.act(suite, &[("INPUT_RULES", "our rules.yaml"), ("INPUT_FAIL_ON", "test")]).is(1, "trips fail-on");
     assert_eq!(job.output("cause"), "ProxyDown");
 }
 

@@ -204,10 +204,10 @@ fn file_kind(parts: &[&str]) -> FileKind {
         // The suite's local clusterctl repository.
         [.., "repository", _, version, file] if is_version(version) && has_extension(file, "yaml") => FileKind::Skipped,
         [.., "repository", file] if file.starts_with("clusterctl-config") => FileKind::Skipped,
-        // docker-events.txt has the same exits, and says which cluster each is in.
-        [.., "localhost", "containerd-events.txt" | "docker-ps.txt"] => FileKind::Skipped,
-        // Prow's own files quote the job's definition and its Pod, which are no part of the run.
-        [.., "podinfo.json" | "clone-records.json" | "clone-log.txt" | "sidecar-logs.json"] => FileKind::Skipped,
+        // docker-events.txt has the same exits as the first two, and says which cluster each is in. Prow's own files quote the job's
+        // definition and its Pod, which are no part of the run.
+        [.., "localhost", "containerd-events.txt" | "docker-ps.txt"]
+        | [.., "podinfo.json" | "clone-records.json" | "clone-log.txt" | "sidecar-logs.json"] => FileKind::Skipped,
         _ => FileKind::Other,
     }
 }

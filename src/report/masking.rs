@@ -33,7 +33,12 @@ fn mask_token(token: &str) -> String {
     // in a folder that holds no generated names.
     let is_fixed = matches!(token, "x509" | "i/o")
         || ["--", "/etc/", "/usr/", "/bin/", "/opt/"].iter().any(|start| token.starts_with(start));
+    // A phase or a reason, as opposed to an object's name.
+    let is_capitalised_word = token.strip_prefix('"').is_some_and(|word| {
+        word.starts_with(char::is_uppercase) && word.trim_end_matches('"').chars().all(char::is_alphabetic)
+    });
     if is_fixed
+        || is_capitalised_word
         || status_code(token).is_some()
         || API_NAME.is_match(token)
         || !token.contains(|c: char| c.is_ascii_digit() || "-/.:@\"".contains(c))
@@ -68,6 +73,7 @@ mod tests {
         );
         assert_eq!(mask(r#"open /etc/a.yaml for \"b\" in /tmp/c"#), "open /etc/a.yaml for _ in _");
         assert_eq!(mask("Container c-1-lb exited"), "Container _-lb exited");
+        assert_eq!(mask(r#"Pod "web" is "Pending""#), r#"Pod _ is "Pending""#);
         assert_eq!(mask("webhook \"vcart.kb.io\" for c-1 gave 403"), "webhook \"vcart.kb.io\" for _ gave 403");
         assert_eq!(mask("Post https://hook.capi-system.svc:443/mutate"), "Post capi-system/_");
     }

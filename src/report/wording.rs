@@ -3,7 +3,7 @@
 //!
 //! A `Link` is one entry in a diagnosis's chain of evidence, not a hyperlink.
 
-use super::Report;
+use super::{Report, Verdict};
 use crate::api::{EvidenceItem, FlakeDiagnosis, Link, LogRef, REMEDIATING, Reference, Status, TEST_KIND, TestOutcome};
 use crate::util::text::{count, is_web_address, list};
 
@@ -28,11 +28,10 @@ impl Field {
 impl Report {
     /// Returns the report's first line.
     pub(super) fn headline(&self) -> String {
-        let known = self.headline_of_what_was_read();
-        if self.judgement.has_unread_results() {
-            format!("{RESULTS_INCOMPLETE}. In what could be read: {known}")
-        } else {
-            known
+        match self.judgement.verdict {
+            _ if !self.judgement.has_unread_results() => self.headline_of_what_was_read(),
+            Verdict::Unknown => format!("{RESULTS_INCOMPLETE}, so the run may have failed"),
+            _ => format!("{}. {RESULTS_INCOMPLETE}", self.headline_of_what_was_read().trim_end_matches('.')),
         }
     }
 

@@ -45,7 +45,7 @@ fn each_runner_gives_every_failed_test_with_its_assertion_and_step_behind_any_pr
         ),
         ("go-test-console.txt", &of_go),
         ("gotestsum.txt", &of_go),
-        ("kuttl-console.txt", &["kuttl/harness/cart | ", r#" | 1-fill | "#, r#""c1" not found"#]),
+        ("kuttl-console.txt", &["kuttl/harness/cart | ", r" | 1-fill | ", r#""c1" not found"#]),
         (
             "chainsaw-console.txt",
             &[
@@ -109,4 +109,48 @@ fn a_subtest_of_any_depth_is_read_in_little_memory() {
     let mut limited = std::process::Command::new("sh");
     limited.args(["-c", r#"ulimit -d 600000; exec "$0" diagnose -o json "$1""#, env!("CARGO_BIN_EXE_deflake")]);
     assert_eq!(json(limited.arg(folder.path()).env("RAYON_NUM_THREADS", "1").output().unwrap())["verdict"], "Failed");
+}
+
+#[test]
+fn a_package_that_passed_hides_nothing_that_fails_later_or_in_another_log() {
+    let passed = "ok  \texample.com/shop\t0.012s\n";
+    for later in [
+        r#"{"component":"entrypoint","level":"error","msg":"Process did not finish before 2h0m0s timeout"}"#,
+        "#12 3.45 --- FAIL: TestCart (0.00s)",
+        "    FAIL! -- 1 Passed | 1 Failed | 0 Pending | 0 Skipped",
+        "FAILED tests/test_cart.py::test_full - assert 2 == 3",
+        "Finished: FAILURE",
+        "##[error]Final attempt failed\nCleaning up orphan processes",
+    ] {
+        assert_eq!(report_on(&format!("{passed}{later}\n"))["verdict"], "Failed", "{later}");
+    }
+    let logs = [("unit.txt", passed.into()), ("e2e.txt", "make: *** [Makefile:3: e2e] Error 1\n".into())];
+    assert_eq!(diagnose(run(&[], &logs))["verdict"], "Failed");
+    for teardown in
+        ["E0304 05:00:00.000000 1 a.go:1] error: context canceled", "ERROR: No files to upload\nJob succeeded"]
+    {
+        assert_eq!(report_on(&format!("{passed}{teardown}\n"))["verdict"], "Passed", "{teardown}");
+    }
+}
+
+#[test]
+fn tests_of_one_name_that_fail_differently_are_all_listed() {
+    let failing = |message: &str| {
+        format!("--- FAIL: TestCart (0.00s)\n    cart_test.go:9: {message}\nFAIL\nFAIL\texample.com/shop\t0.1s\n")
+    };
+    let shards = [("1.log", failing("no space left on device")), ("2.log", failing("got 2 items"))];
+    assert_eq!(failures(&diagnose(run(&[], &shards))).len(), 2);
+
+    let summary = "PASS a.TestCart (re-run 1) (0.00s)\n=== Failed\n=== FAIL: a TestCart (0.00s)\n=== FAIL: b TestCart (0.00s)\n\
+                   DONE 2 runs, 4 tests, 3 failures in 0.3s\n";
+    assert_eq!(report_on(summary)["verdict"], "Failed");
+}
+
+#[test]
+fn a_go_test_fails_in_the_same_words_in_junit_as_on_the_console() {
+    let output = "=== RUN   TestCart/full\n    cart_test.go:57: got 2 items, want 3\n--- FAIL: TestCart/full (0.00s)\n";
+    let junit = format!(
+        r#"<testsuite><testcase name="TestCart/full"><failure message="Failed">{output}</failure></testcase></testsuite>"#
+    );
+    assert_eq!(failures(&report_on(&junit)), failures(&report_on(&sample("go-test-console.txt"))));
 }

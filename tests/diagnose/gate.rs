@@ -58,7 +58,14 @@ fn results_that_cannot_be_read_never_pass_and_are_not_hidden_by_a_fault_of_the_e
         }
     }
     // A node's log holds no results, and other XML is no report.
-    let folder = run(&[spec("a", "")], &[("coverage.xml", "<coverage/>".into())]);
+    let folder = run(
+        &[spec("a", "")],
+        &[
+            ("coverage.xml", String::new()),
+            ("report.xml", "<coverage/>".into()),
+            ("e2e-config.json", "// A comment\n{}".into()),
+        ],
+    );
     put(folder.path(), "clusters/c/machines/m/kubelet.log.gz", b"\x1f\x8b");
     expect(folder, "Passed", false);
 }

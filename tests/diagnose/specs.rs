@@ -117,7 +117,7 @@ fn a_passing_test_and_a_flaky_pass_do_not_trip_fail_on() {
     let passing = run(&[spec("a", "")], &[("clusters/a-c1/machines/m/kubelet.log", klog(&[("05:10:00", NO_INOTIFY)]))]);
     assert!(causes(&diagnose(&passing)).is_empty() && !fails_on_any(&passing));
 
-    let flaky = run(&[spec("a", NO_PORT), spec("a", "")], &[]);
+    let flaky = run(&[spec("a", NO_PORT), spec("b", ""), spec("a", "")], &[]);
     let report = diagnose(&flaky);
     assert_eq!((causes(&report), verdicts(&report).len()), (vec!["HostPortConflict"], 0));
     assert!(report["tests"][0]["outcome"] == "Flaky" && !fails_on_any(&flaky) && fails_on_any(EXAMPLE));

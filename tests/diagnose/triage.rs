@@ -24,7 +24,11 @@ fn job(root: &Path) {
                     put(&folder.join("artifacts"), &path, content);
                 }
                 let untrusted = "failed calling webhook \"a\": x509: certificate signed by unknown authority";
-                put(&folder, "artifacts/junit.e2e_suite.2.xml", junit(&[spec("b", untrusted), spec("b", "")]));
+                put(
+                    &folder,
+                    "artifacts/junit.e2e_suite.2.xml",
+                    junit(&[spec("b", untrusted), spec("c", ""), spec("b", "")]),
+                );
                 continue;
             }
             105 | 106 => format!("Widget w-{build}x has {build} sprockets at 10.0.0.{build}:80"),

@@ -87,7 +87,10 @@ fn passing_tests_do_not_hide_any_other_record_of_failure() {
         ("junit.2.xml", passing[..passing.len() - 20].to_owned()),
     ] {
         let verdict = failing_verdict(run(&[spec("a", "")], &[record]));
-        assert!(verdict.contains("The run failed outside its "), "{verdict}");
+        assert!(
+            verdict.starts_with("The run failed outside its ") || verdict.starts_with("The results are incomplete"),
+            "{verdict}"
+        );
     }
     let run_again = [("build-log.txt", "Test Suite Failed\n".into()), ("finished.json", r#"{"passed": true}"#.into())];
     assert_eq!(causes(&diagnose(run(&[spec("a", "")], &run_again))), [""; 0]);

@@ -77,12 +77,11 @@ fn starts_ignoring_case(text: &[u8], start: &str) -> bool {
 
 /// Kubernetes' JSON format has no level. It gives an info entry a verbosity, `v`, and an error none.
 fn is_json_error(text: &[u8]) -> bool {
-    match memmem::find(text, br#""level":""#) {
-        Some(key) => ["error", "fatal", "panic"].iter().any(|level| starts_ignoring_case(&text[key + 9..], level)),
-        None => {
-            let has_error = contains(text, r#""err":"#) || contains(text, r#""stderr":"#);
-            has_error && (!contains(text, r#""v":"#) || contains(text, r#""msg":"Failed"#))
-        }
+    if let Some(key) = memmem::find(text, br#""level":""#) {
+        ["error", "fatal", "panic"].iter().any(|level| starts_ignoring_case(&text[key + 9..], level))
+    } else {
+        let has_error = contains(text, r#""err":"#) || contains(text, r#""stderr":"#);
+        has_error && (!contains(text, r#""v":"#) || contains(text, r#""msg":"Failed"#))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ansi::strip_colours;
 use super::decode::{FORMAT_DETECTION_BYTES, UTF16_ADVICE, head, is_binary, peek, utf8};
 use super::parsed::{ParsedArtifacts, Source};
-use super::result_names::{is_beside_the_clusters, is_json_report, is_xml};
+use super::result_names::{is_beside_the_clusters, is_json_report, is_xml, promises_results};
 use super::results::{ginkgo_json, go_test_json, junit, step_reports};
 use super::{
     ArtifactPath, DumpPhase, FileKind, clusterctl_describe, docker_events, documents, log, prow, recording, saved,
@@ -38,7 +38,11 @@ impl Format {
     fn of(source: &Source, head: &[u8], start: &str) -> Self {
         match start {
             _ if recording::looks_like_recording(start) => Self::Recording,
-            _ if junit::looks_like_junit(start) || (is_xml(&source.path) && !junit::is_other_xml(start)) => Self::Junit,
+            _ if junit::looks_like_junit(start)
+                || (is_xml(&source.path) && may_be_damaged(source, start) && !junit::is_other_xml(start)) =>
+            {
+                Self::Junit
+            }
             _ if ginkgo_json::looks_like_report(start) => Self::GinkgoJson,
             _ if step_reports::looks_like_report(start) => Self::StepReport,
             _ if prow::is_job_file(source) => Self::ProwRecord,
@@ -118,7 +122,10 @@ fn read_into(
             read_log(source, reader, rules, parsed)?;
         }
         Format::Log => {
-            if is_json_report(&source.path) && !starts_with_json(head(&reader), &start) {
+            if is_json_report(&source.path)
+                && may_be_damaged(source, &start)
+                && !starts_with_json(head(&reader), &start)
+            {
                 parsed.note_cut_off(source, 1, "JSON");
             }
             read_log(source, reader, rules, parsed)?;
@@ -169,6 +176,12 @@ fn read_document(
         }
     }
     read_error.map_or(Ok(()), Err)
+}
+
+/// Whether a file that does not parse is likely to have been a report, as opposed to some tool's output under an odd name.
+fn may_be_damaged(source: &Source, start: &str) -> bool {
+    let marks = ["\0", "\u{fffd}", "<test", "</test", "\"Action\"", "\"Suite", "\"Spec"];
+    promises_results(&source.path) || marks.iter().any(|mark| start.contains(mark))
 }
 
 /// Whether the file's first JSON value is valid, as far as its first bytes show.

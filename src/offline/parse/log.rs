@@ -215,7 +215,7 @@ impl LogScan {
         let mentions = if scan.matches.is_empty() { Mentions::default() } else { entry_mentions(block, start, &line) };
         for pattern_match in scan.matches {
             let frame = pattern_match.shows_a_defect().then(|| first_own_frame(&block[start..])).flatten();
-            self.add_match(pattern_match, &line, frame, mentions.clone(), number, time);
+            self.add_match(pattern_match, &line, frame.as_deref(), mentions.clone(), number, time);
         }
     }
 
@@ -243,13 +243,14 @@ impl LogScan {
         &mut self,
         pattern_match: PatternMatch,
         line: &Line<'_>,
-        frame: Option<String>,
+        frame: Option<&str>,
         mentions: Mentions,
         number: usize,
         time: Option<Timestamp>,
     ) {
-        let defect =
-            pattern_match.shows_a_defect().then(|| frame.clone().unwrap_or_else(|| template(line.message).to_string()));
+        let defect = pattern_match
+            .shows_a_defect()
+            .then(|| frame.map_or_else(|| template(line.message).to_string(), String::from));
         let key = (pattern_match.pattern_id, mentions, defect);
         let span_count = self.spans_per_pattern.entry(pattern_match.pattern_id).or_default();
         if let Some((span, last_line)) = self.latest_spans.get(&key).map(|index| &mut self.match_spans[*index]) {
@@ -268,7 +269,7 @@ impl LogScan {
         }
         *span_count += 1;
         let text = excerpt(line.message, pattern_match.offset.saturating_sub(line.text.len() - line.message.len()));
-        let text = with_frame(text, frame.as_deref());
+        let text = with_frame(text, frame);
         let (_, mentions, _) = key.clone();
         let span = MatchSpan {
             kind: MatchKind::LogPattern(pattern_match, text),

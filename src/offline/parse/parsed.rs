@@ -253,8 +253,7 @@ impl ParsedArtifacts {
     }
 
     pub fn has_passed(&self) -> bool {
-        let has_whole_results =
-            self.unread_results.is_empty() && self.tests.iter().any(|test| !test.is_conformance_test);
+        let has_whole_results = self.unread_results.is_empty() && self.tests.iter().any(|test| !test.was_run_by_a_spec);
         let nothing_else_failed = self.run_failures.is_empty() && (self.job_log_ends_in_a_pass || has_whole_results);
         !self.has_failed_test() && (self.job.passed == Some(true) || nothing_else_failed)
     }
@@ -266,7 +265,7 @@ impl ParsedArtifacts {
     /// Whether these are the files of a test run, and nothing in them says how it went.
     pub fn lacks_results(&self) -> bool {
         let has_a_status = self.saved_coverage.as_ref().is_some_and(|coverage| coverage.command_status.is_some());
-        let has_a_result = self.has_passed() || self.tests.iter().any(|test| !test.is_conformance_test);
+        let has_a_result = self.has_passed() || self.tests.iter().any(|test| !test.was_run_by_a_spec);
         self.expects_results && !has_a_result && !has_a_status && self.run_failures.is_empty()
     }
 

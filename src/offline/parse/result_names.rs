@@ -32,6 +32,14 @@ pub(super) fn is_xml(path: &str) -> bool {
     stem_and_extension(path).1 == "xml" && is_beside_the_clusters(path)
 }
 
+/// Whether the name is hardly used for anything but results, so that a file in no known format must be a damaged report.
+pub(super) fn promises_results(path: &str) -> bool {
+    let (stem, _) = stem_and_extension(path);
+    ["junit", "report", "result", "diagnoses"].iter().any(|word| stem.contains(word))
+        || stem.ends_with("test")
+        || stem.ends_with("tests")
+}
+
 /// Whether the file is named like a JSON report, Prow's job status, or the diagnoses that `deflake run` saved.
 pub(super) fn is_json_report(path: &str) -> bool {
     let (stem, extension) = stem_and_extension(path);

@@ -53,7 +53,7 @@ static ROUTINE: LazyLock<Regex> = LazyLock::new(|| {
         "Stats initialization|failed to load cni during init|system:anonymous|no relationship found between node",
         r#"invalid capacity 0 on image filesystem|cgroup v1 support is in maintenance|namespaces "(default|kube-[a-z-]+)" not found"#,
         // Any client of an API server that is not up.
-        "Failed to watch|Unable to write event|Failed to (ensure|update) lease|error retrieving resource lock|Failed to update lock",
+        "Failed to watch|Unable to write event|Failed to ensure lease|error retrieving resource lock|Failed to update lock",
         "Unable to register node|cannot create certificate signing request: Post|Failed to get status for pod",
         // Others.
         "nftables rules|nodePortAddresses|error forwarding port|Error proxying data|copy shim log|inactive stream|Handler timeout|Post-timeout|Timeout or abort while handling",

@@ -9,6 +9,7 @@ use regex::Regex;
 
 use super::failure_message::{location, one_line};
 use super::ginkgo_timeline::{Timeline, last_time_in, time_in};
+use super::go_test;
 use super::test::{Failure, Test, TestStatus, TestStep, is_suite_node};
 use crate::api::Link;
 use crate::offline::parse::ansi::strip_colours;
@@ -80,7 +81,10 @@ pub(super) fn tests_of(cases: Vec<Case>, source: &Source, rules: &RuleSet, parse
     for case in &cases {
         add_defects(source, &case.output.text, case.output.line, rules, parsed);
     }
-    cases.into_iter().filter_map(|case| case.into_test(source, rules)).collect()
+    cases
+        .into_iter()
+        .filter_map(|case| go_test::from_junit(&case, source, rules).or_else(|| case.into_test(source, rules)))
+        .collect()
 }
 
 impl Case {

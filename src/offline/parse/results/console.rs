@@ -10,6 +10,7 @@ use super::go_test_console::GoTestConsole;
 use super::gotestsum::Summary;
 use super::job_log::JobLog;
 pub(in crate::offline::parse) use super::job_log::job_failed;
+use crate::facts::logs::Line;
 use crate::offline::parse::decode::count_newlines;
 use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::rules::RuleSet;
@@ -19,7 +20,7 @@ use crate::util::text::prefix::unprefixed;
 /// Each line that starts a runner's output, gives a result or records the job's end has one of these.
 static MARKS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"-----|=== |--- |FAIL|ok  |DONE |Suite| specs | Passed | seconds\]|EXIT_VALUE=|##\[error|orphan proc|unexpected running",
+        r"-----|=== |--- |FAIL|ok  |DONE |Suite| specs | Passed | seconds\]|EXIT_VALUE=|##\[error|: \*\*\* |entrypoint|Finished: |Job (?:failed|succ)|orphan proc|unexpected running",
     )
 });
 
@@ -53,6 +54,7 @@ impl<'a> Console<'a> {
         // Most logs have no results, and reading them line by line would take most of the time.
         if self.number > 0 && self.last_result().is_none() && !MARKS.is_match(&text) {
             self.number += count_newlines(block);
+            self.job.skip_to(self.number);
             return;
         }
         for raw in text.lines() {
@@ -73,7 +75,7 @@ impl<'a> Console<'a> {
             self.go_test.end_of_run();
         } else {
             // Go prints no times, so a CI system's are the only ones.
-            let time = (raw.len() > line.len()).then(|| crate::facts::logs::Line::parse(raw).received).flatten();
+            let time = (raw.len() > line.len()).then(|| Line::parse(raw).received).flatten();
             self.go_test.read_line(line, self.number, time);
         }
     }
@@ -87,7 +89,7 @@ impl<'a> Console<'a> {
         let mut parsed = ParsedArtifacts::default();
         let (last_result, specs_failed) = (self.last_result(), self.ginkgo.has_failed_spec());
         self.ginkgo.finish(&mut parsed);
-        self.go_test.finish(specs_failed, &self.gotestsum.passed_on_retry, &mut parsed);
+        self.go_test.finish(specs_failed, &self.gotestsum.passed_on_retry(), &mut parsed);
         self.gotestsum.finish(specs_failed, &mut parsed);
         self.job.finish(last_result, &mut parsed);
         let has_a_record = !parsed.run_failures.is_empty() || !parsed.leftover_containers.is_empty();

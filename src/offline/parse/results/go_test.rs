@@ -97,8 +97,8 @@ impl GoTest {
         case.output.text = join(&before);
         case.step = step;
         // The events' times have a zone, so they replace the local times that Ginkgo may have printed in the output.
-        let mut test = times(case.into_test(source, rules)?);
-        if let Some(failure) = &mut test.failure {
+        let mut result = times(case.into_test(source, rules)?);
+        if let Some(failure) = &mut result.failure {
             failure.time = lines.first().and_then(|line| line.time).or(self.end);
             failure.step_started = None;
             failure.matches_before = match_spans(&before, source, rules);
@@ -106,8 +106,19 @@ impl GoTest {
                 later.iter().take(MAX_LATER_FAILURES).map(|text| sanitize(text.trim(), MAX_LATER_MESSAGE)).collect();
             failure.may_have_another_reason = is_one_of_several;
         }
-        Some(test)
+        Some(result)
     }
+}
+
+/// For a failure in a JUnit report that was made from Go's output, and has that output as its text.
+pub(super) fn from_junit(case: &Case, source: &Source, rules: &RuleSet) -> Option<Test> {
+    let ElementText { text, line } = &case.failure;
+    let status = case.status.filter(|_| !case.from_ginkgo && text.contains(&format!("--- FAIL: {} (", case.name)))?;
+    let mut failed = GoTest { name: case.name.clone(), line: *line, ..GoTest::default() };
+    for printed in text.lines() {
+        failed.output.add(&OutputLine { text: format!("{printed}\n"), number: *line, ..OutputLine::default() });
+    }
+    Some(Test { status, ..failed.into_test(TestStatus::Failed, source, rules)? })
 }
 
 /// Scans output for log patterns. Each match points to the line that has its text.

@@ -86,13 +86,13 @@ impl<'a> GoTestConsole<'a> {
     }
 
     fn read_output(&mut self, text: &str, line: &OutputLine) {
-        // A test that panics has its result printed first.
+        // A name that panics has its result printed first.
         if !text.is_empty() && !is_crash(text) {
             self.pass_on_results(indentation(text));
         }
         let package = self.package.to_string();
         match self.pending.last().map(|result| &result.test).or(self.current.as_ref()) {
-            Some(test) => self.tests.read_test_event(&package, test, Action::Output, line),
+            Some(name) => self.tests.read_test_event(&package, name, Action::Output, line),
             None => self.tests.add_package_output(&package, line),
         }
     }
@@ -158,7 +158,7 @@ impl<'a> GoTestConsole<'a> {
 /// Parses a line such as `=== RUN   TestA`.
 fn progress(text: &str) -> Option<(Action, &str)> {
     let rest = text.strip_prefix("=== ")?;
-    let (word, test) = rest.split_once(' ').unwrap_or((rest, ""));
+    let (word, name) = rest.split_once(' ').unwrap_or((rest, ""));
     let action = match word {
         "RUN" => Action::Run,
         "CONT" => Action::Cont,
@@ -166,7 +166,7 @@ fn progress(text: &str) -> Option<(Action, &str)> {
         "NAME" => Action::Other,
         _ => return None,
     };
-    Some((action, test.trim()))
+    Some((action, name.trim()))
 }
 
 /// Only a subtest's result is indented. Any other such line is in the output of a test that runs tests.
@@ -177,8 +177,8 @@ fn result(text: &str, line: &OutputLine) -> Option<PendingResult> {
         "FAIL" => Action::Fail,
         _ => Action::Skip,
     };
-    let (indent, test) = (indentation(text), found[2].to_owned());
-    (indent == 0 || test.contains('/')).then(|| PendingResult { indent, test, action, line: line.clone() })
+    let (indent, name) = (indentation(text), found[2].to_owned());
+    (indent == 0 || name.contains('/')).then(|| PendingResult { indent, test: name, action, line: line.clone() })
 }
 
 fn package_result(text: &str) -> Option<(Action, &str)> {

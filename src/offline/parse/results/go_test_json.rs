@@ -126,7 +126,7 @@ impl Reader<'_> {
             Action::BuildOutput => self.builds.entry(event.import_path).or_default().output.add(&printed),
             Action::BuildFail => self.builds.entry(event.import_path).or_default().has_failed = true,
             _ if !event.test.is_empty() => {
-                self.tests.read_test_event(&event.package, &event.test, event.action, &printed)
+                self.tests.read_test_event(&event.package, &event.test, event.action, &printed);
             }
             Action::Fail if let Some(build) = self.builds.get_mut(&event.failed_build) => {
                 build.is_reported = true;

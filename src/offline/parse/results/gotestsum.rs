@@ -34,7 +34,9 @@ pub(super) struct Summary<'a> {
     failed_packages: BTreeSet<String>,
     passed: usize,
     found: ParsedArtifacts,
-    pub passed_on_retry: Vec<String>,
+    /// Each test that failed, with its package, and the name in each line that says that a retry passed.
+    failed_tests: BTreeSet<(String, String)>,
+    retries_that_passed: Vec<String>,
     /// The last line that gave a result.
     pub last_result: Option<usize>,
 }
@@ -49,7 +51,8 @@ impl<'a> Summary<'a> {
             failed_packages: BTreeSet::new(),
             passed: 0,
             found: ParsedArtifacts::default(),
-            passed_on_retry: Vec::new(),
+            failed_tests: BTreeSet::new(),
+            retries_that_passed: Vec::new(),
             last_result: None,
         }
     }
@@ -60,6 +63,7 @@ impl<'a> Summary<'a> {
         if let Some(failure) = text.starts_with("=== FAIL: ").then(|| FAILURE.captures(text)).flatten() {
             self.end_failure();
             self.failed_packages.insert(failure[1].into());
+            self.failed_tests.insert((failure[2].into(), failure[1].into()));
             self.current = Some((failure[1].into(), failure[2].into(), line()));
             self.is_open = true;
         } else if matches!(text, "=== Skipped" | "=== Failed" | "=== Errors") {
@@ -70,10 +74,10 @@ impl<'a> Summary<'a> {
             self.read_totals(&totals, number);
         } else {
             match &self.current {
-                Some((package, test, _)) if test.is_empty() => self.tests.add_package_output(package, &line()),
-                Some((package, test, _)) => self.tests.read_test_event(package, test, Action::Output, &line()),
+                Some((package, name, _)) if name.is_empty() => self.tests.add_package_output(package, &line()),
+                Some((package, name, _)) => self.tests.read_test_event(package, name, Action::Output, &line()),
                 None if text.starts_with("PASS ") => {
-                    self.passed_on_retry.extend(PASSED_ON_RETRY.captures(text).map(|found| found[1].to_owned()));
+                    self.retries_that_passed.extend(PASSED_ON_RETRY.captures(text).map(|found| found[1].to_owned()));
                 }
                 None => {}
             }
@@ -81,6 +85,13 @@ impl<'a> Summary<'a> {
         }
         self.last_result = Some(number);
         true
+    }
+
+    /// The names of the tests that passed on retry in every package in which they failed.
+    pub fn passed_on_retry(&self) -> Vec<String> {
+        let passes = |name: &String| self.retries_that_passed.iter().filter(|passed| *passed == name).count();
+        let failures = |name: &String| self.failed_tests.iter().filter(|(failed, _)| failed == name).count();
+        self.retries_that_passed.iter().filter(|name| passes(name) >= failures(name)).cloned().collect()
     }
 
     fn end_failure(&mut self) {
@@ -120,8 +131,9 @@ impl<'a> Summary<'a> {
         for package in &self.failed_packages {
             self.tests.end_package(package, package, true, &last);
         }
+        let passed_on_retry = self.passed_on_retry();
         let mut report = self.tests.into_report(Format::Summary, specs_failed);
-        report.mark_flaky(&self.passed_on_retry);
+        report.mark_flaky(&passed_on_retry);
         report.add_unnamed_passes(self.passed);
         report.add_to(&mut self.found);
         parsed.merge(self.found);

@@ -155,7 +155,7 @@ impl CaseCollector {
                 self.suites.push(Suite::start(element, line, self.cases.len()));
             }
             ("testcase", _) if suite_name != DEFLAKE_REPORT_SUITE => {
-                self.open_case = Some(start_case(element, suite_name))
+                self.open_case = Some(start_case(element, suite_name));
             }
             ("property", None) => self.suites.last_mut().into_iter().for_each(|suite| suite.read_property(element)),
             // kuttl reports a failure of its harness outside any suite.
@@ -284,14 +284,16 @@ fn start_child(case: &mut Case, name: &str, element: &BytesStart<'_>, line: usiz
 /// Keeps one case for each different failure of a test that is listed several times, and marks it flaky if a retry passed.
 ///
 /// Ginkgo lists a retry within its case, and a suite's set-up once for each process. Other runners list each attempt as a case. They
-/// repeat every test under `-count`, and only failed ones when they retry, so a test that is listed just once shows that there were retries.
+/// repeat every test under `-count`, and only failed ones when they retry, so a test that is listed just once shows that there were
+/// retries, unless it is one of Go's examples, which always run once.
 pub(super) fn merge_attempts(cases: &mut Vec<Case>) {
     let key = |case: &Case| (case.class.clone(), case.name.clone());
     let mut attempts: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for case in cases.iter() {
         attempts.entry(key(case)).or_default().extend(case.status);
     }
-    let can_have_retries = attempts.values().any(|statuses| statuses.len() == 1);
+    let can_have_retries =
+        attempts.iter().any(|((_, name), statuses)| statuses.len() == 1 && !name.starts_with("Example"));
     cases.sort_by_key(Case::is_interrupted);
     let (mut failures, mut failed_tests) = (BTreeSet::new(), BTreeSet::new());
     cases.retain_mut(|case| {
@@ -338,7 +340,6 @@ mod tests {
     fn each_way_of_writing_an_outcome_gives_its_status() {
         use TestStatus::*;
         let retried = "<system-err>[FAILED] Boom\nIn [It] at: a.go:1\nAttempt #1 Failed.  Retrying</system-err>";
-        let gotestsum = r#"<properties><property name="go.version" value="go1.26"/></properties>"#;
         for (cases, expected) in [
             (r#"<testcase name="a"/><testcase name="b"><skipped/></testcase>"#, &[Passed][..]),
             (r#"<testcase name="a"><error message="x"/></testcase>"#, &[Failed]),
@@ -354,13 +355,11 @@ mod tests {
                 r#"<testcase name="a"><failure>Boom</failure></testcase><testcase name="a"><failure>Bang</failure></testcase>"#,
                 &[Failed, Failed],
             ),
-            (&format!(r#"{gotestsum}<testcase name="a"><failure/></testcase><testcase name="a"/>"#), &[Failed]),
             (
-                &format!(
-                    r#"{gotestsum}<testcase name="a"><failure/></testcase><testcase name="b"/><testcase name="a"/>"#
-                ),
-                &[Flaky, Passed],
+                r#"<testcase name="a"><failure/></testcase><testcase name="a"/><testcase name="ExampleB"/>"#,
+                &[Failed, Passed],
             ),
+            (r#"<testcase name="a"><failure/></testcase><testcase name="b"/><testcase name="a"/>"#, &[Flaky, Passed]),
             (r#"</testsuite><testsuite failures="2"><testcase name="a"><failure/></testcase>"#, &[Failed, Failed]),
             (
                 r#"<testsuite failures="1"><testsuite failures="1"><testcase name="a"><failure/></testcase></testsuite></testsuite>"#,

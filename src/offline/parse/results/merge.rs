@@ -73,7 +73,11 @@ pub(in crate::offline::parse) fn add_missing(parsed: &mut ParsedArtifacts) {
     let mut reports = std::mem::take(&mut parsed.other_reports);
     reports.sort_by(|a, b| a.format.cmp(&b.format));
     let has_a_report = !parsed.tests.is_empty() || reports.first().is_some_and(|best| best.format < Format::Console);
+    let (mut format, mut from_better_formats) = (None, 0);
     for mut report in reports {
+        if format.replace(report.format.clone()).as_ref() != Some(&report.format) {
+            from_better_formats = parsed.tests.len();
+        }
         if let Format::Conformance(cluster) = &report.format {
             add_conformance_failures(cluster, report.tests, parsed);
             continue;
@@ -87,17 +91,18 @@ pub(in crate::offline::parse) fn add_missing(parsed: &mut ParsedArtifacts) {
             test.status == TestStatus::Passed && (test.name.is_empty() || report.format == Format::Summary)
         };
         let unnamed = report.unnamed_passes.saturating_sub(parsed.tests.iter().filter(is_unnamed_pass).count());
-        let missing = missing_from(&parsed.tests, report);
+        let missing = missing_from(&parsed.tests, from_better_formats, report);
         parsed.tests.extend(missing);
         parsed.tests.extend(std::iter::repeat_with(|| Test::named("", TestStatus::Passed)).take(unnamed));
     }
 }
 
-fn missing_from(known: &[Test], report: Report) -> Vec<Test> {
+/// The first `from_better_formats` of the known tests may word a failure differently.
+fn missing_from(known: &[Test], from_better_formats: usize, report: Report) -> Vec<Test> {
     // Several tests can have the same name, so each known test stands for only one in the report.
-    let mut unmatched: HashMap<&str, Vec<&Test>> = HashMap::new();
-    for test in known {
-        unmatched.entry(bare_name(&test.name)).or_default().push(test);
+    let mut unmatched: HashMap<&str, Vec<(usize, &Test)>> = HashMap::new();
+    for (index, test) in known.iter().enumerate() {
+        unmatched.entry(bare_name(&test.name)).or_default().push((index, test));
     }
     let mut missing = Vec::new();
     for test in report.tests {
@@ -110,18 +115,23 @@ fn missing_from(known: &[Test], report: Report) -> Vec<Test> {
         let same_name = unmatched.get_mut(name).unwrap_or(&mut none);
         // A failure is never dropped in favour of a pass.
         let has_same_outcome =
-            |other: &&Test| (other.status == TestStatus::Failed) == (test.status == TestStatus::Failed);
-        let twin = same_name.iter().position(|other| has_same_outcome(other) && other.has_same_message(&test));
+            |other: &Test| (other.status == TestStatus::Failed) == (test.status == TestStatus::Failed);
+        let twin = same_name.iter().position(|(_, other)| has_same_outcome(other) && other.has_same_message(&test));
         // Go's console output shows a failed attempt, and only a report knows that it was retried.
         let is_attempt = report.format >= Format::Console
             && !test.name.starts_with('[')
-            && same_name.iter().any(|other| other.status == TestStatus::Flaky);
+            && same_name.iter().any(|(_, other)| other.status == TestStatus::Flaky);
         // A Go test that runs a Ginkgo suite fails with its first spec's message.
         let is_runner = || {
             test.runs_a_suite
                 && known.iter().any(|spec| spec.status == TestStatus::Failed && spec.has_same_message(&test))
         };
-        if let Some(index) = twin.or_else(|| same_name.iter().position(has_same_outcome)) {
+        let is_reworded = |(index, other): &(usize, &Test)| {
+            has_same_outcome(other)
+                && (test.status != TestStatus::Failed
+                    || (*index < from_better_formats && !other.failed_elsewhere_than(&test)))
+        };
+        if let Some(index) = twin.or_else(|| same_name.iter().position(is_reworded)) {
             same_name.swap_remove(index);
         } else if !is_attempt && !is_runner() {
             missing.push(test);
@@ -145,7 +155,7 @@ fn bare_name(name: &str) -> &str {
 fn add_conformance_failures(cluster: &str, tests: Vec<Test>, parsed: &mut ParsedArtifacts) {
     for mut inner in tests.into_iter().filter(|test| test.status == TestStatus::Failed) {
         let ran_it =
-            |spec: &&mut Test| !spec.is_conformance_test && spec.possible_object_names().any(|name| name == cluster);
+            |spec: &&mut Test| !spec.was_run_by_a_spec && spec.possible_object_names().any(|name| name == cluster);
         let outer = parsed.tests.iter_mut().filter(ran_it).find_map(|spec| spec.failure.as_mut());
         if let Some((outer, failure)) = outer.zip(inner.failure.as_ref()) {
             let object = ObjectRef::new("", TEST_KIND, "", &shorten(&inner.name, MAX_NAME));
@@ -153,7 +163,7 @@ fn add_conformance_failures(cluster: &str, tests: Vec<Test>, parsed: &mut Parsed
                 Link::new(failure.time, object, format!("Conformance test {} fails: {}", inner.name, failure.message));
             outer.inner_failures.push(Link { log: Some(failure.log.clone()), ..link });
         } else {
-            inner.is_conformance_test = true;
+            inner.was_run_by_a_spec = true;
             inner.words.push(cluster.into());
             inner.words.sort();
             parsed.tests.push(inner);

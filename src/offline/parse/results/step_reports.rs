@@ -156,12 +156,12 @@ pub(in crate::offline::parse) fn read(source: &Source, text: &str, rules: &RuleS
             searched += start + 1;
             case.failure.line = line;
         }
-        let Some(mut test) = case.into_test(source, rules) else { continue };
-        (test.start, test.end) = times.get(index).copied().unwrap_or_default();
-        if let Some(failure) = &mut test.failure {
-            failure.time = test.end;
+        let Some(mut result) = case.into_test(source, rules) else { continue };
+        (result.start, result.end) = times.get(index).copied().unwrap_or_default();
+        if let Some(failure) = &mut result.failure {
+            failure.time = result.end;
         }
-        report.tests.push(test);
+        report.tests.push(result);
     }
     parsed.recognised_files += 1;
     report.add_to(parsed);

@@ -32,7 +32,7 @@ pub(crate) struct Test {
     /// It is a Go test that runs a whole Ginkgo suite.
     pub runs_a_suite: bool,
     /// A spec ran it, so it says nothing of how the suite as a whole went.
-    pub is_conformance_test: bool,
+    pub was_run_by_a_spec: bool,
 }
 
 /// A `STEP:` line of Ginkgo's.
@@ -54,7 +54,7 @@ impl Test {
             failure: None,
             steps: Vec::new(),
             runs_a_suite: false,
-            is_conformance_test: false,
+            was_run_by_a_spec: false,
         }
     }
 
@@ -62,6 +62,15 @@ impl Test {
     pub(super) fn has_same_message(&self, other: &Self) -> bool {
         let words = |test: &Self| test.failure.as_ref().map(|failure| template(&failure.message));
         words(self) == words(other)
+    }
+
+    /// Whether the two are known to have failed at different assertions or steps.
+    pub(super) fn failed_elsewhere_than(&self, other: &Self) -> bool {
+        let Some((own, other)) = self.failure.as_ref().zip(other.failure.as_ref()) else { return false };
+        let differs =
+            |a: Option<&str>, b: Option<&str>| a.zip(b).is_some_and(|(a, b)| !a.ends_with(b) && !b.ends_with(a));
+        differs(own.location.as_deref(), other.location.as_deref())
+            || differs(own.step.as_deref(), other.step.as_deref())
     }
 
     pub(super) fn is_same_failure(&self, other: &Self) -> bool {

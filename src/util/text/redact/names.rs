@@ -16,7 +16,9 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
         // Names that always mean a credential.
         r"(?<certain>(?:password|passwd|passphrase|_pass|_pwd|[a-z0-9]_(?:token|secret|credentials?)|client-?secret|",
         r"(?:api|access|account|secret|encryption|shared|ssh[_-]private)[_-]?key)(?:[_-]?(?:b64|base64|data))?|",
-        r"_b64|_base64|key-data)|",
+        r"_b64|_base64|key-data|secret[_-]?(?:value|string)|(?-i:[a-z]Pass))|",
+        // These go on after the word, unless with one of `ABOUT_A_CREDENTIAL`.
+        r"(?<extended>(?:password|secret[_-]key)(?<suffix>[a-z0-9_]{1,24}))|",
         // Names that can also end a clause of an error message, as in "failed to fetch token: unexpected status".
         r#"(?<ambiguous>token|secret|credentials?|signature|cookie|session[_-]?(?:id|key)|"auth|(?:certificate|private)[_-]?key)|"#,
         // Names that mean a credential only if they are assigned to. Go prints `PASS: TestA`.
@@ -25,6 +27,10 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
         r"(?<parameter>[?&](?:sig|key)))\b",
     ))
 });
+/// Matches the suffix of a name whose value only describes a credential, or says where it is.
+static ABOUT_A_CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)file|path|dir|name|ref|key|secret|env|url|auth|policy|length|less|required|enabled|selector|expir")
+});
 /// Matches from the end of a name to the end of its separator.
 static AFTER_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let gap = format!("(?:{SPACE}|{LINE_BREAK})*");
@@ -32,7 +38,7 @@ static AFTER_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let pair = format!(r"(?:,|{SPACE}|{LINE_BREAK})+{QUOTE}?[Vv]alue{QUOTE}?{SPACE}*{SEPARATOR}");
     let declared_type = format!(r"{SPACE}+(?:string|\[\]byte){SPACE}*=");
     pattern(&format!(
-        r"^(?<quote>{QUOTE})?\]?(?:(?<pair>{pair})|{declared_type}|{gap}(?<separator>{SEPARATOR})|(?<argument>,?{gap}-{SPACE}+|,|{SPACE}*\\{LINE_BREAK}|{SPACE}))"
+        r"^(?<quote>{QUOTE})?\]?(?: \(\w+\))?(?:(?<pair>{pair})|{declared_type}|{gap}(?<separator>{SEPARATOR})|(?<argument>,?{gap}-{SPACE}+|,|{SPACE}*\\{LINE_BREAK}|{SPACE}))"
     ))
 });
 /// Matches the name of a Secret that has its namespace, or a word for what it holds. Programs log such names, and a diagnosis needs them.
@@ -41,10 +47,13 @@ static OBJECT_NAME: LazyLock<Regex> = LazyLock::new(|| {
         r"^[a-z0-9-]*[g-z][a-z]{2}[a-z0-9-]*/[a-z0-9.-]+$|^[a-z0-9.-]+-(?:ca|certs?|tls|etcd|sa|proxy|kubeconfig|config|credentials|secret)$",
     )
 });
+/// Matches the codes that clouds and OAuth put before an error's text, such as `AADSTS7000215` and `invalid_grant`.
+static ERROR_CODE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(?:[A-Z]{3,8}\d{3,8}|[a-z]+(?:_[a-z]+)+|(?:[A-Z][a-z]+){2,6})$"));
 /// Matches the errors that consist of one word.
 static WHOLE_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i)^(?:EOF|unauthorized|unauthenticated|forbidden|denied|expired|invalid|empty|missing|timeout|notfound|unknown|[45]\d\d)\.?$",
+        r"(?i)^(?:EOF|invalid_[a-z]+|unauthorized|unauthenticated|forbidden|denied|expired|invalid|empty|missing|timeout|notfound|unknown|[45]\d\d)\.?$",
     )
 });
 /// Matches how the next clause of a Go error can begin: with a word, a status code or a path, or with the name of a protocol's package.
@@ -124,7 +133,13 @@ fn credential(text: &str, name: &Captures<'_>, after: &Captures<'_>) -> Option<R
     }
     let content = &text[value.range.clone()];
     let is_quoted_key = after.name("quote").is_some();
-    let is_certain = name.name("certain").is_some();
+    if name
+        .name("suffix")
+        .is_some_and(|suffix| ABOUT_A_CREDENTIAL.is_match(suffix.as_str()) || after.name("argument").is_some())
+    {
+        return None;
+    }
+    let is_certain = name.name("certain").or(name.name("extended")).is_some();
     let is_flag = key.word.starts_with("--");
 
     let is_hidden =
@@ -153,8 +168,11 @@ fn credential(text: &str, name: &Captures<'_>, after: &Captures<'_>) -> Option<R
             && has(u8::is_ascii_uppercase)
             && has(u8::is_ascii_lowercase)
             && !content.contains(['=', '"', '/', '.']);
-        let is_argument =
-            if is_flag { !content.starts_with('-') } else { is_no_word && (is_certain || looks_generated) };
+        let is_argument = if is_flag {
+            !content.starts_with('-') && !["is", "must", "was", "flag"].contains(&content)
+        } else {
+            is_no_word && (is_certain || looks_generated)
+        };
         return is_argument.then_some(value.range);
     }
 
@@ -164,8 +182,18 @@ fn credential(text: &str, name: &Captures<'_>, after: &Captures<'_>) -> Option<R
     let rest = &text[value.range.end..];
     let rest_of_line = rest[..line_end(rest)].trim_end();
     let goes_on = rest_of_line.starts_with([' ', ':']);
-    let starts_a_clause =
-        goes_on && START_OF_A_CLAUSE.is_match(content) && (!is_certain || content.len() < SHORTEST_PASSWORD);
+    let is_sentence = rest_of_line
+        .split(' ')
+        .skip(1)
+        .take(2)
+        .filter(|word| word.starts_with(|c: char| c.is_ascii_lowercase()) && !word.contains(['=', ':']))
+        .count()
+        == 2;
+    let is_error_code = rest_of_line.starts_with(": ") && ERROR_CODE.is_match(content);
+    let starts_a_clause = is_error_code
+        || (goes_on
+            && START_OF_A_CLAUSE.is_match(content)
+            && (!is_certain || is_sentence || content.len() < SHORTEST_PASSWORD));
     let is_ordinary = starts_a_clause || WHOLE_ERROR.is_match(content);
     let names_a_secret = key.word.to_ascii_lowercase().ends_with("secret")
         && !(is_certain || is_flag)

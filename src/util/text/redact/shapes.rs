@@ -22,6 +22,12 @@ static CREDENTIAL_FORMATS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         // A URL's password, which may itself have an @, and a token in the place of its user.
         r#"(://[^/\s:@"]*:)[^/\s"]+(?<tail>@)"#,
         r"(://)[A-Za-z0-9_.~-]{16,}(?<tail>@)",
+        // The address of a MySQL server, as Go's driver takes it.
+        r#"([A-Za-z0-9_]:)[^\s:/"]+(?<tail>@(?:tcp|unix)\()"#,
+        // A container's `env` entry with its value before its name.
+        r#"(\\*"value\\*": ?\\*")[^"\\]+(?<tail>\\*", ?\\*"name\\*": ?\\*"\w*(?i-u:password|token|secret|_key)\\*")"#,
+        // Every cookie of a request.
+        r#"((?-u:\b)Cookie: )[^\s;="\\]+=[^\s;"\\]+(?:; [^\s;="\\]+=[^\s;"\\]+)+"#,
         // Short options, such as `login -p` and `curl -u`, that take a password only in certain commands.
         r#"((?-u:\b)(?:login|sshpass)(?: [^\s|;&]+){0,12}? -p[ =]?)(?:'[^'\n]*'|"[^"\n]*"|[^\s"'\\-][^\s"'\\]*)"#,
         r#"( (?:-u ?|--(?:user|creds|src-creds|dest-creds|proxy-user)[ =])["']?[A-Za-z][^\s:"']*:)[^\s"'\\]{4,}"#,

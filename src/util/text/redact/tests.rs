@@ -67,6 +67,10 @@ fn hides_a_credential_and_keeps_the_text_around_it() {
         "  password: «correct horse» # for CI\n  user: ci",
         "PASSWORD=«ab\"cd123» make",
         "password: «{hunter22»}",
+        "PASSWORD_ADMIN=«hunter2» SECRET_KEY_BASE=«0a1b2c» adminPassword1: «hunter2»",
+        "secretValue: «hunter2»\ndbPass: «hunter2»\nCLIENT_SECRET (string): «hunter2»",
+        r#"{"value":"«hunter2»","name":"DB_PASSWORD"} root:«hunter2»@tcp(db:3306)/shop"#,
+        "Cookie: «a=hunter2; b=hunter3»",
         "Server=db;Pwd=«hunter2» pass=«hunter2»",
         "password=\"«cut off»\nE0304 05:06:07.000000 1 a.go:1] \"command failed\" err=\"no swap\"",
         "password: \"«folded over»\n  «two lines»\"\nuser: \"a\"",
@@ -111,6 +115,8 @@ fn keeps_ordinary_errors_whole() {
         "+ grep -q -- \"-----BEGIN RSA PRIVATE KEY-----\" /etc/kubernetes/pki/sa.key\nkubelet failed to start\n",
         "password:\n  secretKeyRef:\n    name: db\nDB_PASSWORD=\nDB_USER=ci",
         "secret:\n  secretName: ca\nkind: Secret\nmetadata:\n  name: ca",
+        "failed to get token: AADSTS7000215: Invalid client secret; cannot fetch token: invalid_grant",
+        "cannot read password: context deadline exceeded, flag --password is required, passwordFile=/etc/pw",
         "--- PASS: TestA (0.00s) PWD=/src pass=3 failed to list *core.Secret: unable to transform key",
         r#"Secret={"name":"ca","namespace":"e2e"}"#,
         "3f5a0c1e9b7d4f2a8c6e0b1d3f5a7c9e2b4d6f8a0c1e3b5d7f9a2c4e6b8d0f1a\nDone",
@@ -195,8 +201,8 @@ fn escapes() -> impl Strategy<Value = Vec<Escape>> {
 
 /// The text as a log has it, with a prefix before each line and an unrelated error after it.
 fn logged(text: &str, escapes: &[Escape], prefix: &str) -> String {
-    let escaped = escapes.iter().fold(text.to_owned(), |text, escape| escape.apply(&text));
-    escaped.lines().chain([NEXT_LINE]).flat_map(|line| [prefix, line, "\n"]).collect()
+    let whole = escapes.iter().fold(text.to_owned(), |text, escape| escape.apply(&text));
+    whole.lines().chain([NEXT_LINE]).flat_map(|line| [prefix, line, "\n"]).collect()
 }
 
 fn prefix() -> impl Strategy<Value = &'static str> {

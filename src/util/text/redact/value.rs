@@ -167,7 +167,7 @@ fn block(text: &str) -> Option<Range<usize>> {
         match next_line(&text[end..]) {
             // klog indents the value with a tab, and the `>` that ends it with a space.
             Some((next, start)) if next >= indent && !(is_klog && next == 1 && text[..end + start].ends_with(' ')) => {
-                end += start
+                end += start;
             }
             _ => return Some(header.end()..end),
         }
