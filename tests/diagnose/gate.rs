@@ -94,14 +94,14 @@ fn the_folders_above_a_run_do_not_hide_it() {
 
 #[test]
 fn a_log_that_prints_a_manifest_is_read_to_its_end() {
-    let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: settings\ndata:\n  size: large\n";
+    let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: settings\ndata:\n  size: large\n---\n";
     for log in
         [format!("+ cat settings.yaml\n{manifest}error: {DISK_FULL}\n"), format!("{manifest}+ make\ncp: {DISK_FULL}\n")]
     {
         let report = json(piped(&["diagnose", "-o", "json", "-"], log.as_bytes()));
         assert_eq!(
             (causes(&report), &report["items"][0]["status"]["chain"][0]["log"]["line"]),
-            (vec!["HostDiskFull"], &json!(8))
+            (vec!["HostDiskFull"], &json!(9))
         );
     }
 }

@@ -129,7 +129,7 @@ fn missing_from(known: &[Test], from_better_formats: usize, report: Report) -> V
         let is_reworded = |(index, other): &(usize, &Test)| {
             has_same_outcome(other)
                 && (test.status != TestStatus::Failed
-                    || (*index < from_better_formats && !other.failed_elsewhere_than(&test)))
+                    || (*index < from_better_formats && other.failed_in_the_same_place(&test)))
         };
         if let Some(index) = twin.or_else(|| same_name.iter().position(is_reworded)) {
             same_name.swap_remove(index);

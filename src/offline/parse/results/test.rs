@@ -64,13 +64,18 @@ impl Test {
         words(self) == words(other)
     }
 
-    /// Whether the two are known to have failed at different assertions or steps.
-    pub(super) fn failed_elsewhere_than(&self, other: &Self) -> bool {
-        let Some((own, other)) = self.failure.as_ref().zip(other.failure.as_ref()) else { return false };
-        let differs =
-            |a: Option<&str>, b: Option<&str>| a.zip(b).is_some_and(|(a, b)| !a.ends_with(b) && !b.ends_with(a));
-        differs(own.location.as_deref(), other.location.as_deref())
-            || differs(own.step.as_deref(), other.step.as_deref())
+    /// Whether two reports that word this test's failure differently show that it is the same one.
+    pub(super) fn failed_in_the_same_place(&self, other: &Self) -> bool {
+        let Some((own, theirs)) = self.failure.as_ref().zip(other.failure.as_ref()) else { return false };
+        let agree = |a: Option<&str>, b: Option<&str>| a.zip(b).map(|(a, b)| a.ends_with(b) || b.ends_with(a));
+        let by_place = agree(own.location.as_deref(), theirs.location.as_deref())
+            .or(agree(own.step.as_deref(), theirs.step.as_deref()));
+        // Go tests of one name are common in different packages, whereas the name of a spec or of a package is its own.
+        by_place.unwrap_or_else(|| {
+            other.name.starts_with('[')
+                || own.message.contains(&theirs.message)
+                || theirs.message.contains(&own.message)
+        })
     }
 
     pub(super) fn is_same_failure(&self, other: &Self) -> bool {

@@ -15,14 +15,14 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
         r"(?i-u)(?:",
         // Names that always mean a credential.
         r"(?<certain>(?:password|passwd|passphrase|_pass|_pwd|[a-z0-9]_(?:token|secret|credentials?)|client-?secret|",
-        r"(?:api|access|account|secret|encryption|shared|ssh[_-]private)[_-]?key)(?:[_-]?(?:b64|base64|data))?|",
-        r"_b64|_base64|key-data|secret[_-]?(?:value|string)|(?-i:[a-z]Pass))|",
+        r"(?:api|access|account|license|secret|encryption|shared|ssh[_-]private)[_-]?key)(?:[_-]?(?:b64|base64|data))?|",
+        r"_b64|_base64|key-data|(?:secret|token)[_-]?(?:value|string)|(?-i:[a-z]P(?:ass|wd)))|",
         // These go on after the word, unless with one of `ABOUT_A_CREDENTIAL`.
         r"(?<extended>(?:password|secret[_-]key)(?<suffix>[a-z0-9_]{1,24}))|",
         // Names that can also end a clause of an error message, as in "failed to fetch token: unexpected status".
         r#"(?<ambiguous>token|secret|credentials?|signature|cookie|session[_-]?(?:id|key)|"auth|(?:certificate|private)[_-]?key)|"#,
         // Names that mean a credential only if they are assigned to. Go prints `PASS: TestA`.
-        r"(?<assigned>\b(?:pass|pwd))|",
+        r"(?<assigned>\b(?:pass|pwd|tokens))|",
         // Names that mean a credential only in a URL's query.
         r"(?<parameter>[?&](?:sig|key)))\b",
     ))
@@ -149,7 +149,11 @@ fn credential(text: &str, name: &Captures<'_>, after: &Captures<'_>) -> Option<R
     let is_structure = value.form == Form::Bare
         && (content.starts_with(['{', '&']) && content.contains('{') || content.starts_with("map["))
         && !(text[value.range.end..].starts_with('}') && content.len() > 1 && !content.contains([':', '=']));
-    let is_assigned = after.name("separator").is_some_and(|it| it.as_str() == "=" || is_quoted_key);
+    let is_assigned = after.name("separator").is_some_and(|it| {
+        it.as_str() == "="
+            || is_quoted_key
+            || (key.word != "PASS" && content.contains(char::is_numeric) && content.contains(char::is_uppercase))
+    });
     // `PWD` is also the shell's working directory.
     if name.name("assigned").is_some() && (!is_assigned || content.starts_with('/') || content.parse::<u8>().is_ok()) {
         return None;

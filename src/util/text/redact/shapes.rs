@@ -22,6 +22,10 @@ static CREDENTIAL_FORMATS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         // A URL's password, which may itself have an @, and a token in the place of its user.
         r#"(://[^/\s:@"]*:)[^/\s"]+(?<tail>@)"#,
         r"(://)[A-Za-z0-9_.~-]{16,}(?<tail>@)",
+        // The same with no scheme, as govc takes it.
+        r#"((?i-u:_url)=["']?[A-Za-z][\w.@-]*:)[^/\s"]+(?<tail>@)"#,
+        // A sentence that quotes the value.
+        r#"((?i-u:password|token) (?:is|was) \\*")[^"\\\n]+"#,
         // The address of a MySQL server, as Go's driver takes it.
         r#"([A-Za-z0-9_]:)[^\s:/"]+(?<tail>@(?:tcp|unix)\()"#,
         // A container's `env` entry with its value before its name.
@@ -29,7 +33,7 @@ static CREDENTIAL_FORMATS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         // Every cookie of a request.
         r#"((?-u:\b)Cookie: )[^\s;="\\]+=[^\s;"\\]+(?:; [^\s;="\\]+=[^\s;"\\]+)+"#,
         // Short options, such as `login -p` and `curl -u`, that take a password only in certain commands.
-        r#"((?-u:\b)(?:login|sshpass)(?: [^\s|;&]+){0,12}? -p[ =]?)(?:'[^'\n]*'|"[^"\n]*"|[^\s"'\\-][^\s"'\\]*)"#,
+        r#"((?-u:\b)(?:login|sshpass|mysql)(?: [^\s|;&]+){0,12}? -p[ =]?)(?:'[^'\n]*'|"[^"\n]*"|[^\s"'\\-][^\s"'\\]*)"#,
         r#"( (?:-u ?|--(?:user|creds|src-creds|dest-creds|proxy-user)[ =])["']?[A-Za-z][^\s:"']*:)[^\s"'\\]{4,}"#,
         // An XML element, as in the responses of AWS and vSphere.
         r"(<[A-Za-z0-9:_-]*(?i-u:password|secret|token|(?:access|api|private)key)(?: [^<>]{0,80})?>\s*(?:<!\[CDATA\[)?)[^<\n]+?(?<tail>(?:\]\]>)?\s*</|\z)",
