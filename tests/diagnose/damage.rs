@@ -1,11 +1,10 @@
 //! Whatever happens to a red run's files on their way to deflake, the run does not pass.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use flate2::write::GzEncoder;
 
+use crate::files::{gzip, tar};
 use crate::real_runs::{Run, names};
 use crate::runs::*;
 
@@ -40,22 +39,6 @@ fn harm(rng: &mut Rng, content: &mut Vec<u8>) {
         3 => rng.fill(&mut content[part]),
         _ => drop(content.drain(part)),
     }
-}
-
-fn tar(files: &[(String, Vec<u8>)]) -> Vec<u8> {
-    let mut archive = tar::Builder::new(Vec::new());
-    for (path, content) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        archive.append_data(&mut header, path, &content[..]).unwrap();
-    }
-    archive.into_inner().unwrap()
-}
-
-fn gzip(content: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(content).unwrap();
-    encoder.finish().unwrap()
 }
 
 /// A tar has no index, so one that loses whole entries and nothing else is like one that never had them.
