@@ -21,7 +21,7 @@ GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
 FORMAT = cargo fmt -- src/rules/causes/*.rs
 
-.PHONY: format help build static image chart unit lab-programs test e2e e2e-programs e2e-faults e2e-flakes test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
+.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-faults e2e-flakes test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -31,8 +31,14 @@ build: ## Build target/release/deflake for this machine
 
 static:
 	@test "$$(uname -s)" = Linux || { echo "The image needs a Linux build. Use: docker build -t $(IMAGE) ." >&2; exit 2; }
+ifeq ($(IMAGE_PROFILE),test)
+	@# .ci/run makes the tests' own build static.
+	$(MAKE) test-binaries
+	install -D target/$(TRIPLE)/debug/deflake target/image/deflake
+else
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --profile $(IMAGE_PROFILE) --target $(TRIPLE) --target-dir target/static
 	install -D target/static/$(TRIPLE)/$(IMAGE_PROFILE)/deflake target/image/deflake
+endif
 
 image: static ## Pack the image into target/deflake-image.tar, with no Docker daemon
 	scripts/pack-image.sh target/image $(IMAGE) $(ARCHIVE) '{"Entrypoint":["/deflake"],"User":"65532:65532"}'
@@ -46,8 +52,14 @@ unit: ## Run the tests that need no root and no cluster
 lab-programs:
 	@tests/lab/install.sh lab capi_crds >/dev/null
 
-test: lab-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
+test-programs: lab-programs
 	@tests/e2e/install.sh suite docker providers >/dev/null
+
+test-binaries:
+	cargo test --locked --no-run
+	cargo test --locked --no-run --test lab
+
+test: test-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
 	$(LAB) -- --test-threads 2 --skip demo:: --skip pages:: --skip dockerfile:: --skip oldest:: --skip upgrade:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
 
 e2e-programs:
@@ -118,7 +130,8 @@ format: ## Format the Rust code
 
 lint: ## Check format, lints, workflows, dependencies, the chart and the generated files
 	$(FORMAT) --check
-	cargo check --locked
+	@# With the tests' features, so that Clippy need not check the dependencies again.
+	cargo check --locked --all-targets
 	cargo clippy --locked --all-targets -- --deny warnings
 	@# --all-targets leaves these two out, even if they are named beside it.
 	cargo clippy --locked --test lab --example fuzz --features fuzz -- --deny warnings

@@ -15,8 +15,12 @@ emit() {
   fi
 }
 
+# Building a test too gives the dependencies the features that the tests need, so they are not compiled a second time.
+deflake=$(cargo build --quiet --locked --bin deflake --test cli --message-format json-render-diagnostics |
+  sed -n 's|.*"executable":"\([^"]*/deflake\)".*|\1|p')
+
 generate() {
-  cargo run --quiet --locked -- generate "$1"
+  "$deflake" generate "$1"
 }
 
 crd=$(generate crd)
