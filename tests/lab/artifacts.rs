@@ -45,7 +45,9 @@ fn expect_triage(healthy: &Artifacts, failures: &[(&Artifacts, &str, usize)]) {
     assert_eq!(groups(Path::new(&root).join(JOB).to_str().unwrap()), expected);
     let server = StandIn::serve(&root, Faults { percent: 10, ..Faults::default() });
     assert_eq!(groups(&format!("{}/job-history/gs/{JOB}", server.url())), expected);
-    assert!(server.faults_served() > 0 && server.requests().iter().all(|request| !request.contains("/other/")));
+    // Of a spec that passed, only the Secrets are fetched, so that their values can be hidden.
+    let is_needed = |request: &String| !request.contains("/other/") || request.contains("/Secret/");
+    assert!(server.faults_served() > 0 && server.requests().iter().all(is_needed));
 }
 
 #[test]
