@@ -6,7 +6,8 @@ use super::audit;
 use crate::harness::*;
 
 /// All but `machine-pools` and `smoke`, which are larger and smaller forms of two of these.
-const DEFAULT_FOCUS: &str = "quick-start|self-hosted|md-scale|md-remediation|kcp-remediation";
+const DEFAULT_FOCUS: &str = "quick-start|self-hosted|md-scale|md-remediation|kcp-remediation|\
+                             md-rollout|clusterclass-changes|clusterclass-rollout|cluster-upgrade|cluster-deletion";
 
 /// Waits for the pin on each node of the quick-start cluster, and on kind's.
 const WAIT_FOR_PINS: &str = r#"
