@@ -33,8 +33,10 @@ pub(crate) struct EventView {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum EventCategory {
-    /// The kubelet tried to free disk space.
+    /// The kubelet began to free disk space.
     ReclaimingDisk,
+    /// A pass of image garbage collection has ended, and freed less than it should.
+    ReclaimFellShort,
     /// The API server could not reach the named webhook.
     WebhookUnreachable(String),
     /// Any other Event. Only the log patterns, matched against its message, can classify it.
@@ -42,6 +44,10 @@ pub(crate) enum EventCategory {
 }
 
 impl EventView {
+    pub fn is_about_freeing_disk_space(&self) -> bool {
+        matches!(self.category, EventCategory::ReclaimingDisk | EventCategory::ReclaimFellShort)
+    }
+
     /// The name of the webhook that the API server failed to call, whatever the reason.
     pub fn failed_webhook(&self) -> Option<&str> {
         Some(FAILED_CALL.captures(&self.message)?.get(1)?.as_str())
@@ -74,8 +80,11 @@ impl View for EventView {
 fn categorize(reason: &str, message: &str) -> EventCategory {
     let is_disk_eviction =
         reason == "EvictionThresholdMet" && (message.contains("ephemeral-storage") || message.contains("inodes"));
-    if is_disk_eviction || reason == "FreeDiskSpaceFailed" {
+    if is_disk_eviction {
         return EventCategory::ReclaimingDisk;
+    }
+    if reason == "FreeDiskSpaceFailed" {
+        return EventCategory::ReclaimFellShort;
     }
     // A certificate error shows that the API server did reach the webhook.
     if !message.contains("x509:")

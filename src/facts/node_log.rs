@@ -52,6 +52,8 @@ pub(crate) enum NodeLogEvent {
 pub(crate) struct DiskReclaim {
     pub first: Timestamp,
     pub last: Timestamp,
+    /// Whether the kubelet reported the end of its work at `last`, and not a start.
+    pub was_over_at_last: bool,
     pub message: String,
     /// Its first line, if it is known from the kubelet's log.
     pub log: Option<LogRef>,
@@ -74,7 +76,13 @@ impl NodeLog {
         match self.reclaims.last_mut() {
             Some(pass) if time.duration_since(pass.last) <= MAX_GAP_IN_GC_PASS => pass.last = time,
             _ => {
-                self.reclaims.push(DiskReclaim { first: time, last: time, message: message.into(), log: log.cloned() });
+                self.reclaims.push(DiskReclaim {
+                    first: time,
+                    last: time,
+                    was_over_at_last: false,
+                    message: message.into(),
+                    log: log.cloned(),
+                });
             }
         }
     }
@@ -120,10 +128,11 @@ impl ClusterFacts {
     pub fn disk_reclaims(&self, node: &str) -> Vec<DiskReclaim> {
         let mut reclaims = self.node_log(node).map(|log| log.reclaims.clone()).unwrap_or_default();
         for event in self.events.values() {
-            if event.category == EventCategory::ReclaimingDisk && event.object.name == node {
+            if event.is_about_freeing_disk_space() && event.object.name == node {
                 reclaims.push(DiskReclaim {
                     first: event.first,
                     last: event.last,
+                    was_over_at_last: event.category == EventCategory::ReclaimFellShort,
                     message: event.message.clone(),
                     log: None,
                 });

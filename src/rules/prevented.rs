@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::facts::{ClusterFacts, ClusterId, EventCategory, ImageName, Pin};
+use crate::facts::{ClusterFacts, ClusterId, ImageName, Pin};
 use crate::util::text::{count, list_all};
 
 /// The kubelet's default `imageMinimumGCAge`. The kubelet never deletes a newer image, so a pin on such an image prevented nothing.
@@ -13,7 +13,7 @@ const MINIMUM_AGE: SignedDuration = SignedDuration::from_mins(2);
 /// By node, a sentence that says which images the pins protected from garbage collection.
 pub(crate) fn prevented_collections(id: &ClusterId, facts: &ClusterFacts) -> BTreeMap<String, String> {
     let mut prevented = BTreeMap::new();
-    for event in facts.events.values().filter(|event| event.category == EventCategory::ReclaimingDisk) {
+    for event in facts.events.values().filter(|event| event.is_about_freeing_disk_space()) {
         let node = &event.object.name;
         let kept = kept_images(facts, node, event.last);
         if !kept.is_empty() && !facts.kubelet_ignores_pins(node) {

@@ -46,9 +46,13 @@ pub(super) static IMAGE_REMOVED: Cause = Cause {
     effects: &[EffectKind::ImageMissing],
 };
 
-/// How far a deletion may be from a report of low disk space and still belong to it. Events and conditions are timed in whole
-/// seconds, and one garbage collection pass over many images takes a while.
+/// How far a deletion may be from a report of low disk space and still belong to it. One garbage collection pass over many images
+/// takes a while.
 const GC_PASS_TOLERANCE: SignedDuration = SignedDuration::from_secs(30);
+
+/// How long after the end of a pass one of its deletions may be seen. Events are timed in whole seconds, and deflake learns of a
+/// deletion by listing the images again.
+const OBSERVATION_LAG: SignedDuration = SignedDuration::from_secs(3);
 
 /// The kubelet chooses the images to delete before it deletes them, so a pin that is newer than this may have come too late.
 const PIN_RACE_WINDOW: SignedDuration = SignedDuration::from_secs(10);
@@ -196,18 +200,23 @@ fn node_joined(scope: &Scope<'_>, node: &str) -> Option<Timestamp> {
 
 /// Evidence that the kubelet was freeing disk space when the image was deleted.
 fn low_disk_link(scope: &Scope<'_>, node: &str, loss: &LostImage<'_>) -> Option<Link> {
-    let overlaps = |first: Timestamp, last: Timestamp| {
-        first.duration_since(loss.before) <= GC_PASS_TOLERANCE && loss.after.duration_since(last) <= GC_PASS_TOLERANCE
+    let overlaps = |first: Timestamp, last: Timestamp, margin_after: SignedDuration| {
+        first.duration_since(loss.before) <= GC_PASS_TOLERANCE && loss.after.duration_since(last) <= margin_after
     };
     let subject = ObjectRef::node(node);
-    if let Some(reclaim) =
-        scope.facts.disk_reclaims(node).into_iter().find(|reclaim| overlaps(reclaim.first, reclaim.last))
-    {
+    let reclaim = scope.facts.disk_reclaims(node).into_iter().find(|reclaim| {
+        overlaps(
+            reclaim.first,
+            reclaim.last,
+            if reclaim.was_over_at_last { OBSERVATION_LAG } else { GC_PASS_TOLERANCE },
+        )
+    });
+    if let Some(reclaim) = reclaim {
         let message = format!("The kubelet is short of disk space: {}", reclaim.message);
         return Some(Link { log: reclaim.log, ..Link::new(reclaim.first.min(loss.before), subject, message) });
     }
     let (start, end) = scope.facts.node_history.get(node)?.disk_pressure?;
-    if !overlaps(start, end.unwrap_or(scope.now)) {
+    if !overlaps(start, end.unwrap_or(scope.now), GC_PASS_TOLERANCE) {
         return None;
     }
     Some(Link::new(start.min(loss.before), subject, "The node is under disk pressure"))
@@ -451,6 +460,21 @@ mod tests {
         let mut kind_node = node("n1", &[APP]);
         kind_node["spec"]["providerID"] = json!("kind://docker/test/n1");
         assert_eq!(causes(waiting_pod_at(100).node(&kind_node)), [("ImageRemoved".into(), Confidence::Likely)]);
+    }
+
+    #[test]
+    fn a_pass_that_was_over_before_a_fresh_pin_did_not_delete_the_image() {
+        // On a full disk, a kubelet's first pass comes as it starts, and deletes nothing.
+        for (pass_ends, cause) in [(30, "ImageRemoved"), (51, "ImageGarbageCollected")] {
+            let mut scene = waiting_pod_at(100);
+            scene.event(&node_event("n1", "FreeDiskSpaceFailed", "only found 0 bytes eligible to free", pass_ends));
+            scene.runtime("n1", &[(APP, Pin::Pinned, Some(51))]);
+            let facts = scene.world.clusters.values_mut().next().unwrap();
+            for state in facts.runtimes.get_mut("n1").unwrap().images.values_mut() {
+                state.since = crate::testing::time(49);
+            }
+            assert_eq!(causes(&scene), [(cause.into(), Confidence::Confirmed)]);
+        }
     }
 
     #[test]
