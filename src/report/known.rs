@@ -129,7 +129,8 @@ impl Entry {
         let is_in_its_text = |pattern: &Regex| {
             let subject = diagnosis.spec.subject.to_string();
             let (failures, fault): (Vec<_>, Vec<_>) = status.chain.iter().partition(|link| test_of(link).is_some());
-            let evidence = status.evidence.iter().map(|item| &item.message);
+            // The evidence is that of one test, and says nothing of the others.
+            let evidence = status.evidence.iter().filter(|_| status.tests.len() <= 1).map(|item| &item.message);
             let mut texts =
                 [&status.summary, &subject].into_iter().chain(fault.iter().map(|link| &link.message)).chain(evidence);
             // A diagnosis can explain several tests, and an entry for one of them must not hide the others.
@@ -191,6 +192,18 @@ mod tests {
                 "{:?}",
                 known.warnings
             );
+        }
+    }
+
+    #[test]
+    fn the_evidence_of_one_test_does_not_make_another_test_known() {
+        let known = parse("known: [{pattern: is asleep, url: 'https://a.test'}]").unwrap();
+        for (tests, is_known) in [(&["first"][..], true), (&["first", "second"], false)] {
+            let stored: Value = serde_json::from_str(include_str!("../../tests/stored/v1alpha1.json")).unwrap();
+            let stored = crate::testing::with(stored, "status.tests", serde_json::json!(tests));
+            let evidence = serde_json::json!([{"kind": "Blocker", "message": "the mirror is asleep"}]);
+            let diagnosis = serde_json::from_value(crate::testing::with(stored, "status.evidence", evidence)).unwrap();
+            assert_eq!(known.entries[0].matches(&diagnosis, ""), is_known);
         }
     }
 

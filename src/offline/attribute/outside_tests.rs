@@ -7,14 +7,12 @@ use super::log_matches;
 use super::ownership::prints_name;
 use super::run::Run;
 use crate::api::{Link, ObjectRef};
+use crate::facts::find_lost_lease_line;
 use crate::facts::logs::{Exit, template};
 use crate::offline::parse::{FileKind, LeftoverContainer, MatchSpan};
 use crate::rules::evidence::{split_frame, split_repeats};
 use crate::rules::{CONTAINERS_LEFT_RUNNING, CONTROLLER_PANIC, Diagnosis, EvidenceSource, Finding, is_about_the_job};
 use crate::util::text::{count, list};
-
-/// The error of a panic that a program raises on purpose, to stop when it loses its lease.
-const LOST_LEASE: &str = "leader election lost";
 
 pub(super) fn add_missing(run: &Run<'_>, diagnoses: &mut Vec<Diagnosis>) {
     for mut defect in logged_defects(run, diagnoses).into_iter().chain(crashes(run, diagnoses)).collect::<Vec<_>>() {
@@ -86,9 +84,10 @@ fn crashes(run: &Run<'_>, known: &[Diagnosis]) -> Vec<Diagnosis> {
     for file in &run.parsed.error_logs {
         let Some(pod) = file.log.pod.as_ref().filter(|pod| pod.namespace != "kube-system") else { continue };
         for error in &file.log.errors {
+            // Some programs panic on purpose, to stop when they lose their lease.
             let is_panic = error.exit == Some(Exit::Process)
                 && error.message.starts_with("panic: ")
-                && !error.message.contains(LOST_LEASE);
+                && find_lost_lease_line(&error.message).is_none();
             let is_shown =
                 |known: &Diagnosis| known.finding.evidence.iter().any(|item| item.message.contains(&error.message));
             if is_panic && !known.iter().any(is_shown) {

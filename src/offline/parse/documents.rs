@@ -64,23 +64,39 @@ pub(super) fn read(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &m
         read_cluster_info_dump(source, text, rules, parsed);
         return None;
     }
+    read_objects_among_text(source, text, 1, rules, parsed)
+}
+
+fn read_objects_among_text(
+    source: &Arc<Source>,
+    text: &str,
+    line: usize,
+    rules: &RuleSet,
+    parsed: &mut ParsedArtifacts,
+) -> Option<String> {
     // A Secret is never read as a log, because a log line may be quoted in the report.
     let may_be_a_log = |has_objects: bool| !has_objects && !SECRET.is_match(text);
     match (!has_data_extension(source)).then(|| manifests::split(text)).flatten() {
         Some(Parts { manifests, log }) => {
-            let has_objects = !manifests.trim().is_empty() && read_objects(source, &manifests, 1, rules, parsed);
+            let has_objects = !manifests.trim().is_empty() && read_objects(source, &manifests, line, rules, parsed);
             Some(if may_be_a_log(has_objects) { text.into() } else { log })
         }
-        None => may_be_a_log(read_objects(source, text, 1, rules, parsed)).then(|| text.into()),
+        None => may_be_a_log(read_objects(source, text, line, rules, parsed)).then(|| text.into()),
     }
 }
 
 fn read_cluster_info_dump(source: &Arc<Source>, text: &str, rules: &RuleSet, parsed: &mut ParsedArtifacts) {
+    // A job's log can have the dump in the middle of its own output.
+    let read_between_pod_logs = |text: &str, line: usize, parsed: &mut ParsedArtifacts| {
+        if let Some(log) = read_objects_among_text(source, text, line, rules, parsed) {
+            let _ = super::log::read(source, line, log.as_bytes(), rules, parsed);
+        }
+    };
     let mut offset = 0;
     let mut line = 1;
     for section in POD_LOG.captures_iter(text) {
         let (Some(whole), Some(log)) = (section.get(0), section.get(3)) else { continue };
-        read_objects(source, &text[offset..whole.start()], line, rules, parsed);
+        read_between_pod_logs(&text[offset..whole.start()], line, parsed);
         line += count_newlines(&text.as_bytes()[offset..log.start()]);
 
         let namespace = &section[1];
@@ -91,7 +107,7 @@ fn read_cluster_info_dump(source: &Arc<Source>, text: &str, rules: &RuleSet, par
         line += count_newlines(log.as_str().as_bytes());
         offset = whole.end();
     }
-    read_objects(source, &text[offset..], line, rules, parsed);
+    read_between_pod_logs(&text[offset..], line, parsed);
 }
 
 /// Returns whether the text has objects, or a list with none.

@@ -15,7 +15,8 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
         r"(?i-u)(?:",
         // Names that always mean a credential.
         r"(?<certain>(?:password|passwd|passphrase|_pass|_pwd|[a-z0-9]_(?:token|secret|credentials?)|client-?secret|",
-        r"(?:api|access|account|license|secret|encryption|shared|ssh[_-]private)[_-]?key)(?:[_-]?(?:b64|base64|data))?|",
+        r"(?:api|access|account|license|secret|encryption|shared|ssh[_-]private)[_-]?key)",
+        r"(?:[_-]?(?:b64|base64|data|(?:file[_-]?)?contents?))?|key[_-]?file[_-]?contents?|",
         r"_b64|_base64|key-data|(?:secret|token)[_-]?(?:value|string)|(?-i:[a-z]P(?:ass|wd)))|",
         // These go on after the word, unless with one of `ABOUT_A_CREDENTIAL`.
         r"(?<extended>(?:password|secret[_-]key)(?<suffix>[a-z0-9_]{1,24}))|",
@@ -40,6 +41,10 @@ static AFTER_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(
         r"^(?<quote>{QUOTE})?\]?(?: \(\w+\))?(?:(?<pair>{pair})|{declared_type}|{gap}(?<separator>{SEPARATOR})|(?<argument>,?{gap}-{SPACE}+|,|{SPACE}*\\{LINE_BREAK}|{SPACE}))"
     ))
+});
+/// Matches from the end of a value to the start of the one that replaces it.
+static CHANGES_TO: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(r"^(?:{QUOTE}?{SPACE}+(?:[-=](?:>|&gt;|\\+u003e)|→){SPACE}+|{QUOTE} to (?<quote>{QUOTE}))"))
 });
 /// Matches the name of a Secret that has its namespace, or a word for what it holds. Programs log such names, and a diagnosis needs them.
 static OBJECT_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -77,10 +82,19 @@ pub(super) fn find(text: &str, found: &mut Vec<Range<usize>>) {
     while let Some(name) = NAME.captures_at(text, searched) {
         searched = name.get_match().end();
         if let Some(value) = AFTER_NAME.captures(&text[searched..]).and_then(|after| credential(text, &name, &after)) {
-            searched = value.end;
-            found.push(value);
+            let replacement = new_value(text, value.end);
+            searched = replacement.as_ref().unwrap_or(&value).end;
+            found.extend([value].into_iter().chain(replacement));
         }
     }
+}
+
+/// A diff, as of Terraform or kubectl, has the new value after the old one.
+fn new_value(text: &str, end_of_old: usize) -> Option<Range<usize>> {
+    let arrow = CHANGES_TO.captures(&text[end_of_old..])?;
+    let start = end_of_old + arrow.name("quote").map_or(arrow.get_match().end(), |quote| quote.start());
+    Some(value_at(text, start, false).range)
+        .filter(|new| !text[start..new.end].contains(REDACTED.trim_end_matches(']')))
 }
 
 /// A name in its line.

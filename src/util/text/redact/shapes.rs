@@ -21,6 +21,8 @@ static CREDENTIAL_FORMATS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"((?i-u:\b(?:bearer|basic)) )[A-Za-z0-9._~+/=-]{16,}",
         // A URL's password, which may itself have an @, and a token in the place of its user.
         r#"(://[^/\s:@"]*:)[^/\s"]+(?<tail>@)"#,
+        // With a slash in it, a password differs from a port and a path only in not starting with a number.
+        r#"(://[^/\s:@"\[]+:)[0-9]*[^/\s"0-9][^/\s"@]*/[^\s"@]*(?<tail>@)"#,
         r"(://)[A-Za-z0-9_.~-]{16,}(?<tail>@)",
         // The same with no scheme, as govc takes it.
         r#"((?i-u:_url)=["']?[A-Za-z][\w.@-]*:)[^/\s"]+(?<tail>@)"#,

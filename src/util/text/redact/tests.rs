@@ -15,6 +15,11 @@ fn hides_a_credential_and_keeps_the_text_around_it() {
     for marked in [
         "GET https://user:«hunter2»@host/v2",
         "GET https://bob:«p@ss»@host/v2 as bob@example.com",
+        "GET https://bob:«1a/b+c»@host/v2",
+        "GCP_CREDENTIALS_FILE_CONTENT=«hunter2» DB_PASSWORD_FILE_CONTENTS=«hunter2» TLS_KEY_FILE_CONTENT=«hunter2» make",
+        r#"~ password = "«hunter2»" -> "«hunter3»" # forces replacement"#,
+        r#"api_key: «hunter2» => «hunter3», client_secret="«hunter2»" to "«hunter3»" now"#,
+        r"DB_PASSWORD=«correct\ horse\ battery» make",
         "https://«0123456789abcdef»@example.com --password «hunter22»",
         "/blob?X-Amz-Signature=«abc123»&x=1",
         "/v1/images?key=«AIzaSy0123456789abcdefghij»&alt=json",
@@ -100,6 +105,7 @@ fn keeps_ordinary_errors_whole() {
     for text in [
         "failed to fetch anonymous token: unexpected status: 403 Forbidden",
         r#"Post "https://capi-webhook-service.capi-system.svc:443/mutate?timeout=10s": connection refused"#,
+        "GET https://registry.test:5000/v2/app@sha256:3f5a or https://[::1]:6443/users/bob@example.com",
         "registry.test:5000/app@sha256:3f5a0c1e9b7d4f2a8c6e0b1d3f5a7c9e2b4d6f8a0c1e3b5d7f9a2c4e6b8d0f1a",
         r#""Reconciler error" Secret="quick-start-a1b2c3/quick-start-x9y8z7-kubeconfig" reconcileID="9f6c1f0e-3b1a-4c8e-9d55-0a7e2f4b6c11""#,
         r#"failed to get secret: secrets "capd-webhook-service-cert" not found"#,

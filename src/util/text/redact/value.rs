@@ -178,7 +178,9 @@ fn block(text: &str) -> Option<Range<usize>> {
 pub(super) fn bare_length(text: &str, is_in_query: bool) -> usize {
     static END: LazyLock<Regex> =
         LazyLock::new(|| pattern(&format!(r#"\s|\\*"|&(?:quot|#34);|%22|{LINE_BREAK}|,ValueFrom:"#)));
-    let word = &text[..END.find(text).map_or(text.len(), |end| end.start())];
+    // In a shell, a backslash makes a space part of the word.
+    let end = END.find_iter(text).find(|end| !(end.as_str() == " " && text[..end.start()].ends_with('\\')));
+    let word = &text[..end.map_or(text.len(), |end| end.start())];
     let word = if is_in_query { word.split('&').next().unwrap_or_default() } else { word };
     // A cookie's value is a name and a quoted value.
     if word.ends_with('=')
