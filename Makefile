@@ -7,10 +7,10 @@ ARCHIVE := target/deflake-image.tar
 TRIPLE = $(shell rustc --print host-tuple)
 # The lab's tests run against the image that users get.
 LAB = DEFLAKE_LAB_IMAGE=$(abspath $(ARCHIVE)) cargo test --locked --test lab
-ON_RELEASE = DEFLAKE_LAB_BINARY=$(abspath target/image/deflake) cargo test --locked --test lab -- --nocapture
+ON_RELEASE = DEFLAKE_LAB_BINARY=$(abspath target/image/deflake) cargo test --locked
 # Each run keeps its own artifacts, so that runs can be compared.
-E2E = DEFLAKE_LAB_OUTPUT=target/e2e/$$(date +%Y%m%d-%H%M%S) cargo test --locked --test lab --quiet -- --nocapture
-$(foreach name,FOCUS FAULT WITH CAPI CONTAINERD IMAGES PROCS,$(eval export DEFLAKE_E2E_$(name) = $$(value $(name))))
+E2E = DEFLAKE_LAB_OUTPUT=target/e2e/$$(date +%Y%m%d-%H%M%S) cargo test --locked --quiet
+$(foreach name,FOCUS FAULT WITH CAPI CONTAINERD IMAGES PROCS SEED COUNT SUITE,$(eval export DEFLAKE_E2E_$(name) = $$(value $(name))))
 # Runs a command with Helm and Go, the linters, or kubectl on PATH, installing those that are missing.
 WITH_TOOLS = cache=$$(tests/lab/install.sh tools) && PATH="$$PATH:$$cache/bin" &&
 WITH_LINTERS = cache=$$(tests/lab/install.sh linters) && PATH="$$PATH:$$cache/bin" &&
@@ -19,9 +19,9 @@ WITH_KUBECTL = cache=$$(tests/lab/install.sh kubectl) && PATH="$$cache/bin:$$PAT
 GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
-FORMAT = cargo fmt -- src/rules/causes/*.rs
+FORMAT = cargo fmt --all -- src/rules/causes/*.rs
 
-.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-faults e2e-flakes test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
+.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-blind e2e-faults e2e-flakes test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -53,50 +53,55 @@ lab-programs:
 	@tests/lab/install.sh lab capi_crds >/dev/null
 
 test-programs: lab-programs
-	@tests/e2e/install.sh suite docker providers >/dev/null
+	@tests/e2e/install.sh suite docker providers moves >/dev/null
 
 test-binaries:
 	cargo test --locked --no-run
 	cargo test --locked --no-run --test lab
 
 test: test-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
-	$(LAB) -- --test-threads 2 --skip demo:: --skip pages:: --skip dockerfile:: --skip oldest:: --skip upgrade:: --skip real_ --skip bench:: --skip trials:: --skip e2e::healthy --skip e2e::faults --skip e2e::flakes
+	$(LAB) -- --test-threads 2
 
 e2e-programs:
 	@tests/e2e/install.sh suite $(if $(filter published,$(IMAGES)),,docker providers) >/dev/null
+	@# The release that clusterctl upgrades from.
+	@$(if $(filter-out v1.9,$(CAPI)),$(if $(filter published,$(IMAGES)),,DEFLAKE_E2E_CAPI=v1.9 tests/e2e/install.sh suite providers moves >/dev/null))
 
 e2e: e2e-programs ## Run Cluster API's specs on real kind and CAPD, under deflake; see docs/e2e.md (slow)
-	$(E2E) e2e::healthy
+	$(E2E) --test e2e -- --nocapture healthy::
+
+e2e-blind: ## Draw COUNT faults from SEED, inject them into three suites, and score deflake's answers; see docs/blind.md (slow)
+	$(E2E) --test blind -- --nocapture
 
 e2e-faults: e2e-programs ## Inject faults into those specs, and score deflake's answers (slow)
-	$(E2E) --test-threads 1 $(if $(FAULT),e2e::faults::by_name,e2e::faults::of_)
+	$(E2E) --test e2e -- --nocapture --test-threads 1 $(if $(FAULT),faults::by_name,faults::of_)
 
 e2e-flakes: e2e-programs ## Fail the self-hosted spec by two real flakes, and then let deflake prevent them (slow)
-	$(E2E) --test-threads 2 e2e::flakes::$(ONLY)
+	$(E2E) --test e2e -- --nocapture --test-threads 2 flakes::$(ONLY)
 
 test-capi: lab-programs ## Test the guards and repairs against the real clusterctl, Cluster API controllers and cainjector (slow)
 	@tests/lab/install.sh capi_programs cert_manager >/dev/null
-	cargo test --locked --test lab -- --test-threads 1 --nocapture real_
+	cargo test --locked --test capi -- --test-threads 1 --nocapture
 
 test-pages: lab-programs ## Test the HTML pages in Chromium, which must be installed, and save screenshots in target/lab
-	cargo test --locked --test lab -- --test-threads 1 --nocapture pages::
+	cargo test --locked --test pages -- --test-threads 1 --nocapture
 
 test-install: ## Install from the path, a git URL and the packaged crate, and use each binary (slow)
 	$(WITH_KUBECTL) scripts/test-install.sh
 
 test-dockerfile: ## Build the Dockerfile in the lab, from a stand-in base image (slow)
-	cargo test --locked --test lab -- --nocapture dockerfile::
+	cargo test --locked --test dockerfile -- --nocapture
 
 test-oldest: lab-programs ## Test the chart on the oldest Kubernetes that it allows, with Helm 3
-	cargo test --locked --test lab -- --nocapture oldest::
+	cargo test --locked --test oldest -- --nocapture
 
 test-upgrade: lab-programs ## Install the chart of the commit PREVIOUS in the lab, and upgrade it to this one (slow)
 	mkdir -p target/previous/$(PREVIOUS) && git archive $(PREVIOUS) | tar -x -C target/previous/$(PREVIOUS)
 	cargo build --locked --manifest-path target/previous/$(PREVIOUS)/Cargo.toml --target-dir target/previous/$(PREVIOUS)/target
-	DEFLAKE_LAB_PREVIOUS=$(abspath target/previous/$(PREVIOUS)) cargo test --locked --test lab -- --nocapture upgrade::
+	DEFLAKE_LAB_PREVIOUS=$(abspath target/previous/$(PREVIOUS)) cargo test --locked --test upgrade -- --nocapture
 
 bench: lab-programs static ## Measure deflake's cost beside its floors (slow; keep the machine quiet)
-	cache=$$(tests/lab/install.sh capi_programs bench) && PATH="$$PATH:$$cache/bin" DEFLAKE_BENCH_RUN=$(abspath $(RUN)) $(ON_RELEASE) --test-threads 1 bench::$(ONLY)
+	cache=$$(tests/lab/install.sh capi_programs bench) && PATH="$$PATH:$$cache/bin" DEFLAKE_BENCH_RUN=$(abspath $(RUN)) $(ON_RELEASE) --test bench -- --nocapture --test-threads 1 $(ONLY)
 
 trials: lab-programs static ## Count flakes with and without deflake, and put it through faults (very slow)
 	@tests/lab/install.sh capi_programs >/dev/null
@@ -104,10 +109,10 @@ trials: lab-programs static ## Count flakes with and without deflake, and put it
 
 # Two sets of Cluster API's controllers starve each other on a small machine. The other trials mostly wait.
 capi-trials:
-	$(ON_RELEASE) --test-threads 1 trials::$(ONLY) --skip trials::faults:: --skip trials::node::
+	$(ON_RELEASE) --test trials -- --nocapture --test-threads 1 $(ONLY) --skip faults:: --skip node::
 
 other-trials:
-	$(ON_RELEASE) --test-threads 2 trials::$(ONLY) --skip trials::capi::
+	$(ON_RELEASE) --test trials -- --nocapture --test-threads 2 $(ONLY) --skip capi::
 
 fuzz: ## Fuzz the parsers for SECONDS
 	scripts/fuzz.sh $(SECONDS)
@@ -117,13 +122,13 @@ demo: ## Show the image flake, diagnosed and then prevented, on a real kubelet (
 	@echo "Step 1 of 2: building deflake and installing the lab's programs. This takes some minutes the first time."
 	@$(MAKE) --no-print-directory --jobs 2 demo-programs demo-build
 	@echo "Step 2 of 2: the scenario, which takes about a minute."
-	@cargo test --locked --test lab --quiet -- --nocapture demo::
+	@cargo test --locked --test demo --quiet -- --nocapture
 
 demo-programs:
 	@tests/lab/install.sh lab >/dev/null
 
 demo-build:
-	@cargo test --locked --test lab --no-run
+	@cargo test --locked --test demo --no-run
 
 format: ## Format the Rust code
 	$(FORMAT)
@@ -131,11 +136,12 @@ format: ## Format the Rust code
 lint: ## Check format, lints, workflows, dependencies, the chart and the generated files
 	$(FORMAT) --check
 	@# With the tests' features, so that Clippy need not check the dependencies again.
-	cargo check --locked --all-targets
-	cargo clippy --locked --all-targets -- --deny warnings
-	@# --all-targets leaves these two out, even if they are named beside it.
-	cargo clippy --locked --test lab --example fuzz --features fuzz -- --deny warnings
-	$(WITH_LINTERS) shellcheck --external-sources .ci/run scripts/*.sh tests/lab/*.sh tests/e2e/*.sh tests/e2e/node/usr/local/bin/* tests/e2e/node/kind/bin/*
+	cargo check --locked --workspace --all-targets --all-features
+	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
+	@# --all-targets leaves out the tests that `cargo test` does not run, even if they are named beside it.
+	cargo clippy --locked --workspace --test '*' --all-features -- --deny warnings
+	$(WITH_LINTERS) shellcheck --external-sources .ci/run scripts/*.sh tests/lab/*.sh tests/e2e/*.sh tests/e2e/operator/*.sh tests/e2e/operator/hook \
+	  tests/e2e/node/usr/local/bin/* tests/e2e/node/kind/bin/*
 	$(WITH_LINTERS) actionlint .github/workflows/*.yml
 	$(WITH_LINTERS) cargo-deny --locked check licenses sources bans
 	$(WITH_TOOLS) ! "$$(go env GOROOT)/bin/gofmt" -l tests | grep .
@@ -144,5 +150,6 @@ lint: ## Check format, lints, workflows, dependencies, the chart and the generat
 	$(WITH_TOOLS) helm lint --strict --quiet charts/deflake
 	$(WITH_TOOLS) scripts/generate.sh --check
 
-generate: ## Rewrite the CRD, deploy/ and the reference docs from the source
+generate: ## Rewrite the CRD, deploy/, the reference docs and the page of scores from their sources
 	$(WITH_TOOLS) scripts/generate.sh
+	INSTA_UPDATE=always cargo test --locked --quiet --test diagnose the_page_of_scores

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes the CRD, the chart's list of causes, deploy/ and the reference docs from the source. With --check, fails if any of them would change.
+# Writes the CRD, the chart's list of causes, deploy/, the reference docs and the README's example from the source. With --check, fails if any of them would change.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -33,6 +33,10 @@ for page in causes:causes-doc commands:cli-doc fields:api-doc; do
   text=$(generate "${page#*:}")
   emit "docs/${page%:*}.md" <<<"$text"
 done
+
+EXAMPLE=$("$deflake" diagnose examples/run | grep -E '^[0-9]+ of |^ +(1|3|8|10)\. |^ +Advice:' | sed -E 's/^(.{129}).{4,}/\1.../')
+readme=$(EXAMPLE=$EXAMPLE awk '/^```$/ { skip = 0 } !skip; /^\$ deflake diagnose examples\/run$/ { print ENVIRON["EXAMPLE"]; skip = 1 }' README.md)
+emit README.md <<<"$readme"
 
 # Without Helm's own labels and comments, and its blank lines, which differ between its versions.
 manifests=$(helm template deflake charts/deflake --namespace deflake-system |

@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::runs::*;
 use crate::specs::{NO_NODES, klog, run, spec};
-use crate::storage::{Faults, StandIn};
+use harness::runs::*;
+use harness::storage::{Faults, StandIn};
 
 const KUBELET_LOG: &str = "clusters/a-c1/machines/m/kubelet.log";
 const INIT_LOG: &str = "clusters/bootstrap/clusterctl-init.log";

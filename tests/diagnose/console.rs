@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use crate::runs::*;
 use crate::specs::{run, spec};
+use harness::runs::*;
 
 fn sample(name: &str) -> String {
     std::fs::read_to_string(format!("{}/tests/fuzz/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()

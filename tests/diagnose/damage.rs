@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::files::{gzip, tar};
 use crate::real_runs::{Run, names};
-use crate::runs::*;
+use harness::runs::*;
 
 const CASES_PER_RUN: u64 = 10;
 /// Only results decide the gate, so a sample of the logs and dumps keeps the test quick.

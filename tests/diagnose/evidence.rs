@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::runs::*;
 use crate::specs::{CAPD_LOG, NO_NODES, klog, run, spec};
+use harness::runs::*;
 
 fn evidence(report: &Value) -> Vec<&str> {
     let items = report["items"][0]["status"]["evidence"].as_array().unwrap();

@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::Value;
 
-use crate::runs::*;
+use harness::runs::*;
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -186,4 +186,14 @@ fn a_junit_file_that_is_cut_off_or_a_mistyped_path_does_not_make_a_run_green() {
     let status =
         |gate: &[&str]| deflake(&["triage", EXAMPLE]).arg(empty.path()).args(gate).output().unwrap().status.code();
     assert_eq!([status(&[]), status(&["--fail-on", "test"])], [Some(0), Some(2)]);
+}
+
+#[test]
+fn the_text_around_a_cluster_info_dump_is_read_as_a_log() {
+    let dump = "apiVersion: v1\nitems: []\nkind: List\n\
+                ==== START logs for container c of pod ns/p ====\nhello\n==== END logs for container c of pod ns/p ====\n";
+    let text = format!("{dump}write /var/lib/docker/tmp/layer: no space left on device\n");
+    let report = json(piped(&["diagnose", "-o", "json", "-"], text.as_bytes()));
+    assert_eq!(causes(&report), ["HostDiskFull"]);
+    assert_eq!(report["items"][0]["status"]["chain"][0]["log"]["line"], 7);
 }

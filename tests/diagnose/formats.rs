@@ -2,20 +2,10 @@
 
 use serde_json::Value;
 
-use crate::runs::*;
+use harness::runs::*;
 
 const FORMATS: [&str; 6] = ["text", "json", "yaml", "junit", "markdown", "html"];
 const MARKUP: &str = "<script>alert(1)</script> ]]> [x](y) `|` @team \u{7}\u{202e}";
-
-#[test]
-fn the_readme_shows_what_the_example_run_gives() {
-    let readme = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md")).unwrap();
-    let shown = readme.split("$ deflake diagnose examples/run\n").nth(1).unwrap().split("```").next().unwrap();
-    let mut text = &*stdout(deflake(&["diagnose", EXAMPLE]).output().unwrap());
-    for part in shown.lines().flat_map(|line| line.split("...")).map(str::trim) {
-        text = &text[text.find(part).unwrap_or_else(|| panic!("{part:?} is not in {text}"))..];
-    }
-}
 
 #[test]
 fn markup_stays_text_and_secrets_stay_hidden_in_every_format() {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::runs::*;
 use crate::specs::{CAPD_LOG, klog, run, spec};
+use harness::runs::*;
 
 const DISK_FULL: &str = "write /var/lib/x: no space left on device";
 const PASSING: &str = r#"<testsuite name="unit"><testcase name="a"/></testsuite>"#;

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::runs::*;
 use crate::specs::{NO_NODES, klog, spec};
+use harness::runs::*;
 
 fn triage(folder: &Path) -> Value {
     json(deflake(&["triage", "-o", "json"]).arg(folder).output().unwrap())

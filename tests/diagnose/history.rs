@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::runs::*;
+use harness::runs::*;
 
 const IMAGE: &str = "registry.test/controller:dev";
 

@@ -2,8 +2,8 @@
 
 use std::process::Output;
 
-use crate::runs::*;
 use crate::specs::{CAPD_LOG, NO_INOTIFY, NO_NODES, klog, run, spec};
+use harness::runs::*;
 
 const URL: &str = "https://example.test/issues/1";
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::runs::*;
 use crate::specs::{REFUSED, klog, run, spec};
+use harness::runs::*;
 
 const NODE: &str = "clusters/self-hosted-y2muu3/machines/self-hosted-y2muu3-control-plane-fbzv7";
 

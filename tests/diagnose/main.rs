@@ -2,13 +2,11 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod baseline;
+mod blind;
 mod causes;
 mod console;
 mod damage;
 mod evidence;
-#[path = "../support/faults.rs"]
-#[allow(dead_code, reason = "the lab uses the rest")]
-mod faults;
 mod files;
 mod formats;
 mod gate;
@@ -19,15 +17,10 @@ mod layouts;
 mod more_formats;
 mod real_runs;
 mod recordings;
-#[path = "../support/runs.rs"]
-mod runs;
+mod scores;
 mod secrets;
 mod snapshots;
-#[path = "../support/spec_text.rs"]
-mod spec_text;
 mod specs;
-#[path = "../support/storage.rs"]
-mod storage;
 mod stored;
 mod time_zones;
 mod triage;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::runs::*;
-use crate::storage::{Faults, StandIn};
+use harness::runs::*;
+use harness::storage::{Faults, StandIn};
 
 const DISK_FULL: &str = "write /var/lib/a: no space left on device";
 const TABLE: &str = "\

@@ -1,26 +1,22 @@
 //! Artifacts of Cluster API's suite on real kind and CAPD, packed by tests/e2e/trim-run.sh.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::faults::{Fault, Injection, read_table, score_table};
-use crate::runs::*;
+use harness::faults::{Fault, Injection, Row, read_table};
+use harness::runs::*;
+
+use crate::scores::{FAULTS, GROUPING, Grouping, expect_file};
 
 /// "PRIVATE KEY" as it is and at each alignment of base64, a service account's token, and a home directory.
 pub static FORBIDDEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"PRIVATE KEY|UFJJVkFURSBLRV|BSSVZBVEUgS0V|QUklWQVRFIEtFW|eyJhbGciOi|/root/|/home/\w").unwrap()
 });
-
-fn checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
 
 pub struct Run {
     folder: TempDir,
@@ -29,9 +25,7 @@ pub struct Run {
 impl Run {
     /// deflake's own results are moved out of the artifacts, to `deflake` beside them.
     pub fn unpack(name: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let archive = checkout(&format!("tests/runs/{name}.tar.xz"));
-        assert!(Command::new("tar").arg("-xJf").arg(archive).current_dir(&folder).status().unwrap().success());
+        let folder = unpack(format!("tests/runs/{name}.tar.xz"));
         let own = folder.path().join("artifacts/deflake");
         if own.exists() {
             std::fs::rename(own, folder.path().join("deflake")).unwrap();
@@ -62,20 +56,12 @@ impl Run {
 }
 
 pub fn names(prefix: &str) -> Vec<String> {
-    let archives = files(checkout("tests/runs")).into_iter().map(|(path, _)| path.replace(".tar.xz", ""));
+    let archives = files(harness::repository("tests/runs")).into_iter().map(|(path, _)| path.replace(".tar.xz", ""));
     archives.filter(|name| name.starts_with(prefix)).collect()
 }
 
-/// Checks the part of docs/e2e.md between two comments that have this name.
-fn expect_in_the_docs(name: &str, table: &str) {
-    let page = std::fs::read_to_string(checkout("docs/e2e.md")).unwrap();
-    let after_start = page.split(&format!("<!-- {name} -->\n")).nth(1).unwrap();
-    let documented = after_start.split(&format!("<!-- end of {name} -->")).next().unwrap();
-    assert!(documented == table, "The {name} changed. If that is meant, put this in docs/e2e.md:\n\n{table}");
-}
-
 #[test]
-fn the_docs_have_the_score_of_the_recorded_faults() {
+fn the_recorded_faults_score_as_before() {
     // The faults that were run again have archives of their own, whose names sort before `faults-management`.
     let runs: Vec<_> = names("faults-").iter().map(|name| Run::unpack(name)).collect();
     let reports: Vec<_> = runs.iter().map(|run| (run.faults_that_took_effect(), run.live(), run.offline())).collect();
@@ -85,13 +71,14 @@ fn the_docs_have_the_score_of_the_recorded_faults() {
         let run = reports.iter().find(|(injections, ..)| injections.contains_key(&fault.name));
         let (injections, live, offline) =
             run.unwrap_or_else(|| panic!("{} took effect in no recorded run", fault.name));
-        scores.push((fault, fault.score_live(live, &injections[&fault.name]), fault.score_offline(offline)));
+        let (live, artifacts) = (fault.score_live(live, &injections[&fault.name]), fault.score_offline(offline));
+        scores.push(Row { fault: fault.name.clone(), live, artifacts });
     }
-    expect_in_the_docs("score", &score_table(&scores));
+    expect_file(FAULTS, &to_lines(&scores));
 }
 
 #[test]
-fn the_docs_say_how_triage_groups_the_recorded_faults() {
+fn triage_groups_the_recorded_faults_as_before() {
     let names = names("").into_iter().filter(|name| !name.starts_with("red-"));
     let runs: Vec<_> = names.map(|name| Run::unpack(&name)).collect();
     let triage = json(deflake(&["triage", "-o", "json"]).args(runs.iter().map(Run::artifacts)).output().unwrap());
@@ -110,23 +97,18 @@ fn the_docs_say_how_triage_groups_the_recorded_faults() {
         }
     }
 
-    let mut table =
-        String::from("| Fault | Its failures | Groups | Other faults in those |\n| --- | --- | --- | --- |\n");
-    let mut exact = 0;
-    for (fault, own) in &groups_of_faults {
-        let distinct: BTreeSet<_> = own.iter().collect();
+    let grouping = |(fault, own): (&String, &Vec<usize>)| {
         let others = groups_of_faults
             .iter()
             .filter(|(other, its)| *other != fault && its.iter().any(|group| own.contains(group)));
-        let others: Vec<_> = others.map(|(other, _)| other.as_str()).collect();
-        if own.len() > 1 && distinct.len() == 1 && others.is_empty() {
-            exact += 1;
-        } else {
-            writeln!(table, "| {fault} | {} | {} | {} |", own.len(), distinct.len(), others.join(", ")).unwrap();
+        Grouping {
+            fault: fault.clone(),
+            failures: own.len(),
+            groups: own.iter().collect::<BTreeSet<_>>().len(),
+            shared_with: others.map(|(other, _)| other.clone()).collect(),
         }
-    }
-    writeln!(table, "| Each of the other {exact} | 2 or more | 1 | |").unwrap();
-    expect_in_the_docs("grouping", &table);
+    };
+    expect_file(GROUPING, &to_lines(&groups_of_faults.iter().map(grouping).collect::<Vec<_>>()));
 }
 
 #[test]

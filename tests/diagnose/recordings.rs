@@ -1,11 +1,9 @@
 //! Recordings of `deflake run` around Cluster API's suite, packed by tests/e2e/trim-run.sh.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::runs::*;
+use harness::runs::*;
 
 const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings");
 
@@ -15,17 +13,7 @@ struct Recording {
 
 impl Recording {
     fn unpack(archive: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        assert!(
-            Command::new("tar")
-                .arg("-xJf")
-                .arg(format!("{RECORDINGS}/{archive}"))
-                .current_dir(&folder)
-                .status()
-                .unwrap()
-                .success()
-        );
-        Self { folder }
+        Self { folder: unpack(format!("{RECORDINGS}/{archive}")) }
     }
 
     fn read(&self, name: &str) -> String {

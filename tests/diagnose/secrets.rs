@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-use crate::runs::*;
 use crate::specs::{run, spec};
+use harness::runs::*;
 
 /// Every format of both commands, as one text.
 fn all_reports(folder: &tempfile::TempDir) -> String {

@@ -4,7 +4,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::real_runs::{Run, names};
-use crate::runs::*;
+use harness::runs::*;
 
 /// The diagnoses and the tests as YAML. klog prints no year, so a pasted line is dated by today's calendar.
 fn without_years(report: &Value) -> String {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use crate::runs::*;
+use harness::runs::*;
 
 pub const NO_NODES: &str = "Timed out waiting for 1 nodes to be created for MachineDeployment";
 pub const REFUSED: &str =

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::runs::*;
+use harness::runs::*;
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored");
 

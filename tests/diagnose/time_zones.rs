@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::runs::*;
 use crate::specs::{CAPD_LOG, NO_INOTIFY, NO_NODES, klog, run, spec};
-use crate::storage::{Faults, StandIn};
+use harness::runs::*;
+use harness::storage::{Faults, StandIn};
 
 const OWN_LOG: &str = "clusters/a-c1/machines/m/kubelet.log";
 

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::runs::*;
 use crate::specs::{klog, spec};
-use crate::storage::{Faults, StandIn};
+use harness::runs::*;
+use harness::storage::{Faults, StandIn};
 
 const JOB: &str = "bucket/logs/periodic-cluster-api-e2e-release-1-7";
 

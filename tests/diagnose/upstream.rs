@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::gate::judged;
-use crate::runs::*;
 use crate::specs::{CAPD_LOG, NO_NODES, klog, run, spec};
+use harness::runs::*;
 
 fn evidence(report: &Value, kind: &str) -> Vec<String> {
     let items = report["items"][0]["status"]["evidence"].as_array().into_iter().flatten();

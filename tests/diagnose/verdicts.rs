@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::runs::*;
 use crate::specs::{CAPD_LOG, NO_INOTIFY, NO_NODES, klog, run, spec};
+use harness::runs::*;
 
 /// The first line of the text report, once `--fail-on any` has tripped.
 #[track_caller]

@@ -11,6 +11,7 @@ variables:
   DOCKER_SERVICE_CIDRS: 10.128.0.0/12
   DOCKER_POD_CIDRS: 192.168.0.0/16
   DOCKER_POD_IPV6_CIDRS: fd00:100:96::/48
+  IP_FAMILY: IPv4
   CLUSTER_TOPOLOGY: "true"
   EXP_CLUSTER_RESOURCE_SET: "true"
   EXP_MACHINE_POOL: "true"
@@ -36,3 +37,6 @@ intervals:
   kcp-remediation/wait-machines: [5m, 3s]
   kcp-remediation/check-machines-stable: [30s, 5s]
   kcp-remediation/wait-machine-provisioned: [5m, 3s]
+  node-drain/wait-deployment-available: [3m, 3s]
+  node-drain/wait-control-plane: [15m, 3s]
+  node-drain/wait-machine-deleted: [2m, 3s]

@@ -7,14 +7,19 @@
 #   checkResourceVersions
 #                     the spec goes on to check that no object keeps changing, as upstream's does
 #   timeouts          shorter values for config.yaml's intervals. With wait-delete-cluster, the spec deletes its cluster
+#   then              scaling or upgrade, which quick start then goes on to
+#   template          the objects of a cluster template to use instead
 #   patches           JSON merge patches for the template's first object of each kind
 #
 # Bash scripts, with the functions of helpers.sh:
 #
 #   beforeCluster     before the template is applied
 #   inBackground      from then on, beside the spec
+#   beforeAddOns      once the control plane is initialised. The timeout wait-add-ons covers the time from there until it is ready
 #   whenProvisioned   once quick start's machines are up
 #   beforeTargetInit  before the self-hosted spec installs the providers in its cluster, with that cluster's KUBECONFIG
+#   failedForAnotherReason
+#                     after a failure. It succeeds if the fault was not the reason
 #   undo              after the spec has collected its artifacts
 #
 # The truth:

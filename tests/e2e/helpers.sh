@@ -68,10 +68,29 @@ mend_controller() {
   start_controller "$1"
 }
 
-# Clears away a failed spec, so that the next one has the management cluster to itself.
+has_nodes() {
+  (($(kubectl get machines --namespace "$NAMESPACE" --output 'jsonpath={.items[*].status.nodeRef.name}' | wc --words) >= $1))
+}
+
+# Succeeds once another control plane may start without slowing this one down. Many faults keep one from ever starting.
+has_booted() {
+  has_condition clusters ControlPlaneInitialized || { ((SECONDS > 12)) && ! container control-plane; }
+}
+
+# Clears away a spec, so that the next one has the management cluster to itself. What a fault keeps from going is removed by force.
 delete_clusters() {
+  local name object
+  name=$(cluster 2>/dev/null || true)
+  # A move that failed leaves its Cluster paused.
+  [[ -z $name ]] || kubectl patch cluster "$name" --namespace "$NAMESPACE" --type merge --patch '{"spec": {"paused": false}}' || true
   wait_until kubectl delete clusters --all --namespace "$NAMESPACE" --wait=false
-  kubectl delete clusters --all --namespace "$NAMESPACE" --timeout 2m
+  if ! kubectl delete clusters --all --namespace "$NAMESPACE" --timeout 45s; then
+    docker ps --all --quiet --filter "label=io.x-k8s.kind.cluster=$name" | xargs --no-run-if-empty docker rm --force --volumes || true
+    kubectl delete cluster-api --all --namespace "$NAMESPACE" --wait=false || true
+    for object in $(kubectl get cluster-api --namespace "$NAMESPACE" --output name); do
+      kubectl patch "$object" --namespace "$NAMESPACE" --type merge --patch '{"metadata": {"finalizers": null}}' || true
+    done
+  fi
   kubectl delete namespace "$NAMESPACE" --ignore-not-found --wait=false
 }
 

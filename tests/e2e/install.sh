@@ -6,6 +6,9 @@
 #   docker    Docker, kind and a node image
 #   providers the images of the providers, cert-manager and the load balancer
 #   upgrade   the node image that an upgrade starts from
+#   operator  a project that kubebuilder scaffolds, with its tools and images
+#   chainsaw  Chainsaw
+#   moves     clusterctl and the core controller as programs, for the lab's test of the guards and for clusterctl's upgrade
 set -euo pipefail
 # shellcheck source=tests/lab/packages.sh
 source "$(dirname "$0")/../lab/packages.sh"
@@ -15,6 +18,8 @@ source "$tests/e2e/images.sh"
 source "$tests/e2e/node-image.sh"
 # shellcheck source=tests/e2e/provider-images.sh
 source "$tests/e2e/provider-images.sh"
+# shellcheck source=tests/e2e/operator/project.sh
+source "$tests/e2e/operator/project.sh"
 
 capi=${DEFLAKE_E2E_CAPI:-v1.9}
 containerd=${DEFLAKE_E2E_CONTAINERD:-1}
@@ -110,6 +115,21 @@ install_providers() {
   "$tests/lab/install.sh" cert_manager >/dev/null
   unless_current "$images/$capi" "$tests"/e2e/{images,provider-images}.sh "$suite"/*.mod -- pack_providers
   unless_current "$images/common" "$tests"/e2e/{images.sh,provider-images.sh,cert-manager} -- pack_common_images
+}
+
+# Nearly all of their packages are compiled already, for the suite and the providers' images.
+build_move_programs() {
+  # The clusterctl upgrade spec asks the program for its version.
+  local version
+  version=$(run_go "$suite" list "${module[@]}" -m -f '{{.Version}}' sigs.k8s.io/cluster-api)
+  run_go "$suite" build "${go_flags[@]}" "-ldflags=-s -w -X sigs.k8s.io/cluster-api/version.gitVersion=$version" \
+    -o "$cache/capi/$capi/clusterctl" sigs.k8s.io/cluster-api/cmd/clusterctl
+  run_go "$suite" build "${go_flags[@]}" -o "$cache/capi/$capi/core" sigs.k8s.io/cluster-api
+}
+
+install_moves() {
+  GOFLAGS=${module[*]} module_source "$suite" sigs.k8s.io/cluster-api "$cache/capi/$capi/source"
+  unless_current "$cache/capi/$capi/core" "$tests/e2e/install.sh" "$suite"/*.mod -- build_move_programs
 }
 
 install_groups "$@"

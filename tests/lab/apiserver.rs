@@ -7,7 +7,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use harness::*;
 
 const HOOK: &str = "poststarthook/crd-informer-synced";
 /// The hook waits for the CRD informer, which cannot list while this key holds rubbish.

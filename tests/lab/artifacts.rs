@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::harness::*;
-use crate::runs::{self, files, put, texts};
-use crate::storage::{Faults, StandIn};
-use crate::webhooks::{cluster_with_webhook, wait_until_untrusted};
+use harness::runs::{self, files, put, texts};
+use harness::storage::{Faults, StandIn};
+use harness::untrusted_webhook::{cluster_with_webhook, wait_until_untrusted};
+use harness::*;
 
 const JOB: &str = "bucket/logs/lab-e2e";
 const APP: &str = "registry.test/app:dev";

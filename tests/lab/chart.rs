@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use harness::*;
 
 const APP: &str = "registry.test/app:dev";
 

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use harness::*;
 
 const APP: &str = "registry.test/app:dev";
 

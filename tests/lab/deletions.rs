@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use harness::*;
 
 const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 

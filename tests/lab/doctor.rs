@@ -4,8 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::harness::*;
 use crate::run::{saved_report, start_run};
+use harness::*;
 
 /// Returns the exit code and the report.
 fn doctor() -> (Option<i32>, Value) {

@@ -10,8 +10,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
-use crate::harness::*;
 use crate::run::start_run;
+use harness::*;
 
 pub fn set_paused(cluster: &Api, paused: bool) {
     cluster.patch(&CURRENT.path("Cluster", "c1"), &json!({"spec": {"paused": paused}})).unwrap();

@@ -7,8 +7,8 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::guards::{expect_guarded, management_cluster, provider_reacts_to_move, set_paused};
-use crate::harness::*;
 use crate::webhooks::widget_crd;
+use harness::*;
 
 #[test]
 fn only_wait_sends_a_provider_an_object() {

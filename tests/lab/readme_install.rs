@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
 use crate::run::lose_and_regain_image;
+use harness::*;
 
 /// Hands the provisioned clusters to the test, and holds the spec until the test is done with them.
 const HAND_OVER: &str = r#"

@@ -7,7 +7,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::harness::*;
+use harness::*;
 
 const APP: &str = "registry.test/app:dev";
 

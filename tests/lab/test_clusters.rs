@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::*;
+use harness::*;
 
 #[test]
 fn a_cluster_is_followed_after_a_move_and_a_restart_until_it_is_deleted() {

@@ -5,31 +5,10 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use harness::untrusted_webhook::*;
+use harness::*;
 
 const BUSYBOX: &str = "registry.test/busybox:dev";
-
-pub fn cluster_with_webhook() -> (Cluster, Node) {
-    let cluster = Cluster::start("main");
-    let node = Node::start(&cluster, "node-1");
-    node.load(&webhook_image());
-    cluster.deploy_webhook();
-    cluster.wait_until_running("webhook");
-    cluster.deflake("wait webhooks").succeed();
-    (cluster, node)
-}
-
-pub fn wait_until_untrusted(cluster: &Cluster) {
-    wait_until("an x509 failure", || {
-        cluster.call_webhook().is_err_and(|error| error.contains("x509: certificate signed by unknown authority"))
-    });
-}
-
-/// A new Pod serves the Secret's certificate from the start.
-pub fn replace_pod(cluster: &Cluster) {
-    cluster.kubectl("delete pods -l app=webhook").succeed();
-    cluster.wait_until_running("webhook");
-}
 
 /// Rotates the certificate as cert-manager and its cainjector would, and returns how long writes then failed.
 fn rotate(cluster: &Cluster) -> std::time::Duration {

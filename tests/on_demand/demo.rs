@@ -1,7 +1,8 @@
 //! `make demo`: the two halves of the image scenario, narrated.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-use crate::harness::{Cluster, Node, in_lab, say};
-use crate::image_flake::{observe_mode_explains_the_loss, remediate_mode_prevents_it};
+use harness::image_flake::{observe_mode_explains_the_loss, remediate_mode_prevents_it};
+use harness::{Cluster, Node, in_lab, say};
 
 #[test]
 fn image_flake() {

@@ -1,9 +1,10 @@
 //! `docker build`, with a stand-in for the Rust base image, which the lab cannot pull. `make test-dockerfile` runs this.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::harness::*;
+use harness::*;
 
 const BASE_IMAGE: &str = "registry.test/rust:stand-in";
 /// What the Rust image has beside Rust, as a Debian host keeps it: a shell, make, a C compiler and the C library.

@@ -1,9 +1,10 @@
 //! `make test-oldest`: the chart on the oldest Kubernetes that it allows, installed by Helm 3.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 use std::process::Command;
 
-use crate::harness::*;
-use crate::image_flake::expect_the_flake;
+use harness::image_flake::expect_the_flake;
+use harness::*;
 
 #[test]
 fn the_report_says_that_pins_and_guards_have_no_effect() {

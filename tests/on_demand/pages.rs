@@ -1,10 +1,11 @@
 //! `make test-pages`: the HTML report and the triage page in real Chromium. The screenshots stay among each test's logs.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::harness::*;
-use crate::runs::{Spec, junit, put};
+use harness::runs::{Spec, junit, put};
+use harness::*;
 
 const WIDTHS: [u32; 2] = [1280, 390];
 const HOSTILE: &str =

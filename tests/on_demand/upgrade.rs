@@ -1,12 +1,13 @@
 //! `make test-upgrade`: what an earlier release stored survives `helm upgrade`.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
-use crate::runs::assert_keeps_every_field;
+use harness::runs::assert_keeps_every_field;
+use harness::*;
 
 const APP: &str = "registry.test/app:dev";
 const LOST: &str = "registry.test/lost:dev";

@@ -1,8 +1,5 @@
 //! Tests downloads against the fake storage server, and against scripted responses for faults that the fake cannot produce.
 
-#[path = "../../../tests/support/storage.rs"]
-mod fake_storage;
-
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -15,8 +12,8 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
-use self::fake_storage::{Faults, StandIn};
 use super::*;
+use harness::storage::{Faults, StandIn};
 
 const RUN: &str = "logs/e2e/1";
 

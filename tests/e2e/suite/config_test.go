@@ -14,19 +14,45 @@ import (
 const stagingRegistry = "gcr.io/k8s-staging-cluster-api"
 
 // A provider's manifest is one that install.sh rendered from its Go module.
-var providers = []struct{ name, kind, manifest, image, publishedRegistry string }{
+type provider struct{ name, kind, manifest, image, publishedRegistry string }
+
+var providers = []provider{
 	{"cluster-api", "CoreProvider", "core", "cluster-api-controller", "registry.k8s.io/cluster-api"},
 	{"kubeadm", "BootstrapProvider", "bootstrap", "kubeadm-bootstrap-controller", "registry.k8s.io/cluster-api"},
 	{"kubeadm", "ControlPlaneProvider", "control-plane", "kubeadm-control-plane-controller", "registry.k8s.io/cluster-api"},
 	{"docker", "InfrastructureProvider", "docker", "capd-manager", stagingRegistry},
 }
 
-func upstreamData(path string) string {
-	return filepath.Join(*releaseFolder, "test", "e2e", "data", path)
+func upstreamData(release, path string) string {
+	return filepath.Join(release, "test", "e2e", "data", path)
 }
 
-func renderedManifest(name string) string {
-	return filepath.Join(*releaseFolder, "manifests", name+".yaml")
+func renderedManifest(release, name string) string {
+	return filepath.Join(release, "manifests", name+".yaml")
+}
+
+func labImage(name, tag string) string {
+	return stagingRegistry + "/" + name + "-amd64:" + tag
+}
+
+// providerVersion describes one provider in the release that install.sh put into this folder.
+func providerVersion(provider provider, release, version, contract, image string) clusterctl.ProviderVersionSource {
+	source := clusterctl.ProviderVersionSource{
+		Name:     version,
+		Type:     clusterctl.URLSource,
+		Value:    "file://" + renderedManifest(release, provider.manifest),
+		Contract: contract,
+		Replacements: []clusterctl.ComponentReplacement{
+			{Old: "image: " + stagingRegistry + "/" + provider.image + ":.*", New: "image: " + image},
+			// Without a request, a controller gets almost no CPU on a busy machine, and its liveness probe kills it.
+			{Old: "( +)imagePullPolicy: Always", New: "${1}imagePullPolicy: IfNotPresent\n${1}resources: {requests: {cpu: 150m}}"},
+		},
+		Files: []clusterctl.Files{{SourcePath: upstreamData(release, "shared/main/metadata.yaml")}},
+	}
+	if provider.name == "docker" {
+		source.Files = append(source.Files, clusterTemplates(release)...)
+	}
+	return source
 }
 
 // loadConfig adds the providers and their images to config.yaml. Upstream's own file cannot be loaded offline: it looks up releases.
@@ -40,27 +66,14 @@ func loadConfig() *clusterctl.E2EConfig {
 	for _, provider := range providers {
 		image := provider.publishedRegistry + "/" + provider.image + ":" + capiVersion
 		if !*published {
-			image = stagingRegistry + "/" + provider.image + "-amd64:dev"
+			image = labImage(provider.image, "dev")
 			preloaded = append(preloaded, image)
 		}
-		source := clusterctl.ProviderVersionSource{
-			Name:     capiVersion,
-			Type:     clusterctl.URLSource,
-			Value:    "file://" + renderedManifest(provider.manifest),
-			Contract: capiContract,
-			Replacements: []clusterctl.ComponentReplacement{
-				{Old: "image: " + stagingRegistry + "/" + provider.image + ":.*", New: "image: " + image},
-				// Without a request, a controller gets almost no CPU on a busy machine, and its liveness probe kills it.
-				{Old: "( +)imagePullPolicy: Always", New: "${1}imagePullPolicy: IfNotPresent\n${1}resources: {requests: {cpu: 150m}}"},
-			},
-			Files: []clusterctl.Files{{SourcePath: upstreamData("shared/main/metadata.yaml")}},
+		versions := []clusterctl.ProviderVersionSource{providerVersion(provider, *releaseFolder, capiVersion, capiContract, image)}
+		if older := olderRelease(); older != "" {
+			versions = append(versions, providerVersion(provider, older, olderVersion, olderContract, labImage(provider.image, olderTag)))
 		}
-		if provider.name == "docker" {
-			source.Files = append(source.Files, clusterTemplates()...)
-		}
-		config.Providers = append(config.Providers, clusterctl.ProviderConfig{
-			Name: provider.name, Type: provider.kind, Versions: []clusterctl.ProviderVersionSource{source},
-		})
+		config.Providers = append(config.Providers, clusterctl.ProviderConfig{Name: provider.name, Type: provider.kind, Versions: versions})
 	}
 
 	if *published {
@@ -80,11 +93,11 @@ func loadConfig() *clusterctl.E2EConfig {
 	return config
 }
 
-func clusterTemplates() []clusterctl.Files {
-	paths, err := filepath.Glob(renderedManifest("cluster-template*"))
+func clusterTemplates(release string) []clusterctl.Files {
+	paths, err := filepath.Glob(renderedManifest(release, "cluster-template*"))
 	Expect(err).NotTo(HaveOccurred())
 	var files []clusterctl.Files
-	for _, path := range append(paths, upstreamData("infrastructure-docker/main/clusterclass-quick-start.yaml")) {
+	for _, path := range append(paths, upstreamData(release, "infrastructure-docker/main/clusterclass-quick-start.yaml")) {
 		files = append(files, clusterctl.Files{SourcePath: path})
 	}
 	return files
@@ -96,19 +109,21 @@ func createRepository(config *clusterctl.E2EConfig) string {
 	folder := filepath.Join(*runFolder, "repository")
 	docker := &config.Providers[len(config.Providers)-1]
 	for _, fault := range faults {
-		if len(fault.Patches) > 0 {
+		if fault.flavor() != "" {
 			docker.Files = append(docker.Files, fault.writeTemplate(folder))
 		}
 	}
 	input := clusterctl.CreateRepositoryInput{E2EConfig: config, RepositoryFolder: folder}
-	input.RegisterClusterResourceSetConfigMapTransformation(upstreamData("cni/kindnet/kindnet.yaml"), capie2e.CNIResources)
+	input.RegisterClusterResourceSetConfigMapTransformation(upstreamData(*releaseFolder, "cni/kindnet/kindnet.yaml"), capie2e.CNIResources)
 	path := clusterctl.CreateRepository(ctx, input)
 
 	if !*published {
 		// Without an override, clusterctl downloads cert-manager's manifest.
 		manifest, err := os.ReadFile(filepath.Join(*releaseFolder, "..", "cert-manager.yaml"))
 		Expect(err).NotTo(HaveOccurred())
-		writeFile(filepath.Join(folder, "overrides", "cert-manager", clusterctlconfig.CertManagerDefaultVersion, "cert-manager.yaml"), manifest)
+		for _, version := range []string{clusterctlconfig.CertManagerDefaultVersion, olderCertManager} {
+			writeFile(filepath.Join(folder, "overrides", "cert-manager", version, "cert-manager.yaml"), manifest)
+		}
 	}
 	return path
 }

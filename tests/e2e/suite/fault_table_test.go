@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,13 +20,14 @@ var faults []fault
 
 // fault is a row of faults.yaml, whose header explains the fields.
 type fault struct {
-	Name, Area, Spec              string
+	Name, Area, Spec, Then        string
 	Serial, CheckResourceVersions bool
 	Workers                       int64
 	Timeouts                      map[string]string
 	Patches                       map[string]json.RawMessage
+	Template                      []json.RawMessage
 
-	BeforeCluster, InBackground, WhenProvisioned, BeforeTargetInit, Undo string
+	BeforeCluster, InBackground, BeforeAddOns, WhenProvisioned, BeforeTargetInit, FailedForAnotherReason, Undo string
 
 	// Only the scorer reads it.
 	Truth json.RawMessage
@@ -50,18 +52,25 @@ func readFaults(path string) ([]fault, error) {
 
 // flavor names the fault's cluster template. The name is in the suite's log, so it is a number and does not describe the fault.
 func (f fault) flavor() string {
-	if len(f.Patches) == 0 {
+	if len(f.Patches) == 0 && len(f.Template) == 0 {
 		return ""
 	}
 	return fmt.Sprint("patched-", slices.IndexFunc(faults, func(other fault) bool { return other.Name == f.Name }))
 }
 
-// writeTemplate applies the fault's JSON merge patches to upstream's default cluster template.
+// writeTemplate applies the fault's JSON merge patches to its own cluster template, or else to upstream's default one.
 func (f fault) writeTemplate(folder string) clusterctl.Files {
-	template, err := os.ReadFile(renderedManifest("cluster-template"))
+	template, err := os.ReadFile(renderedManifest(*releaseFolder, "cluster-template"))
 	Expect(err).NotTo(HaveOccurred())
 	separator := []byte("\n---\n")
 	documents := bytes.Split(template, separator)
+	if len(f.Template) > 0 {
+		documents = make([][]byte, len(f.Template))
+		for index, object := range f.Template {
+			documents[index], err = yaml.JSONToYAML(object)
+			Expect(err).NotTo(HaveOccurred())
+		}
+	}
 	for kind, patch := range f.Patches {
 		// Of two objects of one kind, the first belongs to the control plane.
 		index := slices.IndexFunc(documents, func(document []byte) bool { return bytes.Contains(document, []byte("\nkind: "+kind+"\n")) })
@@ -78,12 +87,12 @@ func (f fault) writeTemplate(folder string) clusterctl.Files {
 	return clusterctl.Files{SourcePath: filepath.Join(folder, name), TargetName: name}
 }
 
-// config is the suite's configuration with the fault's timeouts.
+// config is the suite's configuration with the fault's timeouts, and with the version that its cluster starts from.
 func (f fault) config() *clusterctl.E2EConfig {
 	config := e2eConfig.DeepCopy()
-	config.Intervals = map[string][]string{}
-	for key, intervals := range e2eConfig.Intervals {
-		config.Intervals[key] = intervals
+	config.Intervals, config.Variables = maps.Clone(e2eConfig.Intervals), maps.Clone(e2eConfig.Variables)
+	if f.Then == "upgrade" {
+		config.Variables["KUBERNETES_VERSION"] = config.Variables["KUBERNETES_VERSION_UPGRADE_FROM"]
 	}
 	for key, timeout := range f.Timeouts {
 		config.Intervals[f.Spec+"/"+key] = []string{timeout, "5s"}

@@ -74,10 +74,22 @@ func describeLifecycleSpecs() {
 		})
 	})
 
+	Describe("When testing Node drain", Label("node-drain"), func() {
+		capie2e.NodeDrainTimeoutSpec(ctx, func() capie2e.NodeDrainTimeoutSpecInput {
+			return capie2e.NodeDrainTimeoutSpecInput{
+				E2EConfig:             e2eConfig,
+				ClusterctlConfigPath:  clusterctlConfig,
+				BootstrapClusterProxy: management,
+				ArtifactFolder:        artifactFolder(),
+				Flavor:                ptr.To("topology"),
+			}
+		})
+	})
+
 	Describe("When upgrading a workload cluster using ClusterClass", Label("cluster-upgrade"), func() {
 		capie2e.ClusterUpgradeConformanceSpec(ctx, func() capie2e.ClusterUpgradeConformanceSpecInput {
 			// The spec wants this file even if it runs no conformance tests.
-			e2eConfig.Variables["KUBETEST_CONFIGURATION"] = upstreamData("kubetest/conformance.yaml")
+			e2eConfig.Variables["KUBETEST_CONFIGURATION"] = upstreamData(*releaseFolder, "kubetest/conformance.yaml")
 			return capie2e.ClusterUpgradeConformanceSpecInput{
 				E2EConfig:             e2eConfig,
 				ClusterctlConfigPath:  clusterctlConfig,

@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// runScript runs Bash with the functions of helpers.sh, against the management cluster. Its output is kept out of the suite's logs,
+// runScript runs Bash with the functions of helpers.sh and mutations.sh, against the management cluster. Its output is kept out of the suite's logs,
 // where it would tell deflake which fault was injected.
 func runScript(ctx context.Context, script string, variables map[string]string) error {
 	if script == "" {
@@ -21,7 +21,7 @@ func runScript(ctx context.Context, script string, variables map[string]string) 
 	}
 	defer log.Close()
 
-	command := exec.CommandContext(ctx, "bash", "-euo", "pipefail", "-c", `source "$0"`+"\n"+script, filepath.Join(*sourceFolder, "helpers.sh"))
+	command := exec.CommandContext(ctx, "bash", "-euo", "pipefail", "-c", `source "$0"`+"\n"+script, filepath.Join(*sourceFolder, "mutations.sh"))
 	command.Env = append(os.Environ(),
 		"KUBECONFIG="+management.GetKubeconfigPath(), "KIND_CLUSTER_NAME="+e2eConfig.ManagementClusterName, "RUN="+*runFolder)
 	for name, value := range variables {

@@ -14,6 +14,9 @@ func describeHealthySpecs() {
 	describeSelfHosted("single-node self-hosted clusters", "self-hosted", "topology-no-workers", 0)
 	describeSelfHosted("self-hosted clusters", "machine-pools", "topology", 1)
 	describeLifecycleSpecs()
+	if olderRelease() != "" {
+		describeClusterctlUpgrade()
+	}
 
 	Describe("When testing KCP remediation", Label("kcp-remediation"), func() {
 		capie2e.KCPRemediationSpec(ctx, func() capie2e.KCPRemediationSpecInput {

@@ -5,16 +5,12 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Cluster, LOGS_VARIABLE, Node, Release, text};
+use super::{Cluster, Node, Release, logs, text};
 use crate::runs::{self, Spec};
 
 pub struct Artifacts {
     pub path: PathBuf,
     start: Timestamp,
-}
-
-pub fn logs() -> PathBuf {
-    std::env::var(LOGS_VARIABLE).unwrap().into()
 }
 
 /// For a provider that the lab plays: appends a line to a log of this name, in klog's format.

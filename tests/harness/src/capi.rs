@@ -12,7 +12,7 @@ pub const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 /// A release of Cluster API, and the namespace that its objects go in.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Release {
-    /// Its folder under tests/capi.
+    /// Its folder under `capi` in the lab's cache.
     pub name: &'static str,
     pub version: &'static str,
     /// The prefix of CAPD's kinds.
@@ -21,6 +21,8 @@ pub struct Release {
 }
 
 pub const CURRENT: Release = Release { name: "v1.14", version: "v1beta2", provider: "Dev", namespace: "e2e" };
+/// The release of the e2e suite, whose packages `make test` compiles anyway.
+pub const V1_9: Release = Release { name: "v1.9", ..V1_8 };
 pub const V1_8: Release = Release { name: "v1.8", version: "v1beta1", provider: "Docker", namespace: "e2e" };
 pub const V1_4: Release = Release { name: "v1.4", ..V1_8 };
 

@@ -7,11 +7,14 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::{Api, Node, Process, Run, deflake_image, wait_for, wait_until};
+use super::{Api, Node, PATIENCE, Process, Run, deflake_image, poll, wait_for, wait_until};
 
 /// The debug build, unless `DEFLAKE_LAB_BINARY` names another.
-pub static DEFLAKE: LazyLock<String> =
-    LazyLock::new(|| std::env::var("DEFLAKE_LAB_BINARY").unwrap_or(env!("CARGO_BIN_EXE_deflake").into()));
+pub static DEFLAKE: LazyLock<String> = LazyLock::new(|| {
+    // Cargo builds it for every integration test, one folder above the test's own binary.
+    let debug_build = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("deflake");
+    std::env::var("DEFLAKE_LAB_BINARY").unwrap_or_else(|_| debug_build().display().to_string())
+});
 pub const DIAGNOSES: &str = "/apis/deflake.dev/v1alpha1/flakediagnoses";
 pub const REGISTRATION: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/deflake-guards";
 /// The flags that turn the guards on for API servers in the lab's own namespace.
@@ -69,7 +72,10 @@ impl Api {
     #[track_caller]
     pub fn wait_for_diagnosis(&self, cause: &str, check: impl Fn(&Value) -> bool) -> Value {
         let matching = |diagnosis: &Value| diagnosis["spec"]["cause"] == cause && check(diagnosis);
-        wait_for(cause, || self.diagnoses().into_iter().find(matching))
+        let Some(found) = poll(*PATIENCE, || self.diagnoses().into_iter().find(matching)) else {
+            panic!("timed out waiting for {cause}, among {}", Value::Array(self.diagnoses()))
+        };
+        found
     }
 
     /// Waits until the coverage that `deflake report` gives passes the check.

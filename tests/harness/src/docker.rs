@@ -66,7 +66,6 @@ grpc = {{ address = "/run/docker-containerd/containerd.sock" }}
         engine
     }
 
-    #[expect(clippy::unused_self, reason = "the engine must be running")]
     pub fn load(&self, archive: &Path) {
         docker("load --input").arg(archive).succeed();
     }
@@ -79,7 +78,6 @@ grpc = {{ address = "/run/docker-containerd/containerd.sock" }}
     }
 
     /// Runs `kind create cluster`, which also makes it the current context.
-    #[expect(clippy::unused_self, reason = "the engine must be running")]
     pub fn kind_cluster(&self, name: &str) -> Api {
         let image = format!("--image=kindest/node:v{NODE_VERSION}");
         Command::new("kind").args(["create", "cluster", "--name", name, &image]).succeed();
@@ -88,7 +86,6 @@ grpc = {{ address = "/run/docker-containerd/containerd.sock" }}
     }
 
     /// Starts a node's container as CAPD does, but never bootstraps it, and waits until systemd is up.
-    #[expect(clippy::unused_self, reason = "the engine must be running")]
     pub fn start_node(&self, name: &str, cluster: &str) {
         if docker("network inspect kind").attempt().is_err() {
             docker("network create kind").succeed();

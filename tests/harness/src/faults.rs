@@ -4,8 +4,10 @@ use std::fmt::Write;
 use std::path::Path;
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::runs::{diagnoses_of_a_spec, list};
 
 /// The part of a row that scoring needs. The header of faults.yaml explains the fields.
 #[derive(Deserialize)]
@@ -38,7 +40,7 @@ pub struct Injection {
     pub failed: bool,
 }
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum Score {
     /// A diagnosis has the right cause.
     Named,
@@ -50,12 +52,8 @@ pub enum Score {
 }
 
 pub fn read_table(name: &str) -> Vec<Fault> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e").join(name);
+    let path = crate::repository("tests/e2e").join(name);
     serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 impl Fault {
@@ -83,19 +81,8 @@ impl Fault {
 
     /// Scores the diagnoses that began while this fault's spec ran, in its namespace or, if it ran alone, anywhere.
     pub fn score_live(&self, report: &Value, injection: &Injection) -> Score {
-        let is_tied = |diagnosis: &&Value| {
-            let spec = &diagnosis["spec"];
-            let in_namespace =
-                ["cluster", "subject"].iter().any(|field| spec[field]["namespace"] == injection.namespace);
-            let seen =
-                |field: &str| diagnosis["status"][field].as_str().unwrap().parse::<Timestamp>().unwrap().as_second();
-            let during = injection.start.as_second()..=injection.end.as_second();
-            let began_during = during.contains(&seen("firstSeen"));
-            // One diagnosis is updated when its fault returns, so a later spec shows only in lastSeen.
-            let returned = diagnosis["status"]["count"] != 1 && during.contains(&seen("lastSeen"));
-            (in_namespace || self.serial) && (began_during || returned)
-        };
-        self.score(&list(&report["items"]).iter().filter(is_tied).collect::<Vec<_>>())
+        let namespace = (!self.serial).then_some(injection.namespace.as_str());
+        self.score(&diagnoses_of_a_spec(report, namespace, [injection.start, injection.end]))
     }
 
     fn score(&self, diagnoses: &[&Value]) -> Score {
@@ -120,18 +107,28 @@ impl Fault {
     }
 }
 
+/// One line of tests/scores/faults.jsonl.
+#[derive(Deserialize, Serialize)]
+pub struct Row {
+    pub fault: String,
+    pub live: Score,
+    pub artifacts: Score,
+}
+
 /// A Markdown table of each fault's live and offline score, with the totals below it.
-pub fn score_table(scores: &[(&Fault, Score, Score)]) -> String {
+pub fn score_table(rows: &[Row]) -> String {
+    let faults = read_table("faults.yaml");
     let mut table =
         String::from("| Fault | Area | Object | Live | From the artifacts |\n| --- | --- | --- | --- | --- |\n");
-    for (Fault { name, area, truth, .. }, live, offline) in scores {
-        writeln!(table, "| {name} | {area} | {} | {live:?} | {offline:?} |", truth.object).unwrap();
+    for Row { fault, live, artifacts } in rows {
+        let Fault { area, truth, .. } = faults.iter().find(|known| known.name == *fault).unwrap();
+        writeln!(table, "| {fault} | {area} | {} | {live:?} | {artifacts:?} |", truth.object).unwrap();
     }
     table += "\n| Score | Live | From the artifacts |\n| --- | --- | --- |\n";
     for score in [Score::Named, Score::Shown, Score::Missed, Score::Wrong] {
-        let live = scores.iter().filter(|(_, live, _)| *live == score).count();
-        let offline = scores.iter().filter(|(.., offline)| *offline == score).count();
-        writeln!(table, "| {score:?} | {live} | {offline} |").unwrap();
+        let live = rows.iter().filter(|row| row.live == score).count();
+        let artifacts = rows.iter().filter(|row| row.artifacts == score).count();
+        writeln!(table, "| {score:?} | {live} | {artifacts} |").unwrap();
     }
     table
 }

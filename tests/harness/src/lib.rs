@@ -1,4 +1,13 @@
-//! Real clusters for tests. docs/testing.md describes the lab.
+//! What deflake's tests share: real clusters, recorded runs, and the scoring of its answers. docs/testing.md describes the lab.
+
+pub mod blind;
+pub mod faults;
+pub mod image_flake;
+pub mod moves;
+pub mod runs;
+pub mod spec_text;
+pub mod storage;
+pub mod untrusted_webhook;
 
 mod api;
 mod artifacts;
@@ -8,6 +17,7 @@ mod cluster;
 mod deflake;
 mod docker;
 mod images;
+mod lab;
 mod management;
 mod measure;
 mod node;
@@ -20,9 +30,7 @@ mod suite;
 mod webhook;
 mod workloads;
 
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -35,6 +43,7 @@ pub use self::cluster::Cluster;
 pub use self::deflake::*;
 pub use self::docker::*;
 pub use self::images::*;
+pub use self::lab::*;
 pub use self::management::Management;
 pub use self::measure::*;
 pub use self::node::Node;
@@ -52,14 +61,13 @@ pub const LAB_IP: &str = "10.250.0.1";
 pub const OLDEST_PROGRAMS: &str = "oldest";
 /// A tmpfs that goes with the lab.
 const STATE: &str = "/run/lab";
-const LOGS_VARIABLE: &str = "DEFLAKE_LAB_LOGS";
 /// How long a wait may take. Generous, because it only ends a test that has already failed.
 static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     Duration::from_secs(env::var("DEFLAKE_LAB_PATIENCE").map_or(150, |seconds| seconds.parse().unwrap()))
 });
 
 pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
 }
 
 pub fn cache(path: &str) -> PathBuf {
@@ -79,89 +87,6 @@ pub fn write(path: &str, content: impl AsRef<[u8]>) -> String {
     path.display().to_string()
 }
 
-/// Runs the calling test again inside a lab of its own, and there runs `test`.
-pub fn in_lab(test: impl FnOnce()) {
-    in_lab_with(&[], test);
-}
-
-/// As `in_lab`, with more groups of programs. Those of tests/e2e/install.sh have the prefix `e2e/`.
-pub fn in_lab_with(programs: &[&str], test: impl FnOnce()) {
-    run_again(&[&["lab"], programs].concat(), test, |cache| {
-        let oldest =
-            if programs.contains(&OLDEST_PROGRAMS) { format!("{cache}/conda/oldest/bin:") } else { String::new() };
-        let mut command = Command::new("setpriv");
-        command
-            .args(["--pdeathsig", "TERM"])
-            .args([repository("tests/lab/enter.sh"), env::current_exe().unwrap()])
-            // Nothing of the user's, such as KUBECONFIG, DOCKER_HOST or a proxy, may point a lab program outside.
-            .env_clear()
-            .envs(env::vars().filter(|(name, _)| name.starts_with("DEFLAKE_") || name == "RUST_BACKTRACE"))
-            .env("PATH", format!("{oldest}{cache}/bin:/usr/sbin:/usr/bin:/sbin:/bin"));
-        command
-    });
-}
-
-/// As `in_lab_with`, but with the user's own Docker and network.
-pub fn outside_lab(programs: &[&str], test: impl FnOnce()) {
-    run_again(programs, test, |cache| {
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.env("PATH", format!("{}:{cache}/bin", env::var("PATH").unwrap()));
-        command
-    });
-}
-
-/// Returns the path of the cache.
-fn install(programs: &[&str]) -> String {
-    let lab_groups = programs.iter().filter(|group| !group.starts_with("e2e/"));
-    let cache = Command::new(repository("tests/lab/install.sh")).args(lab_groups).succeed();
-    let e2e_groups: Vec<_> = programs.iter().filter_map(|group| group.strip_prefix("e2e/")).collect();
-    if !e2e_groups.is_empty() {
-        Command::new(repository("tests/e2e/install.sh")).args(e2e_groups).succeed();
-    }
-    cache
-}
-
-/// Where this test's logs go.
-pub fn logs() -> PathBuf {
-    env::var(LOGS_VARIABLE).unwrap().into()
-}
-
-/// Starts this test binary again, through the command that `launcher` makes from the cache's path. That process runs `test`.
-fn run_again(programs: &[&str], test: impl FnOnce(), launcher: impl FnOnce(&str) -> Command) {
-    if env::var(LOGS_VARIABLE).is_ok() {
-        test();
-        return fs::write(logs().join("passed"), "").unwrap();
-    }
-    let name = thread::current().name().unwrap().to_owned();
-    let parent = env::var("DEFLAKE_LAB_OUTPUT").unwrap_or("target/lab".into());
-    let logs = repository(&parent).join(name.replace("::", "."));
-    let _ = fs::remove_dir_all(&logs);
-    fs::create_dir_all(&logs).unwrap();
-    let cache = install(programs);
-
-    let (output, input) = std::io::pipe().unwrap();
-    let mut lab = launcher(&cache)
-        .args(["--exact", &name, "--nocapture", "--quiet"])
-        .env("DEFLAKE_LAB_CACHE", &cache)
-        .env(LOGS_VARIABLE, &logs)
-        .stdin(Stdio::null())
-        .stdout(input.try_clone().unwrap())
-        .stderr(input)
-        .spawn()
-        .unwrap();
-    for line in BufReader::new(output).lines().map_while(Result::ok) {
-        if !(line == "running 1 test"
-            || line == "."
-            || line.starts_with("test result:")
-            || line.contains("has been running for over"))
-        {
-            println!("{line}");
-        }
-    }
-    let passed = lab.wait().unwrap().success() && logs.join("passed").exists();
-    assert!(passed, "failed in the lab; the programs' logs are in {}", logs.display());
-}
-
 /// Prints a step, with the time since the lab began.
 pub fn say(step: &str) {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -176,13 +101,18 @@ pub fn wait_for<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
 
 /// For what takes a long grace period.
 #[track_caller]
-pub fn wait_for_within<T>(patience: Duration, what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for_within<T>(patience: Duration, what: &str, check: impl FnMut() -> Option<T>) -> T {
+    let Some(value) = poll(patience, check) else { panic!("timed out waiting for {what}") };
+    value
+}
+
+fn poll<T>(patience: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
-        if let Some(value) = check() {
+        let value = check();
+        if value.is_some() || start.elapsed() >= patience {
             return value;
         }
-        assert!(start.elapsed() < patience, "timed out waiting for {what}");
         thread::sleep((start.elapsed() / 25).clamp(Duration::from_millis(30), Duration::from_millis(400)));
     }
 }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::pki::{Authority, base64};
 use super::provider::Provider;
 use super::{
-    Cluster, Process, Release, Run, V1_4, cache, condition, kubeconfig_secret, scratch, wait_for, wait_until, write,
+    Cluster, Process, Release, Run, V1_4, V1_9, cache, condition, kubeconfig_secret, scratch, wait_for, wait_until,
+    write,
 };
 
 /// Each controller's program, its folder in the module, and the prefix of its namespace and account.
@@ -28,7 +29,8 @@ pub struct Management {
 impl Management {
     /// Its provider puts the Nodes of its machines into `workload`, or else into this cluster itself.
     pub fn start(name: &str, port: u16, release: Release, workload: Option<&Cluster>) -> Self {
-        Self::with_controllers(name, port, release, workload, if release.name == V1_4.name { 1 } else { 3 })
+        let has_core_alone = [V1_4.name, V1_9.name].contains(&release.name);
+        Self::with_controllers(name, port, release, workload, if has_core_alone { 1 } else { 3 })
     }
 
     /// With only the core controller, a Cluster costs no certificates.

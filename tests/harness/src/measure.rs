@@ -31,7 +31,7 @@ pub fn percentile(times: &[Duration], percent: usize) -> Duration {
 pub struct Dice(fastrand::Rng);
 
 impl Dice {
-    pub fn new() -> Self {
+    pub fn seeded() -> Self {
         Self(fastrand::Rng::with_seed(std::env::var("DEFLAKE_TRIAL_SEED").map_or(1, |seed| seed.parse().unwrap())))
     }
 

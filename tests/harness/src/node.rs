@@ -104,7 +104,6 @@ registry = {{ config_path = "{directory}/hosts" }}
     }
 
     /// `words` are split at spaces.
-    #[expect(clippy::unused_self, reason = "its containerd must be running")]
     pub fn ctr(&self, words: &str) -> Command {
         let mut command = Command::new("ctr");
         command.args(["-n", "k8s.io"]).args(words.split_whitespace());

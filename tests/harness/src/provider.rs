@@ -39,8 +39,7 @@ impl Provider {
     }
 
     pub fn has_destroyed(&self, machine: &str) -> bool {
-        let log =
-            std::fs::read_to_string(super::artifacts::logs().join(format!("{}.log", self.log))).unwrap_or_default();
+        let log = std::fs::read_to_string(super::logs().join(format!("{}.log", self.log))).unwrap_or_default();
         log.contains(&format!("/{machine}\""))
     }
 

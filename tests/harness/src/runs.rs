@@ -5,13 +5,15 @@ use std::io::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use jiff::Timestamp;
 use quick_xml::escape::escape;
 use serde_json::Value;
 
-pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/run");
+/// Cargo runs a test in the root of the checkout.
+pub const EXAMPLE: &str = "examples/run";
 
 pub fn deflake(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_deflake"));
+    let mut command = Command::new(&*crate::DEFLAKE);
     command.args(args).env_clear().env("HOME", "/nonexistent");
     command
 }
@@ -87,6 +89,14 @@ pub fn files(folder: impl AsRef<Path>) -> Vec<(String, Vec<u8>)> {
     entries.filter(|entry| entry.file_type().is_file()).map(|entry| named(entry.into_path())).collect()
 }
 
+pub fn unpack(archive: impl AsRef<Path>) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    assert!(
+        Command::new("tar").arg("-xJf").arg(archive.as_ref()).arg("-C").arg(folder.path()).status().unwrap().success()
+    );
+    folder
+}
+
 pub fn put(folder: &Path, path: &str, content: impl AsRef<[u8]>) {
     std::fs::create_dir_all(folder.join(path).parent().unwrap()).unwrap();
     std::fs::write(folder.join(path), content).unwrap();
@@ -117,4 +127,45 @@ pub fn junit(specs: &[Spec]) -> String {
         let _ = writeln!(xml, "<system-err>{}</system-err>\n</testcase>", escape(timeline));
     }
     xml + "</testsuite>\n</testsuites>\n"
+}
+
+/// One JSON value on each line, which keeps a diff of scores short.
+pub fn to_lines<T: serde::Serialize>(rows: &[T]) -> String {
+    rows.iter().map(|row| serde_json::to_string(row).unwrap() + "\n").collect()
+}
+
+pub fn from_lines<T: serde::de::DeserializeOwned>(path: impl AsRef<Path>) -> Vec<T> {
+    std::fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The items of a JSON array, which may be absent.
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// What `deflake diagnose` says of the artifacts that a suite would have left without `deflake run`.
+pub fn diagnose_without_own_folder(artifacts: &Path) -> Value {
+    let (own, aside) = (artifacts.join("deflake"), artifacts.with_file_name("deflake-aside"));
+    std::fs::rename(&own, &aside).unwrap();
+    let report = diagnose(artifacts);
+    std::fs::rename(&aside, &own).unwrap();
+    report
+}
+
+/// The diagnoses that began or returned while a spec ran: in its namespace or, with none given, anywhere.
+pub fn diagnoses_of_a_spec<'a>(report: &'a Value, namespace: Option<&str>, during: [Timestamp; 2]) -> Vec<&'a Value> {
+    let during = during[0].as_second()..=during[1].as_second();
+    let is_tied = |diagnosis: &&Value| {
+        let is_in =
+            |namespace| ["cluster", "subject"].iter().any(|field| diagnosis["spec"][field]["namespace"] == namespace);
+        let seen = |field: &str| {
+            crate::text(&diagnosis["status"][field])
+                .parse()
+                .is_ok_and(|time: Timestamp| during.contains(&time.as_second()))
+        };
+        // One diagnosis is updated when its fault returns, so a later spec shows only in lastSeen.
+        let has_returned = diagnosis["status"]["count"] != 1 && seen("lastSeen");
+        (seen("firstSeen") || has_returned) && namespace.is_none_or(is_in)
+    };
+    list(&report["items"]).iter().filter(is_tied).collect()
 }

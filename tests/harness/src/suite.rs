@@ -7,13 +7,15 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-use super::{DEFLAKE, Docker, Process, Run, cache, deflake_image, logs, repository, say};
-use crate::runs::replayable_parts;
+use super::{DEFLAKE, Docker, Process, Run, cache, deflake_image, docker, logs, repository, say};
+use crate::runs::{diagnose, diagnose_without_own_folder, replayable_parts};
 
 /// The groups of programs that a run in the lab needs.
 pub const SUITE_PROGRAMS: [&str; 3] = ["e2e/suite", "e2e/docker", "e2e/providers"];
 /// What config.yaml preloads on every CAPD node.
 pub const PRELOADED_IMAGE: &str = "registry.test/preloaded:dev";
+
+const OLDEST_RELEASE: &str = "v1.9";
 
 /// The value of one of `make e2e`'s variables.
 pub fn e2e_setting(name: &str, default: &str) -> String {
@@ -21,7 +23,7 @@ pub fn e2e_setting(name: &str, default: &str) -> String {
 }
 
 fn release() -> String {
-    e2e_setting("CAPI", "v1.9")
+    e2e_setting("CAPI", OLDEST_RELEASE)
 }
 
 impl Docker {
@@ -29,12 +31,30 @@ impl Docker {
     pub fn for_suite() -> Self {
         say("Starting Docker, and loading the images");
         let engine = Self::start();
-        for folder in ["common", &release()] {
-            for archive in fs::read_dir(cache("e2e/images").join(folder)).unwrap() {
-                engine.load(&archive.unwrap().path());
-            }
-        }
+        engine.load_folder("common");
+        engine.load_folder(&release());
         engine
+    }
+
+    fn load_folder(&self, name: &str) {
+        for archive in fs::read_dir(cache("e2e/images").join(name)).unwrap() {
+            self.load(&archive.unwrap().path());
+        }
+    }
+
+    /// Adds the images that clusterctl upgrades from, with the tag `older`, if the suite is of a later release.
+    pub fn load_older_providers(&self) {
+        if release() == OLDEST_RELEASE {
+            return;
+        }
+        self.load_folder(OLDEST_RELEASE);
+        let mut images =
+            docker("images --filter reference=gcr.io/k8s-staging-cluster-api/*:dev --format {{.Repository}}");
+        for image in images.succeed().lines() {
+            docker(&format!("tag {image}:dev {image}:older")).succeed();
+        }
+        // Both releases' archives have the tag `dev`.
+        self.load_folder(&release());
     }
 }
 
@@ -57,7 +77,7 @@ impl Suite {
         Self { ginkgo_flags: vec![format!("--label-filter=/{label}/")], suite_flags: BTreeMap::new() }
     }
 
-    /// Some rows of a table in tests/e2e.
+    /// Some rows of a table of faults. Its path is relative to tests/e2e.
     pub fn with_faults(table: &str, names: &[&str]) -> Self {
         let path = repository("tests/e2e").join(table);
         Self::matching(&format!("^({})$", names.join("|"))).flag("faults", &path.display().to_string())
@@ -168,15 +188,13 @@ impl SuiteRun {
 
     /// What `deflake diagnose` says of the artifacts, deflake's own among them.
     pub fn diagnose(&self) -> Value {
-        let report = Command::new(&*DEFLAKE).args(["diagnose", "--output", "json"]).arg(&self.artifacts).succeed();
-        serde_json::from_str(&report).unwrap()
+        diagnose(&self.artifacts)
     }
 
     /// Checks that the recording of `deflake run`, by itself, gives the diagnoses that were published live.
     pub fn expect_replay_to_match(&self) {
         let timeline = self.artifacts.join("deflake/timeline.jsonl");
-        let report = Command::new(&*DEFLAKE).args(["diagnose", "--output", "json"]).arg(&timeline).succeed();
-        let replayed: Value = serde_json::from_str(&report).unwrap();
+        let replayed = diagnose(&timeline);
         assert_eq!(replayed["coverage"]["gaps"], serde_json::json!([]));
         assert_eq!(replayable_parts(&replayed), replayable_parts(&self.live_report()));
         let kibibytes = timeline.metadata().unwrap().len() >> 10;
@@ -185,11 +203,7 @@ impl SuiteRun {
 
     /// What it says of the artifacts that the suite would have left without deflake.
     pub fn diagnose_suite_artifacts(&self) -> Value {
-        let (own, aside) = (self.artifacts.join("deflake"), logs().join("deflake-aside"));
-        fs::rename(&own, &aside).unwrap();
-        let report = self.diagnose();
-        fs::rename(&aside, &own).unwrap();
-        report
+        diagnose_without_own_folder(&self.artifacts)
     }
 }
 

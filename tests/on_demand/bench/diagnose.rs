@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::peers::unpack;
-use crate::harness::*;
-use crate::runs::{EXAMPLE, Spec, files, junit, put};
+use harness::runs::{EXAMPLE, Spec, files, junit, put};
+use harness::*;
 
 const DOZEN: [&str; 12] = [
     "failed calling webhook",

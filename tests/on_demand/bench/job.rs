@@ -8,7 +8,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::harness::*;
+use harness::*;
 
 /// The unit of the times in /proc.
 const TICKS_PER_SECOND: f64 = 100.0;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::*;
-use crate::real_capi::{healthy_cluster, healthy_move, start_deflake};
+use harness::moves::{healthy_cluster, healthy_move, start_deflake};
+use harness::*;
 
 const IDLE: Duration = Duration::from_secs(30);
 

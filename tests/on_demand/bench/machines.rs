@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::*;
+use harness::*;
 
 /// The controller evaluates every cluster once a second.
 const EVALUATIONS: u32 = 20;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::faults::{Fault, read_table};
-use crate::harness::*;
-use crate::runs::{files, put};
-use crate::spec_text::by_kind;
+use harness::faults::{Fault, read_table};
+use harness::runs::{files, put};
+use harness::spec_text::by_kind;
+use harness::*;
 
 const GREEN: &str = "green-five-specs";
 const TOOLS: [&str; 3] = ["deflake diagnose --baseline", "logreduce diff", "grep -i error"];

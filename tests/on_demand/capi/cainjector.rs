@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::harness::*;
-use crate::webhooks::{cluster_with_webhook, replace_pod, wait_until_untrusted};
+use harness::untrusted_webhook::{cluster_with_webhook, replace_pod, wait_until_untrusted};
+use harness::*;
 
 #[test]
 fn an_injection_that_cainjector_missed_is_made_once_deflake_prods_it() {

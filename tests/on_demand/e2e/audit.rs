@@ -5,8 +5,8 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::harness::*;
-use crate::runs::files;
+use harness::runs::files;
+use harness::*;
 
 /// All that deflake may write in a healthy run, by resource and by the start of the name.
 const OWN_OBJECTS: [(&str, &str); 9] = [

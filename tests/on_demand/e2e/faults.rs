@@ -4,8 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::faults::{Fault, read_table, score_table};
-use crate::harness::*;
+use harness::faults::{Fault, Row, read_table, score_table};
+use harness::*;
 
 /// A blank line comes before each diagnosis, which has a line for each of its tests.
 fn expect_short_reports(run: &SuiteRun) {
@@ -18,7 +18,7 @@ fn expect_short_reports(run: &SuiteRun) {
 
 /// The suite copies the Events of a spec's namespace into its artifacts, but only until that spec fails.
 fn expect_events_and_saved_logs(run: &SuiteRun, live: &Value) {
-    let files = crate::runs::files(&run.artifacts);
+    let files = harness::runs::files(&run.artifacts);
     let events = files.iter().filter(|(path, _)| path.ends_with("/events.log"));
     let events: String = events.map(|(_, content)| String::from_utf8_lossy(content)).collect();
     let stalls: Vec<_> =
@@ -48,13 +48,14 @@ fn inject_and_score(faults: &[Fault], processes: &str) {
     run.passes();
 
     let (live, offline) = (run.live_report(), run.diagnose_suite_artifacts());
-    let files = crate::runs::files(&run.artifacts);
+    let files = harness::runs::files(&run.artifacts);
     let mut scores = Vec::new();
     let mut not_provoked = Vec::new();
     for fault in faults {
         let injection = fault.injection(&logs());
         if fault.took_effect(&files, &injection) {
-            scores.push((fault, fault.score_live(&live, &injection), fault.score_offline(&offline)));
+            let (live, artifacts) = (fault.score_live(&live, &injection), fault.score_offline(&offline));
+            scores.push(Row { fault: fault.name.clone(), live, artifacts });
         } else {
             not_provoked.push(&fault.name);
         }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use harness::*;
 
 /// Runs the flake's spec to its end, and checks that the flake was provoked and how the spec ended.
 fn run_flake(name: &str, protection: Protection<'_>, should_pass: bool) -> SuiteRun {
@@ -12,7 +12,7 @@ fn run_flake(name: &str, protection: Protection<'_>, should_pass: bool) -> Suite
     if !matches!(protection, Protection::None) {
         println!("\n{}", run.live_file("report.txt"));
     }
-    let flake = crate::faults::read_table("flakes.yaml").into_iter().find(|flake| flake.name == name).unwrap();
+    let flake = harness::faults::read_table("flakes.yaml").into_iter().find(|flake| flake.name == name).unwrap();
     assert!(flake.injection(&logs()).injected);
     assert_eq!(passed, should_pass);
     run

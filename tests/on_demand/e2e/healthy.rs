@@ -3,11 +3,12 @@
 use serde_json::{Value, json};
 
 use super::audit;
-use crate::harness::*;
+use harness::*;
 
 /// All but `machine-pools` and `smoke`, which are larger and smaller forms of two of these.
 const DEFAULT_FOCUS: &str = "quick-start|self-hosted|md-scale|md-remediation|kcp-remediation|\
-                             md-rollout|clusterclass-changes|clusterclass-rollout|cluster-upgrade|cluster-deletion";
+                             md-rollout|clusterclass-changes|clusterclass-rollout|cluster-upgrade|cluster-deletion|\
+                             node-drain|clusterctl-upgrade";
 
 /// Waits for the pin on each node of the quick-start cluster, and on kind's.
 const WAIT_FOR_PINS: &str = r#"
@@ -62,7 +63,9 @@ fn specs() {
     let suite = Suite::matching(&e2e_setting("FOCUS", DEFAULT_FOCUS));
     match e2e_setting("IMAGES", "lab").as_str() {
         "lab" => in_lab_with(&[&SUITE_PROGRAMS[..], &["e2e/upgrade"]].concat(), || {
-            Docker::for_suite().load(&node_image("1.31.4"));
+            let engine = Docker::for_suite();
+            engine.load(&node_image("1.31.4"));
+            engine.load_older_providers();
             run_specs(suite.script("when-provisioned", WAIT_FOR_PINS));
         }),
         "published" => outside_lab(&["e2e/suite"], || run_specs(suite.flag("published-images", "true"))),

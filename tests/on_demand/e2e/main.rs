@@ -1,7 +1,7 @@
-//! Cluster API's own specs on real kind and CAPD. `make test` runs `install`, and docs/e2e.md has the targets for the rest.
+//! Cluster API's own specs on real kind and CAPD. docs/e2e.md has the make targets.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod audit;
 mod faults;
 mod flakes;
 mod healthy;
-mod install;

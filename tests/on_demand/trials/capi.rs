@@ -7,8 +7,8 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{TRIALS, compare};
-use crate::harness::*;
-use crate::real_capi::{prepare_late_cluster, source_and_target, start_deflake};
+use harness::moves::{prepare_late_cluster, source_and_target, start_deflake};
+use harness::*;
 
 /// How long the suite waits for a deletion.
 const DELETION: Duration = Duration::from_mins(3);
@@ -33,7 +33,7 @@ fn a_binding_that_is_moved_first() {
     in_lab_with(&["capi_programs"], || {
         let (source, target) = source_and_target(V1_4);
         compare("binding order", |protected| {
-            let (mut dice, _deflake) = (Dice::new(), protected.then(|| start_deflake(&source, &target, "")));
+            let (mut dice, _deflake) = (Dice::seeded(), protected.then(|| start_deflake(&source, &target, "")));
             let trial = |number| {
                 let release = in_namespace(V1_4, format!("{protected}-{number}"));
                 prepare_late_cluster(&source, &target, release);
@@ -64,7 +64,7 @@ fn a_provider_that_ignores_the_pause() {
         let source = Management::with_controllers("source", 6443, CURRENT, Some(&target.cluster), 1);
         source.provider.ignores_pause.store(true, Ordering::Relaxed);
         compare("ignored pause", |protected| {
-            let (mut dice, _deflake) = (Dice::new(), protected.then(|| guard_both(&source, &target, CURRENT)));
+            let (mut dice, _deflake) = (Dice::seeded(), protected.then(|| guard_both(&source, &target, CURRENT)));
             let trial = |number| {
                 let name = format!("{protected}-{number}");
                 let (release, worker) = (in_namespace(CURRENT, name.clone()), format!("{name}-worker"));
@@ -108,7 +108,7 @@ fn an_orphaned_hook() {
         let (cluster, kcp) = (&management.cluster, &management.controllers[2].1);
         cluster.install_crd();
         compare("orphaned hook", |protected| {
-            let (mut dice, _deflake) = (Dice::new(), protected.then(|| cluster.start_controller(GUARDS)));
+            let (mut dice, _deflake) = (Dice::seeded(), protected.then(|| cluster.start_controller(GUARDS)));
             let releases: Vec<_> =
                 (0..TRIALS).map(|number| in_namespace(V1_8, format!("{protected}-{number}"))).collect();
             for release in &releases {
@@ -139,7 +139,7 @@ fn an_ownerless_machine() {
         cluster.apply(&[CURRENT.object("Cluster", "c1", "c1", json!({"paused": false}))]);
         Provider::start(&cluster, &cluster, CURRENT);
         compare("ownerless machine", |protected| {
-            let (mut dice, _deflake) = (Dice::new(), protected.then(|| cluster.start_controller(GUARDS)));
+            let (mut dice, _deflake) = (Dice::seeded(), protected.then(|| cluster.start_controller(GUARDS)));
             let delete = |number| {
                 dice.pause(500);
                 (cluster.delete_ownerless_machine(&format!("{protected}-{number}"), &[CAPD_FINALIZER]), Instant::now())
@@ -155,7 +155,7 @@ fn fifty_healthy_runs() {
     in_lab_with(&["capi_programs"], || {
         let (source, target) = source_and_target(CURRENT);
         let deflake = guard_both(&source, &target, CURRENT);
-        let mut dice = Dice::new();
+        let mut dice = Dice::seeded();
         for name in (0..50).map(|number| format!("c{number}")) {
             let release = in_namespace(CURRENT, format!("e2e-{name}"));
             source.create_cluster(release, &name, &target.cluster, |_| ());

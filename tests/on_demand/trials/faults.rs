@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use harness::*;
 
 const APP: &str = "registry.test/app:dev";
 
@@ -28,7 +28,7 @@ fn management_cluster() -> Cluster {
 #[test]
 fn the_controller_is_killed_at_random_and_in_the_middle_of_repairs() {
     in_lab_with(&["capi_crds"], || {
-        let (cluster, mut dice) = (management_cluster(), Dice::new());
+        let (cluster, mut dice) = (management_cluster(), Dice::seeded());
         cluster.apply(&[CURRENT.object("Cluster", "c1", "c1", json!({"paused": false}))]);
         let machines: Vec<_> = (10..30).map(|number| format!("m{number}")).collect();
         let held = cluster.delete_ownerless_machine("held", &[CAPD_FINALIZER]);
@@ -67,7 +67,7 @@ fn the_controller_is_killed_at_random_and_in_the_middle_of_repairs() {
 #[test]
 fn the_agent_is_killed_at_random_and_containerd_restarts() {
     in_lab(|| {
-        let (mut node, mut dice) = (Node::containerd_only("node-1"), Dice::new());
+        let (mut node, mut dice) = (Node::containerd_only("node-1"), Dice::seeded());
         let start = || Command::new(&*DEFLAKE).arg("agent").start("agent");
         node.pull(BALLAST_IMAGE);
         let images: Vec<_> = (0..30).map(|number| format!("registry.test/app-{number}:dev")).collect();

@@ -1,10 +1,11 @@
 //! Flake rates with and without deflake, and deflake under faults. `make trials` runs these on the release build.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod capi;
 mod faults;
 mod node;
 
-use crate::harness::figure;
+use harness::figure;
 
 const TRIALS: usize = 20;
 

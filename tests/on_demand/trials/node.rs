@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::{TRIALS, compare};
-use crate::harness::*;
+use harness::*;
 
 /// An older clusterctl gives up on a write after this long.
 const CLUSTERCTL_GIVES_UP: Duration = Duration::from_secs(37);
@@ -15,7 +15,7 @@ fn a_collected_image() {
         let cluster = Cluster::start("main");
         let node = Node::start(&cluster, "node-1");
         compare("image collected", |protected| {
-            let mut dice = Dice::new();
+            let mut dice = Dice::seeded();
             if protected {
                 Command::new(&*DEFLAKE).arg("agent").start("agent");
                 wait_until("the agent", || http_get(9811, "/readyz").is_some());
@@ -64,7 +64,7 @@ fn a_stale_certificate() {
                 wait_for("writes to work again", || webhook.call().ok());
                 start.elapsed() > CLUSTERCTL_GIVES_UP
             };
-            let mut dice = Dice::new();
+            let mut dice = Dice::seeded();
             std::thread::scope(|scope| {
                 let start = |name, delay| scope.spawn(move || trial(name, delay));
                 let trials: Vec<_> = webhooks.iter().map(|name| start(name, dice.up_to(75_000))).collect();
