@@ -79,7 +79,10 @@ pack_system_images() {
 
   new_root
   add_shell
-  pack "$directory/pause.tar" "$(kubeadm_image "$version" pause)" '"Entrypoint":["/bin/sleep","2147483647"],"User":"65535:65535"'
+  # The node drain spec of Cluster API v1.12 runs the second.
+  for name in "$(kubeadm_image "$version" pause)" registry.k8s.io/pause:3.10.1; do
+    pack "$directory/pause-${name##*:}.tar" "$name" '"Entrypoint":["/bin/sleep","2147483647"],"User":"65535:65535"'
+  done
 
   new_root
   add_shell

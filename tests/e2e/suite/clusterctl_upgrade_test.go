@@ -33,6 +33,8 @@ func describeClusterctlUpgrade() {
 			// The spec downloads the older clusterctl.
 			programs := httptest.NewServer(http.FileServer(http.Dir(filepath.Join(*releaseFolder, "..", "..", "capi", "v1.9"))))
 			DeferCleanup(programs.Close)
+			// With no network, its look for a newer release would wait a minute each time.
+			GinkgoT().Setenv("CLUSTERCTL_DISABLE_VERSIONCHECK", "true")
 
 			config := *e2eConfig
 			config.Images = slices.Clone(config.Images)

@@ -47,7 +47,7 @@ func providerVersion(provider provider, release, version, contract, image string
 			// Without a request, a controller gets almost no CPU on a busy machine, and its liveness probe kills it.
 			{Old: "( +)imagePullPolicy: Always", New: "${1}imagePullPolicy: IfNotPresent\n${1}resources: {requests: {cpu: 150m}}"},
 		},
-		Files: []clusterctl.Files{{SourcePath: upstreamData(release, "shared/main/metadata.yaml")}},
+		Files: []clusterctl.Files{{SourcePath: filepath.Join(*sourceFolder, "metadata.yaml")}},
 	}
 	if provider.name == "docker" {
 		source.Files = append(source.Files, clusterTemplates(release)...)
