@@ -79,9 +79,10 @@ pack_system_images() {
 
   new_root
   add_shell
-  # The node drain spec of Cluster API v1.12 runs the second.
+  # The node drain spec expects an evicted pause container to exit with 0. In Cluster API v1.12 it runs the second image.
+  add_script pause "trap 'exit 0' TERM INT" 'sleep 2147483647 &' wait
   for name in "$(kubeadm_image "$version" pause)" registry.k8s.io/pause:3.10.1; do
-    pack "$directory/pause-${name##*:}.tar" "$name" '"Entrypoint":["/bin/sleep","2147483647"],"User":"65535:65535"'
+    pack "$directory/pause-${name##*:}.tar" "$name" '"Entrypoint":["/pause"],"User":"65535:65535"'
   done
 
   new_root
