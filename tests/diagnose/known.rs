@@ -10,6 +10,7 @@ const URL: &str = "https://example.test/issues/1";
 fn with_known(known: impl AsRef<[u8]>, args: &[&str]) -> Output {
     let folder = tempfile::tempdir().unwrap();
     put(folder.path(), "known.yaml", known);
+    std::os::unix::fs::symlink(harness::repository("examples"), folder.path().join("examples")).unwrap();
     deflake(args).args(["--fail-on", "any", "--known", "known.yaml"]).current_dir(&folder).output().unwrap()
 }
 
