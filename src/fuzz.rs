@@ -57,8 +57,8 @@ mod tests {
         let seed = |name| std::fs::read_to_string(format!("{}/tests/fuzz/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let now = Timestamp::from_second(FIXED_NOW).unwrap();
         let parse = |name| crate::offline::parse::read_bytes(seed(name).as_bytes(), &RULES, now).remove(0).1;
-        for name in ["describe-v1beta1.txt", "describe-v1beta2.txt"] {
-            assert!(!parse(name).described_blockers.is_empty(), "{name}");
+        for name in ["describe-v1beta1.txt", "describe-v1beta2.txt", "kubectl-describe.txt"] {
+            assert!(!parse(name).described.is_empty(), "{name}");
         }
         for (name, test) in [
             ("ginkgo-report.json", "When upgrading works"),

@@ -27,6 +27,10 @@ guards:
 # API groups to read beyond Cluster API's own, for a provider that has another.
 providerGroups: []
 
+# More resources to watch, so that their objects get a diagnosis when they stall. Each is the name of a CRD, or one of deployments.apps,
+# replicasets.apps, statefulsets.apps, daemonsets.apps, jobs.batch, leases.coordination.k8s.io, services and persistentvolumeclaims.
+follow: []
+
 # A Cluster that is not ready and makes no progress for this long gets a diagnosis. Raise it for a provider that waits on a cloud.
 stallAfter: 3m
 

@@ -26,16 +26,15 @@ pub(crate) const CLUSTER_LABEL: &str = "deflake.dev/cluster";
 pub(crate) const ORIGIN_LABEL: &str = "deflake.dev/origin";
 /// Marks a diagnosis that explains only failures of tests that passed on retry.
 pub(crate) const FLAKY_LABEL: &str = "deflake.dev/flaky";
+/// Marks the stall of an object outside Cluster API, which a suite may leave unready on purpose.
+pub(crate) const WORKLOAD_LABEL: &str = "deflake.dev/workload";
 /// Marks a summary diagnosis, which replaces the diagnoses of one cause that were dropped because too many were stored.
 pub(crate) const FOLDED_LABEL: &str = "deflake.dev/folded";
 
 /// On a diagnosis in a report, the URL of the entry in the `--known` file that it matches.
 pub(crate) const KNOWN_ANNOTATION: &str = "deflake.dev/known";
-/// On a diagnosis whose evidence a baseline has changed, the signature that it had before, so that its ID stays the same.
+/// What tells a diagnosis from others of the same cause, with names and numbers masked.
 pub(crate) const SIGNATURE_ANNOTATION: &str = "deflake.dev/signature";
-/// The name of the source file that has the failed assertion.
-pub(crate) const ASSERTION_ANNOTATION: &str = "deflake.dev/assertion-file";
-
 /// The kind of an object reference that stands for a test.
 pub(crate) const TEST_KIND: &str = "Test";
 
@@ -320,7 +319,11 @@ impl FlakeDiagnosis {
 
     /// Whether every test that this diagnosis explains passed on retry.
     pub(crate) fn is_only_flaky(&self) -> bool {
-        self.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(FLAKY_LABEL))
+        self.has_label(FLAKY_LABEL)
+    }
+
+    pub(crate) fn has_label(&self, key: &str) -> bool {
+        self.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(key))
     }
 
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {

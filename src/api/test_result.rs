@@ -22,6 +22,9 @@ pub(crate) struct TestResult {
     /// What went wrong in the test's own clusters after the test had failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fallout: Vec<String>,
+    /// For each rule of a `--rules` file that matched in the run and does not explain this failure, why not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]

@@ -7,7 +7,7 @@ use clap::Args;
 use jiff::SignedDuration;
 
 use super::values::{parse_duration, parse_override, parse_url};
-use crate::cluster::Target;
+use crate::cluster::{Followed, Target};
 use crate::controller::{self, admission};
 use crate::offline::parse::read_text_file;
 use crate::rules::policy::{CauseMode, Mode, Policy};
@@ -146,6 +146,10 @@ pub(crate) struct ControllerOptions {
     #[command(flatten)]
     retention: RetentionOptions,
 
+    /// Also watch this resource, such as deployments.apps or a CRD's name, and report its objects when they stall (repeatable)
+    #[arg(long, value_name = "RESOURCE", value_parser = Followed::parse_resource)]
+    follow: Vec<String>,
+
     /// The Helm chart's Service for the guards' admission webhooks, in --namespace
     #[arg(long, value_name = "NAME", help_heading = "Guards")]
     webhook_service: Option<String>,
@@ -165,6 +169,7 @@ impl From<ControllerOptions> for controller::Options {
             admin_addr: options.admin_addr,
             retention: Retention { age: options.retention.age, limit: options.retention.limit.into() },
             webhook_service: options.webhook_service,
+            follow: options.follow,
             guards: options.guards.into(),
             policy: options.policy.policy(),
         }

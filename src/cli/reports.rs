@@ -214,9 +214,6 @@ pub(super) async fn triage(options: TriageOptions) -> CommandResult {
     let known = fail_on.load_known(Some(&rules))?;
     let reader = Reader::new(input.since, rules);
     let mut results = reader.diagnose_runs(&inputs, Grouping::Separate).await;
-    for run in readable_runs(&mut results) {
-        known.mark(&mut run.report.items);
-    }
     if readable_runs(&mut results).any(|run| !run.report.items.is_empty()) {
         // A folder of logs with no test results shows no fault, but is not known to be from a green run either.
         let has_results = |result: &&RunResult| result.run.as_ref().is_ok_and(|run| !run.tests.is_empty());
@@ -225,6 +222,9 @@ pub(super) async fn triage(options: TriageOptions) -> CommandResult {
             print_message(&format!("the logs of a green run are missing from the baseline: {error}"));
         }
         reader.compare(&mut results, &baseline);
+    }
+    for run in readable_runs(&mut results) {
+        known.mark(&mut run.report.items);
     }
     let all_inputs_read = fail_on.check_all_inputs_read(&inputs, &results);
     let has_tripped = readable_runs(&mut results).any(|run| run.report.trips(&fail_on.fail_on));

@@ -1,4 +1,5 @@
-//! Watches the CRDs. It reports each CRD's conversion webhook, and starts a watch on the objects of each Cluster API CRD.
+//! Watches the CRDs. It reports each CRD's conversion webhook, and starts a watch on the objects of each CRD that is Cluster API's or is
+//! followed.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -11,15 +12,19 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::crd::{CrdSummary, crd_resource, read_crd};
+use super::followed::follow;
 use super::retry::TimedBackoff;
 use super::watch::{watch, watch_events};
-use super::{ApiError, ObservationSender};
+use super::{ApiError, Followed, ObservationSender};
 use crate::facts::{ClusterUpdate, FieldComparer, HashedObject, NamespacedName, Store, View, WatchEvent};
 use crate::util::tasks::{Task, spawn};
 
 /// How long the other CRDs wait while a failing read of one CRD is retried.
 const FOREGROUND_RETRY_LIMIT: Duration = Duration::from_secs(3);
 const BACKGROUND_RETRY_INTERVAL: Duration = Duration::from_secs(15);
+
+/// A cloud's operator can install hundreds, and each watch costs the API server a cache.
+const MAX_FOLLOWED_CRDS: usize = 64;
 
 /// Identifies one state of a CRD. It changes when the CRD is replaced or its spec is edited.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +33,7 @@ struct CrdRevision {
     generation: Option<i64>,
     /// Whether rules read the CRD's objects.
     watch_objects: bool,
+    is_capi: bool,
 }
 
 impl View for CrdRevision {
@@ -44,17 +50,18 @@ impl View for CrdRevision {
         // No rule reads templates, ClusterClasses or clusterctl's inventory.
         let is_unused =
             plural.ends_with("templates") || plural == "clusterclasses" || group == "clusterctl.cluster.x-k8s.io";
-        Some(Self { uid: metadata.uid, generation: metadata.generation, watch_objects: is_capi && !is_unused })
+        Some(Self { uid: metadata.uid, generation: metadata.generation, watch_objects: is_capi && !is_unused, is_capi })
     }
 }
 
 /// The revision of a CRD that was last handled, and the task that watches its objects.
 struct TrackedCrd {
     revision: CrdRevision,
+    is_followed: bool,
     _task: Option<Task>,
 }
 
-pub(super) async fn watch_crds(client: &Client, observations: &ObservationSender) {
+pub(super) async fn watch_crds(client: &Client, followed: &Followed, observations: &ObservationSender) {
     let mut crds = Store::<CrdRevision>::default();
     let mut tracked: BTreeMap<NamespacedName, TrackedCrd> = BTreeMap::new();
     let mut events = pin!(watch_events(client, &crd_resource(), "", observations));
@@ -65,8 +72,13 @@ pub(super) async fn watch_crds(client: &Client, observations: &ObservationSender
             continue;
         }
 
-        let deleted: Vec<_> = tracked.extract_if(.., |key, _| crds.get(key).is_none()).map(|(key, _)| key).collect();
-        for key in deleted {
+        let deleted: Vec<_> =
+            tracked.extract_if(.., |key, _| crds.get(key).is_none()).map(|(key, crd)| (key, crd.is_followed)).collect();
+        for (key, is_followed) in deleted {
+            // An empty list removes the objects whose deletion the watch had not delivered yet.
+            for event in [WatchEvent::Relist, WatchEvent::Synced].into_iter().filter(|_| is_followed) {
+                observations.send(ClusterUpdate::Objects(key.name.clone(), event.into())).await;
+            }
             observations.close_gap(&unreadable_crd_gap(&key)).await;
             observations.send(ClusterUpdate::ConversionWebhooks(WatchEvent::Delete(key))).await;
         }
@@ -78,14 +90,27 @@ pub(super) async fn watch_crds(client: &Client, observations: &ObservationSender
             if tracked.get(key).is_some_and(|crd| crd.revision == *revision) {
                 continue;
             }
+            let has_room =
+                tracked.iter().filter(|(other, crd)| crd.is_followed && *other != key).count() < MAX_FOLLOWED_CRDS;
+            let is_wanted = !revision.is_capi && followed.includes(&key.name);
+            if is_wanted && !has_room {
+                observations
+                    .open_gap(
+                        "some custom resources are not followed",
+                        format!("there are over {MAX_FOLLOWED_CRDS} CRDs"),
+                    )
+                    .await;
+            }
+            let is_followed = is_wanted && has_room;
             let loader = CrdLoader {
                 client: client.clone(),
                 observations: observations.clone(),
                 key: key.clone(),
                 watch_objects: revision.watch_objects,
+                is_followed,
             };
             let task = loader.start().await;
-            tracked.insert(key.clone(), TrackedCrd { revision: revision.clone(), _task: task });
+            tracked.insert(key.clone(), TrackedCrd { revision: revision.clone(), is_followed, _task: task });
         }
         observations.send(ClusterUpdate::ConversionWebhooks(WatchEvent::Synced)).await;
     }
@@ -101,6 +126,7 @@ struct CrdLoader {
     observations: ObservationSender,
     key: NamespacedName,
     watch_objects: bool,
+    is_followed: bool,
 }
 
 impl CrdLoader {
@@ -150,7 +176,8 @@ impl CrdLoader {
         };
         self.observations.send(ClusterUpdate::ConversionWebhooks(conversion)).await;
         if !self.watch_objects {
-            return None;
+            let resource = crd.resource.filter(|_| self.is_followed)?;
+            return Some(spawn(async move { follow(&self.client, resource, &self.observations).await }));
         }
         let Some(resource) = crd.resource else {
             // A CRD that serves no version has nothing to list.
@@ -196,8 +223,9 @@ mod tests {
             _ => Some(json!({"code": 500, "message": "broken"})),
         });
         let (sender, mut observations) = tokio::sync::mpsc::channel(8);
-        let _discovery =
-            spawn(async move { watch_crds(&client, &ObservationSender { id: ClusterId::home(), sender }).await });
+        let _discovery = spawn(async move {
+            watch_crds(&client, &Followed::All, &ObservationSender { id: ClusterId::home(), sender }).await
+        });
 
         let mut gaps = Vec::new();
         loop {

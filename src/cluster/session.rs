@@ -17,7 +17,7 @@ use super::discovery::watch_crds;
 use super::probe::{get_readyz, parse_readyz};
 use super::raw::get_response;
 use super::watch::watch;
-use super::{ApiError, ObservationSender, clock, get, resource_of};
+use super::{ApiError, Followed, ObservationSender, clock, get, resource_of};
 use crate::facts::ClusterUpdate;
 use crate::util::tasks::{Backoff, Task, now, spawn};
 
@@ -79,17 +79,19 @@ impl ClusterClient {
 pub(crate) fn open(
     candidates: impl Fn() -> Vec<Client> + Send + 'static,
     user: User,
+    followed: Followed,
     observations: ObservationSender,
 ) -> (ClusterClient, Task) {
     static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
     let (current_client, receiver) = channel(None);
     let handle = ClusterClient { client: receiver, serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed) };
-    (handle, spawn(stay_connected(candidates, user, observations, current_client)))
+    (handle, spawn(stay_connected(candidates, user, followed, observations, current_client)))
 }
 
 async fn stay_connected(
     candidates: impl Fn() -> Vec<Client>,
     user: User,
+    followed: Followed,
     observations: ObservationSender,
     current_client: Sender<Option<Client>>,
 ) {
@@ -99,7 +101,7 @@ async fn stay_connected(
             Ok(client) => {
                 backoff.reset();
                 let reason = tokio::select! {
-                    () = watch_all(&client, user, &observations, &current_client) => "the watches ended".into(),
+                    () = watch_all(&client, user, &followed, &observations, &current_client) => "the watches ended".into(),
                     reason = monitor_health(&client, &observations) => reason,
                 };
                 current_client.send_replace(None);
@@ -166,6 +168,7 @@ async fn report_clock_lag(client: &Client, observations: &ObservationSender) {
 async fn watch_all(
     client: &Client,
     user: User,
+    followed: &Followed,
     observations: &ObservationSender,
     current_client: &Sender<Option<Client>>,
 ) {
@@ -182,7 +185,8 @@ async fn watch_all(
     let validating = resource_of::<ValidatingWebhookConfiguration>();
     tokio::join!(
         retry_cluster_uid(client, uid, observations),
-        watch_crds(client, observations),
+        watch_crds(client, followed, observations),
+        followed.watch_built_in(client, observations),
         watch(client, resource_of::<Node>(), "", observations, ClusterUpdate::Nodes),
         watch(client, resource_of::<Pod>(), "", observations, ClusterUpdate::Pods),
         watch(client, resource_of::<Event>(), "type=Warning", observations, ClusterUpdate::Events),
@@ -242,7 +246,12 @@ mod tests {
             })
         });
         let (sender, mut receiver) = tokio::sync::mpsc::channel(10_000);
-        let _connection = open(move || vec![client.clone()], user, ObservationSender { id: ClusterId::home(), sender });
+        let _connection = open(
+            move || vec![client.clone()],
+            user,
+            Followed::Only(Vec::new()),
+            ObservationSender { id: ClusterId::home(), sender },
+        );
         tokio::time::sleep(Duration::from_secs(seconds)).await;
         std::iter::from_fn(|| Some(receiver.try_recv().ok()?.1)).collect()
     }

@@ -10,7 +10,7 @@ use kube::Client;
 use tokio::sync::watch;
 
 use super::events::{EngineEvent, EngineSender};
-use crate::cluster::{self, ClusterClient, Credentials, KubeconfigLookup, User};
+use crate::cluster::{self, ClusterClient, Credentials, Followed, KubeconfigLookup, User};
 use crate::facts::{
     ClusterId, ClusterUpdate, ConnectionState, DockerFacts, NamespacedName, Observation, Update, World,
 };
@@ -42,6 +42,7 @@ pub(super) struct ClusterConnections {
     sender: EngineSender,
     /// Whether to watch the cluster of each Cluster object.
     follows_clusters: bool,
+    pub followed: Followed,
     connections: BTreeMap<ClusterId, Connection>,
     pollers: BTreeMap<PolledCluster, KubeconfigPoller>,
     /// A copy of Docker's containers, from which a connection works out its addresses at each try.
@@ -54,6 +55,7 @@ impl ClusterConnections {
         Self {
             sender,
             follows_clusters,
+            followed: Followed::Only(Vec::new()),
             connections: BTreeMap::new(),
             pollers: BTreeMap::new(),
             containers: watch::Sender::default(),
@@ -84,8 +86,12 @@ impl ClusterConnections {
 
     pub fn add_home(&mut self, engine: &mut Engine, client: Client, now: Timestamp) -> ClusterClient {
         let id = ClusterId::home();
-        let (client, watches) =
-            cluster::open(move || vec![client.clone()], User::Configured, self.sender.observations(&id));
+        let (client, watches) = cluster::open(
+            move || vec![client.clone()],
+            User::Configured,
+            self.followed.clone(),
+            self.sender.observations(&id),
+        );
         engine.observe(Observation::new(now, Update::ClusterAdded(id.clone())));
         self.connections.insert(id, Connection { client: client.clone(), credentials: None, _watches: watches });
         client
@@ -111,7 +117,8 @@ impl ClusterConnections {
             _ => engine.observe(Observation::new(now, Update::ClusterAdded(id.clone()))),
         }
         let clients = clients_for(credentials.clone(), self.containers.subscribe());
-        let (client, watches) = cluster::open(clients, User::Administrator, self.sender.observations(&id));
+        let (client, watches) =
+            cluster::open(clients, User::Administrator, self.followed.clone(), self.sender.observations(&id));
         self.connections
             .insert(id, Connection { client: client.clone(), credentials: Some(credentials), _watches: watches });
         self.credentials_changed = true;

@@ -4,7 +4,7 @@ use tokio::sync::mpsc;
 
 use super::admission::GuardQuery;
 use crate::cluster::{Credentials, KubeconfigLookup, ObservationSender};
-use crate::facts::{ClusterId, ClusterUpdate, NamespacedName};
+use crate::facts::{ClusterId, ClusterUpdate, NamespacedName, Pressure};
 use crate::node::docker::DockerEvent;
 use crate::rules::Attempt;
 
@@ -23,6 +23,7 @@ pub(super) enum EngineEvent {
     /// `deflake run` has found a new kind cluster.
     KindCluster(ClusterId, Credentials),
     Docker(DockerEvent),
+    HostPressure(Pressure),
     /// An admission request is waiting for a decision.
     Admit(Box<GuardQuery>),
     /// The repair for the named diagnosis has ended. `attempt` is `None` if the repair was not needed.

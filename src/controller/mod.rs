@@ -28,7 +28,7 @@ pub(crate) use self::one_shot::{await_webhooks, scan_once};
 use self::publish::{DiagnosisStore, Folder, LoadError, Sink, load_diagnoses};
 use crate::api::HostCheck;
 use crate::cluster::probe::ProbeOptions;
-use crate::cluster::{self, AccessError, ConnectError, Outbox, Target};
+use crate::cluster::{self, AccessError, ConnectError, Followed, Outbox, Target};
 use crate::facts::{ClusterId, DockerAccess, NamespacedName};
 use crate::facts::{Observation, Update};
 use crate::node::docker::{Docker, DockerError};
@@ -50,6 +50,8 @@ pub(crate) struct Options {
     pub retention: Retention,
     /// The chart's Service for the guards, in --namespace.
     pub webhook_service: Option<String>,
+    /// The resources to follow beside Cluster API's.
+    pub follow: Vec<String>,
     pub guards: admission::Options,
     pub policy: Policy,
 }
@@ -74,7 +76,7 @@ pub(crate) enum Error {
 
 /// Runs until `stop`. Only a mistake in the set-up ends it sooner.
 pub(crate) async fn run(options: Options, rules: Arc<RuleSet>, stop: impl Future<Output = ()>) -> Result<(), Error> {
-    let Options { target, namespace, admin_addr, retention, webhook_service, guards, policy } = options;
+    let Options { target, namespace, admin_addr, retention, webhook_service, follow, guards, policy } = options;
     let client = target.connect().await?;
     cluster::check_controller_access(&client).await?;
     let stored = load_diagnoses(&client).await?;
@@ -101,6 +103,7 @@ pub(crate) async fn run(options: Options, rules: Arc<RuleSet>, stop: impl Future
     };
     let mut event_loop = EventLoop::new(settings, DiagnosisTracker::new(retention, stored, now()), Sink::Stdout);
     event_loop.engine.observe(Observation::new(now(), Update::DockerAccess(docker_access)));
+    event_loop.connections.followed = Followed::Only(follow);
     event_loop.serve_guards(guards, installation).await?;
     let home = event_loop.watch_home(client);
     for (id, credentials) in saved_clusters.into_iter().filter(|(id, _)| !id.is_root()) {
@@ -132,7 +135,9 @@ pub(crate) async fn protect(
     let mut event_loop =
         EventLoop::new(settings, DiagnosisTracker::default(), folder.map_or(Sink::Nowhere, Sink::Folder));
     event_loop.coverage.set_host_checks(host);
+    event_loop.connections.followed = Followed::All;
     event_loop.find_kind_clusters(baseline);
+    let _pressure = event_loop.record_host_pressure();
     if let Err(error) = event_loop.serve_guards(guards, Installation::new(DEFAULT_NAMESPACE, true)).await {
         event_loop.coverage.add_gap(format!("The guards are off: {error}"));
     }

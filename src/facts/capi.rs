@@ -126,8 +126,12 @@ impl CapiFacts {
 
     /// The objects that belong to this Cluster, itself included.
     pub fn objects_of<'a>(&'a self, cluster: &NamespacedName) -> impl Iterator<Item = &'a CapiView> {
+        self.objects_in(&cluster.namespace).filter(|view| view.cluster == cluster.name)
+    }
+
+    pub fn objects_in<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a CapiView> {
         let stores = self.stores.values().filter(|store| !store.is_unreadable());
-        stores.flat_map(|store| store.in_namespace(&cluster.namespace)).filter(|view| view.cluster == cluster.name)
+        stores.flat_map(move |store| store.in_namespace(namespace))
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &CapiView> {

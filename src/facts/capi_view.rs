@@ -7,8 +7,11 @@ use serde_json::Value;
 use super::raw::capi::{CapiObject, CapiSpec, CapiStatus};
 use super::raw::meta::{Condition, ObjectMeta, ObjectReference, OwnerReference, api_group};
 use super::status_message::MAX_MESSAGE_LENGTH;
-use super::unready::last_improvement;
-use super::{FieldWrite, ImageName, Json, NamespacedName, StatusMessage, Unready, View, raw, status_messages};
+
+use super::{
+    FieldWrite, ImageName, Json, Labels, NamespacedName, ObjectView, Selector, StatusMessage, Unready, View, raw,
+    status_messages,
+};
 use crate::api::ObjectRef;
 use crate::util::text::sanitize;
 
@@ -60,6 +63,16 @@ pub(crate) struct CapiView {
     pub has_empty_status: bool,
     /// When the object was created, or one of its conditions last became healthy.
     pub last_progress: Option<Timestamp>,
+    /// Its controller has not seen its latest spec.
+    pub is_behind: bool,
+    /// A Cluster's labels, and a ClusterResourceSet's selector of them.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// The name of a Machine's Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// The fields that this version of the object has set back to their previous values. Only a watch can tell.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reverted: Vec<FieldWrite>,
@@ -91,6 +104,7 @@ impl View for CapiView {
     fn decode(object: &Value) -> Option<Self> {
         let CapiObject { api_version, kind, metadata, spec, status } = raw::decode(object);
         let has_paused_annotation = metadata.annotations.contains_key("cluster.x-k8s.io/paused");
+        let ObjectView { unready, last_progress, is_behind, selector, .. } = ObjectView::decode(object)?;
         let mut view = Self {
             object: ObjectRef::new(api_group(api_version), kind, metadata.namespace, metadata.name),
             uid: metadata.uid.into(),
@@ -115,10 +129,14 @@ impl View for CapiView {
             status_messages: status_messages(object),
             control_plane_or_config: object_ref(&spec.control_plane_ref, metadata.namespace)
                 .or_else(|| object_ref(&spec.bootstrap.config_ref, metadata.namespace)),
-            unready: Unready::of(&status, metadata.creation_timestamp.unwrap_or_default()),
+            unready,
             has_empty_status: status.all_conditions().next().is_none()
                 && !(status.ready || status.initialization.provisioned || status.initialization.data_secret_created),
-            last_progress: last_improvement(&status).max(metadata.creation_timestamp),
+            last_progress,
+            is_behind,
+            labels: Labels::default(),
+            selector,
+            node: object.at("status.nodeRef.name").as_str().map(String::from),
             reverted: Vec::new(),
         };
         if view.deleted.is_some()
@@ -128,6 +146,7 @@ impl View for CapiView {
         }
         if view.is_cluster() {
             view.cluster = metadata.name.into();
+            view.labels = Labels::of(object.at("metadata.labels"));
             view.paused = spec.paused;
             if spec.paused {
                 view.paused_by_clusterctl = paused_by_clusterctl(&metadata);

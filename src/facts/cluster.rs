@@ -9,8 +9,8 @@ use super::node::NodeHistory;
 use super::providers::Providers;
 use super::{
     ArtifactFacts, Backend, BackendHistory, CapiFacts, ClusterId, ClusterUpdate, Crash, EndpointSliceView,
-    EventCategory, EventView, ImageName, NamespacedName, NodeView, PodView, Readiness, RuntimeReport, Store,
-    WatchEvent, WebhookConfigView,
+    EventCategory, EventView, ImageName, NamespacedName, NodeView, ObjectView, PodView, Readiness, RuntimeReport,
+    Store, WatchEvent, WebhookConfigView,
 };
 use crate::api::{LogRef, ObjectRef};
 use crate::util::version::parse_version;
@@ -65,6 +65,10 @@ pub(crate) struct ClusterFacts {
     pub runtimes: BTreeMap<String, RuntimeReport>,
     pub pods: Store<PodView>,
 
+    /// By resource, the objects of the other kinds that deflake follows or that were dumped.
+    pub followed: BTreeMap<String, Store<ObjectView>>,
+    /// When deflake first saw each of those that is not settled.
+    pub unsettled_since: BTreeMap<ObjectRef, Timestamp>,
     pub endpoint_slices: Store<EndpointSliceView>,
     pub(super) mutating_webhooks: Store<WebhookConfigView>,
     pub(super) validating_webhooks: Store<WebhookConfigView>,
@@ -106,6 +110,7 @@ impl ClusterFacts {
             ClusterUpdate::CapiCrds(crds) => self.capi.set_crds(crds),
             ClusterUpdate::CapiVersion(crd, version) => self.capi.set_version(crd, version),
             ClusterUpdate::Capi(crd, event) => self.capi.apply(&crd, *event, now),
+            ClusterUpdate::Objects(resource, event) => self.observe_object(resource, *event, now),
             ClusterUpdate::Manages(cluster, id) => drop(self.managed.insert(cluster, id)),
             ClusterUpdate::GuardViolation(cluster, violation) => self.capi.record(cluster, violation),
 
@@ -256,6 +261,7 @@ impl ClusterFacts {
         self.capi.mark_stale();
         self.nodes.mark_stale();
         self.pods.mark_stale();
+        self.followed.values_mut().for_each(Store::mark_stale);
         self.endpoint_slices.mark_stale();
         self.mutating_webhooks.mark_stale();
         self.validating_webhooks.mark_stale();
@@ -300,6 +306,19 @@ impl ClusterFacts {
             }
         }
         self.pods.apply(event);
+    }
+
+    fn observe_object(&mut self, resource: String, event: WatchEvent<ObjectView>, now: Timestamp) {
+        match &event {
+            WatchEvent::Apply(_, view) if view.is_unsettled() => {
+                self.unsettled_since.entry(view.object.clone()).or_insert(now);
+            }
+            WatchEvent::Apply(_, view) => drop(self.unsettled_since.remove(&view.object)),
+            _ => {}
+        }
+        for (_, deleted) in self.followed.entry(resource).or_default().apply(event) {
+            self.unsettled_since.remove(&deleted.object);
+        }
     }
 
     fn observe_event(&mut self, watch_event: WatchEvent<EventView>) {

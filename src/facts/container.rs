@@ -51,7 +51,6 @@ pub(crate) struct ContainerExit {
     pub code: Option<i64>,
 }
 
-/// The state of deflake's connection to the Docker daemon.
 impl fmt::Display for ContainerExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Container {} exited", self.name)?;
@@ -59,6 +58,7 @@ impl fmt::Display for ContainerExit {
     }
 }
 
+/// The state of deflake's connection to the Docker daemon.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum DockerAccess {

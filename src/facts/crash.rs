@@ -16,7 +16,7 @@ const MAX_LINE_LENGTH: usize = 400;
 /// What controller-runtime, the Kubernetes components and client-go log when they lose the lease.
 static LOST_LEASE: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)leader ?election lost|failed to renew lease"));
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Crash {
     pub container: String,
@@ -55,17 +55,15 @@ impl Crash {
         })
     }
 
-    /// A sentence with no full stop. `logged` is the last error in a saved log of the container.
-    pub fn describe(&self, pod: &NamespacedName, logged: Option<&str>) -> String {
+    /// A sentence with no full stop.
+    pub fn describe(&self, pod: &NamespacedName) -> String {
         let how = match self.exit_code {
             _ if self.out_of_memory => "is OOMKilled".into(),
             Some(code) => format!("exits with code {code}"),
             None => "exits".into(),
         };
-        let why = self.last_error.as_deref().or(logged).map(|error| format!(": {error}")).unwrap_or_default();
-        let restarts =
-            if self.restart_count > 1 { format!(" ({} restarts)", self.restart_count) } else { String::new() };
-        format!("Container {} of Pod {pod} {how}{why}{restarts}", self.container)
+        let why = self.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        format!("Container {} of Pod {pod} {how}{why}", self.container)
     }
 }
 

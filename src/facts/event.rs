@@ -28,6 +28,9 @@ pub(crate) struct EventView {
     pub last: Timestamp,
     pub category: EventCategory,
     pub message: String,
+    /// How often it was sent, or 0 if that is not known.
+    #[serde(default)]
+    pub count: usize,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -72,6 +75,7 @@ impl View for EventView {
             first,
             last,
             category: categorize(event.reason, event.message),
+            count: event.series.count.or(event.count).unwrap_or(1),
             message: sanitize(event.message, MAX_MESSAGE_LENGTH),
         })
     }

@@ -67,3 +67,10 @@ impl fmt::Display for ClusterId {
         }
     }
 }
+
+/// Whether specs share this namespace, in which case it does not identify a spec.
+pub(crate) fn is_shared_namespace(namespace: &str) -> bool {
+    namespace.ends_with("-system")
+        || namespace.starts_with("kube-")
+        || matches!(namespace, "" | "default" | "cert-manager" | "local-path-storage")
+}

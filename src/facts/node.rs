@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::raw::node::{ContainerImage, Node};
-use super::{ImageName, View, raw};
+use super::{ImageName, ObjectView, Unready, View, raw};
 use crate::util::text::sanitize;
 
 const MAX_IMAGES: usize = 512;
@@ -21,6 +21,8 @@ pub(crate) struct NodeView {
     pub kubelet_version: String,
     pub created: Timestamp,
     pub unready_since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) unready: Option<Unready>,
     /// The first `InternalIP` address.
     pub address: Option<std::net::IpAddr>,
     /// Each name in `status.images`, and whether the image was pulled. The kubelet lists only the 50 largest images, about half a
@@ -41,6 +43,7 @@ impl View for NodeView {
             created: metadata.creation_timestamp.unwrap_or_default(),
             address: internal_ip.and_then(|ip| ip.address.parse().ok()),
             unready_since: conditions.since("Ready", "False").or_else(|| conditions.since("Ready", "Unknown")),
+            unready: ObjectView::of_kind("v1", "Node", object).unready,
             images: listed_images(&status.images),
             disk_pressure_since: conditions.since("DiskPressure", "True"),
         })

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::logs::ErrorLog;
 use super::{
     ApiserverLog, Backend, CapiView, ClusterId, Container, ContainerExit, DockerAccess, EndpointSliceView, EventView,
-    GuardViolation, MoveLogEntry, NamespacedName, NodeLogEvent, NodeView, PodView, ProbeResult, RuntimeReport,
-    WatchEvent, WebhookConfigView,
+    GuardViolation, MoveLogEntry, NamespacedName, NodeLogEvent, NodeView, ObjectView, PodView, Pressure, ProbeResult,
+    RuntimeReport, WatchEvent, WebhookConfigView,
 };
 use crate::api::{LogRef, ObjectRef};
 
@@ -52,6 +52,7 @@ pub(crate) enum Update {
     /// All of kind's and CAPD's containers that exist now.
     Containers(Vec<Container>),
     ContainerExited(ContainerExit),
+    HostPressure(Pressure),
 }
 
 /// A change in one cluster.
@@ -86,6 +87,8 @@ pub(crate) enum ClusterUpdate {
     CapiVersion(String, String),
     /// A change to the objects of the named CRD.
     Capi(String, Box<WatchEvent<CapiView>>),
+    /// A change to the objects of a resource that no rule reads, such as `deployments.apps`.
+    Objects(String, Box<WatchEvent<ObjectView>>),
     /// The named Cluster object in this management cluster describes the watched cluster that has the given identity.
     Manages(NamespacedName, ClusterId),
     /// A guard denied a write on an object of this Cluster, or would have.
@@ -136,6 +139,7 @@ impl Update {
         match update {
             ClusterUpdate::Pods(WatchEvent::Apply(_, pod)) => pod.agent_port.is_some() || pod.is_provider(),
             ClusterUpdate::Pods(_)
+            | ClusterUpdate::Objects(..)
             | ClusterUpdate::Events(_)
             | ClusterUpdate::Readiness(_)
             | ClusterUpdate::WebhookProbed(..)

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::raw::meta::{ObjectMeta, api_group};
 use super::raw::pod::{Container, ContainerStatus, Pod};
 use super::status_message::MAX_MESSAGE_LENGTH;
-use super::{Crash, ImageName, View, raw};
+use super::{Crash, ImageName, Json, Labels, ObjectView, View, raw};
 use crate::api::ObjectRef;
 use crate::util::text::sanitize;
 
@@ -33,10 +33,15 @@ pub(crate) struct PodView {
     pub(super) provider: Option<(String, String)>,
     /// The Pod's HTTP port named `admin`, if this is a running Pod of the agent that deflake runs on each node.
     pub agent_port: Option<u16>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// The Pod as an investigation sees it. Most Pods are ready, so it is kept only of the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) unsettled: Option<Box<ObjectView>>,
 }
 
 /// A container that cannot start because its image cannot be pulled.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PullFailure {
     pub image: ImageName,
@@ -80,6 +85,8 @@ impl View for PodView {
             images_run: Vec::new(),
             provider: provider(&pod),
             agent_port: agent_port(&pod),
+            labels: Labels::of(object.at("metadata.labels")),
+            unsettled: Some(ObjectView::of_kind("v1", "Pod", object)).filter(ObjectView::is_unsettled).map(Box::new),
         };
         view.add_containers(&pod, &pod.spec.init_containers, &pod.status.init_container_statuses);
         view.add_containers(&pod, &pod.spec.containers, &pod.status.container_statuses);

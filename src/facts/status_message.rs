@@ -58,16 +58,27 @@ fn add_message(messages: &mut Vec<StatusMessage>, first: Timestamp, reason: &str
 }
 
 pub(super) fn is_unhealthy(condition: &Condition<'_>) -> bool {
-    (condition.status == "True") == has_negative_polarity(condition.type_)
+    // Operators disagree on whether a healthy object is Progressing.
+    condition.type_ != "Progressing" && (condition.status == "True") == has_negative_polarity(condition.type_)
 }
 
 /// Whether a condition of this type reports a problem when it is `True`.
 fn has_negative_polarity(type_: &str) -> bool {
     type_.ends_with("Pressure")
         || type_.ends_with("Failure")
+        || type_.ends_with("Degraded")
         || type_.starts_with("Scaling")
         || matches!(
             type_,
-            "Deleting" | "Paused" | "Updating" | "RollingOut" | "Remediating" | "Failed" | "NetworkUnavailable"
+            "Deleting"
+                | "Paused"
+                | "Updating"
+                | "RollingOut"
+                | "Remediating"
+                | "Failed"
+                | "NetworkUnavailable"
+                | "Stalled"
+                | "Reconciling"
+                | "Suspended"
         )
 }

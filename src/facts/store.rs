@@ -123,11 +123,12 @@ impl<V> Store<V> {
         self.objects.iter()
     }
 
+    pub fn entries_in<'a>(&'a self, namespace: &str) -> impl Iterator<Item = (&'a NamespacedName, &'a V)> {
+        self.objects.range(NamespacedName::new(namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
+    }
+
     pub fn in_namespace<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a V> {
-        self.objects
-            .range(NamespacedName::new(namespace, "")..)
-            .take_while(move |(key, _)| key.namespace == namespace)
-            .map(|(_, view)| view)
+        self.entries_in(namespace).map(|(_, view)| view)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &V> {

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     CapiView, ClusterFacts, ClusterId, ConnectionState, Container, DockerFacts, ImageName, NamespacedName, Observation,
-    Update,
+    Pressure, Update,
 };
 
 /// How long a cluster with no Cluster object may be unreachable before it counts as ended.
@@ -18,6 +18,7 @@ const MAX_UNREACHABLE: SignedDuration = SignedDuration::from_secs(120);
 pub(crate) struct World {
     pub clusters: BTreeMap<ClusterId, ClusterFacts>,
     pub docker: DockerFacts,
+    pub host_pressure: Pressure,
 }
 
 impl World {
@@ -47,6 +48,7 @@ impl World {
             Update::DockerAccess(access) => self.docker.access = access,
             Update::Containers(containers) => self.docker.set_containers(containers),
             Update::ContainerExited(exit) => self.docker.record_exit(exit),
+            Update::HostPressure(pressure) => self.host_pressure = pressure,
         }
     }
 

@@ -3,7 +3,7 @@
 //!
 //! "The suite" is Cluster API's e2e suite, and a spec is one of its Ginkgo tests.
 
-use crate::facts::NamespacedName;
+use crate::facts::{NamespacedName, is_shared_namespace};
 
 /// The management cluster that all specs share.
 pub(crate) const SHARED_CLUSTER: &str = "bootstrap";
@@ -37,6 +37,8 @@ pub(crate) enum FileKind {
     /// The suite's console output, which covers all its specs.
     SuiteOutput,
     Kubelet,
+    /// The Events of a spec's namespace, as the suite logs them.
+    Events,
     /// The log of `clusterctl move`.
     Move,
     /// The log of another clusterctl command.
@@ -188,6 +190,7 @@ fn file_kind(parts: &[&str]) -> FileKind {
     match *parts {
         [.., "build-log.txt" | "ginkgo-log.txt"] => FileKind::SuiteOutput,
         [.., "kubelet.log"] => FileKind::Kubelet,
+        [.., "resources", _, "events.log"] => FileKind::Events,
         [.., "clusterctl-move.log"] => FileKind::Move,
         [.., "clusterctl-init.log" | "clusterctl-upgrade.log"] => FileKind::Clusterctl,
         [.., folder, "report.json"] if is_deflake_folder(folder) => FileKind::FinalReport,
@@ -218,13 +221,6 @@ fn is_version(folder: &str) -> bool {
 
 fn has_extension(file: &str, extension: &str) -> bool {
     file.rsplit_once('.').is_some_and(|(_, own)| own == extension)
-}
-
-/// Whether specs share this namespace, in which case it does not identify a spec.
-pub(crate) fn is_shared_namespace(namespace: &str) -> bool {
-    namespace.ends_with("-system")
-        || namespace.starts_with("kube-")
-        || matches!(namespace, "" | "default" | "cert-manager" | "local-path-storage")
 }
 
 #[cfg(test)]

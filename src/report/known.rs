@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::signature::{ID_PREFIX, group_id, is_hash, test_of};
-use crate::api::{FlakeDiagnosis, KNOWN_ANNOTATION};
+use super::signature::{ID_PREFIX, group_id, is_hash};
+use crate::api::{FlakeDiagnosis, KNOWN_ANNOTATION, Link, TEST_KIND};
 use crate::rules::{UNDETERMINED, is_same_cause};
 use crate::util::text::{is_web_address, sanitize};
 
@@ -128,11 +128,12 @@ impl Entry {
         let status = diagnosis.status();
         let is_in_its_text = |pattern: &Regex| {
             let subject = diagnosis.spec.subject.to_string();
-            let (failures, fault): (Vec<_>, Vec<_>) = status.chain.iter().partition(|link| test_of(link).is_some());
-            // The evidence is that of one test, and says nothing of the others.
-            let evidence = status.evidence.iter().filter(|_| status.tests.len() <= 1).map(|item| &item.message);
-            let mut texts =
-                [&status.summary, &subject].into_iter().chain(fault.iter().map(|link| &link.message)).chain(evidence);
+            let is_of_a_test = |link: &&Link| link.object_ref.as_ref().is_some_and(|object| object.kind == TEST_KIND);
+            let (failures, fault): (Vec<_>, Vec<_>) = status.chain.iter().partition(is_of_a_test);
+            // The summary and the evidence are those of one test, and say nothing of the others.
+            let of_one_test = status.evidence.iter().map(|item| &item.message).chain([&status.summary]);
+            let of_one_test = of_one_test.filter(|_| status.tests.len() <= 1);
+            let mut texts = fault.iter().map(|link| &link.message).chain([&subject]).chain(of_one_test);
             // A diagnosis can explain several tests, and an entry for one of them must not hide the others.
             let in_each_name = !status.tests.is_empty() && status.tests.iter().all(|name| pattern.is_match(name));
             let in_each_failure = !failures.is_empty() && failures.iter().all(|link| pattern.is_match(&link.message));

@@ -6,7 +6,7 @@ pub(crate) mod html;
 pub(crate) mod junit;
 pub(crate) mod known;
 pub(crate) mod markdown;
-pub(crate) mod masking;
+
 pub(crate) mod signature;
 pub(crate) mod text;
 mod timeline;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Serialize, Serializer};
 
-use crate::api::{ACTIVE, Coverage, FlakeDiagnosis, Origin, REMEDIATED};
+use crate::api::{ACTIVE, Coverage, FlakeDiagnosis, Origin, REMEDIATED, WORKLOAD_LABEL};
 use crate::rules::{is_about_the_job, is_defect, is_only_a_warning};
 
 /// From the best to the worst, which is the verdict on several runs together.
@@ -118,8 +118,10 @@ impl Judgement {
             None if self.is_failure(diagnosis) => UNKNOWN_ORIGIN,
             None => &[FailOn::Undetermined],
         };
+        // Suites leave workloads unready on purpose, to test what comes of it.
+        let may_be_harmless = |it: &FlakeDiagnosis| it.is_only_flaky() || it.has_label(WORKLOAD_LABEL);
         let mut counted =
-            diagnoses.iter().filter(|it| it.known_url().is_none() && (self.is_failure(it) || !it.is_only_flaky()));
+            diagnoses.iter().filter(|it| it.known_url().is_none() && (self.is_failure(it) || !may_be_harmless(it)));
         (self.has_unread_results && !fail_on.is_empty())
             || (self.has_undiagnosed_failure && matches(UNKNOWN_ORIGIN))
             || counted.any(|diagnosis| matches(origins(diagnosis)))

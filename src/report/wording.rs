@@ -140,6 +140,7 @@ impl Report {
             for later_error in &test.fallout {
                 fields.push(Field::new("After the failure", later_error));
             }
+            fields.extend(test.rejected.iter().map(|why| Field::new("Not the cause", why)));
         }
         fields
     }

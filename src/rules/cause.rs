@@ -28,13 +28,13 @@ pub(crate) struct Cause {
 pub(crate) static UNDETERMINED: Cause = Cause {
     name: "Undetermined",
     origin: None,
-    meaning: "A test has failed, a Cluster has stalled or a symptom has lasted, and no rule knows the cause.",
-    evidence: "A Cluster that is not ready has made no progress for --stall-after, a machine has failed to bootstrap for 60 s, a Pod \
+    meaning: "A test has failed, an object has stalled or a symptom has lasted, and no rule has a name for the reason.",
+    evidence: "A Cluster or a followed object that is not ready has made no progress for --stall-after, a machine has failed to bootstrap for 60 s, a Pod \
                has failed to pull its image for 60 s, or a webhook has had Pods but no ready endpoint for 3 min, and no other cause \
                explains it. The diagnosis is withdrawn if a cause turns up. In artifacts, a test has failed or an error is still \
                being logged, and nothing explains it.",
     action: "None.",
-    advice: "Read the diagnosis's evidence from the top: what is stuck, what has exited, and which errors keep repeating.",
+    advice: "The summary has the reason, or else what is stuck. The evidence has what else was wrong on the way there.",
     references: &[],
     effects: &[],
 };

@@ -58,6 +58,7 @@ pub(crate) struct CustomRule {
     pub(super) cause: Arc<CauseDescription>,
     /// A variant of `pattern` that searches many lines at once. Each line that it finds is then checked with `pattern` and `unless`.
     block_pattern: Regex,
+    has_a_quote: bool,
     pattern: Regex,
     /// A line that matches this regular expression does not count, even if it matches `pattern`.
     unless: Option<Regex>,
@@ -77,6 +78,10 @@ impl CustomRule {
         }
         let suffixes = path.match_indices('/').map(|(slash, _)| &path[slash + 1..]);
         std::iter::once(path).chain(suffixes).any(|suffix| self.files.iter().any(|glob| glob.matches(suffix)))
+    }
+
+    pub(super) fn has_a_quote(&self) -> bool {
+        self.has_a_quote
     }
 
     /// The offset of the first match in a block of lines, at or after the offset `from`.
@@ -143,6 +148,7 @@ impl RuleEntry {
             cause,
             pattern: compile_line_pattern(&self.pattern)?,
             block_pattern: compile_block_pattern(&self.pattern)?,
+            has_a_quote: self.pattern.value.contains('"'),
             unless: self.unless.as_ref().map(compile_line_pattern).transpose()?,
             files: self.files.as_ref().map(parse_globs).transpose()?.unwrap_or_default(),
         })

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::{EvidenceSource, Finding, UNDETERMINED};
 use crate::api::{
     ACTIVE, CAUSE_LABEL, CLUSTER_LABEL, ClusterRef, Condition, Confidence, FlakeDiagnosis, ORIGIN_LABEL, Remediation,
-    Spec, Status,
+    SIGNATURE_ANNOTATION, Spec, Status,
 };
 use crate::facts::ClusterId;
 use crate::util::digest::sha256_hex;
@@ -53,6 +53,7 @@ impl Diagnosis {
 
     /// Opens a diagnosis that deflake stored or saved earlier.
     pub fn from_object(object: FlakeDiagnosis) -> Self {
+        let signature = object.annotation(SIGNATURE_ANNOTATION).unwrap_or_default().into();
         let FlakeDiagnosis { metadata, spec, status } = object;
         let status = status.unwrap_or_default();
         let finding = Finding {
@@ -60,6 +61,7 @@ impl Diagnosis {
             origin: status.origin,
             confidence: status.confidence.unwrap_or(Confidence::Likely),
             source: EvidenceSource::Watched,
+            signature,
             chain: status.chain,
             evidence: status.evidence,
             candidates: status.candidates,
@@ -90,6 +92,10 @@ impl Diagnosis {
         }
         if let Some(origin) = self.finding.origin {
             labels.insert(ORIGIN_LABEL.into(), origin.as_str().into());
+        }
+        if !self.finding.signature.is_empty() {
+            let signature = sanitize(&self.finding.signature, MAX_SUMMARY);
+            metadata.annotations.get_or_insert_default().insert(SIGNATURE_ANNOTATION.into(), signature);
         }
         let spec = Spec {
             cause: self.finding.cause.to_string(),

@@ -48,6 +48,8 @@ pub(crate) struct Engine {
     evaluators: BTreeMap<ClusterId, Evaluator>,
     /// By management cluster, the Clusters whose evidence was in a diagnosis at its last evaluation.
     clusters_with_evidence: BTreeMap<ClusterId, BTreeSet<NamespacedName>>,
+    /// The clusters in which a followed object was stuck at their last evaluation.
+    with_stuck_objects: BTreeSet<ClusterId>,
     ignores_grace_periods: bool,
 }
 
@@ -62,6 +64,7 @@ impl Engine {
             needs_join: false,
             evaluators: BTreeMap::new(),
             clusters_with_evidence: BTreeMap::new(),
+            with_stuck_objects: BTreeSet::new(),
             ignores_grace_periods: false,
         }
     }
@@ -81,6 +84,11 @@ impl Engine {
     /// The Clusters in this management cluster that are stalled or broken, and whose logs would add to their evidence.
     pub fn clusters_with_evidence(&self, manager: &ClusterId) -> impl Iterator<Item = &NamespacedName> {
         self.clusters_with_evidence.get(manager).into_iter().flatten()
+    }
+
+    /// Whether the logs on the cluster's own nodes would add to the evidence on one of its objects.
+    pub fn needs_node_logs(&self, id: &ClusterId) -> bool {
+        self.with_stuck_objects.contains(id)
     }
 
     pub fn observe(&mut self, observation: Observation) {
@@ -113,6 +121,8 @@ impl Engine {
         }
 
         self.clusters_with_evidence.insert(id.clone(), std::mem::take(&mut evaluation.clusters_with_evidence));
+        self.with_stuck_objects.retain(|other| other != id && self.world.clusters.contains_key(other));
+        self.with_stuck_objects.extend(evaluation.needs_node_logs.then(|| id.clone()));
         let mut repairs = proposed_repairs(&evaluation);
         self.tracker.update(id, evaluation, now);
         // Nothing is repaired without a diagnosis to record it in.

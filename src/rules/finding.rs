@@ -39,6 +39,10 @@ pub(crate) struct Finding {
     pub logged_namespace: Option<String>,
 
     pub summary: String,
+    /// If a log pattern names the cause, the sentence that says what its text means. It ends the summary.
+    pub meaning: Option<String>,
+    /// What tells this fault from others of the same cause, if the cause and the subject do not.
+    pub signature: String,
     /// The evidence, from the root cause on. The evaluator appends the symptoms that follow from `effects`.
     pub chain: Vec<Link>,
     /// What was found about a failed test or a stalled Cluster without any rule.
@@ -83,6 +87,8 @@ impl Finding {
             occurrence: None,
             logged_namespace: None,
             summary,
+            meaning: None,
+            signature: String::new(),
             chain: Vec::new(),
             evidence: Vec::new(),
             candidates: Vec::new(),

@@ -53,7 +53,7 @@ impl Matcher<'_> {
             return;
         }
         let (cluster, subject) = owner(self.scope, object);
-        let Some(mut finding) = found.finding(subject) else { return };
+        let Some(mut finding) = found.finding(subject, &format!("{object}: {}", message.message), None) else { return };
         finding.cluster = cluster;
         if pull_effect.is_some() {
             // The chain stays empty, because the evaluator appends the waiting Pod and its message.

@@ -13,9 +13,10 @@ mod diagnosis;
 mod effect;
 mod engine;
 mod evaluator;
-pub(crate) mod evidence;
+
 mod finding;
 mod guard_violations;
+pub(crate) mod investigation;
 mod log_literals;
 mod log_pattern;
 mod messages;

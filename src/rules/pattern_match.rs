@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
+use super::investigation::sentence;
 use super::log_pattern::Strength;
 use super::{CauseDescription, EffectKind, Finding, LogPattern, is_defect};
-use crate::api::{Confidence, ObjectRef};
+use crate::api::{Confidence, ObjectRef, Origin};
+use crate::facts::logs::{ending, mask, status_code};
 
 #[derive(Clone, Debug)]
 pub(super) enum Matched {
@@ -105,10 +107,26 @@ impl PatternMatch {
         }
     }
 
-    /// The finding that the text supports, with an empty chain. A symptom gives `None`. So does a hint, unless its pattern's `likely_if_test_fails_with`
+    /// The finding that the text supports, with an empty chain. `frame` is the place in the source of a panic or a race.
+    ///
+    /// A symptom gives `None`. So does a hint, unless its pattern's `likely_if_test_fails_with`
     /// names a kind of test failure that would make the cause Likely.
-    pub fn finding(&self, subject: ObjectRef) -> Option<Finding> {
-        let summary = format!("{}.", self.summary());
+    pub fn finding(&self, subject: ObjectRef, text: &str, frame: Option<&str>) -> Option<Finding> {
+        let meaning = format!("{}.", self.summary());
+        let mut finding = self.bare_finding(subject, format!("{} {meaning}", sentence(text)))?;
+        finding.meaning = Some(meaning);
+        finding.signature = match frame.and_then(|frame| frame.split(':').next()) {
+            // A full disk is one fault whichever Pod reports it, but a server that refuses is not one that is down.
+            _ if finding.origin == Some(Origin::Environment) => {
+                text.split(' ').find_map(status_code).map(|code| format!("HTTP {code}")).unwrap_or_default()
+            }
+            Some(file) => format!("at {file}"),
+            None => mask(ending(text)),
+        };
+        Some(finding)
+    }
+
+    fn bare_finding(&self, subject: ObjectRef, summary: String) -> Option<Finding> {
         let pattern = match &self.matched {
             Matched::Custom(cause) => return Some(Finding::custom(cause, subject, summary)),
             Matched::BuiltIn(pattern) => pattern,

@@ -112,6 +112,11 @@ impl Scanner {
         let mut starts = self.prefilter.lines_with_a_literal(text);
         for rule in self.custom_rules.iter().filter(|rule| rule.applies_to(path)) {
             starts.extend(lines_with_a_match(text, |from| rule.find_in_block(text, from)));
+            if rule.has_a_quote() {
+                starts.extend(lines_with_a_match(text, |from| {
+                    Some(from + memchr::memmem::find(&text[from..], b"\\\"")?)
+                }));
+            }
         }
         starts.sort_unstable();
         starts.dedup();
@@ -131,7 +136,12 @@ impl Scanner {
             LiteralUse::SavedDiagnosis => scan.has_saved_diagnosis = true,
         });
         for (index, rule) in self.custom_rules.iter().enumerate().filter(|(_, rule)| rule.applies_to(path)) {
-            if let Some(offset) = rule.find_in_line(line) {
+            // People copy their patterns from the evidence, which shows quotes without the log's escaping.
+            let in_plain_text = || {
+                (rule.has_a_quote() && line.contains("\\\""))
+                    .then(|| rule.find_in_line(&normalised(line)).map(|at| line.floor_char_boundary(at)))?
+            };
+            if let Some(offset) = rule.find_in_line(line).or_else(in_plain_text) {
                 let matched = Matched::Custom(rule.cause.clone());
                 let pattern_id = self.patterns.len() + index;
                 scan.matches.push(PatternMatch { matched, pattern_id, offset, matches_fixed_upstream_bug: false });

@@ -241,11 +241,7 @@ impl<'a> DownWebhook<'a> {
 }
 
 fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, grace_ends_at: Timestamp) -> Finding {
-    let summary = format!(
-        "{} cannot pull {}, and the evidence does not say why.",
-        waiting.pod.workload,
-        waiting.failure.image.short()
-    );
+    let summary = format!("{} cannot pull {}.", waiting.pod.workload, waiting.failure.image.short());
     let advice = if waiting.failure.always_pulls {
         "The Pod has imagePullPolicy: Always. Pull the image by hand, and read the registry's error."
     } else {
@@ -270,7 +266,7 @@ fn unexplained_pull(facts: &ClusterFacts, waiting: &WaitingPod<'_>, grace_ends_a
 }
 
 fn unexplained_webhook(webhook: &DownWebhook<'_>, facts: &ClusterFacts, grace_ends_at: Timestamp) -> Finding {
-    let summary = format!("Webhook Service {} has no ready Pod, and the evidence does not say why.", webhook.service);
+    let summary = format!("Webhook Service {} has no ready Pod.", webhook.service);
     let advice = "Find out why the Pod is not ready: read its Events, the last state of its containers and its log.";
     let mut finding = Finding::undetermined(webhook.service_ref(), summary, advice);
     finding.grace_ends_at = grace_ends_at;

@@ -67,6 +67,7 @@ fn what_is_new_leads_and_a_slow_step_and_a_changed_version_are_evidence() {
         evidence(&report["items"][0]),
         [
             &format!("Error Node m: {NEW} (11 times in 600 s)"),
+            "Blocker The path to it: Cluster a-c1 > Node m",
             "Change This run has provider infrastructure-docker at v1.9.5, and green runs at v1.9.4",
             "Step Creating cluster a-ns/a-c1 (took 1140 s; green runs take up to 61 s)",
             "Step The last step (took 60 s; green runs take up to 11 s)",
@@ -95,7 +96,7 @@ fn a_baseline_that_is_red_or_missing_sets_nothing_aside_and_says_so() {
 }
 
 #[test]
-fn triage_downloads_a_green_run_for_its_baseline_and_the_id_does_not_depend_on_it() {
+fn triage_downloads_a_green_run_for_its_baseline_and_groups_by_the_error_that_is_new() {
     let (root, red) = (tempfile::tempdir().unwrap(), red());
     for (path, content) in files(green(errors(&[(0, USUAL)]))) {
         put(root.path(), &format!("bucket/logs/job/1/artifacts/{path}"), content);
@@ -110,5 +111,5 @@ fn triage_downloads_a_green_run_for_its_baseline_and_the_id_does_not_depend_on_i
     let (alone, with_green) = (group(&[]), group(&[format!("{}/view/gs/bucket/logs/job/1", server.url())]));
 
     assert!(evidence(&alone["example"])[0].contains(USUAL) && evidence(&with_green["example"])[0].contains(NEW));
-    assert_eq!(alone["id"], with_green["id"]);
+    assert_eq!([&alone["signature"], &with_green["signature"]], [USUAL, NEW]);
 }

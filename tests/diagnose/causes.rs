@@ -1,36 +1,40 @@
 //! Each cause's fixtures in tests/causes, given as pasted text.
 
 use std::collections::BTreeSet;
+use std::sync::{LazyLock, OnceLock};
 
 use serde_json::Value;
 
 use harness::runs::*;
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/causes");
+/// Each cause's name, with the sections of its file.
+pub static FIXTURES: LazyLock<Vec<(String, Vec<Section>)>> = LazyLock::new(fixtures);
 
 /// One section of a fixture file.
 pub struct Section {
     /// "fires", "candidate" or "near miss".
     pub expectation: String,
     text: String,
+    report: OnceLock<Value>,
 }
 
 impl Section {
-    pub fn report(&self) -> Value {
-        let output = piped(&["diagnose", "-o", "json", "-"], self.text.as_bytes());
-        // A near miss may hold nothing that deflake knows.
-        if output.status.code() == Some(2) { serde_json::json!({"items": []}) } else { json(output) }
+    pub fn report(&self) -> &Value {
+        self.report.get_or_init(|| {
+            let output = piped(&["diagnose", "-o", "json", "-"], self.text.as_bytes());
+            // A near miss may hold nothing that deflake knows.
+            if output.status.code() == Some(2) { serde_json::json!({"items": []}) } else { json(output) }
+        })
     }
 }
 
-/// Each cause's name, with the sections of its file.
-pub fn fixtures() -> Vec<(String, Vec<Section>)> {
+fn fixtures() -> Vec<(String, Vec<Section>)> {
     let mut fixtures = Vec::new();
-    for (file, content) in files(FIXTURES) {
+    for (file, content) in files("tests/causes") {
         let content = format!("\n{}", String::from_utf8(content).unwrap());
         let sections = content.split("\n--- ").skip(1).map(|section| {
             let (expectation, text) = section.split_once('\n').unwrap();
-            Section { expectation: expectation.into(), text: text.into() }
+            Section { expectation: expectation.into(), text: text.into(), report: OnceLock::new() }
         });
         fixtures.push((file.trim_end_matches(".txt").to_owned(), sections.collect()));
     }
@@ -39,9 +43,9 @@ pub fn fixtures() -> Vec<(String, Vec<Section>)> {
 
 /// Why the report on one section is wrong, if it is.
 fn flaw(cause: &str, section: &Section) -> Option<String> {
-    let Section { expectation, text } = section;
+    let Section { expectation, text, .. } = section;
     let report = section.report();
-    let (named, candidates) = (causes(&report), texts(&report["items"][0]["status"]["candidates"]));
+    let (named, candidates) = (causes(report), texts(&report["items"][0]["status"]["candidates"]));
     let holds = match expectation.as_str() {
         "fires" => named.first() == Some(&cause),
         "candidate" => named == ["Undetermined"] && candidates.contains(&cause),
@@ -54,10 +58,10 @@ fn flaw(cause: &str, section: &Section) -> Option<String> {
 #[test]
 fn every_cause_has_a_fixture_that_fires_and_a_near_miss_and_all_hold() {
     let (mut flaws, mut covered) = (Vec::new(), BTreeSet::new());
-    for (cause, sections) in fixtures() {
+    for (cause, sections) in FIXTURES.iter() {
         for section in sections {
-            flaws.extend(flaw(&cause, &section));
-            covered.insert((cause.clone(), section.expectation));
+            flaws.extend(flaw(cause, section));
+            covered.insert((cause.clone(), section.expectation.clone()));
         }
     }
     let listing = stdout(deflake(&["explain"]).output().unwrap());

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::specs::{CAPD_LOG, klog, run, spec};
 use harness::runs::*;
 
-const DISK_FULL: &str = "write /var/lib/x: no space left on device";
+const DISK_FULL: &str = "write /var/lib/docker/x: no space left on device";
 const PASSING: &str = r#"<testsuite name="unit"><testcase name="a"/></testsuite>"#;
 
 /// The verdict, and whether the gate that the README shows trips.

@@ -86,7 +86,9 @@ fn a_stuck_deletion_is_judged_by_what_the_dump_can_show() {
     let moments_later = ("a.log", "I0304 05:17:05.000000 1 a.go:1] Deleting\n".to_owned());
     for (failure, files, expected) in [
         ("waiting for cluster deletion timed out", vec![(timed_out, whole())], "PreTerminateHookOrphaned Confirmed"),
-        ("Timed out after 600.000s.", vec![(timed_out, whole())], "Undetermined Likely"),
+        // The Cluster was deleting by the time of this failure.
+        ("Timed out after 600.000s.", vec![(timed_out, whole())], "PreTerminateHookOrphaned Confirmed"),
+        ("Timed out after 600.000s.", vec![(timed_out, whole().replace("05:17", "05:21"))], "Undetermined Likely"),
         (REFUSED, vec![(timed_out, whole())], "Undetermined Likely"),
         ("", vec![("all.yaml", whole())], "PreTerminateHookOrphaned Likely"),
         ("", vec![("all.yaml", whole()), later.clone()], "PreTerminateHookOrphaned Confirmed"),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use harness::runs::*;
 use harness::storage::{Faults, StandIn};
 
-const DISK_FULL: &str = "write /var/lib/a: no space left on device";
+const DISK_FULL: &str = "write /var/lib/docker/a: no space left on device";
 const TABLE: &str = "\
 NAME                                     READY  SEVERITY  REASON           SINCE  MESSAGE
 Cluster/c1                               False  Warning   ScalingUp        30m    Scaling up

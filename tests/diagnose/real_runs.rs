@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use regex::bytes::Regex;
 use serde_json::Value;
@@ -60,11 +60,21 @@ pub fn names(prefix: &str) -> Vec<String> {
     archives.filter(|name| name.starts_with(prefix)).collect()
 }
 
+/// What `diagnose` says of a recorded run's artifacts. Several tests need that, and it is slow.
+pub fn report_of(name: &str) -> &'static Value {
+    static REPORTS: LazyLock<BTreeMap<String, OnceLock<Value>>> =
+        LazyLock::new(|| names("").into_iter().map(|name| (name, OnceLock::new())).collect());
+    REPORTS[name].get_or_init(|| Run::unpack(name).offline())
+}
+
 #[test]
 fn the_recorded_faults_score_as_before() {
     // The faults that were run again have archives of their own, whose names sort before `faults-management`.
-    let runs: Vec<_> = names("faults-").iter().map(|name| Run::unpack(name)).collect();
-    let reports: Vec<_> = runs.iter().map(|run| (run.faults_that_took_effect(), run.live(), run.offline())).collect();
+    let read = |name: &String| {
+        let run = Run::unpack(name);
+        (run.faults_that_took_effect(), run.live(), report_of(name))
+    };
+    let reports: Vec<_> = names("faults-").iter().map(read).collect();
     let faults = read_table("faults.yaml");
     let mut scores = Vec::new();
     for fault in &faults {
@@ -116,15 +126,15 @@ fn green_runs_give_no_diagnosis_and_no_gap() {
     let green = names("green-");
     assert!(!green.is_empty());
     for name in green {
-        let report = Run::unpack(&name).offline();
-        assert_eq!((causes(&report), texts(&report["coverage"]["gaps"])), (vec![], vec![]), "{name}");
+        let report = report_of(&name);
+        assert_eq!((causes(report), texts(&report["coverage"]["gaps"])), (vec![], vec![]), "{name}");
         assert_ne!(report["coverage"]["artifacts"]["testsPassed"], 0, "{name}");
     }
 }
 
 #[test]
 fn a_late_ca_injection_in_a_move_is_named() {
-    assert_eq!(causes(&Run::unpack("red-late-ca-injection").offline()), ["WebhookCertMismatch"]);
+    assert_eq!(causes(report_of("red-late-ca-injection")), ["WebhookCertMismatch"]);
 }
 
 #[test]
@@ -139,8 +149,8 @@ fn no_fixture_holds_a_key_a_token_or_a_local_path() {
 
 #[test]
 fn every_image_that_periodic_collection_deleted_is_listed() {
-    let report = Run::unpack("red-image-gc").offline();
-    assert_eq!(causes(&report), ["ImageGarbageCollected"]);
+    let report = report_of("red-image-gc");
+    assert_eq!(causes(report), ["ImageGarbageCollected"]);
     let summary = report["items"][0]["status"]["summary"].as_str().unwrap();
     assert_eq!((summary.matches("-amd64:dev").count(), summary.matches("cert-manager-").count()), (4, 2), "{summary}");
 }

@@ -3,7 +3,7 @@
 use regex::Regex;
 use serde_json::Value;
 
-use crate::real_runs::{Run, names};
+use crate::real_runs::{names, report_of};
 use harness::runs::*;
 
 /// The diagnoses and the tests as YAML. klog prints no year, so a pasted line is dated by today's calendar.
@@ -17,17 +17,17 @@ fn without_years(report: &Value) -> String {
 
 #[test]
 fn the_fixtures_of_each_cause() {
-    for (cause, sections) in crate::causes::fixtures() {
+    for (cause, sections) in crate::causes::FIXTURES.iter() {
         let reports =
-            sections.iter().map(|section| format!("--- {}\n{}", section.expectation, without_years(&section.report())));
-        insta::assert_snapshot!(cause, reports.collect::<String>(), "");
+            sections.iter().map(|section| format!("--- {}\n{}", section.expectation, without_years(section.report())));
+        insta::assert_snapshot!(cause.clone(), reports.collect::<String>(), "");
     }
 }
 
 #[test]
 fn the_recorded_runs() {
     for name in names("").into_iter().filter(|name| !name.starts_with("earlier-")) {
-        insta::assert_snapshot!(name.clone(), without_years(&Run::unpack(&name).offline()), "");
+        insta::assert_snapshot!(name.clone(), without_years(report_of(&name)), "");
     }
 }
 

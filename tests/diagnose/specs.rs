@@ -68,7 +68,10 @@ fn parallel_specs_each_get_their_own_evidence() {
         &[spec("a", NO_NODES), spec("b", NO_NODES), spec("c", NO_NODES), spec("d", "")],
         &[
             ("clusters/a-c1/machines/m/kubelet.log", klog(&[("05:10:00", NO_INOTIFY)])),
-            ("clusters/d-c1/machines/m/kubelet.log", klog(&[("05:10:00", "write /a: no space left on device")])),
+            (
+                "clusters/d-c1/machines/m/kubelet.log",
+                klog(&[("05:10:00", "write /var/log/a: no space left on device")]),
+            ),
             (CAPD_LOG, klog(&[("05:11:00", &format!("\"{NO_PORT}\" Cluster=\"b-ns/b-c1\""))])),
         ],
     );

@@ -18,9 +18,10 @@ fn spec_in_zone(minutes: i64) -> Spec {
     Spec { start: local("05:00"), failure: Some((local("05:19"), local("05:20"), NO_NODES.into())), ..spec("a", "") }
 }
 
-/// A log that ends at 05:25, with an error at this time.
+/// A log that ends at 05:25, with an error at this time and 50 s later.
 fn log(time: &str) -> String {
-    klog(&[(time, NO_INOTIFY)]).replace("06:00:00", "05:25:00")
+    let error = format!("{NO_INOTIFY:?} Cluster=\"a-ns/a-c1\"");
+    klog(&[(time, &error), (&format!("{}50", &time[..6]), &error)]).replace("06:00:00", "05:25:00")
 }
 
 fn dumped_cluster() -> (&'static str, String) {

@@ -18,7 +18,13 @@ fn dump(kind: &str, group: &str, name: &str, spec: &Value, status: &Value) -> (S
 }
 
 fn run_with_machine(spec_of_test: Spec, machine_spec: &Value, status: &Value) -> tempfile::TempDir {
-    let cluster = dump("Cluster", "cluster.x-k8s.io", "a-c1", &json!({}), &json!({}));
+    let cluster = dump(
+        "Cluster",
+        "cluster.x-k8s.io",
+        "a-c1",
+        &json!({}),
+        &json!({"conditions": [{"type": "Available", "status": "True"}]}),
+    );
     let machine = dump("DevMachine", "infrastructure.cluster.x-k8s.io", "a-c1-m1", machine_spec, status);
     run(&[spec_of_test], &[(&cluster.0, cluster.1.clone()), (&machine.0, machine.1.clone())])
 }
@@ -29,7 +35,7 @@ fn a_deprecated_condition_counts_only_if_there_is_no_current_one() {
     for (current, blockers) in [(ready("True"), 0), (json!([]), 1)] {
         let status = json!({"conditions": current, "deprecated": {"v1beta1": {"conditions": ready("False")}}});
         let report = diagnose(run_with_machine(spec("a", NO_NODES), &json!({}), &status));
-        assert_eq!(evidence(&report, "Blocker").len(), blockers, "{report:#}");
+        assert_eq!(evidence(&report, "Blocker").iter().filter(|it| it.contains("is not ready")).count(), blockers, "{report:#}");
     }
 }
 

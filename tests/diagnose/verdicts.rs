@@ -146,7 +146,7 @@ fn a_fixing_release_is_named_only_for_the_words_of_its_own_bug() {
         (&format!("error starting container \"c1-lb\": {allocated}"), Some("v1.6.0")),
     ] {
         let report = diagnose(run(&[spec("a", failure)], &[]));
-        let references = report["items"][0]["status"]["references"].as_array().unwrap();
+        let references = list(&report["items"][0]["status"]["references"]);
         let releases: Vec<_> = references.iter().flat_map(|reference| texts(&reference["fixedIn"])).collect();
         assert!(expected.map_or(releases.is_empty(), |release| releases.contains(&release)), "{failure}: {releases:?}");
     }

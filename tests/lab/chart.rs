@@ -116,6 +116,27 @@ fn no_deflake_process() -> bool {
 }
 
 #[test]
+fn the_chart_follows_the_kinds_that_it_is_given_and_two_that_stall_for_one_reason_are_one_diagnosis() {
+    in_lab(|| {
+        let cluster = Cluster::start("main");
+        let node = Node::start(&cluster, "node-1");
+        cluster
+            .helm_install(&node, "--set agent.enabled=false,stallAfter=5s,follow={deployments.apps,replicasets.apps}");
+        let oversized = |name| {
+            let mut app = deployment(name, APP, "IfNotPresent");
+            app["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "512"}});
+            app
+        };
+        cluster.apply(&["one", "two"].map(oversized));
+
+        let is_of_both = |diagnosis: &Value| chain(diagnosis).len() == 2 && !is_over(diagnosis);
+        let stall = cluster.wait_for_diagnosis("Undetermined", is_of_both);
+        assert!(text(&stall["status"]["summary"]).contains("Insufficient cpu"), "{stall}");
+        assert_eq!(cluster.wait_for_coverage(|_| true)["gaps"], json!([]));
+    });
+}
+
+#[test]
 fn the_plain_manifests_report_a_containerd_that_cannot_pin() {
     in_lab(|| {
         let cluster = Cluster::start("main");

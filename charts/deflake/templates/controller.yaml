@@ -39,6 +39,9 @@ spec:
             {{- if .Values.shield }}
             - --shield
             {{- end }}
+            {{- range .Values.follow }}
+            - --follow={{ . }}
+            {{- end }}
             - --stall-after={{ .Values.stallAfter | default "3m" }}
             - --retention={{ .Values.retention }}
             - --max-diagnoses={{ .Values.maxDiagnoses }}

@@ -56,6 +56,11 @@ rules:
       {{- end }}
     resources: ["*"]
     verbs: [get, list, watch]
+  {{- range .Values.follow }}
+  - apiGroups: [{{ splitList "." . | rest | join "." | quote }}]
+    resources: [{{ splitList "." . | first | quote }}]
+    verbs: [list, watch]
+  {{- end }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

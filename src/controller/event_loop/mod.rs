@@ -30,6 +30,7 @@ use crate::cluster::{ClusterClient, save_clusters};
 use crate::facts::{ClusterId, ClusterUpdate, ConnectionState, DockerAccess, Observation, Update};
 use crate::node::PinPolicy;
 use crate::node::docker::{Docker, DockerEvent, follow_containers};
+use crate::node::host::follow_pressure;
 use crate::report::Report;
 use crate::rules::policy::{DEFAULT_STALL_AFTER, Policy};
 use crate::rules::recording::{self, Header, Recorder};
@@ -146,6 +147,12 @@ impl EventLoop {
         self.kind_finder = Some(KindFinder::new(self.sender.clone(), baseline));
     }
 
+    /// The pressure is recorded for as long as the task is kept.
+    pub fn record_host_pressure(&self) -> Task {
+        let sender = self.sender.clone();
+        spawn(follow_pressure(move |pressure| sender.send(EngineEvent::HostPressure(pressure))))
+    }
+
     pub async fn serve_guards(
         &mut self,
         options: admission::Options,
@@ -259,6 +266,9 @@ impl EventLoop {
                 self.publisher.add_store(id, kind::open_store(connection, &self.publisher.metrics));
             }
             EngineEvent::Docker(event) => self.handle_docker_event(event, now),
+            EngineEvent::HostPressure(pressure) => {
+                self.engine.observe(Observation::new(now, Update::HostPressure(pressure)))
+            }
             EngineEvent::Admit(query) => {
                 if let Some(guards) = &mut self.guards {
                     guards.answer(*query, self.engine.world(), now);

@@ -1,5 +1,6 @@
 //! Decides which logs are read: that of each controller that has crashed and, while a Cluster is stalled or broken, those of the
-//! providers and of the Cluster's Docker containers. A healthy run has none of them read.
+//! providers and of the Cluster's Docker containers. While another object is stuck, those of its own cluster's nodes are read. A
+//! healthy run has none of them read.
 
 mod read;
 
@@ -87,8 +88,10 @@ impl LogReaders {
         let world = engine.world();
         let mut wanted = BTreeMap::new();
         for id in world.clusters.keys() {
-            for cluster in engine.clusters_with_evidence(id) {
-                let mut containers: Vec<_> = world.containers_of(id, cluster).collect();
+            let of_clusters =
+                engine.clusters_with_evidence(id).map(|cluster| world.containers_of(id, cluster).collect());
+            let own = engine.needs_node_logs(id).then(|| world.node_containers(id).collect());
+            for mut containers in of_clusters.chain(own).collect::<Vec<Vec<_>>>() {
                 containers.sort_by_key(|container| std::cmp::Reverse(container.created));
                 for container in containers.into_iter().take(MAX_CONTAINERS) {
                     wanted.insert((id.clone(), container.name.clone(), container.id.clone()), container);

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use crate::cluster::{ClusterClient, ObservationSender, PodLog};
 use crate::controller::events::EngineSender;
 use crate::controller::publish::Folder;
-use crate::facts::logs::{ErrorCollector, ErrorLog, LoggedError, complete_date, last_error_line};
+use crate::facts::logs::{ErrorCollector, ErrorLog, Exit, LoggedError, complete_date, last_error_line};
 use crate::facts::{ClusterId, ClusterUpdate, Container, Crash, NamespacedName, find_lost_lease_line};
 use crate::node::docker::{Docker, NodeContainer};
 use crate::report::artifact_path::pod_from_folder_name;
 use crate::util::tasks::{Backoff, now};
-use crate::util::text::redact;
+use crate::util::text::{MAX_ERROR_LENGTH, redact, sanitize};
 
 /// A log is read again at once only when the set of stalled Clusters changes. Otherwise the pause doubles, up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
@@ -28,7 +28,14 @@ const MAX_ERRORS: usize = 200;
 const READ_JOURNAL: [&str; 6] =
     ["journalctl", "--no-pager", "--quiet", "--utc", "--output=short-precise", "--lines=3000"];
 /// These files are there even if the node's API server is not. `tail` puts `==> PATH <==` before each.
-const READ_POD_LOGS: [&str; 3] = ["sh", "-c", "tail -v -n 60 /var/log/pods/*/*/*.log 2>/dev/null; true"];
+const READ_POD_LOGS: [&str; 3] = ["sh", "-c", "tail -v -n 200  /var/log/pods/*/*/*.log 2>/dev/null; true"];
+
+/// Prints the program of each process in the state `T`, which SIGSTOP puts it in. Such a process logs nothing, and does not exit.
+const LIST_SUSPENDED: [&str; 3] = [
+    "sh",
+    "-c",
+    r#"for status in $(grep -ls '^State:.T' /proc/[0-9]*/status); do tr '\0' '\n' <"${status%status}cmdline" | head -n 1; done"#,
+];
 
 pub(super) struct Reader {
     cluster: ClusterId,
@@ -109,6 +116,9 @@ impl Reader {
                 let path = [&container.cluster, &container.name, &file].map(String::as_str);
                 logs.push(self.digest(text, &path, ErrorLog { pod, ..origin.clone() }).await);
             }
+            if container.is_node() {
+                logs.push(ErrorLog { errors: suspended_processes(&node).await, ..origin.clone() });
+            }
             self.report(Some(container.name.clone()), logs).await;
             tokio::time::sleep(pause).await;
         }
@@ -118,7 +128,7 @@ impl Reader {
     async fn report(&self, container: Option<String>, mut logs: Vec<ErrorLog>) {
         logs.retain(|log| !log.errors.is_empty());
         for log in &mut logs {
-            log.errors.sort_by_key(|error| std::cmp::Reverse(error.last));
+            log.errors.sort_by_key(|error| std::cmp::Reverse((error.exit.is_some(), error.last)));
             log.errors.truncate(MAX_ERRORS);
         }
         if !logs.is_empty() {
@@ -141,6 +151,15 @@ impl Reader {
         };
         tokio::task::spawn_blocking(work).await.unwrap_or_default()
     }
+}
+
+async fn suspended_processes(node: &NodeContainer) -> Vec<LoggedError> {
+    let programs = async { node.run(&LIST_SUSPENDED).await.ok()?.text().ok() }.await.unwrap_or_default();
+    let as_exit = |program: &str| {
+        let process = sanitize(program.rsplit('/').next().unwrap_or_default(), MAX_ERROR_LENGTH);
+        LoggedError { exit: Some(Exit::Suspended { process }), count: 1, ..LoggedError::default() }
+    };
+    programs.lines().map(as_exit).collect()
 }
 
 fn pauses() -> impl Iterator<Item = Duration> {

@@ -30,11 +30,16 @@ pub(super) fn entries_from_the_end(block: &[u8], first_line: usize) -> impl Iter
     let lines = (0..=last_line).rev().zip(block.rsplit(|byte| *byte == b'\n').map(without_prefixes));
     let mut is_above_a_position = false;
     lines.filter(move |(_, text)| {
-        // Go prints each frame as a function, and then its file and line after a tab.
-        let is_position = text.starts_with(b"\t") && memchr::memmem::find(text, b".go:").is_some();
+        // Go prints each frame as a function, and then its file and line after a tab, which pasting turns into spaces.
+        let is_position = (text.starts_with(b"\t") || text.trim_ascii_start().starts_with(b"/"))
+            && memchr::memmem::find(text, b".go:").is_some();
         let is_function = std::mem::replace(&mut is_above_a_position, is_position) && !is_sentence(text);
         let starts_trace = text.starts_with(b"goroutine ") || text.starts_with(b"[signal ");
-        !(is_function || starts_trace || super::entry::is_continuation(text) || text.trim_ascii().is_empty())
+        !(is_position
+            || is_function
+            || starts_trace
+            || super::entry::is_continuation(text)
+            || text.trim_ascii().is_empty())
     })
 }
 

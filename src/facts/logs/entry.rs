@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use memchr::{memchr, memmem};
 use serde_json::Value;
 
+use super::message::ends_a_go_program;
 use crate::api::ObjectRef;
 use crate::facts::Json;
 
@@ -30,8 +31,8 @@ pub(super) enum Format {
     Logrus,
     Json,
     Plain,
-    /// systemd reports that a service's process has exited.
-    ServiceExit,
+    /// A line of systemd's that may report a service's exit, stop or start.
+    Service,
     /// Cluster API's log collector prints `docker inspect` of a container that has exited.
     ExitedContainer,
 }
@@ -66,8 +67,12 @@ pub(super) fn error_format(text: &[u8]) -> Option<Format> {
         [b'{', b'"', ..] => is_error(is_json_error(text), Format::Json),
         _ if text.starts_with(b"[WARNING]") => is_error(contains(text, " is DOWN"), Format::Plain),
         _ if ZAP_LEVELS.iter().any(|level| starts_ignoring_case(text, level)) => Some(Format::Zap),
+        // Pasting turns zap's tabs into spaces.
+        _ if header.trim_ascii_start().starts_with(b"ERROR  ") => Some(Format::Zap),
         _ if PLAIN_ERROR_STARTS.iter().any(|start| starts_ignoring_case(text, start)) => Some(Format::Plain),
-        _ => is_error(!is_continuation(text) && contains(header, ": Main process exited"), Format::ServiceExit),
+        _ if ends_a_go_program(text) => Some(Format::Plain),
+        _ if text.starts_with(b"Stopped ") || text.starts_with(b"Started ") => Some(Format::Service),
+        _ => is_error(!is_continuation(text) && contains(header, ": Main process exited"), Format::Service),
     }
 }
 
@@ -78,7 +83,9 @@ fn starts_ignoring_case(text: &[u8], start: &str) -> bool {
 /// Kubernetes' JSON format has no level. It gives an info entry a verbosity, `v`, and an error none.
 fn is_json_error(text: &[u8]) -> bool {
     if let Some(key) = memmem::find(text, br#""level":""#) {
-        ["error", "fatal", "panic"].iter().any(|level| starts_ignoring_case(&text[key + 9..], level))
+        let has_level = |level| starts_ignoring_case(&text[key + 9..], level);
+        // etcd reports its failures as warnings.
+        ["error", "fatal", "panic"].into_iter().any(has_level) || (has_level("warn") && contains(text, r#""error":""#))
     } else {
         let has_error = contains(text, r#""err":"#) || contains(text, r#""stderr":"#);
         has_error && (!contains(text, r#""v":"#) || contains(text, r#""msg":"Failed"#))
@@ -91,7 +98,7 @@ pub(super) struct Entry<'a> {
     pub message: Cow<'a, str>,
     /// The error that goes with the message. It can have several lines, or none.
     pub error: Cow<'a, str>,
-    /// The object that a controller was reconciling, or the Pod that the kubelet was syncing.
+    /// The object that a controller was reconciling, the Pod that the kubelet was syncing, or the image that it was pulling.
     pub object: Option<ObjectRef>,
 }
 
@@ -103,7 +110,7 @@ impl<'a> Entry<'a> {
             Format::Zap => Self::from_zap(text),
             Format::Logrus => Self::from_keys(value_of(text, "msg").unwrap_or(text.into()), text),
             Format::Json => Self::from_json(text).unwrap_or_else(|| Self::plain(text)),
-            Format::Plain | Format::ServiceExit | Format::ExitedContainer => Self::plain(text),
+            Format::Plain | Format::Service | Format::ExitedContainer => Self::plain(text),
         }
     }
 
@@ -113,13 +120,25 @@ impl<'a> Entry<'a> {
 
     fn from_klog(text: &'a str) -> Self {
         let body = text.split_once("] ").map_or(text, |(_, body)| body);
-        if body.starts_with('"') { Self::from_keys(unquote(body), body) } else { Self::plain(body) }
+        if body.starts_with('"') {
+            return Self::from_keys(unquote(body), body);
+        }
+        // The kubelet's volume manager has no keys. It puts the operation and the time of its retry before the error.
+        match body.strip_prefix("Operation for ").and_then(|rest| rest.split_once(". Error: ")) {
+            Some((_, error)) => {
+                let pod = error.split_once(" pod \"").and_then(|(_, rest)| rest.split('"').next());
+                Self { object: pod.map(|name| ObjectRef::new("", "Pod", "", name)), ..Self::plain(error) }
+            }
+            None => Self::plain(body),
+        }
     }
 
     /// The fields are the level, the logger and the caller if there are any, the message, and any keys as JSON. Tabs separate them.
     fn from_zap(text: &'a str) -> Self {
-        let (fields, keys) = text.find("\t{\"").map_or((text, ""), |tab| text.split_at(tab));
-        let message = fields.rsplit('\t').next().unwrap_or_default().into();
+        let (fields, keys) =
+            text.find("\t{\"").or_else(|| text.find("  {\"")).map_or((text, ""), |tab| text.split_at(tab));
+        let message =
+            fields.trim_end().rsplit('\t').next().and_then(|last| last.rsplit("  ").next()).unwrap_or_default().into();
         Self { message, ..Self::from_json(keys).unwrap_or_default() }
     }
 
@@ -131,7 +150,8 @@ impl<'a> Entry<'a> {
             let (namespace, name) = value.split_once('/').unwrap_or(("", &value));
             Some(ObjectRef::new("", kind, namespace, name))
         };
-        let object = kind.and_then(|kind| named(&kind, &kind)).or_else(|| named("Pod", "pod"));
+        let image = || Some(ObjectRef::new("", "Image", "", &value_of(text, "image")?));
+        let object = kind.and_then(|kind| named(&kind, &kind)).or_else(|| named("Pod", "pod")).or_else(image);
         Self { message, error: error.unwrap_or_default(), object }
     }
 

@@ -1,6 +1,6 @@
 //! Collects the errors of one log, without knowing any of them. Repeats of an error are kept once, with their count and their times.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -8,17 +8,19 @@ use serde_json::Value;
 
 use super::ending::{LogEnding, entries_from_the_end};
 use super::entry::{Entry, Format, error_format, is_continuation};
-use super::message::MAX_ERROR_LENGTH;
+use super::message::{MAX_ERROR_LENGTH, ends_a_go_program};
+use super::services::ServiceEvent;
 use super::{Line, decisive_line, failure_rank, roll_over_year, template};
 use crate::api::ObjectRef;
 use crate::facts::{Json, NamespacedName};
 use crate::util::text::prefix::without_prefixes;
 use crate::util::text::{printable, redact, shorten};
 
-/// Later errors of a log that already has this many different ones are dropped.
+/// When a log has this many different errors, the older half goes, apart from those that were repeated.
 const MAX_ERRORS: usize = 4000;
 /// A pause of this length ends a series of repeats. Retries back off, so a long series allows a pause of twice its own length.
 const MAX_PAUSE: SignedDuration = SignedDuration::from_secs(60);
+const MAX_RESTART: SignedDuration = SignedDuration::from_secs(20);
 /// How many lines are searched for the time of a line that has none, or for the last output of a service.
 const LOOK_BACK_LINES: usize = 20;
 /// A service's error is looked for in this many of its last lines.
@@ -62,7 +64,7 @@ pub(crate) struct LoggedError {
     pub exit: Option<Exit>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Exit {
     /// The process that wrote the log.
@@ -71,6 +73,20 @@ pub(crate) enum Exit {
     Service { unit: String, status: String },
     /// A node's or a load balancer's Docker container.
     Container { name: String, code: i64 },
+    /// Such a container that is paused, or whose exit code is not known.
+    ContainerDown { name: String, is_paused: bool },
+    /// A node's service that systemd has stopped. The error's last time is when it started again, if it did.
+    Stopped { service: String },
+    /// A process on a node that a signal has suspended.
+    Suspended { process: String },
+    /// A controller that was told to stop, and that no other has replaced.
+    Shutdown,
+}
+
+impl ErrorLog {
+    /// For the errors that come from no log.
+    pub const EMPTY: Self =
+        Self { path: None, cluster: None, node: None, pod: None, read_at: None, errors: Vec::new() };
 }
 
 impl LoggedError {
@@ -86,6 +102,8 @@ pub(crate) struct ErrorCollector {
     errors: Vec<(LoggedError, usize)>,
     /// By template, cluster and object, the index of the latest series of repeats.
     latest: HashMap<(u64, Option<String>, Option<ObjectRef>), usize>,
+    /// The stops of the services that have not started since.
+    stopped: BTreeMap<&'static str, LoggedError>,
     /// The number of the line that was read last.
     line: usize,
     clock: Option<Timestamp>,
@@ -144,18 +162,25 @@ impl ErrorCollector {
         let mut time = last_time_in(&block[..end]);
         let mut exit = None;
         match format {
-            Format::ServiceExit => {
-                let Some(service) = service_exit(&text) else { return };
-                exit = Some(service);
-                text = last_output_of_service(&block[..start]);
-            }
+            Format::Service => match ServiceEvent::parse(&text) {
+                Some(ServiceEvent::Exited(service)) => {
+                    // It was stopped for a restart, which has failed.
+                    self.stopped
+                        .retain(|name, _| !matches!(&service, Exit::Service { unit, .. } if unit.starts_with(name)));
+                    exit = Some(service);
+                    text = last_output_of_service(&block[..start]);
+                }
+                Some(ServiceEvent::Stopped(service)) => return self.note_stop(service, time),
+                Some(ServiceEvent::Started(service)) => return self.note_start(service, time),
+                None => return,
+            },
             Format::ExitedContainer => {
                 let Some((container, finished)) = container_exit(&text) else { return };
                 (exit, time) = (Some(container), Some(finished));
                 text.clear();
             }
             // klog ends the process after an entry at its fatal level.
-            _ if text.starts_with("panic: ") || (format == Format::Klog && text.starts_with('F')) => {
+            _ if ends_a_go_program(text.as_bytes()) || (format == Format::Klog && text.starts_with('F')) => {
                 exit = Some(Exit::Process);
             }
             _ => {}
@@ -165,6 +190,34 @@ impl ErrorCollector {
         if format != Format::KlogInfo || !entry.error.is_empty() {
             self.add(&entry, &text, time, exit);
         }
+    }
+
+    fn note_stop(&mut self, service: &'static str, time: Option<Timestamp>) {
+        let exit = Some(Exit::Stopped { service: service.into() });
+        self.stopped
+            .insert(service, LoggedError { line: self.line, count: 1, first: time, exit, ..LoggedError::default() });
+    }
+
+    /// A service that starts again at once was only restarted.
+    fn note_start(&mut self, service: &str, time: Option<Timestamp>) {
+        let stop = self.stopped.remove(service).map(|stop| LoggedError { last: time, ..stop });
+        self.errors.extend(stop.filter(|stop| stop.lasted() > MAX_RESTART).map(|stop| (stop, self.line)));
+    }
+
+    /// Keeps the errors that a later failure is likeliest to come from.
+    fn make_room(&mut self) {
+        let recent = self.errors.len() - MAX_ERRORS / 2;
+        let mut room_for_older = MAX_ERRORS / 4;
+        let mut new_indexes = HashMap::new();
+        for (index, (error, line)) in std::mem::take(&mut self.errors).into_iter().enumerate() {
+            let keeps_older = index < recent && error.count > 1 && room_for_older > 0;
+            if index >= recent || keeps_older {
+                room_for_older -= usize::from(keeps_older);
+                new_indexes.insert(index, self.errors.len());
+                self.errors.push((error, line));
+            }
+        }
+        self.latest.retain(|_, index| new_indexes.get(index).map(|new| *index = *new).is_some());
     }
 
     fn add(&mut self, entry: &Entry<'_>, text: &str, time: Option<Timestamp>, exit: Option<Exit>) {
@@ -183,7 +236,7 @@ impl ErrorCollector {
             }
         }
         if self.errors.len() >= MAX_ERRORS {
-            return;
+            self.make_room();
         }
         // A key can span lines, so the whole error is redacted before one line of it is picked.
         let message = describe(&redact(&entry.message), &redact(&entry.error));
@@ -220,7 +273,7 @@ impl ErrorCollector {
             self.add(&entry, &text, time, Some(Exit::Process));
         }
         let mark = |(error, line): (_, usize)| LoggedError { ends_the_log: self.ending.includes(line), ..error };
-        self.errors.into_iter().map(mark).collect()
+        self.errors.into_iter().map(mark).chain(self.stopped.into_values()).collect()
     }
 }
 
@@ -247,13 +300,6 @@ fn fatal_entry(text: &str) -> Option<Entry<'_>> {
     let has_fatal_level =
         text.contains("level=fatal") || text.contains(r#""level":"fatal""#) || text.starts_with("FATAL\t");
     (has_fatal_level || EXIT_MESSAGES.iter().any(|start| message.starts_with(start))).then_some(entry)
-}
-
-/// Parses `UNIT: Main process exited, code=exited, status=1/FAILURE`.
-fn service_exit(text: &str) -> Option<Exit> {
-    let (unit, _) = text.split_once(": ")?;
-    let (_, status) = text.split_once("status=")?;
-    (!status.starts_with("0/")).then(|| Exit::Service { unit: unit.into(), status: status.into() })
 }
 
 /// What a service printed just before systemd reported its exit, if that is an error.

@@ -1,6 +1,5 @@
-//! Picks the line of an error that says what went wrong, and tells whether two errors differ only in names and numbers.
+//! Picks the line of an error that says what went wrong.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use regex::RegexSet;
@@ -17,7 +16,7 @@ static FAILURE_SIGNS: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
         r"^(panic|fatal error): |^\[ERROR |^\S+\.go:\d+:\d+: |^F\d{4} ",
         r"(?i-u)^(error|fatal)\b|\berror:|^E\d{4} |^unknown (flag|command)|\[FAILED\]|^--- FAIL|level=(error|fatal)",
         r"(?i-u)\b(failed|failure|cannot|can't|couldn't|could not|unable to|timed out|denied|forbidden|refused|invalid|no such|not found|exit (status|code) [1-9]|killed)\b",
-        r"^\[WARNING|^[IW]\d{4} |level=(info|debug|warn)|^To see the stack trace|^(\+|INFO:|STEP:) |^--[a-z]|\b0 [Ff]ailed|^unable to retrieve container logs",
+        r"^\[WARNING|^[IW]\d{4} |level=(info|debug|warn)|^To see the stack trace|^(\+|INFO:|STEP:) |^--[a-z]|\b0 (\S+ )?[Ff]ailed|^unable to retrieve container logs",
     ])
     .ok()
 });
@@ -42,10 +41,15 @@ pub(crate) fn decisive_line(text: &str) -> &str {
     best.map_or_else(|| text.lines().next_back().unwrap_or_default().trim(), |(.., line)| line)
 }
 
+/// Whether Go's runtime or its flag parser exits after this line. A stack trace or the usage follows it, so it is not the log's last.
+pub(super) fn ends_a_go_program(line: &[u8]) -> bool {
+    let starts = ["panic: ", "fatal error: ", "flag provided but not defined: ", "unknown flag: "];
+    starts.iter().any(|start| line.starts_with(start.as_bytes()))
+}
+
 /// The line that says why a container exited, given the end of its log.
 pub(crate) fn last_error_line(log: &str) -> Option<String> {
-    // A panic's stack trace follows it, so its line is not the last.
-    let panic = log.lines().rfind(|line| line.starts_with("panic: ") || line.starts_with("fatal error: "));
+    let panic = log.lines().rfind(|line| ends_a_go_program(line.as_bytes()));
     let last = || log.lines().rfind(|line| !line.trim().is_empty()).filter(|line| failure_rank(line).is_some());
     Some(sanitize(Line::parse(panic.or_else(last)?).message, MAX_ERROR_LENGTH))
 }
@@ -57,21 +61,6 @@ pub(crate) fn status_code(word: &str) -> Option<u16> {
     let code = digits.parse().ok().filter(|code| matches!(code, 400..=417 | 422 | 429 | 500..=505))?;
     let label = label.trim_end_matches(['=', ':', '"', '\\']).to_ascii_lowercase();
     (label.is_empty() || label.ends_with("status") || label.ends_with("code")).then_some(code)
-}
-
-/// A hash of the text's plain words and HTTP statuses. Names, other numbers, addresses and paths are left out, so one error has one
-/// template for any object.
-pub(crate) fn template(text: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    let words = text.split_ascii_whitespace().map(|word| word.trim_matches(|c: char| "\\\"'`:;,.()[]".contains(c)));
-    for word in words {
-        if word.bytes().all(|byte| byte.is_ascii_alphabetic()) {
-            word.hash(&mut hasher);
-        } else if let Some(code) = status_code(word) {
-            code.hash(&mut hasher);
-        }
-    }
-    hasher.finish()
 }
 
 #[cfg(test)]
@@ -87,14 +76,10 @@ mod tests {
     }
 
     #[test]
-    fn a_template_ignores_names_and_numbers_but_not_words() {
-        assert_eq!(
-            template("Secret \"a-b\" not found at 10.0.0.1:443"),
-            template("Secret \"c-d\" not found at [::1]:1")
-        );
-        assert_ne!(template("Secret \"a-b\" not found"), template("Secret \"a-b\" is invalid"));
-        assert_ne!(template("unexpected status: 403"), template("unexpected status: 503"));
-        assert_ne!(template("request failed, code=403"), template("request failed, code=503"));
-        assert_eq!(template("dial a:443 at a.go:403"), template("dial a:80 at a.go:503"));
+    fn a_containers_last_error_is_not_the_usage_or_the_trace_that_follows_it() {
+        for error in ["flag provided but not defined: -plum", "panic: no plum"] {
+            let log = format!("{error}\nUsage of /manager:\n  -pear\n\tif set, a failure is fatal\n");
+            assert_eq!(last_error_line(&log).as_deref(), Some(error));
+        }
     }
 }

@@ -4,11 +4,14 @@ mod ending;
 mod entry;
 mod errors;
 mod line;
+mod masking;
 mod message;
+mod services;
 mod time;
 
 pub(crate) use self::ending::LogEnding;
 pub(crate) use self::errors::{ErrorCollector, ErrorLog, Exit, LoggedError};
 pub(crate) use self::line::{Line, Mentions, strip_ci_prefixes};
-pub(crate) use self::message::{decisive_line, failure_rank, last_error_line, status_code, template};
+pub(crate) use self::masking::{ending, mask, template};
+pub(crate) use self::message::{decisive_line, failure_rank, last_error_line, status_code};
 pub(crate) use self::time::{complete_date, ginkgo_time, has_year, roll_over_year};

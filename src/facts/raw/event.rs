@@ -22,6 +22,8 @@ pub struct Event<'a> {
     #[serde(rename = "eventTime", deserialize_with = "or_none")]
     pub time: Option<Timestamp>,
     pub series: EventSeries,
+    #[serde(deserialize_with = "or_none")]
+    pub count: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
@@ -29,4 +31,6 @@ pub struct Event<'a> {
 pub struct EventSeries {
     #[serde(deserialize_with = "or_none")]
     pub last_observed_time: Option<Timestamp>,
+    #[serde(deserialize_with = "or_none")]
+    pub count: Option<usize>,
 }

@@ -1,6 +1,7 @@
 //! Reads the state of the machine that runs kind's and CAPD's containers. It changes nothing. `checks` judges what is read.
 
 mod checks;
+mod pressure;
 
 use std::str::FromStr;
 
@@ -11,6 +12,7 @@ use super::docker::{Docker, DockerError, EngineInfo};
 use crate::api::HostCheck;
 
 pub(crate) use self::checks::DOCKER_CHECK;
+pub(crate) use self::pressure::follow_pressure;
 
 /// A value is `None` if it cannot be read from where deflake runs.
 #[derive(Debug)]

@@ -45,6 +45,7 @@ pub(super) struct Candidate {
     pub from_deletion_timeout_dump: bool,
     /// It is from the output that the suite printed for all its specs at once.
     pub from_suite_output: bool,
+    pub logged_by_a_node_or_pod: bool,
 }
 
 impl Candidate {
@@ -67,6 +68,7 @@ impl Candidate {
             grace_ends: None,
             from_deletion_timeout_dump: false,
             from_suite_output: false,
+            logged_by_a_node_or_pod: false,
             diagnosis,
         }
     }
@@ -115,6 +117,11 @@ impl Candidate {
 
     pub fn source(&self) -> EvidenceSource {
         self.finding().source
+    }
+
+    /// Such a cause does not declare its effects.
+    pub fn is_from_a_rule_file(&self) -> bool {
+        self.effects == [EffectKind::Anything]
     }
 
     pub fn has_known_cause(&self) -> bool {

@@ -8,18 +8,12 @@ use super::failed_test::{FailedTest, Timing};
 use super::ownership::Ownership;
 use super::{log_matches, symptoms};
 use crate::api::Origin;
-use crate::offline::parse::{FileKind, MatchSpan};
+use crate::offline::parse::MatchSpan;
 use crate::rules::{Diagnosis, EvidenceSource, candidates_for};
+use crate::util::text::{MAX_ERROR_LENGTH, sanitize};
 
-/// How many error lines an Undetermined diagnosis quotes, and how many later faults a test lists.
+/// How many later faults, and how many rejected rules, a test lists.
 const MAX_QUOTED: usize = 4;
-
-/// An error in the run's logs that was abnormal around the time of the failure.
-struct NearbyError<'a> {
-    ownership: Ownership,
-    timing: Timing,
-    span: &'a MatchSpan,
-}
 
 impl FailedTest<'_> {
     pub fn explain(&self) -> Diagnosis {
@@ -86,11 +80,14 @@ impl FailedTest<'_> {
     /// The candidates that can explain the failure, the best first.
     fn fitting<'a>(&'a self, printed_earlier: &'a [Candidate]) -> Vec<&'a Candidate> {
         let mut fits: Vec<_> =
-            self.candidates.iter().filter_map(|candidate| Some((self.fit(candidate)?, *candidate))).collect();
+            self.candidates.iter().filter_map(|candidate| Some((self.fit(candidate).ok()?, *candidate))).collect();
         fits.sort_by_key(|(fit, _)| *fit);
         let mut fitting: Vec<_> = fits.into_iter().map(|(_, candidate)| candidate).collect();
-        fitting.extend(printed_earlier.iter().filter(|candidate| self.can_follow_from(&candidate.effects)));
-        fitting.sort_by_key(|candidate| !candidate.has_known_cause());
+        // A test goes on after much of what it prints, so that explains only a failure for which nothing else has a reason.
+        fitting.extend(
+            printed_earlier.iter().filter(|it| self.can_follow_from(&it.effects) && self.found.reason().is_none()),
+        );
+        fitting.retain(|candidate| candidate.has_known_cause());
         fitting
     }
 
@@ -107,19 +104,15 @@ impl FailedTest<'_> {
     }
 
     fn undetermined(&self) -> Diagnosis {
-        let errors = self.nearby_errors();
-        let hints = self.hints(&errors);
-        let is_ongoing_symptom = |error: &&NearbyError<'_>| {
-            let can_cause_it = symptoms::effects_of(error.span).is_some_and(|effects| self.can_follow_from(effects));
-            error.ownership == Ownership::Own && error.timing <= Timing::Unknown && error.span.ongoing && can_cause_it
+        let possible = candidates_for(&self.observed_effects);
+        let is_possible = |span: &&MatchSpan| {
+            symptoms::hinted_cause(span).is_some_and(|cause| possible.iter().any(|name| name == cause))
         };
-        let ongoing = symptoms::root_symptoms(errors.iter().filter(is_ongoing_symptom).map(|error| error.span));
-
-        let mut finding = symptoms::undetermined(self.subject(), &[&self.symptoms[..], &ongoing].concat(), &hints);
-        finding.chain =
-            hints.iter().chain(&ongoing).take(MAX_QUOTED).filter_map(|span| log_matches::link(span)).collect();
-        finding.chain.sort_by_key(|link| link.time);
-        finding.chain.dedup_by(|a, b| a.log == b.log);
+        let mut hints: Vec<_> =
+            self.failure.match_spans.iter().chain(self.failure.matches_before.iter().filter(is_possible)).collect();
+        let mut causes = std::collections::BTreeSet::new();
+        hints.retain(|hint| symptoms::hinted_cause(hint).is_some_and(|cause| causes.insert(cause)));
+        let mut finding = symptoms::undetermined(self.subject(), &self.symptoms, &hints);
         // A fault that was found, but could not be attributed to this failure, is still the first thing to look at.
         for candidate in self.candidates.iter().filter(|candidate| self.is_not_ruled_out(candidate)) {
             put_first(&mut finding.candidates, candidate.cause());
@@ -144,44 +137,16 @@ impl FailedTest<'_> {
             && self.ownership(&candidate.clusters_and_namespaces) != Ownership::OtherTest
     }
 
-    /// The errors during the test, in its own clusters or in shared ones, that lasted longer than they do in a healthy run.
-    fn nearby_errors(&self) -> Vec<NearbyError<'_>> {
-        let mut errors = Vec::new();
-        for &span in &self.match_spans {
-            let Some(found) = span.pattern_match() else { continue };
-            let ownership = self.ownership(&self.run.clusters_and_namespaces_of(span));
-            let timing = self.timing(span.first, if span.ongoing { None } else { span.last });
-            let may_be_another_specs_output = span.source.parsed_path.file_kind == FileKind::SuiteOutput
-                && !self.test.owns_suite_output(self.run.parsed);
-            if ownership != Ownership::OtherTest
-                && timing < Timing::BeforeTheTest
-                && !may_be_another_specs_output
-                && log_matches::lasted_longer_than(span, found.normal_for(), self.run)
-            {
-                errors.push(NearbyError { ownership, timing, span });
-            }
+    /// Says of each cause from a rule file, other than the test's own, why its match does not explain the failure.
+    pub fn rejected_rules(&self, cause: &str) -> Vec<String> {
+        let mut rejected = std::collections::BTreeMap::new();
+        for candidate in self.candidates.iter().filter(|it| it.is_from_a_rule_file() && it.cause() != cause) {
+            let line = candidate.finding().chain.first().and_then(|link| link.log.as_ref());
+            let at = line.map(|line| format!(" at {}:{}", line.path, line.line)).unwrap_or_default();
+            let why = self.fit(candidate).err().unwrap_or("another cause fits better");
+            rejected.entry(candidate.cause()).or_insert(format!("{} matched{at}, but {why}", candidate.cause()));
         }
-        errors
-    }
-
-    /// One span for each cause that an error points to and that could give this failure. The test's own output comes first.
-    fn hints<'a>(&'a self, errors: &[NearbyError<'a>]) -> Vec<&'a MatchSpan> {
-        let possible = candidates_for(&self.observed_effects);
-        let points_to_a_possible_cause = |span: &MatchSpan| {
-            symptoms::hinted_cause(span).is_some_and(|cause| possible.iter().any(|name| name == cause))
-        };
-        let mut nearby: Vec<_> = errors.iter().filter(|error| points_to_a_possible_cause(error.span)).collect();
-        nearby.sort_by_key(|error| (error.ownership, error.timing));
-        let stated = self.failure.match_spans.iter().filter(|span| symptoms::hinted_cause(span).is_some());
-        let printed_earlier = self.failure.matches_before.iter().filter(|span| points_to_a_possible_cause(span));
-
-        let mut hints: Vec<&MatchSpan> = Vec::new();
-        for hint in stated.chain(printed_earlier).chain(nearby.into_iter().map(|error| error.span)) {
-            if hints.iter().all(|known| symptoms::hinted_cause(known) != symptoms::hinted_cause(hint)) {
-                hints.push(hint);
-            }
-        }
-        hints
+        rejected.into_values().take(MAX_QUOTED).map(|text| sanitize(&text, MAX_ERROR_LENGTH * 2)).collect()
     }
 }
 

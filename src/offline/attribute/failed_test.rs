@@ -1,5 +1,5 @@
-//! Whether a candidate can explain one test's failure. It must be that test's own or shared by all, come before the failure, and be
-//! able to cause it.
+//! Whether a candidate can explain one test's failure. It must be that test's own or shared by all, come before the failure, be
+//! able to cause it, and lie on the path that the test's investigation took.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -9,8 +9,9 @@ use super::run::Run;
 use super::symptoms;
 use crate::api::{Link, ObjectRef, TEST_KIND};
 use crate::offline::parse::{Failure, MatchSpan, Test, TestStatus};
+use crate::rules::investigation::{Evidence, Investigation, Role};
 use crate::rules::precedence::Rank;
-use crate::rules::{EffectKind, EvidenceSource, causal_steps};
+use crate::rules::{EffectKind, EvidenceSource, RuleSet, causal_steps};
 use crate::util::text::shorten;
 
 const MAX_NAME: usize = 253;
@@ -28,9 +29,10 @@ pub(super) struct FailedTest<'a> {
     pub index: usize,
     pub test: &'a Test,
     pub failure: &'a Failure,
-    /// The run's candidates and pattern matches, without those that plainly belong to another test.
+    /// The run's candidates, without those that plainly belong to another test.
     pub candidates: Vec<&'a Candidate>,
-    pub match_spans: Vec<&'a MatchSpan>,
+    pub found: &'a Investigation,
+    pub rules: &'a RuleSet,
     /// The matches in the failure's own message that show a symptom.
     pub symptoms: Vec<&'a MatchSpan>,
     /// What those symptoms show to be broken. It is `[Anything]` if the message shows no known symptom.
@@ -52,7 +54,6 @@ pub(super) enum Timing {
 /// How well a candidate explains a failure. Lower is better, and the fields are compared in order.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) struct Fit {
-    is_undetermined: bool,
     ownership: Ownership,
     source: EvidenceSource,
     ended_well_before: bool,
@@ -104,24 +105,32 @@ impl FailedTest<'_> {
 
     /// Whether the test failed while it was waiting for a deletion.
     pub fn is_about_deleting(&self) -> bool {
-        self.observed_effects.contains(&EffectKind::DeletionBlocked)
-            || (!self.has_known_symptom() && self.failure.message.to_lowercase().contains("delet"))
+        self.run.failed_in_a_deletion(self.failure, self.owners.names_printed_by(self.index))
     }
 
-    /// `None` if the candidate cannot explain the failure.
-    pub fn fit(&self, candidate: &Candidate) -> Option<Fit> {
+    pub fn is_on_the_path(&self, object: &ObjectRef) -> bool {
+        let is_same =
+            |it: &ObjectRef| (&it.kind, &it.namespace, &it.name) == (&object.kind, &object.namespace, &object.name);
+        self.found.on_the_path.iter().any(is_same)
+    }
+
+    /// Fails with the reason why the candidate cannot explain the failure.
+    pub fn fit(&self, candidate: &Candidate) -> Result<Fit, &'static str> {
         let ownership = self.ownership(&candidate.clusters_and_namespaces);
         let timing = self.timing_of(candidate);
-        let is_ruled_out = ownership == Ownership::OtherTest
-            || timing >= Timing::BeforeTheTest
-            || !self.can_follow_from(&candidate.effects)
-            || self.fails_on_another_webhook(candidate)
-            || (candidate.from_suite_output && !self.test.owns_suite_output(self.run.parsed));
-        if is_ruled_out || !self.is_enough_evidence(candidate, ownership, timing) {
-            return None;
-        }
-        Some(Fit {
-            is_undetermined: !candidate.has_known_cause(),
+        let require = |holds: bool, or_else| if holds { Ok(()) } else { Err(or_else) };
+        require(ownership != Ownership::OtherTest, "that is about another test")?;
+        require(timing < Timing::BeforeTheTest, "that is not known to be between the test's start and its failure")?;
+        require(self.can_follow_from(&candidate.effects), "its cause cannot lead to such a failure")?;
+        require(!self.fails_on_another_webhook(candidate), "the test failed on another webhook")?;
+        let is_own_output = !candidate.from_suite_output || self.test.owns_suite_output(self.run.parsed);
+        require(is_own_output, "that is in the output of the whole suite, and not in this test's")?;
+        require(
+            self.is_connected(candidate, ownership),
+            "that had passed, or is not about anything that the test waited for",
+        )?;
+        require(self.is_enough_evidence(candidate, ownership, timing), "the failure shows no sign of it")?;
+        Ok(Fit {
             ownership,
             source: candidate.source(),
             ended_well_before: timing == Timing::EarlierInTheTest,
@@ -129,13 +138,48 @@ impl FailedTest<'_> {
         })
     }
 
+    fn is_connected(&self, candidate: &Candidate, ownership: Ownership) -> bool {
+        let (found, finding) = (self.found, candidate.finding());
+        let is_stated = found.reason().is_some_and(|reason| reason.role == Role::Stated);
+        if candidate.source() != EvidenceSource::LogPattern {
+            let mut objects =
+                finding.chain.iter().filter_map(|link| link.object_ref.as_ref()).chain([&finding.subject]);
+            // A fault of the host or of the shared API server is on every path.
+            let affects_all = found.reason().is_none() && (!found.knows_objects || candidate.pod_namespaces.is_empty());
+            return !is_stated
+                && (ownership == Ownership::Own || affects_all || objects.any(|object| self.is_on_the_path(object)));
+        }
+        let shows_it = |item: &Evidence| item.supports(finding, self.rules);
+        if found.explanations().any(|item| shows_it(item) && !is_stated) {
+            return true;
+        }
+        match candidate.fault_status {
+            // `is_enough_evidence` ties these to the failure itself.
+            FaultStatus::FaultOnlyIf(_) => !is_stated,
+            _ if found.reason().is_some() => false,
+            // A job's log also has the names of its tests, and what they expect.
+            _ if !candidate.logged_by_a_node_or_pod => {
+                let file = finding.chain.first().and_then(|link| link.log.as_ref()).map(|log| &log.path);
+                file != Some(&self.failure.log.path) || self.has_known_symptom()
+            }
+            _ if found.knows_objects => {
+                found.evidence().iter().any(|item| item.role < Role::Isolated && shows_it(item))
+            }
+            // With only logs to go by, every line of the test's own cluster may be on its path.
+            _ => {
+                let may_be_its_own = self.owners.names_printed_by(self.index).is_empty()
+                    && !candidate.clusters_and_namespaces.is_empty();
+                ownership == Ownership::Own || (may_be_its_own && self.has_known_symptom())
+            }
+        }
+    }
+
     /// The weaker a candidate is, the more closely it must match what the test failed on.
     fn is_enough_evidence(&self, candidate: &Candidate, ownership: Ownership, timing: Timing) -> bool {
         // A direct cause has the observed effect itself, with no other effect in between.
         let is_direct_cause =
             self.has_known_symptom() && causal_steps(&candidate.effects, &self.observed_effects) == Some(0);
-        // A custom cause comes from a rule file that the user wrote, and does not declare its effects.
-        let is_custom_cause = candidate.effects == [EffectKind::Anything];
+        let is_custom_cause = candidate.is_from_a_rule_file();
         if candidate.from_deletion_timeout_dump {
             return self.is_about_deleting();
         }

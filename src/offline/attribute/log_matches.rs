@@ -11,7 +11,7 @@ use crate::api::{Confidence, Link, ObjectRef};
 use crate::facts::logs::{ErrorLog, LoggedError};
 use crate::facts::{ApiserverLog, Readiness};
 use crate::offline::parse::{FileKind, MatchKind, MatchSpan, Mentions};
-use crate::rules::evidence::with_repeats;
+use crate::rules::investigation::{with_frame, with_repeats};
 use crate::rules::{
     APISERVER_STARTUP_GRACE, CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, Finding, PatternMatch,
     is_about_the_job, unready_apiserver,
@@ -61,7 +61,7 @@ pub(super) fn link(span: &MatchSpan) -> Option<Link> {
         Some(crashing_pod(span).unwrap_or_else(|| subject(span))).filter(|subject| subject.kind != LOG_KIND);
     Some(Link {
         time: span.first,
-        message: with_repeats(text, span.count, span.lasted()),
+        message: with_repeats(&with_frame(text, span.frame.as_deref()), span.count, span.lasted()),
         object_ref,
         log: Some(span.source.at(span.line)),
     })
@@ -84,9 +84,12 @@ pub(super) fn candidate_about(
         MatchKind::LogPattern(found, _) if is_out_of_place(found, span) || follows_another_fault(found, span, run) => {
             return None;
         }
-        MatchKind::LogPattern(found, _) => {
-            let chain = link(span).into_iter().collect();
-            (Finding { chain, source: EvidenceSource::LogPattern, ..found.finding(subject)? }, found.normal_for())
+        MatchKind::LogPattern(found, text) => {
+            let finding = found.finding(subject, without_klog_header(text), span.frame.as_deref())?;
+            (
+                Finding { chain: link(span).into_iter().collect(), source: EvidenceSource::LogPattern, ..finding },
+                found.normal_for(),
+            )
         }
         MatchKind::Unready(log) => (
             apiserver_finding(log, span, run)?,
@@ -105,8 +108,14 @@ pub(super) fn candidate_about(
     }
     // A fault of the API server or of etcd affects the Pods of every namespace.
     candidate.pod_namespaces.remove("kube-system");
+    candidate.logged_by_a_node_or_pod = span.source.parsed_path.node.is_some() || span.source.parsed_path.pod.is_some();
     candidate.from_suite_output = span.source.parsed_path.file_kind == FileKind::SuiteOutput;
     Some(candidate)
+}
+
+fn without_klog_header(text: &str) -> &str {
+    static HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[IWEF]\d{4} [\d:.]+ +\d+ \S+\] "));
+    &text[HEADER.find(text).map_or(0, |header| header.end())..]
 }
 
 /// The Pod that the kubelet backs off from restarting, if that is what the span shows.

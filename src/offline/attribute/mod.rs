@@ -2,24 +2,27 @@
 //!
 //! Candidates come from three places: what deflake saved or recorded during the run (`watched`), a replay of the dumped objects and
 //! node logs, and the log patterns that matched (`log_matches`). `with_results` gives each failed test the candidate that explains
-//! it. If there are no test results, `without_results` reports every fault instead.
+//! it, if its investigation (`investigations`) leads there. If there are no test results, `without_results` reports every fault instead.
 
 mod candidate;
 mod chart;
 mod comparison;
 mod explanation;
 mod failed_test;
+mod investigations;
 mod log_matches;
+mod moments;
 mod outside_tests;
 mod ownership;
 mod profile;
 mod run;
-mod run_evidence;
+
 mod symptoms;
-mod test_evidence;
+
 #[cfg(test)]
 mod tests;
 mod watched;
+mod whole_run;
 mod with_results;
 mod without_results;
 
@@ -32,11 +35,12 @@ pub(crate) use self::profile::{Baseline, FailureDetails};
 use self::run::Run;
 use self::with_results::Explained;
 use crate::api::{Artifacts, Coverage, ObjectRef, TEST_KIND};
+use crate::facts::logs::mask;
 use crate::offline::parse::{ParsedArtifacts, TestStatus};
 use crate::offline::replay::replay;
 use crate::report::chart::Chart;
 use crate::report::{Report, Verdict};
-use crate::rules::{Diagnosis, RuleSet};
+use crate::rules::{Diagnosis, Finding, RuleSet};
 use crate::util::text::{KnownSecrets, sanitize};
 
 const NO_RESULTS: &str = "These are a test run's files, but none has its results or says how it ended";
@@ -47,7 +51,7 @@ const MAX_GAP_LENGTH: usize = 600;
 #[derive(Debug)]
 pub(crate) struct Diagnosed {
     pub report: Report,
-    /// By the name of each diagnosis that explains a failed test.
+    /// By the name of each diagnosis that was investigated.
     pub details: HashMap<String, FailureDetails>,
     /// Set if nothing shows that the run failed.
     pub as_baseline: Option<Baseline>,
@@ -76,13 +80,12 @@ pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Dia
         with_results::explain_tests(&run, &candidates, &versions, rules)
     } else {
         candidates.extend(outside_tests::leftover_containers(&run));
-        let diagnoses = without_results::explain(&run, candidates, rules, &mut gaps);
-        Explained { diagnoses, tests: parsed.saved_tests.clone(), details: HashMap::new() }
+        Explained { tests: parsed.saved_tests.clone(), ..without_results::explain(&run, candidates, rules, &mut gaps) }
     };
     outside_tests::add_missing(&run, &mut explained.diagnoses);
     let mut coverage = coverage(&parsed, &gaps, results_unread);
     let mut chart = chart::build(&run, lanes, &explained.tests);
-    hide_secrets(&KnownSecrets::new(&parsed.secrets), &mut explained, &mut coverage, &mut chart);
+    hide_secrets(&run.secrets, &mut explained, &mut coverage, &mut chart);
 
     let Explained { diagnoses, tests, details } = explained;
     let report = Report::new(diagnoses.iter().map(Diagnosis::to_object).collect(), Some(coverage));
@@ -137,14 +140,18 @@ fn hide_secrets(secrets: &KnownSecrets, explained: &mut Explained, coverage: &mu
     let mut quoting = chart.texts_mut();
     quoting.extend(coverage.gaps.iter_mut().chain(&mut coverage.prevented));
     quoting.extend(coverage.host.iter_mut().map(|check| &mut check.message));
-    quoting.extend(details.values_mut().flat_map(FailureDetails::texts_mut));
+    for details in details.values_mut() {
+        hide_in_signature(secrets, &mut details.unexplained);
+        quoting.extend(details.texts_mut());
+    }
     for Diagnosis { finding, history, tests, .. } in diagnoses {
+        hide_in_signature(secrets, finding);
         for link in &mut finding.chain {
             quoting.push(&mut link.message);
             quoting.extend(link.object_ref.as_mut().and_then(test_name));
         }
         quoting.extend(finding.evidence.iter_mut().map(|item| &mut item.message));
-        quoting.push(&mut finding.summary);
+        quoting.extend([&mut finding.summary, &mut finding.signature]);
         quoting.extend(test_name(&mut finding.subject));
         quoting.extend(tests);
         quoting.extend(history.remediations.iter_mut().map(|remediation| &mut remediation.message));
@@ -155,6 +162,19 @@ fn hide_secrets(secrets: &KnownSecrets, explained: &mut Explained, coverage: &mu
     }
     for text in quoting {
         secrets.hide_in(text);
+    }
+}
+
+/// A rule makes its signature from a line of the chain, and its masking can leave a part of a secret that is then not recognised.
+fn hide_in_signature(secrets: &KnownSecrets, finding: &mut Finding) {
+    let lines = finding.chain.iter().map(|link| &link.message).chain([&finding.summary]);
+    let mut hidden = lines.filter_map(|line| {
+        let mut hidden = line.clone();
+        secrets.hide_in(&mut hidden);
+        (hidden != *line).then_some(hidden)
+    });
+    if let Some(line) = hidden.next().filter(|_| finding.has_known_cause() && !finding.signature.is_empty()) {
+        finding.signature = mask(&line);
     }
 }
 

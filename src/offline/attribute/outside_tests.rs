@@ -1,6 +1,6 @@
 //! The failures that no test's result shows: panics, data races, and what fails the job itself. They are reported whatever the tests did.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::candidate::{Candidate, FaultStatus};
 use super::log_matches;
@@ -8,20 +8,18 @@ use super::ownership::prints_name;
 use super::run::Run;
 use crate::api::{Link, ObjectRef};
 use crate::facts::find_lost_lease_line;
-use crate::facts::logs::{Exit, template};
+use crate::facts::logs::{Exit, ending, mask};
 use crate::offline::parse::{FileKind, LeftoverContainer, MatchSpan};
-use crate::rules::evidence::{split_frame, split_repeats};
+
+use crate::rules::investigation::sentence;
 use crate::rules::{CONTAINERS_LEFT_RUNNING, CONTROLLER_PANIC, Diagnosis, EvidenceSource, Finding, is_about_the_job};
 use crate::util::text::{count, list};
 
 pub(super) fn add_missing(run: &Run<'_>, diagnoses: &mut Vec<Diagnosis>) {
     for mut defect in logged_defects(run, diagnoses).into_iter().chain(crashes(run, diagnoses)).collect::<Vec<_>>() {
-        let same_subject = diagnoses.iter().filter(|known| is_same_subject(known, &defect));
-        let known: BTreeSet<_> = same_subject.flat_map(|known| &known.finding.chain).map(identity).collect();
-        let own = defect.finding.chain.first().map(identity).unwrap_or_default();
-        if !known.contains(&own) {
+        if !diagnoses.iter().any(|known| is_same_defect(&known.finding, &defect.finding)) {
             if diagnoses.iter().any(|known| known.name == defect.name) {
-                defect.distinguish_by(&own);
+                defect.distinguish_by(&defect.finding.signature.clone());
             }
             diagnoses.push(defect);
         }
@@ -41,14 +39,8 @@ pub(super) fn add_missing(run: &Run<'_>, diagnoses: &mut Vec<Diagnosis>) {
     }
 }
 
-fn is_same_subject(a: &Diagnosis, b: &Diagnosis) -> bool {
-    a.finding.cause == b.finding.cause && a.finding.subject == b.finding.subject
-}
-
-/// What tells one panic or race from another.
-fn identity(link: &Link) -> String {
-    let (message, file) = split_frame(split_repeats(&link.message).0);
-    file.map_or_else(|| template(message).to_string(), String::from)
+fn is_same_defect(a: &Finding, b: &Finding) -> bool {
+    (&a.cause, &a.subject, &a.signature) == (&b.cause, &b.subject, &b.signature)
 }
 
 fn logged_defects(run: &Run<'_>, known: &[Diagnosis]) -> Vec<Diagnosis> {
@@ -65,9 +57,7 @@ fn logged_defects(run: &Run<'_>, known: &[Diagnosis]) -> Vec<Diagnosis> {
     }
     // A test that fails on a race prints it, and its callers repeat the error of a webhook that panics.
     let only_repeats = |span: &MatchSpan, cause: Option<&str>| {
-        let has_a_trace =
-            log_matches::link(span).is_some_and(|link| split_frame(split_repeats(&link.message).0).1.is_some());
-        let may_repeat = !has_a_trace || span.source.parsed_path.file_kind == FileKind::SuiteOutput;
+        let may_repeat = span.frame.is_none() || span.source.parsed_path.file_kind == FileKind::SuiteOutput;
         may_repeat && known.iter().any(|known| Some(&*known.finding.cause) == cause && !known.tests.is_empty())
     };
     defects
@@ -97,9 +87,14 @@ fn crashes(run: &Run<'_>, known: &[Diagnosis]) -> Vec<Diagnosis> {
                     object_ref: Some(pod.pod_ref()),
                     log: Some(file.source.at(error.line)),
                 };
-                let finding =
-                    Finding::new(&CONTROLLER_PANIC, pod.pod_ref(), "A container crashed with a panic.".into());
-                let finding = Finding { chain: vec![link], source: EvidenceSource::LogPattern, ..finding };
+                let summary = sentence(&format!("A container of Pod {pod} exits: {}", error.message));
+                let finding = Finding::new(&CONTROLLER_PANIC, pod.pod_ref(), summary);
+                let finding = Finding {
+                    chain: vec![link],
+                    signature: mask(ending(&error.message)),
+                    source: EvidenceSource::LogPattern,
+                    ..finding
+                };
                 crashes.push(Diagnosis::new(&run.clusters.id(file.source.parsed_path.cluster.as_deref()), finding));
             }
         }

@@ -5,21 +5,19 @@ use std::hash::Hash;
 
 use jiff::SignedDuration;
 
-use super::log_matches;
 use super::run::Run;
-use crate::api::{EvidenceItem, Link, LogRef};
-use crate::facts::logs::template;
+use crate::api::{Link, LogRef};
+use crate::facts::logs::mask;
 use crate::offline::parse::{DumpedObject, LogEventKind, Mentions, Test, TestStatus, Version};
-use crate::report::masking::mask;
-use crate::rules::causes_faults_on_purpose;
-use crate::rules::evidence::{ScopedError, split_repeats};
+
+use crate::rules::investigation::{Investigation, UsualErrors};
+use crate::rules::{Finding, causes_faults_on_purpose};
 
 /// What is usual in green runs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Baseline {
     pub(super) runs: usize,
-    /// For the template of each error, the longest that it lasted.
-    errors: HashMap<u64, SignedDuration>,
+    pub(super) errors: UsualErrors,
     /// For each step with its names masked, the longest that it took in each test.
     steps: HashMap<String, HashMap<String, SignedDuration>>,
     versions: BTreeMap<String, BTreeSet<String>>,
@@ -29,19 +27,26 @@ pub(crate) struct Baseline {
 #[derive(Debug)]
 pub(crate) struct FailureDetails {
     pub(super) test: String,
-    /// The errors that the diagnosis had no room for, the best first.
-    pub(super) spare_evidence: Vec<EvidenceItem>,
+    pub(super) investigation: Investigation,
+    /// The finding before the investigation was put into it.
+    pub(super) unexplained: Finding,
     /// The steps up to the failure, with how long each took.
     pub(super) steps: Vec<(Link, SignedDuration)>,
     pub(super) versions: Vec<(Version, LogRef)>,
 }
 
 impl FailureDetails {
-    /// Every text that a comparison can add to a report.
+    pub(super) fn new(unexplained: Finding, investigation: Investigation) -> Self {
+        Self { test: String::new(), investigation, unexplained, steps: Vec::new(), versions: Vec::new() }
+    }
+
+    /// Every text that a comparison can add to a report, beside those of the investigation.
     pub(super) fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let errors = self.spare_evidence.iter_mut().map(|item| &mut item.message);
+        let Finding { summary, signature, evidence, .. } = &mut self.unexplained;
+        let of_finding = evidence.iter_mut().map(|item| &mut item.message).chain([summary, signature]);
+
         let steps = self.steps.iter_mut().map(|(step, _)| &mut step.message);
-        errors.chain(steps).chain(self.versions.iter_mut().map(|(used, _)| &mut used.version))
+        of_finding.chain(steps).chain(self.versions.iter_mut().map(|(used, _)| &mut used.version))
     }
 }
 
@@ -90,12 +95,8 @@ impl Baseline {
         let mut baseline = Self { runs: 1, ..Self::default() };
         // Some specs break their clusters on purpose. Their errors are not usual in any other spec.
         let is_usual = |names: &[String]| !names.iter().any(|name| causes_faults_on_purpose(name));
-        for named in super::test_evidence::named_errors(run).iter().filter(|it| is_usual(&it.clusters_and_namespaces)) {
-            baseline.add_error(&ScopedError { log: named.log, error: named.error, is_own: true }.item().message);
-        }
-        let spans = run.parsed.match_spans.iter().filter(|span| is_usual(&run.clusters_and_namespaces_of(span)));
-        for link in spans.filter_map(log_matches::link) {
-            baseline.add_error(&link.message);
+        for named in run.named_errors().iter().filter(|it| is_usual(&it.clusters_and_namespaces)) {
+            baseline.errors.add(&named.error.message, named.error.lasted());
         }
         for test in run.parsed.tests.iter().filter(|test| test.status == TestStatus::Passed) {
             for (step, took) in steps_until_the_failure(test) {
@@ -108,20 +109,13 @@ impl Baseline {
         baseline
     }
 
-    fn add_error(&mut self, message: &str) {
-        let (message, lasted) = split_repeats(message);
-        keep_longest(&mut self.errors, template(message), lasted);
-    }
-
     pub fn is_empty(&self) -> bool {
         self.runs == 0
     }
 
     pub fn merge(&mut self, other: Self) {
         self.runs += other.runs;
-        for (template, lasted) in other.errors {
-            keep_longest(&mut self.errors, template, lasted);
-        }
+        self.errors.merge(other.errors);
         for (step, by_test) in other.steps {
             let known = self.steps.entry(step).or_default();
             for (test, took) in by_test {
@@ -131,11 +125,6 @@ impl Baseline {
         for (component, versions) in other.versions {
             self.versions.entry(component).or_default().extend(versions);
         }
-    }
-
-    /// The longest that green runs have this error for, if they have it.
-    pub(super) fn longest_error(&self, message: &str) -> Option<SignedDuration> {
-        self.errors.get(&template(message)).copied()
     }
 
     /// The longest that this step took in this test or, if no green run has the test, in any other.

@@ -4,17 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::api::Link;
-use crate::offline::parse::{ArtifactPath, DumpedObject, MatchSpan, Mentions, ParsedArtifacts, is_shared_namespace};
+use super::symptoms;
+use crate::facts::logs::{ErrorLog, LoggedError};
+use crate::facts::{ClusterFacts, is_shared_namespace};
+use crate::offline::parse::{ArtifactPath, DumpPhase, DumpedObject, Failure, MatchSpan, Mentions, ParsedArtifacts};
 use crate::offline::replay::{ClusterIndex, FinalFacts};
+use crate::report::artifact_path::SHARED_CLUSTER;
+use crate::rules::EffectKind;
+use crate::rules::investigation::{Evidence, Fact, Investigation, Logged, Place, Role};
+use crate::util::text::KnownSecrets;
 
 pub(super) struct Run<'a> {
     pub parsed: &'a ParsedArtifacts,
     pub clusters: ClusterIndex,
+    pub secrets: KnownSecrets,
     /// Empty until the run has been replayed.
     pub facts: FinalFacts,
     /// By kind, namespace and name, the latest write of each dumped Cluster API object. It is filled only if a test failed.
-    pub latest_writes: BTreeMap<[String; 3], Link>,
+    pub latest_writes: BTreeMap<[String; 3], Evidence>,
     /// The last time in the evidence.
     pub end: Timestamp,
     /// The names of all clusters and namespaces that belong to one test or another.
@@ -23,6 +30,20 @@ pub(super) struct Run<'a> {
     cluster_folders: BTreeSet<String>,
     /// The names that one test prints and no other does.
     printed_by_one: BTreeSet<&'a str>,
+}
+
+/// An error, with the names that show which test it belongs to.
+pub(super) struct NamedError<'a> {
+    place: Place,
+    log: &'a ErrorLog,
+    pub error: &'a LoggedError,
+    pub clusters_and_namespaces: Vec<String>,
+}
+
+impl<'a> NamedError<'a> {
+    pub fn logged(&self) -> Logged<'a> {
+        Logged { place: self.place.clone(), log: self.log, error: std::borrow::Cow::Borrowed(self.error) }
+    }
 }
 
 impl<'a> Run<'a> {
@@ -34,6 +55,7 @@ impl<'a> Run<'a> {
         let mut run = Self {
             parsed,
             clusters: ClusterIndex::new(objects),
+            secrets: KnownSecrets::new(&parsed.secrets),
             facts: FinalFacts::new(),
             latest_writes: if parsed.tests.iter().any(|test| test.failure.is_some()) {
                 latest_writes(objects)
@@ -59,6 +81,49 @@ impl<'a> Run<'a> {
         names.retain(|name| !is_shared_namespace(name));
         run.known_names = names;
         run
+    }
+
+    pub fn named_errors(&self) -> Vec<NamedError<'a>> {
+        let mut errors = Vec::new();
+        for file in &self.parsed.error_logs {
+            let path = &file.source.parsed_path;
+            let place = file.log.cluster.as_deref().or_else(|| self.name_in_path(path)).map(String::from);
+            errors.extend(file.log.errors.iter().map(|error| {
+                let mentions =
+                    Mentions { cluster: error.cluster.clone(), namespace: error.namespace.clone(), object: None };
+                let clusters_and_namespaces = self.clusters_and_namespaces(&mentions, path);
+                NamedError { place: place.clone(), log: &file.log, error, clusters_and_namespaces }
+            }));
+        }
+        errors
+    }
+
+    /// The objects that were dumped in these phases. Around a deletion, the suite files a Cluster's objects under that Cluster's name.
+    pub fn dumps(&self, phases: &[DumpPhase]) -> impl Iterator<Item = (Place, &ClusterFacts)> {
+        phases.iter().filter_map(|phase| self.facts.get_key_value(phase)).flat_map(|(phase, world)| {
+            world.clusters.iter().map(move |(id, facts)| {
+                let is_shared = matches!(id.name(), "" | SHARED_CLUSTER)
+                    || (*phase > DumpPhase::AfterSpec && facts.capi.manages_clusters());
+                ((!is_shared).then(|| id.name().to_owned()), facts)
+            })
+        })
+    }
+
+    /// Whether the failure says so, or one of these Clusters was already being deleted.
+    pub fn failed_in_a_deletion(&self, failure: &Failure, clusters: &[&str]) -> bool {
+        let dumped = self.dumps(&[DumpPhase::DeletionTimedOut]).flat_map(|(_, facts)| facts.capi.clusters());
+        let mut own = dumped.filter(|cluster| clusters.contains(&&*cluster.cluster));
+        let mut shown = failure.match_spans.iter().filter_map(symptoms::effects_of);
+        shown.any(|effects| effects.contains(&EffectKind::DeletionBlocked))
+            || own.any(|cluster| cluster.deleted.zip(failure.time).is_some_and(|(deleted, failed)| deleted < failed))
+    }
+
+    /// This comes before any signature is made, because masking can leave a part of a secret that is then not recognised.
+    pub fn without_secrets(&self, mut found: Investigation) -> Investigation {
+        for text in found.texts_mut() {
+            self.secrets.hide_in(text);
+        }
+        found
     }
 
     pub fn is_cluster(&self, name: &str) -> bool {
@@ -93,14 +158,12 @@ impl<'a> Run<'a> {
     }
 }
 
-fn latest_writes(objects: &[DumpedObject]) -> BTreeMap<[String; 3], Link> {
+fn latest_writes(objects: &[DumpedObject]) -> BTreeMap<[String; 3], Evidence> {
     let write = |DumpedObject { object, source, line, latest_write, .. }: &DumpedObject| {
         let (time, by) = latest_write.as_ref()?;
-        let link = Link::new(*time, object.clone(), format!("{object} changed, and was last written by {by}"));
-        Some((
-            [&object.kind, &object.namespace, &object.name].map(String::clone),
-            Link { log: Some(source.at(*line)), ..link },
-        ))
+        let changed = Evidence::new(Fact::Changed { writer: Some(by.clone()) }, Role::Stated, Some(object.clone()));
+        let key = [&object.kind, &object.namespace, &object.name].map(String::clone);
+        Some((key, Evidence { first: Some(*time), source: Some(source.at(*line)), ..changed }))
     };
     objects.iter().filter_map(write).collect()
 }

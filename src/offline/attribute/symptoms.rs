@@ -78,7 +78,7 @@ pub(super) fn undetermined(subject: ObjectRef, symptoms: &[&MatchSpan], hints: &
     let advice = symptoms.iter().filter_map(|span| Some(span.pattern_match()?.symptom()?.advice));
     let advice = advice.take(MAX_ADVICE).collect::<Vec<_>>().join(" ");
     let advice = if advice.is_empty() { GENERAL_ADVICE } else { &advice };
-    let mut finding = Finding::undetermined(subject, format!("{what}, for a reason that no rule knows."), advice);
+    let mut finding = Finding::undetermined(subject, format!("{what}."), advice);
 
     for name in hints.iter().filter_map(|span| hinted_cause(span)).take(MAX_CANDIDATES) {
         finding.candidates.push(name.into());

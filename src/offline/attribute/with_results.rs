@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::candidate::Candidate;
 use super::failed_test::{FailedTest, Timing};
+use super::investigations;
 use super::ownership::{Owners, Ownership};
 use super::profile::{FailureDetails, UsedVersion, steps_until_the_failure};
 use super::run::Run;
 use super::symptoms;
-use super::test_evidence::{RunErrors, is_stopped_controller, merge_evidence, named_errors};
 use crate::api::{
-    ASSERTION_ANNOTATION, EvidenceItem, FLAKY_LABEL, Link, LogRef, MAX_CANDIDATES, TEST_KIND, TestOutcome, TestResult,
+    EvidenceItem, EvidenceKind, FLAKY_LABEL, Link, LogRef, MAX_CANDIDATES, TEST_KIND, TestOutcome, TestResult,
 };
 use crate::offline::parse::TestStatus;
-use crate::rules::evidence::candidates_in;
-use crate::rules::{CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, RuleSet};
+
+use crate::rules::{Diagnosis, EvidenceSource, RuleSet};
 use crate::util::text::sanitize;
 
 const MAX_PATH: usize = 1024;
@@ -42,7 +42,7 @@ pub(super) fn explain_tests(
 
     let owners = Owners::new(run, candidates);
     let candidates = owners.index(candidates, |candidate| &candidate.clusters_and_namespaces);
-    let match_spans = owners.index(&run.parsed.match_spans, |span| run.clusters_and_namespaces_of(span));
+
     let versions = owners.index(versions, |used| &used.clusters_and_namespaces);
     let tests = run.parsed.tests.iter().enumerate();
     let mut failures: Vec<_> = tests.filter_map(|(index, test)| Some((index, test, test.failure.as_ref()?))).collect();
@@ -50,8 +50,7 @@ pub(super) fn explain_tests(
     // test that failed on every attempt.
     failures.sort_by_key(|(_, test, failure)| (test.status == TestStatus::Flaky, failure.time));
 
-    let errors = if failures.is_empty() { Vec::new() } else { named_errors(run) };
-    let errors = RunErrors::new(run, &owners, &errors);
+    let mut investigations = investigations::of_failed_tests(run, &owners, rules);
     let mut results = Vec::new();
     let mut details = HashMap::new();
     for (index, test, failure) in failures {
@@ -63,20 +62,39 @@ pub(super) fn explain_tests(
             test,
             failure,
             candidates: candidates.for_test(index),
-            match_spans: match_spans.for_test(index),
+            found: &investigations.remove(&index).unwrap_or_default(),
+            rules,
             observed_effects: symptoms::combined_effects(&symptoms),
             symptoms,
         };
         let mut explanation = failed.explain();
-        let (evidence, spare_evidence) = failed.evidence(&errors);
-        add_evidence(&failed, evidence, rules, &mut explanation, &mut diagnoses);
+        // What was collected live may be about another of the Clusters that the fault held up.
+        let is_its_own = |item: &EvidenceItem| {
+            item.kind == EvidenceKind::Change
+                || explanation.finding.chain.iter().any(|link| link.message == item.message)
+        };
+        explanation.finding.evidence =
+            explanation.finding.evidence.iter().filter(|item| is_its_own(item)).cloned().collect();
+        let unexplained = explanation.finding.clone();
+        explanation.finding.explain_by(failed.found, rules);
+        explanation.finding.candidates.truncate(MAX_CANDIDATES);
+        // Tests can share a name, and fail for different reasons.
+        let signature = explanation.finding.signature.clone();
+        if diagnoses
+            .get(&explanation.name)
+            .is_some_and(|other| !other.tests.is_empty() && other.finding.signature != signature)
+        {
+            explanation.distinguish_by(&signature);
+        }
+        remove_its_stalls(&failed, &mut diagnoses);
         details.entry(explanation.name.clone()).or_insert_with(|| {
             let is_in_use =
                 |used: &&UsedVersion| failed.ownership(&used.clusters_and_namespaces) != Ownership::OtherTest;
             let used = versions.for_test(index).into_iter().filter(is_in_use);
             let mut versions: Vec<_> = used.map(|used| (used.version.clone(), used.log.clone())).collect();
             versions.sort_by(|(a, _), (b, _)| a.cmp(b));
-            FailureDetails { test: test.name.clone(), spare_evidence, steps: steps_until_the_failure(test), versions }
+            let details = FailureDetails::new(unexplained, failed.found.clone());
+            FailureDetails { test: test.name.clone(), steps: steps_until_the_failure(test), versions, ..details }
         });
         results.push(attribute(&failed, explanation, &mut diagnoses));
     }
@@ -90,34 +108,15 @@ pub(super) fn explain_tests(
     Explained { diagnoses, tests: results, details }
 }
 
-/// Gives the explanation its evidence. A stall that deflake reported in the test's own cluster is the same failure, so it is merged in,
-/// unless the cluster had recovered from it.
-fn add_evidence(
-    failed: &FailedTest<'_>,
-    evidence: Vec<EvidenceItem>,
-    rules: &RuleSet,
-    explanation: &mut Diagnosis,
-    diagnoses: &mut BTreeMap<String, Diagnosis>,
-) {
-    let finding = &mut explanation.finding;
-    merge_evidence(&mut finding.evidence, evidence);
-    for candidate in &failed.candidates {
-        let is_stall = !candidate.has_known_cause() && candidate.finding().subject.kind == "Cluster";
-        if is_stall
-            && failed.timing_of(candidate) != Timing::EarlierInTheTest
-            && failed.ownership(&candidate.clusters_and_namespaces) == Ownership::Own
-            && let Some(stall) = diagnoses.remove(&candidate.diagnosis.name)
-        {
-            merge_evidence(&mut finding.evidence, stall.finding.evidence);
+/// A stall on the test's path is the same failure, unless it had ended. Without the recording, only the stall has what was seen live.
+fn remove_its_stalls(failed: &FailedTest<'_>, diagnoses: &mut BTreeMap<String, Diagnosis>) {
+    for stall in failed.candidates.iter().filter(|it| !it.has_known_cause() && !failed.run.parsed.recordings.is_empty())
+    {
+        let had_ended = matches!(failed.timing_of(stall), Timing::EarlierInTheTest | Timing::BeforeTheTest);
+        if !had_ended && failed.is_on_the_path(&stall.finding().subject) {
+            diagnoses.remove(&stall.diagnosis.name);
         }
     }
-    if !finding.has_known_cause() {
-        finding.add_candidates_first(candidates_in(&finding.evidence, rules));
-        if finding.evidence.iter().any(is_stopped_controller) {
-            finding.add_candidates_first(vec![CONTROLLER_UNAVAILABLE.name.into()]);
-        }
-    }
-    finding.candidates.truncate(MAX_CANDIDATES);
 }
 
 /// Adds the failure to the diagnosis that explains it, which may already explain other tests.
@@ -131,11 +130,11 @@ fn attribute(
     if is_flaky {
         explanation.mark(FLAKY_LABEL);
     }
-    let evidence = std::mem::take(&mut explanation.finding.evidence);
+    let finding = explanation.finding.clone();
     let shared = diagnoses.entry(explanation.name.clone()).or_insert(explanation);
-    // A diagnosis that explains several tests has the evidence on the first.
+    // A diagnosis that explains several tests has the reason and the evidence of the first.
     if shared.tests.is_empty() {
-        shared.finding.evidence = evidence;
+        (shared.finding.summary, shared.finding.evidence) = (finding.summary, finding.evidence);
     }
     if !is_flaky && !shared.tests.contains(&test.name) {
         shared.tests.push(test.name.clone());
@@ -145,10 +144,6 @@ fn attribute(
     shared.finding.chain.retain(|link| link.log.as_ref() != Some(&failure.log) || is_a_test(link));
     shared.finding.chain.extend(failure.inner_failures.iter().take(MAX_INNER_FAILURES).cloned());
     shared.finding.chain.push(failed.failure_link());
-    if let Some(location) = &failure.location {
-        let file = location.rsplit('/').next().and_then(|file| file.split(':').next()).unwrap_or_default();
-        shared.metadata.annotations.get_or_insert_default().entry(ASSERTION_ANNOTATION.into()).or_insert(file.into());
-    }
     TestResult {
         name: test.name.clone(),
         outcome: if is_flaky { TestOutcome::Flaky } else { TestOutcome::Failed },
@@ -158,5 +153,6 @@ fn attribute(
         log: LogRef { path: sanitize(&failure.log.path, MAX_PATH), ..failure.log },
         diagnosis: shared.name.clone(),
         fallout: failed.fallout(),
+        rejected: failed.rejected_rules(&shared.finding.cause),
     }
 }

@@ -10,12 +10,14 @@ use jiff::SignedDuration;
 
 use super::candidate::{Candidate, FaultStatus};
 use super::log_matches::{self, lasted_longer_than};
+use super::profile::FailureDetails;
 use super::run::Run;
-use super::run_evidence::{self, RunEvidence};
 use super::symptoms;
-use super::test_evidence::merge_evidence;
+use super::whole_run::{WholeRun, investigate_all};
+use super::with_results::Explained;
+use crate::api::{EvidenceItem, EvidenceKind};
 use crate::offline::parse::{FileKind, MatchSpan};
-use crate::rules::evidence::candidates_in;
+
 use crate::rules::precedence::without_repeats;
 use crate::rules::{
     Diagnosis, EffectKind, EvidenceSource, Finding, RuleSet, candidates_for, causal_steps, causes_faults_on_purpose,
@@ -33,7 +35,7 @@ pub(super) fn explain(
     mut candidates: Vec<Candidate>,
     rules: &RuleSet,
     gaps: &mut Vec<String>,
-) -> Vec<Diagnosis> {
+) -> Explained {
     gaps.extend(states_within_grace(&candidates));
     candidates.retain(|candidate| {
         let is_intended = candidate.source() == EvidenceSource::LogPattern
@@ -54,27 +56,26 @@ pub(super) fn explain(
     } else if run.parsed.failed_outside_tests() && nothing_can_have_failed_it {
         diagnoses.push(unexplained_job_failure(run));
     }
-    add_evidence(run, rules, &mut diagnoses);
-    diagnoses
+    let details = add_evidence(run, rules, &mut diagnoses).into_iter().collect();
+    Explained { diagnoses, tests: Vec::new(), details }
 }
 
 /// Gives the evidence to the diagnosis with no known cause, or else to the first. If there is none, the evidence may call for one.
-fn add_evidence(run: &Run<'_>, rules: &RuleSet, diagnoses: &mut Vec<Diagnosis>) {
-    let RunEvidence { items, shows_a_failure } = run_evidence::collect(run);
-    if let Some(first) = items.first().filter(|_| shows_a_failure && diagnoses.is_empty()) {
-        let file = first.log.as_ref().and_then(|log| log.path.rsplit('/').next()).unwrap_or_default();
-        let subject = first.object_ref.clone().unwrap_or_else(|| log_matches::file_subject(file));
+fn add_evidence(run: &Run<'_>, rules: &RuleSet, diagnoses: &mut Vec<Diagnosis>) -> Option<(String, FailureDetails)> {
+    let WholeRun { found, step, shows_a_failure } = investigate_all(run, rules);
+    if let Some(first) = found.evidence().first().filter(|_| shows_a_failure && diagnoses.is_empty()) {
+        let file = first.source.as_ref().and_then(|log| log.path.rsplit('/').next()).unwrap_or_default();
+        let subject = first.object.clone().unwrap_or_else(|| log_matches::file_subject(file));
         let mut finding = symptoms::undetermined(subject, &[], &[]);
-        finding.chain.push(first.to_link());
+        finding.chain.push(first.item().to_link());
         diagnoses.push(Diagnosis::new(&run.clusters.id(None), finding));
     }
-    let findings = diagnoses.iter_mut().map(|diagnosis| &mut diagnosis.finding);
-    let not_saved = findings.filter(|finding| finding.source != EvidenceSource::Watched);
-    let Some(finding) = not_saved.min_by_key(|finding| finding.has_known_cause()) else { return };
-    merge_evidence(&mut finding.evidence, items);
-    if !finding.has_known_cause() {
-        finding.add_candidates_first(candidates_in(&finding.evidence, rules));
-    }
+    let not_saved = diagnoses.iter_mut().filter(|diagnosis| diagnosis.finding.source != EvidenceSource::Watched);
+    let Diagnosis { name, finding, .. } = not_saved.min_by_key(|diagnosis| diagnosis.finding.has_known_cause())?;
+    let details = FailureDetails::new(finding.clone(), found);
+    finding.explain_by(&details.investigation, rules);
+    finding.evidence.extend(step.map(|step| EvidenceItem::new(EvidenceKind::Step, step)));
+    Some((name.clone(), details))
 }
 
 /// Returns a gap for each state that was still within its grace period when the evidence ended, and so may have been about to
@@ -174,7 +175,7 @@ fn hints<'a>(run: &Run<'a>, symptoms: &[&MatchSpan], faults: &[&Candidate]) -> V
 
 /// The run is known to have failed, and nothing that was found can have failed it.
 fn unexplained_job_failure(run: &Run<'_>) -> Diagnosis {
-    let summary = "The job failed outside any test, for a reason that no rule knows.".into();
+    let summary = "The job failed outside any test.".into();
     let advice = "Read the end of the job's output, which Prow keeps in build-log.txt.";
     let job_log = run.parsed.command_outputs.iter().find_map(|output| output.decisive_lines.first()?.log.as_ref());
     let file = job_log.and_then(|log| log.path.rsplit('/').next()).unwrap_or("build-log.txt");

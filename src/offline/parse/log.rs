@@ -14,6 +14,7 @@ use super::decode::{MAX_LINE, count_newlines, in_blocks};
 use super::log_context::{entry_mentions, lines_before, text_lines, unwrapped_message};
 use super::output_tail::OutputTail;
 use super::parsed::{FileErrors, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
+use super::printed::{PrintedOutput, add_events, read_suite_events};
 use super::readiness::ReadinessTracker;
 use super::results::console::Console;
 use super::results::merge::Report;
@@ -22,7 +23,7 @@ use super::time_zone::is_written_by_suite;
 use super::{ArtifactPath, FileKind, LogEventKind};
 use crate::facts::NodeLogEvent;
 use crate::facts::logs::{ErrorCollector, ErrorLog, Line, LogEnding, roll_over_year, template};
-use crate::rules::evidence::{is_routine, with_frame};
+
 use crate::rules::{PatternMatch, RuleSet};
 use crate::util::text::{count, excerpt};
 
@@ -111,6 +112,7 @@ struct LogScan {
     errors: ErrorCollector,
     ending: LogEnding,
     tail: OutputTail,
+    printed: PrintedOutput,
     /// A limit was reached, so some matches or events were dropped.
     overflowed: bool,
     /// What this log has given so far. `finish` adds it to the caller's evidence.
@@ -156,6 +158,11 @@ impl LogScan {
         self.ending.read_block(block, self.next_line);
         if self.source.named_by_user || self.is_suite_output() {
             self.tail.read_block(block, self.next_line);
+        }
+        if self.source.parsed_path.file_kind == FileKind::Events {
+            add_events(&self.source, read_suite_events(block, self.next_line), &mut self.found);
+        } else if self.source.parsed_path.names_no_cluster_node_or_pod() {
+            self.printed.read_block(&self.source, block, self.next_line);
         }
         // The suite's output mixes all specs, and a failed spec's own output is in the test results.
         if !self.is_suite_output() {
@@ -269,7 +276,7 @@ impl LogScan {
         }
         *span_count += 1;
         let text = excerpt(line.message, pattern_match.offset.saturating_sub(line.text.len() - line.message.len()));
-        let text = with_frame(text, frame);
+
         let (_, mentions, _) = key.clone();
         let span = MatchSpan {
             kind: MatchKind::LogPattern(pattern_match, text),
@@ -282,6 +289,7 @@ impl LogScan {
             ongoing: false,
             quoted: false,
             is_info_level: line.is_info_level(),
+            frame: frame.map(String::from),
         };
         self.latest_spans.insert(key, self.match_spans.len());
         self.match_spans.push((span, number));
@@ -309,7 +317,7 @@ impl LogScan {
     fn keep_errors(&mut self, is_paste: bool) -> bool {
         let path = &self.source.parsed_path;
         let mut errors = std::mem::take(&mut self.errors).finish(path.pod.is_some());
-        errors.retain(|error| !is_routine(&error.message));
+
         errors.shrink_to_fit();
         if !errors.is_empty() && !is_paste {
             let log = ErrorLog {
@@ -346,8 +354,10 @@ impl LogScan {
         let shutdown =
             self.errors.last_output().filter(|(text, _)| MANAGER_SHUTDOWN.iter().any(|end| text.contains(end)));
         let shutdown = shutdown.map(|(_, line)| self.source.at(line));
+        let describes_objects = std::mem::take(&mut self.printed).finish(&self.source, &mut self.found);
         let quotes_a_failure = self.keep_errors(is_paste);
         let has_evidence = quotes_a_failure
+            || describes_objects
             || !(self.found.match_spans.is_empty() && self.found.log_events.is_empty() && self.found.saved.is_empty());
         self.found.recognised_files =
             usize::from(self.entries > 0 || has_evidence || !self.found.run_failures.is_empty());

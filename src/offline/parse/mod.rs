@@ -5,7 +5,7 @@
 
 mod ansi;
 mod clock;
-mod clusterctl_describe;
+
 mod decode;
 mod docker_events;
 mod documents;
@@ -20,6 +20,7 @@ mod manifests;
 mod objects;
 mod output_tail;
 mod parsed;
+mod printed;
 mod prow;
 mod readiness;
 mod recording;
@@ -49,10 +50,11 @@ pub(crate) use self::log_event::LogEventKind;
 pub(crate) use self::parsed::{
     DumpedObject, Gap, Job, LeftoverContainer, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts,
 };
+pub(crate) use self::recording::Recording;
 pub(crate) use self::result_names::{is_result_file, may_hold_results};
 pub(crate) use self::results::{Failure, Test, TestStatus, is_suite_node};
 pub(crate) use self::versions::Version;
-pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind, is_shared_namespace};
+pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind};
 
 /// A file's path and its evidence. The box keeps the lists of a run's tens of thousands of files small while they grow and are sorted.
 type ParsedFile = (String, Box<ParsedArtifacts>);

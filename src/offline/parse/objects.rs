@@ -11,8 +11,8 @@ use super::Version;
 use super::parsed::{DumpedObject, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source};
 use crate::api::ObjectRef;
 use crate::facts::{
-    CLUSTER_NAME_LABEL, CapiView, ClusterUpdate, EventView, Json, StatusMessage, View, WatchEvent, latest_write,
-    status_messages,
+    CLUSTER_NAME_LABEL, CapiView, ClusterUpdate, EventView, Json, ObjectView, StatusMessage, View, WatchEvent,
+    latest_write, status_messages,
 };
 use crate::rules::RuleSet;
 use crate::util::text::{SHORTEST_SECRET, credentials, sanitize};
@@ -70,6 +70,7 @@ pub(super) fn read(
             ongoing: last.is_none(),
             quoted: false,
             is_info_level: false,
+            frame: None,
         }));
     }
     let update = cluster_update(&object, event);
@@ -106,7 +107,11 @@ fn cluster_update(object: &Value, event: Option<EventView>) -> Option<ClusterUpd
             format!("{}s.{group}", kind.to_lowercase()),
             apply_event::<CapiView>(object)?.into(),
         )),
-        _ => None,
+        // Configuration has no state that a test could wait for.
+        (_, kind) => {
+            let view = ObjectView::decode(object).filter(|view| view.is_custom() || object["status"].is_object())?;
+            Some(ClusterUpdate::Objects(kind.into(), WatchEvent::Apply(object.key(), view).into()))
+        }
     }
 }
 

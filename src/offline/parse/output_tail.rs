@@ -8,12 +8,13 @@ use super::parsed::{CommandOutput, Source};
 use super::results::console::job_failed;
 use crate::api::Link;
 use crate::facts::logs::{Line, failure_rank};
-use crate::rules::evidence::is_routine;
+use crate::rules::investigation::is_usual;
 use crate::util::text::excerpt;
 use crate::util::text::prefix::unprefixed;
 
 const TAIL_LINES: usize = 300;
 const MAX_DECISIVE_LINES: usize = 3;
+const MAX_FURTHER_LINES: usize = 4;
 /// How a line starts if a shell traces a command on it, a CI system starts a step, or a test reports one.
 const STEP_STARTS: [&str; 3] = ["+ ", "##[group]Run ", "STEP: "];
 
@@ -33,6 +34,20 @@ fn until_the_job_fails(block: &[u8]) -> Option<&[u8]> {
         job_failed(unprefixed(&String::from_utf8_lossy(&block[start..end])).trim_end())?.then_some(end)
     });
     ends.min().map(|end| &block[..end])
+}
+
+/// The first of the lines, with those that go on with it: a Ginkgo failure runs to its location, and a colon or a parenthesis joins two.
+fn whole_message(lines: &[(usize, &str)]) -> String {
+    let mut message = lines[0].1.trim().to_owned();
+    let is_ginkgos = message.starts_with("[FAILED]");
+    for text in lines[1..].iter().take(MAX_FURTHER_LINES).map(|(_, text)| text.trim()) {
+        let goes_on = is_ginkgos || message.ends_with(':') || text.starts_with('(');
+        if !goes_on || text == "{" || text.starts_with("In [") {
+            break;
+        }
+        message.extend([" ", text]);
+    }
+    message
 }
 
 impl OutputTail {
@@ -59,22 +74,21 @@ impl OutputTail {
             ..Link::default()
         };
 
-        // make's own line says only that the command before it failed.
-        let rank = |text: &str| {
-            if text.starts_with("make") && text.contains(": *** ") { Some(usize::MAX) } else { failure_rank(text) }
+        // The lines of make and of the CI system say only that the command before them failed. The first is nearest to that command.
+        let rank = |(number, text): &(usize, &str)| {
+            let only_passes_it_on = (text.starts_with("make") && text.contains(": *** ")) || job_failed(text).is_some();
+            if only_passes_it_on { Some(usize::MAX / 2 + number) } else { failure_rank(text) }
         };
         // `kubectl describe` lists Events in time order, so a Normal one shows that the Warnings before it have passed.
         let recovered = lines.iter().rposition(|(_, text)| text.starts_with("Normal ")).unwrap_or_default();
-        let mut failures: Vec<_> = lines[recovered..]
-            .iter()
-            .filter(|(_, text)| !is_routine(text))
-            .filter_map(|line| Some((rank(line.1)?, line)))
-            .collect();
-        failures.sort_by_key(|(rank, (number, _))| (*rank, Reverse(*number)));
-        failures.dedup_by_key(|(_, (_, text))| *text);
+        let mut failures: Vec<_> =
+            (recovered..lines.len()).filter_map(|index| Some((rank(&lines[index])?, index))).collect();
+        failures.sort_by_key(|(rank, index)| (is_usual(lines[*index].1), *rank, Reverse(*index)));
+        failures.dedup_by_key(|(_, index)| lines[*index].1);
+        let whole = |(_, index): (usize, usize)| link(&(lines[index].0, &whole_message(&lines[index..])));
         CommandOutput {
             is_pasted,
-            decisive_lines: failures.into_iter().take(MAX_DECISIVE_LINES).map(|(_, line)| link(line)).collect(),
+            decisive_lines: failures.into_iter().take(MAX_DECISIVE_LINES).map(whole).collect(),
             last_step: lines
                 .iter()
                 .rfind(|(_, text)| {

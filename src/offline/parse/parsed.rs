@@ -5,11 +5,11 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::results::merge;
-use super::{ArtifactPath, FileKind, LogEventKind, Test, TestStatus, Version, may_hold_results};
+use super::{ArtifactPath, FileKind, LogEventKind, Recording, Test, TestStatus, Version, may_hold_results};
 use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, TestResult};
 use crate::facts::logs::ErrorLog;
 pub(crate) use crate::facts::logs::Mentions;
-use crate::facts::{ApiserverLog, ClusterUpdate, NamespacedName};
+use crate::facts::{ApiserverLog, ClusterUpdate, NamespacedName, ObjectView};
 use crate::report::chart::Lane;
 use crate::rules::{Diagnosis, PatternMatch};
 
@@ -57,6 +57,8 @@ pub(crate) struct MatchSpan {
     pub quoted: bool,
     /// The line was logged at info level.
     pub is_info_level: bool,
+    /// The place in the source at which a panic or a data race happened.
+    pub frame: Option<String>,
 }
 
 #[derive(Debug)]
@@ -161,6 +163,13 @@ pub(crate) struct LogTimeRange {
     pub shutdown: Option<LogRef>,
 }
 
+impl LogTimeRange {
+    /// A program that has nothing to do logs nothing, so it ran until it said that it was shutting down.
+    pub fn ran_at(&self, time: Timestamp) -> bool {
+        self.first <= time && (self.shutdown.is_none() || self.last > time)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct ParsedArtifacts {
     pub tests: Vec<Test>,
@@ -181,13 +190,14 @@ pub(crate) struct ParsedArtifacts {
     pub log_events: Vec<LogEvent>,
     pub error_logs: Vec<FileErrors>,
     pub command_outputs: Vec<CommandOutput>,
-    /// The deepest objects that the output of `clusterctl describe cluster` shows not to be ready.
-    pub described_blockers: Vec<Link>,
+    /// The objects that `kubectl describe` or `clusterctl describe cluster` printed.
+    pub described: Vec<(ObjectView, LogRef)>,
     pub objects: Vec<DumpedObject>,
     /// The diagnoses that deflake saved or logged during the run.
     pub saved: Vec<FlakeDiagnosis>,
     /// The diagnoses that replaying a recording gave.
     pub replayed: Vec<Diagnosis>,
+    pub recordings: Vec<Recording>,
     /// What a recording shows of each Cluster, Machine, Node and controller, for the interval chart.
     pub recorded_lanes: Vec<Lane>,
     /// The coverage and the test results in a report that deflake saved.
@@ -225,7 +235,8 @@ impl ParsedArtifacts {
         self.log_events.extend(other.log_events);
         self.error_logs.extend(other.error_logs);
         self.command_outputs.extend(other.command_outputs);
-        self.described_blockers.extend(other.described_blockers);
+        self.described.extend(other.described);
+        self.recordings.extend(other.recordings);
         self.objects.extend(other.objects);
         self.saved.extend(other.saved);
         self.replayed.extend(other.replayed);

@@ -70,6 +70,7 @@ impl ReadinessTracker {
             ongoing: false,
             quoted: false,
             is_info_level: false,
+            frame: None,
         };
         Some((span, period.last_line))
     }

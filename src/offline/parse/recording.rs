@@ -6,13 +6,45 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::decode::in_blocks;
 use super::parsed::{ParsedArtifacts, Source};
-use crate::facts::Observation;
+use crate::facts::{ClusterUpdate, Observation, Update};
 use crate::report::chart::ObjectLanes;
 use crate::rules::recording::{Header, Step, TRUNCATED, VERSION, VERSION_KEY};
 use crate::rules::{DiagnosisTracker, Engine, EvidenceSource, RuleSet};
 use crate::util::text::count;
+
+/// The observations that an investigation reads. Which moments matter is known only once the test results have been read.
+#[derive(Debug, Default)]
+pub(crate) struct Recording {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// As they were written, which takes less memory than their values.
+    lines: Vec<u8>,
+}
+
+impl Recording {
+    fn add(&mut self, observation: &Observation, line: &[u8]) {
+        if self.lines.is_empty() {
+            self.start = observation.time;
+        }
+        if !matches!(
+            observation.update,
+            Update::Cluster(_, ClusterUpdate::Runtime(..) | ClusterUpdate::WebhookProbed(..))
+        ) {
+            self.lines.extend(line.iter().chain(b"\n"));
+        }
+    }
+
+    pub fn observations(&self) -> impl Iterator<Item = Observation> {
+        self.lines.split(|byte| *byte == b'\n').filter_map(|line| match serde_json::from_slice(line) {
+            Ok(Step::Observe(observation)) => Some(observation),
+            _ => None,
+        })
+    }
+}
 
 /// `head` is the start of a file.
 pub(super) fn looks_like_recording(head: &str) -> bool {
@@ -31,6 +63,7 @@ pub(super) fn replay(
         rules,
         engine: None,
         lanes: ObjectLanes::default(),
+        recording: Recording::default(),
         refusal: None,
         lines: 0,
         unreadable: Vec::new(),
@@ -45,6 +78,7 @@ pub(super) fn replay(
     if let Some(engine) = replay.engine {
         parsed.recognised_files = 1;
         parsed.recorded_lanes = replay.lanes.into_lanes();
+        parsed.recordings.push(replay.recording);
         for diagnosis in engine.tracker.published() {
             let mut diagnosis = diagnosis.clone();
             diagnosis.finding.source = EvidenceSource::Watched;
@@ -59,6 +93,7 @@ struct Replay<'a> {
     /// Started by the header line.
     engine: Option<Engine>,
     lanes: ObjectLanes,
+    recording: Recording,
     /// Why the header was not accepted.
     refusal: Option<String>,
     lines: usize,
@@ -78,6 +113,10 @@ impl Replay<'_> {
             Ok(step) => {
                 if let Step::Observe(observation) = &step {
                     self.lanes.observe(observation);
+                    self.recording.add(observation, line);
+                }
+                if let Step::Observe(Observation { time, .. }) | Step::Evaluate(time, _) | Step::Expire(time) = &step {
+                    self.recording.end = *time;
                 }
                 engine.replay(step);
             }

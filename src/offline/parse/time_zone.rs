@@ -145,5 +145,5 @@ fn convert_to_utc(parsed: &mut ParsedArtifacts, offset: SignedDuration) {
 
 /// Whether the suite's own process writes this kind of file.
 pub(super) fn is_written_by_suite(file_kind: FileKind) -> bool {
-    matches!(file_kind, FileKind::SuiteOutput | FileKind::Move | FileKind::Clusterctl)
+    matches!(file_kind, FileKind::SuiteOutput | FileKind::Events | FileKind::Move | FileKind::Clusterctl)
 }

@@ -5,8 +5,9 @@
 use std::collections::BTreeSet;
 
 use crate::facts::NamespacedName;
+use crate::facts::is_shared_namespace;
 use crate::offline::attribute::prints_name;
-use crate::offline::parse::{ArtifactPath, FileKind, MatchSpan, ParsedArtifacts, Test, is_shared_namespace};
+use crate::offline::parse::{ArtifactPath, FileKind, MatchSpan, ParsedArtifacts, Test};
 use crate::rules::PatternMatch;
 
 /// When a file is downloaded.

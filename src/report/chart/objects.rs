@@ -191,7 +191,7 @@ fn of_capi(section: Section, view: &CapiView) -> Change {
         _ if view.paused => (State::Neutral, "Paused".into(), view.paused_by_clusterctl),
         (None, Some(unready)) => {
             let state = if unready.kind == UnreadyKind::Error { State::Failing } else { State::InProgress };
-            (state, unready.condition.clone(), Some(unready.condition_since))
+            (state, unready.condition.to_string(), Some(unready.condition_since))
         }
         (None, None) if view.has_empty_status => (State::InProgress, "No condition yet".into(), view.last_progress),
         (None, None) => (State::Ready, "Ready".into(), view.last_progress),

@@ -57,7 +57,7 @@ fn crash_loops(scope: &Scope<'_>) -> Vec<Finding> {
             Finding::new(&CONTROLLER_UNAVAILABLE, pod.workload.clone(), format!("{} keeps exiting.", pod.workload));
         finding.grace_ends_at =
             scope.facts.to_deflake_time(pod.unready_since?).saturating_add(scope.stall_after).ok()?;
-        let link = Link::new(crash.time, key.pod_ref(), crash.describe(key, None));
+        let link = Link::new(crash.time, key.pod_ref(), crash.describe(key));
         finding.evidence.push(EvidenceItem::new(EvidenceKind::Exit, link.clone()).seen(crash.restart_count as usize));
         finding.chain.push(link);
         Some(finding)

@@ -276,6 +276,10 @@ impl ClusterObjects<'_> {
         finding.remedies.extend(remedy);
         if cause.name == DELETION_STUCK.name {
             finding.confidence = Confidence::Likely;
+            finding.signature = format!(
+                "held by {}",
+                if blocker.hooks.is_empty() { &blocker.finalizers } else { &blocker.hooks }.join(", ")
+            );
         }
 
         finding.chain.extend(self.out_of_order_link(blocker));

@@ -30,8 +30,10 @@ static HOST_DISK_FULL: Cause = Cause {
     name: "HostDiskFull",
     origin: Some(Origin::Environment),
     meaning: "The runner's disk is full.",
-    evidence: "A write failed with \"no space left on device\", or the runner warned of its disk. The same error from \
-               inotify, cgroups or mounts does not count. Disk pressure on a node makes it a candidate.",
+    evidence: "A container runtime, a build tool or a node's own program failed with \"no space left on device\", or \
+               the runner warned of its disk. The same error from inotify, cgroups or mounts does not count. From any \
+               other program, which may have filled its own volume, it makes this a candidate, as does disk pressure \
+               on a node.",
     action: "None.",
     advice: "See what takes the space with `df -h` and `docker system df`. Each node holds its own copy of every \
              loaded image, so use fewer nodes or images, clear the runner before the job, or give it a larger disk.",
@@ -105,9 +107,15 @@ const FILE_DESCRIPTOR_LIMIT: &str = concat!(
     r": too many open files|in system|errno 24|os error 24|EMFILE|java\.",
 );
 
+/// The write was by a container runtime or a build tool, or to a place where those and a node's own programs keep their files.
+const ON_THE_HOSTS_DISK: &str = concat!(
+    r"/var/lib/(docker|containerd|containers|etcd)\b|/var/log/|/etc/kubernetes/|/home/(runner|prow)/|go-build|/pkg/mod/",
+    r"|response from daemon|\b(ctr|ld|link|compile|tar|dpkg): |failed to (solve|extract layer|register layer)",
+);
+
 /// The kernel also returns ENOSPC for these limits, which have nothing to do with disk space.
 const ENOSPC_FROM_OTHER_LIMIT: &str = concat!(
-    r"(?i)(inotify|fsnotify|\b(cert|file ?)?watch(er|es|ing)?\b|\bcgroups?\b|/dev/shm|/dev/full|keyring",
+    r"(?i)(inotify|fsnotify|(^|[^/\w])(cert|file ?)?watch(er|es|ing)?\b|\bcgroups?\b|/dev/shm|/dev/full|keyring",
     r"|seccomp|\bbpf\b|semget|shmget|unshare).*no space left|\bmount(ing)?( [^:]*)?: no space left",
 );
 
@@ -144,15 +152,16 @@ static PATTERNS: &[LogPattern] = &[
         TOO_MANY_OPEN_FILES,
         "A program ran out of file descriptors or of inotify instances",
     ),
-    LogPattern::proves(&HOST_DISK_FULL, NO_SPACE_LEFT, "A write failed because the disk is full")
-        .only_if(r"(?i)\b(writ(e|ing)|mkdir|open|copy_file_range|(sym)?link|rename|f?sync)( \S+){0,2}: no space left")
-        .unless(r"(/sys/fs/cgroup|/dev/shm|/dev/full)\S* (?i:no space left)"),
-    LogPattern::implies(&HOST_DISK_FULL, NO_SPACE_LEFT, "A program found no space left on a device")
+    LogPattern::proves(&HOST_DISK_FULL, NO_SPACE_LEFT, "A write failed because the host's disk is full")
+        .only_if(ON_THE_HOSTS_DISK)
         .unless(ENOSPC_FROM_OTHER_LIMIT),
-    // From the GitHub Actions runner, apt and SQLite.
+    // The product may have filled a volume of its own.
+    LogPattern::hints(&HOST_DISK_FULL, NO_SPACE_LEFT, "A program found no space left on a device")
+        .unless(ENOSPC_FROM_OTHER_LIMIT),
+    // From the GitHub Actions runner and apt.
     LogPattern::implies(
         &HOST_DISK_FULL,
-        &["You are running out of disk space", "have enough free space in /", "database or disk is full"],
+        &["You are running out of disk space", "have enough free space in /"],
         "The runner has almost no disk space left",
     ),
     // Disk pressure is only a hint, because the kubelet starts to evict Pods long before a large disk is full.

@@ -119,6 +119,9 @@ const LOOKUP_FAILED: &str = concat!(
     r"|lookup (([\w-]+\.)?(docker|gcr|quay|ghcr)\.io|registry\.k8s\.io)( on \S+|:) no such host",
 );
 
+/// The suite continues without the image, or the server is part of the cluster under test, and so may be the product.
+const OPTIONAL_OR_IN_CLUSTER: &str = r"Unable to load image|:6443/|\.svc[:/.]";
+
 /// The program continues without the image or tries another source, or the server is part of the cluster under test.
 const RECOVERABLE_OR_IN_CLUSTER: &str = r"Unable to load image|trying next host|falling back|:6443/|\.svc[:/.]";
 
@@ -132,16 +135,19 @@ static PATTERNS: &[LogPattern] = &[
         "A registry refused a pull because of its rate limit",
     )
     .only_if(r"toomanyrequests|TOOMANYREQUESTS|reached your .*pull rate limit|registry: Rate exceeded")
-    .unless(r"Unable to load image"),
+    .unless(OPTIONAL_OR_IN_CLUSTER),
     LogPattern::proves(&RATE_LIMITED, NODE_PULL_FAILED, "A registry answered a node's pull with status 429")
-        .only_if(HTTP_429),
+        .only_if(HTTP_429)
+        .unless(OPTIONAL_OR_IN_CLUSTER),
     LogPattern::proves(&RATE_LIMITED, HOST_PULL_FAILED, "A registry answered the host's pull with status 429")
         .only_if(HTTP_429)
-        .unless(r"Unable to load image"),
+        .unless(OPTIONAL_OR_IN_CLUSTER),
     // The suite continues without an image that has loadBehavior: tryLoad, and a node may still pull the image later.
     LogPattern::hints(&RATE_LIMITED, &["Unable to load image"], "A registry throttled the pull of an optional image")
         .only_if(r"toomanyrequests|TOOMANYREQUESTS|pull rate limit|429:? Too Many Requests"),
-    LogPattern::proves(&RATE_LIMITED, DOWNLOAD_FAILED, "A download was answered with status 429").only_if(HTTP_429),
+    LogPattern::proves(&RATE_LIMITED, DOWNLOAD_FAILED, "A download was answered with status 429")
+        .only_if(HTTP_429)
+        .unless(OPTIONAL_OR_IN_CLUSTER),
     // From clusterctl, go-github and GitHub itself.
     LogPattern::proves(
         &RATE_LIMITED,
@@ -198,7 +204,7 @@ static PATTERNS: &[LogPattern] = &[
     .unless(r"rpc error|ErrImagePull|(?i:to (pull|load) image)"),
     // These are only hints, because the image may have been meant to be on the node already.
     LogPattern::hints(&IMAGE_TAG_MISSING, NODE_PULL_FAILED, "The registry told a node that it has no such tag")
-        .only_if(r"manifest unknown|failed to resolve reference .*: not found")
+        .only_if(r"manifest unknown|failed to resolve (reference|image:) .*: not found")
         .unless(r"Unable to load image|trying next host")
         .normal_for(60),
     LogPattern::hints(&REGISTRY_UNREACHABLE, NODE_PULL_FAILED, "A node could not connect to a registry")

@@ -77,7 +77,7 @@ static PATTERNS: &[LogPattern] = &[
         ],
         "etcd is falling behind",
     )
-    .unless(etcd_is_full!())
+    .unless(concat!(etcd_is_full!(), r"|(?i:\bmember\b|learner)"))
     .normal_for(60),
     // From controller-runtime, the Kubernetes components and client-go.
     LogPattern::hints(

@@ -90,6 +90,15 @@ const SCHEMA_MISMATCH: &[&str] = &[
 const OWNER_REFERENCE_LOOKUP: &str = "Could not retrieve rest mapping";
 const WRITE_CONFLICT: &[&str] = &["the object has been modified"];
 
+const UNKNOWN_FLAG: &[&str] =
+    &["failed to parse kubelet flag: unknown flag", "unrecognized feature gate", "feature is locked to"];
+/// A gate that is locked, or a flag that the kubelet lost with dockershim, klog's options or the in-tree cloud providers.
+const REMOVED_FLAG: &str = concat!(
+    r"feature is locked to|unknown flag: --(network-plugin(-mtu)?|cni-(bin|conf|cache)-dir|docker-endpoint|image-pull-progress-deadline",
+    r"|container-runtime|pod-infra-container-image|dynamic-config-dir|(also)?logtostderr|log-(dir|file)|stderrthreshold",
+    r"|azure-container-registry-config|cloud-config|keep-terminated-pod-volumes|register-schedulable)($|[^\w-])",
+);
+
 /// A line matches a pattern if it contains one of the listed strings, matches any `only_if`, and does not match any `unless`. `normal_for`
 /// is how many seconds a healthy run can keep logging the message. `upstream_fix_applies` marks the matches that show the exact bug whose
 /// fix is in the cause's `references`. `NON_FATAL_MESSAGE` matches the messages of a program that keeps running, such as a controller.
@@ -168,8 +177,16 @@ static PATTERNS: &[LogPattern] = &[
     .normal_for(60),
     LogPattern::implies(
         &VERSION_SKEW,
-        &["failed to parse kubelet flag: unknown flag", "unrecognized feature gate", "feature is locked to"],
-        "A component was given a flag or a feature gate that its version does not have",
+        UNKNOWN_FLAG,
+        "A component was given a flag or a feature gate that its version no longer has",
+    )
+    .only_if(REMOVED_FLAG)
+    .unless(r"\bW\d{4} "),
+    // It may just be misspelt.
+    LogPattern::hints(
+        &VERSION_SKEW,
+        UNKNOWN_FLAG,
+        "A component was given a flag or a feature gate that it does not have",
     )
     .unless(r"\bW\d{4} "),
     // From kubectl and Helm.

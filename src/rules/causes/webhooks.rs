@@ -17,7 +17,8 @@ const WEBHOOK_CALL_FAILED: &[&str] = &[
     "webhook-service.",
     "cert-manager-webhook.",
 ];
-const X509_ERROR: &str = "x509: certificate (signed by unknown authority|is valid for|is not valid for any)";
+/// A certificate for another name is left out. No race causes that, and no retry cures it.
+const X509_ERROR: &str = "x509: certificate signed by unknown authority";
 const CONNECTION_ERROR: &str = "connection refused|connection reset|no endpoints available|no route to host|i/o timeout|\
                                 deadline exceeded|Client.Timeout|handshake timeout|: EOF|service \"[^\"]+\" not found";
 const WEBHOOK_POD_ADVICE: &str = "Read the webhook Pod's status and its previous log: look for a missing image, an OOM \

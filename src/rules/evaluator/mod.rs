@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::precedence::{accounts_for, drop_those_with_a_deeper_cause};
 use super::rule_set::{check_denials, check_without_watches};
-use super::stalls::report_stalls;
+use super::stalls::{RecentInvestigations, Stalls};
 use super::symptoms::Symptoms;
 use super::{Diagnosis, Effect, Finding, Remedy, RuleSet, Scope};
 use crate::api::Confidence;
@@ -49,6 +49,8 @@ pub(super) struct Evaluation {
     pub capi_unsynced: bool,
     /// The Clusters whose evidence is in a diagnosis. Their logs are worth reading.
     pub clusters_with_evidence: BTreeSet<NamespacedName>,
+    /// Another object has been stuck for a while, so the logs on this cluster's own nodes are worth reading too.
+    pub needs_node_logs: bool,
 }
 
 impl ActiveDiagnosis<'_> {
@@ -87,6 +89,7 @@ pub(super) struct Evaluator {
     last_explained: BTreeMap<Effect, Timestamp>,
     /// When each current fault was first found, by the name of its diagnosis.
     first_found: HashMap<String, Timestamp>,
+    investigations: RecentInvestigations,
 }
 
 impl Evaluator {
@@ -109,7 +112,7 @@ impl Evaluator {
         evaluation.found.extend(named(scope, symptoms.undetermined(&self.last_explained)));
 
         self.apply_grace_periods(&mut evaluation.found, scope.now);
-        report_stalls(&mut evaluation, rules, scope, active);
+        Stalls { evaluation: &mut evaluation, rules, scope, active, recent: &mut self.investigations }.report();
         cite_dumped_objects(&mut evaluation.found, scope);
         self.withdraw_undetermined(&mut evaluation, &symptoms, active, scope.now);
         evaluation

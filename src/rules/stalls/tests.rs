@@ -66,7 +66,7 @@ impl Manager {
     fn log_error(&mut self, message: &str) {
         let seen = Some(self.now);
         let error =
-            LoggedError { message: message.into(), count: 1, first: seen, last: seen, ..LoggedError::default() };
+            LoggedError { message: message.into(), count: 2, first: seen, last: seen, ..LoggedError::default() };
         let log = ErrorLog { cluster: Some("c1".into()), read_at: seen, errors: vec![error], ..ErrorLog::default() };
         self.update(ClusterUpdate::ErrorLogs(Some("c1-m".into()), vec![log]));
     }
@@ -88,11 +88,11 @@ fn a_stalled_cluster_gets_one_diagnosis_that_is_updated_in_place_and_closed_when
     assert_eq!((&*first.finding.cause, first.finding.evidence[0].kind), ("Undetermined", EvidenceKind::Blocker));
 
     manager.log_error("the disk is read-only");
-    let [updated] = manager.until(181).try_into().unwrap();
-    assert_eq!((updated.name, &*updated.finding.evidence[1].message), (first.name, "the disk is read-only"));
+    let [updated] = manager.until(185).try_into().unwrap();
+    assert_eq!((updated.name, &*updated.finding.summary), (first.name, "the disk is read-only."));
 
-    manager.apply(&machine("True", "", 181));
-    assert!(manager.until(190)[0].history.has_ended());
+    manager.apply(&machine("True", "", 185));
+    assert!(manager.until(194)[0].history.has_ended());
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_bootstrap_that_keeps_failing_is_reported_sooner_and_an_error_that_proves_a_
     manager.apply(&machine("False", "BootstrapFailed", 0));
     assert_eq!(manager.causes_at(60), ["Undetermined"]);
     manager.log_error("write /var/lib/containerd/x: no space left on device");
-    assert_eq!(manager.causes_at(61), ["HostDiskFull"]);
+    assert_eq!(manager.causes_at(65), ["HostDiskFull"]);
 }
 
 #[test]
@@ -197,9 +197,7 @@ fn a_controller_with_no_pod_takes_the_evidence_of_the_cluster_that_waits_for_it(
 
     let [diagnosis] = manager.until(190).try_into().unwrap();
     assert_eq!(diagnosis.finding.cause, "ControllerUnavailable");
-    assert!(
-        diagnosis.finding.evidence[0].message.ends_with("Its controller has no Pod behind Service capd-system/hooks")
-    );
+    assert!(diagnosis.finding.evidence.iter().any(|item| item.message.starts_with("DockerMachine ns/m is not ready")));
 }
 
 #[test]
@@ -222,4 +220,23 @@ fn a_field_that_is_set_back_and_forth_is_named_with_its_managers_but_one_that_co
             );
         }
     }
+}
+
+#[test]
+fn a_followed_object_that_stalls_gets_its_reason_and_is_closed_when_it_recovers() {
+    let plum = |status: &str| {
+        let ready = json!({"type": "Ready", "status": status, "reason": "Failed", "message": "no crate is left", "lastTransitionTime": time(0)});
+        let object = json!({"apiVersion": "orchard.test/v1", "kind": "Plum", "metadata": {"namespace": "ns", "name": "a"}, "status": {"conditions": [ready]}});
+        WatchEvent::Apply(object.key(), ObjectView::decode(&object).unwrap())
+    };
+    let mut manager = Manager::new();
+    for event in [plum("False"), WatchEvent::Synced] {
+        manager.update(ClusterUpdate::Objects("plums.orchard.test".into(), event.into()));
+    }
+    assert!(manager.until(179).is_empty());
+    let [stall] = manager.until(180).try_into().unwrap();
+    assert_eq!(stall.finding.summary, "Plum ns/a is not ready: Ready is False: Failed: no crate is left.");
+
+    manager.update(ClusterUpdate::Objects("plums.orchard.test".into(), plum("True").into()));
+    assert!(manager.until(190)[0].history.has_ended());
 }

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::retention::Group;
 use crate::api::{
     ACTIVE, FOLDED_LABEL, FlakeDiagnosis, MAX_EVIDENCE, MAX_LINKS, MAX_REMEDIATIONS, Outcome, REMEDIATED, REMEDIATING,
-    Remediation, Status,
+    Remediation, SIGNATURE_ANNOTATION, Status,
 };
 use crate::facts::ClusterId;
-use crate::rules::evidence::split_repeats;
+use crate::facts::logs::template;
+
 use crate::rules::precedence::has_as_much_evidence;
 use crate::rules::{Action, Attempt, Diagnosis, Effect, Finding, Remedy};
 use crate::util::text::sanitize;
@@ -69,9 +70,8 @@ pub(super) struct Entry {
 }
 
 /// Puts what only the first occurrence showed before the latest items. If not all fit, each occurrence gets at least half the room.
-fn with_earlier<T: Clone>(earlier: &[T], mut latest: Vec<T>, limit: usize, message: fn(&T) -> &String) -> Vec<T> {
-    let is_new =
-        |item: &&T| latest.iter().all(|known| split_repeats(message(known)).0 != split_repeats(message(item)).0);
+fn with_earlier<T: Clone>(earlier: &[T], mut latest: Vec<T>, limit: usize, is_same: fn(&T, &T) -> bool) -> Vec<T> {
+    let is_new = |item: &&T| !latest.iter().any(|known| is_same(known, item));
     let room = limit.saturating_sub(latest.len()).max(limit / 2);
     let mut items: Vec<_> = earlier.iter().filter(is_new).take(room).cloned().collect();
     latest.truncate(limit - items.len());
@@ -106,13 +106,15 @@ impl Entry {
     /// Carries on a diagnosis that an earlier controller stored.
     pub fn load(mut object: FlakeDiagnosis, now: Timestamp) -> Self {
         let ObjectMeta { name, mut labels, annotations, .. } = object.metadata;
-        let state = annotations.and_then(|annotations| serde_json::from_str(annotations.get(STATE_ANNOTATION)?).ok());
+        let state = annotations.as_ref().and_then(|all| serde_json::from_str(all.get(STATE_ANNOTATION)?).ok());
         let StoredState { source, effects } = state.unwrap_or_default();
         // With server-side apply, writing back other metadata would make deflake its owner.
         if let Some(labels) = &mut labels {
             labels.retain(|key, _| key.starts_with("deflake.dev/"));
         }
-        object.metadata = ObjectMeta { name, labels, ..ObjectMeta::default() };
+        let annotations =
+            annotations.map(|all| all.into_iter().filter(|(key, _)| key == SIGNATURE_ANNOTATION).collect());
+        object.metadata = ObjectMeta { name, labels, annotations, ..ObjectMeta::default() };
         let diagnosis = Diagnosis::from_object(object);
         let written = Some((diagnosis.status(), now.saturating_sub(SHORTEST_WRITE_INTERVAL).unwrap_or(now)));
         let mut entry = Self { effects, written, ..Self::new(diagnosis, source) };
@@ -164,8 +166,10 @@ impl Entry {
         }
         self.has_remedies = !finding.remedies.is_empty();
         if let Some(first) = &self.first_occurrence {
-            finding.chain = with_earlier(&first.chain, finding.chain, MAX_LINKS, |link| &link.message);
-            finding.evidence = with_earlier(&first.evidence, finding.evidence, MAX_EVIDENCE, |item| &item.message);
+            finding.chain = with_earlier(&first.chain, finding.chain, MAX_LINKS, |a, b| a.message == b.message);
+            finding.evidence = with_earlier(&first.evidence, finding.evidence, MAX_EVIDENCE, |a, b| {
+                (a.kind, &a.object_ref, template(&a.message)) == (b.kind, &b.object_ref, template(&b.message))
+            });
         }
         if begins || has_as_much_evidence(&finding, &self.diagnosis.finding) {
             self.diagnosis.finding = finding;
@@ -276,7 +280,7 @@ impl Entry {
     fn object_to_store(&self) -> FlakeDiagnosis {
         let mut object = self.diagnosis.to_object();
         let state = serde_json::json!(StoredState { source: self.source.clone(), effects: self.effects.clone() });
-        object.metadata.annotations = Some([(STATE_ANNOTATION.into(), state.to_string())].into());
+        object.annotate(STATE_ANNOTATION, Some(state.to_string()));
         object
     }
 }

@@ -11,7 +11,8 @@ use super::failure_message::{location, one_line};
 use super::ginkgo_timeline::{Timeline, last_time_in, time_in};
 use super::go_test;
 use super::test::{Failure, Test, TestStatus, TestStep, is_suite_node};
-use crate::api::Link;
+use super::text_roles::{returned_error, what_happened, without_name};
+use crate::facts::logs::{ErrorLog, Exit, LoggedError};
 use crate::offline::parse::ansi::strip_colours;
 use crate::offline::parse::log;
 use crate::offline::parse::parsed::{MatchSpan, ParsedArtifacts, Source};
@@ -152,30 +153,30 @@ impl Case {
             let (_, message) = later.text.split_once("] ").unwrap_or_default();
             sanitize(&format!("In {}: {}", later.node(), one_line(message)), MAX_LATER_MESSAGE)
         });
+        let happened = what_happened(&text);
         // Users write custom rules from the one-line message in a report, so those rules are also matched against that form.
         let is_custom = |span: &MatchSpan| span.pattern_match().is_some_and(PatternMatch::is_custom);
-        let custom_matches = match_spans(source, rules, &one_line(&text), line, true).into_iter().filter(is_custom);
-        let stopped_container = |error: regex::Captures<'_>| Link {
-            message: format!("The container of Machine {} {} when the suite collects its logs", &error[1], &error[2]),
-            log: Some(source.at(self.output.line)),
-            ..Link::default()
+        let custom_matches = match_spans(source, rules, &one_line(&happened), line, true).into_iter().filter(is_custom);
+        let stopped_container = |error: regex::Captures<'_>| LoggedError {
+            exit: Some(Exit::ContainerDown { name: error[1].into(), is_paused: &error[2] == "is paused" }),
+            line: self.output.line,
+            ..LoggedError::default()
         };
+        let errors =
+            NOT_COLLECTED.captures_iter(attempt.text).take(MAX_STOPPED_CONTAINERS).map(stopped_container).collect();
         let before = attempt.before_the_failure();
         let (step, step_started) = before.steps().next_back().unzip();
         Failure {
             message: one_line(&text),
+            error: returned_error(&text),
             location: location(&text).or_else(|| location(from_timeline)),
             log: source.at(line),
             time: time_in(&text).or_else(|| last_time_in(from_timeline)),
             step: self.step.as_deref().or(step).map(|step| sanitize(step, MAX_LATER_MESSAGE)),
             step_started: step_started.flatten(),
-            stopped_containers: NOT_COLLECTED
-                .captures_iter(attempt.text)
-                .take(MAX_STOPPED_CONTAINERS)
-                .map(stopped_container)
-                .collect(),
-            match_spans: custom_matches.chain(match_spans(source, rules, &text, line, true)).collect(),
-            matches_before: match_spans(source, rules, before.text, self.output.line, false),
+            stopped_containers: ErrorLog { path: Some(source.path.clone()), errors, ..ErrorLog::default() },
+            match_spans: custom_matches.chain(match_spans(source, rules, &happened, line, true)).collect(),
+            matches_before: match_spans(source, rules, &without_name(before.text, &self.name), self.output.line, false),
             later_failures: later.collect(),
             inner_failures: Vec::new(),
             may_have_another_reason: false,

@@ -16,6 +16,8 @@ use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::rules::RuleSet;
 use crate::util::text::pattern;
 
+const MAX_PASTED_LINES: usize = 60;
+
 static RESULT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^\s*--- (PASS|FAIL|SKIP): (\S.*?)(?: \([\d.]+ ?s(?:econds)?\))?$"));
 /// Pasting turns the tabs of this line into spaces.
@@ -40,6 +42,8 @@ pub(super) struct GoTestConsole<'a> {
     /// From the outermost test inwards.
     pending: Vec<PendingResult>,
     has_test_in_package: bool,
+    /// The first lines of the input, until a test is named. A paste may start in the middle of a test's output.
+    before_any_test: Vec<OutputLine>,
     /// Set once the test binary has printed `PASS` or `FAIL`.
     outcome: Option<Action>,
     /// The last line that gave a result.
@@ -55,6 +59,7 @@ impl<'a> GoTestConsole<'a> {
             current: None,
             pending: Vec::new(),
             has_test_in_package: false,
+            before_any_test: Vec::new(),
             outcome: None,
             last_result: None,
         }
@@ -63,6 +68,7 @@ impl<'a> GoTestConsole<'a> {
     pub fn read_line(&mut self, text: &str, number: usize, time: Option<Timestamp>) {
         let line = OutputLine { text: format!("{text}\n"), number, time, is_error: false };
         if let Some((action, test)) = progress(text) {
+            self.before_any_test.clear();
             self.pass_on_results(0);
             self.note_test();
             self.tests.read_test_event(&self.package.to_string(), test, action, &line);
@@ -92,8 +98,18 @@ impl<'a> GoTestConsole<'a> {
         }
         let package = self.package.to_string();
         match self.pending.last().map(|result| &result.test).or(self.current.as_ref()) {
-            Some(name) => self.tests.read_test_event(&package, name, Action::Output, line),
-            None => self.tests.add_package_output(&package, line),
+            Some(name) => {
+                self.before_any_test.clear();
+                self.tests.read_test_event(&package, name, Action::Output, line);
+            }
+            None => {
+                self.tests.add_package_output(&package, line);
+                if line.number > MAX_PASTED_LINES {
+                    self.before_any_test.clear();
+                } else if self.last_result.is_none() {
+                    self.before_any_test.push(line.clone());
+                }
+            }
         }
     }
 
@@ -117,6 +133,9 @@ impl<'a> GoTestConsole<'a> {
     fn pass_on_results(&mut self, indent: usize) {
         while let Some(PendingResult { test, action, line, .. }) = self.pending.pop_if(|result| result.indent >= indent)
         {
+            for earlier in std::mem::take(&mut self.before_any_test).iter().filter(|_| action == Action::Fail) {
+                self.tests.read_test_event(&self.package.to_string(), &test, Action::Output, earlier);
+            }
             self.tests.read_test_event(&self.package.to_string(), &test, action, &line);
         }
     }

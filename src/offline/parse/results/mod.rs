@@ -18,5 +18,6 @@ pub(super) mod junit;
 pub(super) mod merge;
 pub(super) mod step_reports;
 mod test;
+pub(super) mod text_roles;
 
 pub(crate) use self::test::{Failure, Test, TestStatus, is_suite_node};

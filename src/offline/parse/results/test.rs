@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::api::{Link, LogRef};
-use crate::facts::logs::template;
+use crate::facts::logs::{ErrorLog, template};
 use crate::offline::parse::parsed::{MatchSpan, ParsedArtifacts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,6 +113,8 @@ pub(crate) fn is_suite_node(name: &str) -> bool {
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub message: String,
+    /// The error that a call returned, if the message has one.
+    pub error: Option<String>,
     /// The assertion's place in the source, as `PATH:LINE`.
     pub location: Option<String>,
     pub log: LogRef,
@@ -121,8 +123,8 @@ pub(crate) struct Failure {
     pub step_started: Option<Timestamp>,
     /// What the test printed as it began that step.
     pub step: Option<String>,
-    /// For each machine whose container had stopped when the suite tried to collect its logs, a sentence that says so.
-    pub stopped_containers: Vec<Link>,
+    /// The machines whose containers had stopped when the suite tried to collect their logs.
+    pub stopped_containers: ErrorLog,
     /// The log patterns that match the failure message.
     pub match_spans: Vec<MatchSpan>,
     /// The log patterns that match what the test printed before it failed.

@@ -1,7 +1,5 @@
-//! Finds the objects that keep a cluster from being ready in the table that `clusterctl describe cluster` prints.
-//!
-//! The table is a tree, in which an object is not ready if one below it is not. So the rows that say most are those that are not ready
-//! and have no such row below them. These are called blockers.
+//! Reads the objects in the table that `clusterctl describe cluster` prints. The table is a tree, in which each object waits for those
+//! below it.
 //!
 //! Rows are read word by word, because the columns differ between releases, and pasting often shifts them.
 
@@ -10,16 +8,16 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::parsed::{ParsedArtifacts, Source};
-use crate::api::{Link, ObjectRef};
+use crate::api::ObjectRef;
+use crate::facts::{self, ObjectView, Unready};
+use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::util::text::{pattern, sanitize};
 
 /// Tables are looked for in this many bytes at the start of a file.
-pub(super) const MAX_TABLE_BYTES: u64 = 4 << 20;
-const MAX_BLOCKERS: usize = 2;
-/// Limits on the text that is kept, in characters.
+pub(in crate::offline::parse) const MAX_TABLE_BYTES: u64 = 4 << 20;
+
 const MAX_NAME: usize = 253;
-const MAX_MESSAGE: usize = 900;
+
 /// An object is indented by two characters more than its parent, and a condition by many more than its object.
 const MAX_CHILD_INDENT: usize = 4;
 /// The further lines of a long message start in the last column, which is always further right than this.
@@ -32,23 +30,16 @@ static HEADER: LazyLock<Regex> = LazyLock::new(|| {
 /// Matches a value in the `SINCE` column.
 static AGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:(?:[0-9]+[smhdy]){1,2}|<invalid>)$"));
 
-pub(super) fn looks_like_table(head: &str) -> bool {
+pub(in crate::offline::parse) fn looks_like_table(head: &str) -> bool {
     head.lines().any(|line| HEADER.is_match(line))
-}
-
-/// The most severe comes first. The v1beta2 table has no severities.
-#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-enum Severity {
-    Error,
-    Warning,
-    InfoOrNone,
 }
 
 /// The columns of a row from its status onwards.
 struct Condition {
     line: usize,
     is_true: bool,
-    severity: Severity,
+    /// The v1beta2 table has none.
+    severity: String,
     reason: String,
     message: String,
 }
@@ -56,10 +47,8 @@ struct Condition {
 impl Condition {
     fn parse(status: &str, words: &[&str], line: usize) -> Self {
         let (severity, words) = match words {
-            ["Error", rest @ ..] => (Severity::Error, rest),
-            ["Warning", rest @ ..] => (Severity::Warning, rest),
-            ["Info", rest @ ..] => (Severity::InfoOrNone, rest),
-            _ => (Severity::InfoOrNone, words),
+            [severity @ ("Error" | "Warning" | "Info"), rest @ ..] => ((*severity).to_owned(), rest),
+            _ => (String::new(), words),
         };
         // A reason can have several words, as in `Bootstrapping @ Machine/a`, so it is the age that ends it.
         let age = words.iter().position(|word| AGE.is_match(word)).unwrap_or(words.len());
@@ -114,21 +103,17 @@ impl Row<'_> {
         }
     }
 
-    fn link(&self, condition: &Condition, source: &Source) -> Option<Link> {
+    fn view(&self, condition: &Condition, source: &Source) -> Option<ObjectView> {
         let (kind, name) = self.kind_and_name(condition)?;
         let namespace_in_path = source.parsed_path.namespace.as_deref().unwrap_or_default();
         let (namespace, name) = name.split_once('/').unwrap_or((namespace_in_path, name));
-        let mut message = match self.name[..] {
-            [count, kinds] if kinds.ends_with("s...") => format!("{count} {kind}s are not ready"),
-            _ => format!("{kind} {name} is not ready"),
-        };
-        for detail in [&condition.reason, &condition.message].into_iter().filter(|detail| !detail.is_empty()) {
-            message.push_str(": ");
-            message.push_str(detail);
-        }
         let [kind, namespace, name] = [kind, namespace, name].map(|text| sanitize(text, MAX_NAME));
-        let object = ObjectRef::new(api_group(&kind), &kind, &namespace, &name);
-        Some(Link { log: Some(source.at(condition.line)), ..Link::new(None, object, sanitize(&message, MAX_MESSAGE)) })
+        let unready =
+            Unready::printed(facts::Condition::new("", "", &condition.reason, &condition.message), &condition.severity);
+        Some(ObjectView {
+            unready: Some(unready),
+            ..ObjectView::named(ObjectRef::new(api_group(&kind), &kind, &namespace, &name))
+        })
     }
 }
 
@@ -209,23 +194,24 @@ fn tables(text: &str) -> Vec<Vec<Row<'_>>> {
     by_cluster.into_values().collect()
 }
 
-pub(super) fn read(source: &Source, text: &str, parsed: &mut ParsedArtifacts) {
-    let tables = tables(text);
-    let mut blockers = Vec::new();
-    for rows in &tables {
-        for (index, row) in rows.iter().enumerate() {
+pub(in crate::offline::parse) fn read(source: &Source, text: &str, parsed: &mut ParsedArtifacts) {
+    for rows in tables(text) {
+        // The objects above the current row, each with its indent and its index in `described`.
+        let mut above: Vec<(usize, usize)> = Vec::new();
+        for row in &rows {
+            above.retain(|(indent, _)| *indent < row.indent);
             let Some(condition) = row.unready_condition() else { continue };
-            let mut below = rows[index + 1..].iter().take_while(|other| other.indent > row.indent);
-            if below.all(|other| other.unready_condition().is_none()) {
-                blockers.push((row, condition));
+            let Some(mut view) = row.view(condition, source) else { continue };
+            // References keep the table's order, which is that of provisioning.
+            if let Some((_, parent)) = above.last() {
+                let (parent, _) = &mut parsed.described[*parent];
+                parent.references.push(view.object.clone());
+                view.owners.push(parent.object.clone());
             }
+            above.push((row.indent, parsed.described.len()));
+            parsed.described.push((view, source.at(condition.line)));
         }
     }
-    // An object that only waits for another says least. Among equals the table's order is kept, because it lists the infrastructure,
-    // the control plane and the workers, each of which needs those before it.
-    blockers.sort_by_key(|(_, condition)| (condition.reason.starts_with("Waiting"), condition.severity));
-    let links = blockers.into_iter().filter_map(|(row, condition)| row.link(condition, source));
-    parsed.described_blockers.extend(links.take(MAX_BLOCKERS));
     parsed.recognised_files += 1;
 }
 
@@ -236,49 +222,49 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    const V1BETA1: &str = include_str!("../../../tests/fuzz/describe-v1beta1.txt");
-    const V1BETA2: &str = include_str!("../../../tests/fuzz/describe-v1beta2.txt");
+    const V1BETA1: &str = include_str!("../../../../tests/fuzz/describe-v1beta1.txt");
+    const V1BETA2: &str = include_str!("../../../../tests/fuzz/describe-v1beta2.txt");
 
-    fn blockers(text: &str) -> Vec<Link> {
+    /// Each object that is not ready, after its owner's kind.
+    fn messages(text: &str) -> Vec<String> {
         assert!(looks_like_table(text));
         let mut parsed = ParsedArtifacts::default();
         read(&Source::default(), text, &mut parsed);
-        parsed.described_blockers
-    }
-
-    fn messages(text: &str) -> Vec<String> {
-        blockers(text).into_iter().map(|link| link.message).collect()
-    }
-
-    #[test]
-    fn the_deepest_rows_that_are_not_ready_are_the_blockers() {
-        let expected = [
-            "Machine cp-a is not ready: BootstrapFailed: 1 of 2 completed",
-            "3 Machines are not ready: WaitingForControlPlane: See md-a, md-b, ...",
-        ];
-        assert_eq!(messages(V1BETA1), expected);
-        assert_eq!(blockers(V1BETA1)[1].object_ref, Some(ObjectRef::new("cluster.x-k8s.io", "Machine", "", "md-a")));
+        let message = |(view, _): (ObjectView, _)| {
+            let owner = view.owners.first().map(|owner| format!("{} > ", owner.kind)).unwrap_or_default();
+            format!("{owner}{}: {}", view.object, view.unready.unwrap().condition)
+        };
+        parsed.described.into_iter().map(message).collect()
     }
 
     #[test]
-    fn a_listed_condition_gives_its_line_and_its_whole_message() {
-        let found = blockers(V1BETA2);
-        let [link] = &found[..] else { panic!("{found:?}") };
-        let expected = "Machine m is not ready: NotReady: NodeHealthy: Node.Ready: no network; HealthCheck: late";
-        assert_eq!((&*link.message, link.log.as_ref().unwrap().line), (expected, 9));
-        assert_eq!(link.object_ref, Some(ObjectRef::new("cluster.x-k8s.io", "Machine", "ns", "m")));
+    fn each_row_that_is_not_ready_is_an_object_below_the_last_such_row() {
+        let found = messages(V1BETA1);
+        for expected in [
+            "KubeadmControlPlane > Machine cp-a: BootstrapFailed: 1 of 2 completed",
+            "MachineDeployment > Machine md-a: WaitingForControlPlane: See md-a, md-b, ...",
+        ] {
+            assert!(found.iter().any(|it| it == expected), "{found:#?}");
+        }
+    }
+
+    #[test]
+    fn a_listed_condition_gives_its_whole_message() {
+        let found = messages(V1BETA2);
+        let expected = "Machine ns/m: NotReady: NodeHealthy: Node.Ready: no network; HealthCheck: late";
+        assert!(found.last().unwrap().ends_with(expected), "{found:#?}");
     }
 
     #[test]
     fn a_status_may_follow_counts_and_the_type_of_its_condition() {
         let header = V1BETA2.lines().next().unwrap();
         let text = format!("{header}\nCluster/c  1/1  0  0  1  Available: Unknown  InternalError  2d3h\n");
-        assert_eq!(messages(&text), ["Cluster c is not ready: InternalError"]);
+        assert_eq!(messages(&text), ["Cluster c: InternalError"]);
     }
 
     #[test]
     fn a_cluster_that_is_ready_in_its_last_table_has_no_blockers() {
-        assert!(blockers(&format!("{V1BETA1}$ sleep 60\n{}", V1BETA1.replace("False", "True"))).is_empty());
+        assert!(messages(&format!("{V1BETA1}$ sleep 60\n{}", V1BETA1.replace("False", "True"))).is_empty());
     }
 
     proptest! {

@@ -1,0 +1,76 @@
+//! Winds a run's recording forward to the moment of each failure. By the end of the run, its teardown has deleted what failed.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::facts::{ClusterUpdate, NamespacedName, Observation, Update, WatchEvent, World};
+use crate::offline::parse::Recording;
+
+/// Calls `visit` with each key, the world as it was at that key's time, and that time.
+pub(super) fn at_each<K>(
+    recording: &Recording,
+    mut moments: Vec<(Timestamp, K)>,
+    mut visit: impl FnMut(K, &World, Timestamp),
+) {
+    moments.sort_by_key(|(time, _)| *time);
+    let (mut world, mut observations) = (World::default(), recording.observations().peekable());
+    for (time, key) in moments {
+        while let Some(observation) = observations.next_if(|observation| observation.time <= time) {
+            world.observe(observation);
+        }
+        world.join();
+        visit(key, &world, time);
+    }
+}
+
+/// A change to an object other than a Pod. Pods that crash keep changing while nothing makes progress.
+pub(super) struct Change {
+    time: Timestamp,
+    resource: String,
+    key: NamespacedName,
+    exists: bool,
+}
+
+pub(super) fn changes(recording: &Recording) -> Vec<Change> {
+    fn of<V>(time: Timestamp, resource: String, event: WatchEvent<V>) -> Option<Change> {
+        match event {
+            WatchEvent::Apply(key, _) => Some(Change { time, resource, key, exists: true }),
+            WatchEvent::Delete(key) => Some(Change { time, resource, key, exists: false }),
+            _ => None,
+        }
+    }
+    let change = |Observation { time, update, .. }| match update {
+        Update::Cluster(_, ClusterUpdate::Objects(resource, event)) if !resource.starts_with("leases.") => {
+            of(time, resource, *event)
+        }
+        Update::Cluster(_, ClusterUpdate::Capi(resource, event)) => of(time, resource, *event),
+        _ => None,
+    };
+    recording.observations().filter_map(change).collect()
+}
+
+/// For a runner that prints no times. A test that times out waits while nothing changes, so it failed as the longest such pause in
+/// its namespaces ended.
+pub(super) fn end_of_longest_wait(
+    changes: &[Change],
+    end: Timestamp,
+    is_own: impl Fn(&str) -> bool,
+) -> Option<Timestamp> {
+    /// The teardown's first deletion can reach deflake through one watch before it does through another.
+    const MARGIN: SignedDuration = SignedDuration::from_secs(1);
+    let own: Vec<_> = changes.iter().filter(|change| is_own(&change.key.namespace)).collect();
+    let mut existing = BTreeSet::new();
+    let mut pauses = Vec::new();
+    for (index, change) in own.iter().enumerate() {
+        if change.exists {
+            existing.insert((&change.resource, &change.key));
+        } else {
+            existing.remove(&(&change.resource, &change.key));
+        }
+        let until = own.get(index + 1).map_or(end, |next| next.time);
+        pauses.extend((!existing.is_empty()).then(|| (until.duration_since(change.time), until)));
+    }
+    let (length, until) = pauses.into_iter().max()?;
+    until.checked_sub(MARGIN.min(length)).ok()
+}
