@@ -6,8 +6,8 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, Resource};
 
-use super::raw::get_text;
-use super::request::{DEFAULT_DEADLINE, call_once};
+use super::calls::raw::get_text;
+use super::calls::request::{DEFAULT_DEADLINE, call_once};
 use super::{ApiError, ClusterClient, ObservationSender};
 use crate::facts::{AGENT_LONG_POLL, AgentState, ClusterUpdate, NamespacedName};
 use crate::util::tasks::Backoff;

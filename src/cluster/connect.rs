@@ -12,8 +12,8 @@ use tower::BoxError;
 use tower::util::MapResultLayer;
 
 use super::ApiError;
-use super::raw::get_text;
-use super::request::call_once;
+use super::calls::raw::get_text;
+use super::calls::request::call_once;
 use crate::util::net::is_loopback;
 use crate::util::text::{root_error, sanitize};
 
@@ -130,7 +130,7 @@ pub(super) async fn ping(client: &Client) -> Result<(), ApiError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::request::call;
+    use crate::cluster::calls::request::call;
 
     /// This test uses the real clock, because a paused clock would skip to the call's deadline while the socket is idle.
     #[tokio::test]

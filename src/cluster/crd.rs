@@ -6,7 +6,7 @@ use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::decoded::Decoded;
+use super::calls::decoded::Decoded;
 use super::{ApiError, get_opt, resource_of};
 use crate::facts::{View, WebhookConfigView};
 

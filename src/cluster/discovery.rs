@@ -11,9 +11,9 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::calls::retry::TimedBackoff;
 use super::crd::{CrdSummary, crd_resource, read_crd};
 use super::followed::follow;
-use super::retry::TimedBackoff;
 use super::watch::{watch, watch_events};
 use super::{ApiError, Followed, ObservationSender};
 use crate::facts::{ClusterUpdate, FieldComparer, HashedObject, NamespacedName, Store, View, WatchEvent};
@@ -224,7 +224,7 @@ mod tests {
         });
         let (sender, mut observations) = tokio::sync::mpsc::channel(8);
         let _discovery = spawn(async move {
-            watch_crds(&client, &Followed::All, &ObservationSender { id: ClusterId::home(), sender }).await
+            watch_crds(&client, &Followed::All, &ObservationSender { id: ClusterId::home(), sender }).await;
         });
 
         let mut gaps = Vec::new();

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Client, Resource};
 use serde_json::Value;
 
-use super::raw::get_text;
-use super::request::call;
+use super::calls::raw::get_text;
+use super::calls::request::call;
 use super::{ApiError, ClusterClient, ObservationSender};
 use crate::facts::{ClusterUpdate, is_image_gc_enabled};
 use crate::util::tasks::Backoff;

@@ -3,8 +3,8 @@
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client};
 
+use super::calls::decoded::Decoded;
 use super::crd::{crd_name, read_crd};
-use super::decoded::Decoded;
 use super::{ApiError, dynamic_api, get_opt, list};
 use crate::api::ObjectRef;
 use crate::facts::{CapiFacts, CapiView, NamespacedName, WatchEvent};

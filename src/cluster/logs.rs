@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
 
-use super::request::{DEFAULT_DEADLINE, call_once};
+use super::calls::request::{DEFAULT_DEADLINE, call_once};
 use super::{ApiError, ClusterClient};
 use crate::facts::NamespacedName;
 

@@ -2,22 +2,18 @@
 
 mod access;
 mod agents;
+mod calls;
 mod clock;
 mod connect;
 mod crd;
 mod credentials;
-mod decoded;
 mod discovery;
-mod error;
 mod followed;
 mod kubelet;
 mod live_capi;
 mod logs;
 mod outbox;
 pub(crate) mod probe;
-mod raw;
-mod request;
-mod retry;
 mod saved_clusters;
 mod secrets;
 mod session;
@@ -29,18 +25,18 @@ use tokio::sync::mpsc;
 
 pub(crate) use self::access::{AccessError, check_controller_access, check_read_access};
 pub(crate) use self::agents::{agent_gap, poll_agent};
+pub(crate) use self::calls::error::ApiError;
+pub(crate) use self::calls::request::{
+    apply, apply_params, create, delete, dynamic_api, get, get_opt, list, list_by_label, merge_patch,
+};
 pub(crate) use self::connect::{ConnectError, Target, client};
 pub(crate) use self::crd::crd_resource;
 pub(crate) use self::credentials::Credentials;
-pub(crate) use self::error::ApiError;
 pub(crate) use self::followed::Followed;
 pub(crate) use self::kubelet::read_kubelet_config;
 pub(crate) use self::live_capi::{read_capi, read_cluster};
 pub(crate) use self::logs::PodLog;
 pub(crate) use self::outbox::{ObjectPath, Outbox};
-pub(crate) use self::request::{
-    apply, apply_params, create, delete, dynamic_api, get, get_opt, list, list_by_label, merge_patch,
-};
 pub(crate) use self::saved_clusters::{load_saved_clusters, save_clusters};
 pub(crate) use self::secrets::{KubeconfigLookup, get_secret, poll_kubeconfig};
 pub(crate) use self::session::{ClusterClient, User, open};

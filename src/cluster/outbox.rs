@@ -19,8 +19,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::request::{apply_params, call};
-use super::retry::TimedBackoff;
+use super::calls::request::{apply_params, call};
+use super::calls::retry::TimedBackoff;
 use super::{ApiError, ClusterClient};
 use crate::util::tasks::{Task, spawn};
 use crate::util::text::count;

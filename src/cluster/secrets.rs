@@ -8,7 +8,7 @@ use kube::core::Request;
 use kube::{Client, Resource};
 use tokio::time::Instant;
 
-use super::request::call;
+use super::calls::request::call;
 use super::{ApiError, ClusterClient, Credentials};
 use crate::facts::NamespacedName;
 

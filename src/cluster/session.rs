@@ -12,10 +12,10 @@ use kube::{Api, Client};
 use tokio::sync::watch::{Receiver, Sender, channel};
 use tokio::time::Instant;
 
+use super::calls::raw::get_response;
 use super::connect::ping;
 use super::discovery::watch_crds;
 use super::probe::{get_readyz, parse_readyz};
-use super::raw::get_response;
 use super::watch::watch;
 use super::{ApiError, Followed, ObservationSender, clock, get, resource_of};
 use crate::facts::ClusterUpdate;

@@ -12,10 +12,10 @@ use kube::api::ApiResource;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 
+use super::calls::decoded::Decoded;
+use super::calls::request::PAGE_SIZE;
+use super::calls::retry::TimedBackoff;
 use super::crd::crd_name;
-use super::decoded::Decoded;
-use super::request::PAGE_SIZE;
-use super::retry::TimedBackoff;
 use super::{ApiError, ObservationSender};
 use crate::facts::{ClusterUpdate, DELETION_CRDS, View, WatchEvent};
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 
 use super::ClusterId;
-use super::node_log::NodeLog;
+use super::nodes::node_log::NodeLog;
 use crate::api::{LogRef, ObjectRef};
 
 #[derive(Debug, Default)]

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::cluster_api::providers::Providers;
 use super::logs::ErrorLog;
-use super::node::NodeHistory;
-use super::providers::Providers;
+use super::nodes::node::NodeHistory;
 use super::{
     ArtifactFacts, Backend, BackendHistory, CapiFacts, ClusterId, ClusterUpdate, Crash, EndpointSliceView,
     EventCategory, EventView, ImageName, NamespacedName, NodeView, ObjectView, PodView, Readiness, RuntimeReport,

@@ -4,63 +4,58 @@
 
 mod apiserver;
 mod artifacts;
-mod capi;
-mod capi_view;
 mod cluster;
-mod cluster_history;
-mod cluster_webhooks;
-mod container;
+mod cluster_api;
 mod crash;
 mod event;
-mod field_writes;
 mod id;
-mod image;
 mod json;
-mod kubelet;
 pub(crate) mod logs;
-mod node;
-mod node_log;
+mod nodes;
 mod object;
 mod observation;
 mod pod;
 mod pressure;
-mod providers;
 mod raw;
-mod runtime;
 mod status_message;
 mod store;
+mod webhooks;
 
-mod webhook;
-mod webhook_probe;
 mod world;
 
 pub(crate) use self::apiserver::{APISERVER_LITERALS, ApiserverLog, Blocker, LogLine, Readiness, failing_checks};
 pub(crate) use self::artifacts::{ArtifactFacts, MoveLogEntry, MoveStep};
-pub(crate) use self::capi::{CLUSTERS, CapiFacts, DELETION_CRDS};
-pub(crate) use self::capi_view::{CLUSTER_NAME_LABEL, CapiView, DELETE_FOR_MOVE, Stage, cluster_name, cluster_ref};
 pub(crate) use self::cluster::{ClusterFacts, ConnectionState};
-pub(crate) use self::cluster_history::{ClusterHistory, DeletedMachine, Guard, GuardViolation};
-pub(crate) use self::cluster_webhooks::CERT_MANAGER_NAMESPACE;
-pub(crate) use self::container::{Container, ContainerExit, DockerAccess, DockerFacts};
+pub(crate) use self::cluster_api::capi::{CLUSTERS, CapiFacts, DELETION_CRDS};
+pub(crate) use self::cluster_api::capi_view::{
+    CLUSTER_NAME_LABEL, CapiView, DELETE_FOR_MOVE, Stage, cluster_name, cluster_ref,
+};
+pub(crate) use self::cluster_api::cluster_history::{ClusterHistory, DeletedMachine, Guard, GuardViolation};
+pub(crate) use self::cluster_api::field_writes::{
+    FieldComparer, FieldLoop, FieldWrite, HashedObject, SETTLED_AFTER, latest_write,
+};
 pub(crate) use self::crash::{Crash, find_lost_lease_line};
 pub(crate) use self::event::{EVENT_COMPONENT, EventCategory, EventView};
-pub(crate) use self::field_writes::{FieldComparer, FieldLoop, FieldWrite, HashedObject, SETTLED_AFTER, latest_write};
 pub(crate) use self::id::{ClusterId, is_shared_namespace};
-pub(crate) use self::image::ImageName;
 pub(crate) use self::json::Json;
-pub(crate) use self::kubelet::is_image_gc_enabled;
-pub(crate) use self::node::NodeView;
-pub(crate) use self::node_log::{ImageRef, NodeLogEvent};
+pub(crate) use self::nodes::container::{Container, ContainerExit, DockerAccess, DockerFacts};
+pub(crate) use self::nodes::image::ImageName;
+pub(crate) use self::nodes::kubelet::is_image_gc_enabled;
+pub(crate) use self::nodes::node::NodeView;
+pub(crate) use self::nodes::node_log::{ImageRef, NodeLogEvent};
+pub(crate) use self::nodes::runtime::{AGENT_LONG_POLL, AgentState, ImageState, Pin, RuntimeReport};
 pub(crate) use self::object::{Condition, Labels, ObjectView, Selector, Unready, UnreadyKind};
 pub(crate) use self::observation::{ClusterUpdate, Observation, Update};
 pub(crate) use self::pod::{PodView, PullFailure};
 pub(crate) use self::pressure::Pressure;
-pub(crate) use self::runtime::{AGENT_LONG_POLL, AgentState, ImageState, Pin, RuntimeReport};
 pub(crate) use self::status_message::{StatusMessage, status_messages};
 pub(crate) use self::store::{NamespacedName, Store, View, WatchEvent};
+pub(crate) use self::webhooks::cluster_webhooks::CERT_MANAGER_NAMESPACE;
 
-pub(crate) use self::webhook::{Backend, CRD_KIND, EndpointSliceView, Injection, Trigger, Webhook, WebhookConfigView};
-pub(crate) use self::webhook_probe::{BackendHistory, BundleTrust, DryRunResult, ProbeResult};
+pub(crate) use self::webhooks::webhook::{
+    Backend, CRD_KIND, EndpointSliceView, Injection, Trigger, Webhook, WebhookConfigView,
+};
+pub(crate) use self::webhooks::webhook_probe::{BackendHistory, BundleTrust, DryRunResult, ProbeResult};
 pub(crate) use self::world::World;
 
 #[cfg(test)]

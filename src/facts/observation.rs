@@ -58,7 +58,6 @@ pub(crate) enum Update {
 /// A change in one cluster.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[expect(clippy::large_enum_variant, reason = "the largest, a Pod, is also the commonest")]
 pub(crate) enum ClusterUpdate {
     /// The API server answers. The UID is that of its kube-system namespace.
     Reachable {

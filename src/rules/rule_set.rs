@@ -3,9 +3,10 @@
 use std::sync::OnceLock;
 
 use super::causes::{RULES, built_in_causes};
-use super::custom_rules::CustomRule;
-use super::scanner::Scanner;
-use super::{CauseDescription, EffectKind, Finding, Scope, is_same_cause, messages};
+use super::patterns::custom_rules::CustomRule;
+use super::patterns::messages;
+use super::patterns::scanner::Scanner;
+use super::{CauseDescription, EffectKind, Finding, Scope, is_same_cause};
 
 #[derive(Debug, Default)]
 pub(crate) struct RuleSet {

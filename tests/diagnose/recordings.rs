@@ -44,8 +44,10 @@ fn each_recording_gives_the_causes_subjects_and_chains_that_were_published_live(
             for part in &mut parts {
                 part[2].take();
                 part[3] = list(&part[3]).iter().map(|link| link["objectRef"].clone()).collect();
-// A stall's chain and count depend on where its investigation leads.
-if part[1]["subject"]["kind"] == "Cluster" { *part = json!([part[0], part[1]]); }
+                // A stall's chain and count depend on where its investigation leads.
+                if part[1]["subject"]["kind"] == "Cluster" {
+                    *part = json!([part[0], part[1]]);
+                }
             }
             parts
         });

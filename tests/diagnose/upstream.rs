@@ -35,7 +35,11 @@ fn a_deprecated_condition_counts_only_if_there_is_no_current_one() {
     for (current, blockers) in [(ready("True"), 0), (json!([]), 1)] {
         let status = json!({"conditions": current, "deprecated": {"v1beta1": {"conditions": ready("False")}}});
         let report = diagnose(run_with_machine(spec("a", NO_NODES), &json!({}), &status));
-        assert_eq!(evidence(&report, "Blocker").iter().filter(|it| it.contains("is not ready")).count(), blockers, "{report:#}");
+        assert_eq!(
+            evidence(&report, "Blocker").iter().filter(|it| it.contains("is not ready")).count(),
+            blockers,
+            "{report:#}"
+        );
     }
 }
 

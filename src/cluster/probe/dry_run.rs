@@ -16,8 +16,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::sample::sample;
+use crate::cluster::calls::request::{call, call_once};
 use crate::cluster::crd::crd_name;
-use crate::cluster::request::{call, call_once};
 use crate::cluster::{ApiError, crd_resource, dynamic_api, get, resource_of};
 use crate::facts::{DryRunResult, Json, Trigger, Webhook};
 use crate::util::text::pattern;

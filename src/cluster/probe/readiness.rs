@@ -8,7 +8,7 @@ use http::StatusCode;
 use kube::Client;
 
 use crate::cluster::ApiError;
-use crate::cluster::raw::get_response;
+use crate::cluster::calls::raw::get_response;
 use crate::facts::failing_checks;
 use crate::util::text::sanitize;
 

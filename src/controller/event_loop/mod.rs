@@ -267,7 +267,7 @@ impl EventLoop {
             }
             EngineEvent::Docker(event) => self.handle_docker_event(event, now),
             EngineEvent::HostPressure(pressure) => {
-                self.engine.observe(Observation::new(now, Update::HostPressure(pressure)))
+                self.engine.observe(Observation::new(now, Update::HostPressure(pressure)));
             }
             EngineEvent::Admit(query) => {
                 if let Some(guards) = &mut self.guards {

@@ -27,7 +27,7 @@ pub(super) fn refine(view: &mut ObjectView, object: &Value) {
         (false, "Lease") => view.lease = lease(object),
         (_, "ClusterResourceSet") => view.selector = selector("Cluster", object.at("spec.clusterSelector.matchLabels")),
         _ if object.items("status.conditions").is_empty() => {
-            view.unready = view.unready.take().or_else(|| phase(view, object))
+            view.unready = view.unready.take().or_else(|| phase(view, object));
         }
         _ => {}
     }

@@ -32,7 +32,7 @@ impl Baseline {
             evidence.retain(|item| item.kind != EvidenceKind::Step);
             evidence.truncate(MAX_EVIDENCE - steps.len() - versions.len());
             let evidence = [evidence, versions, steps].concat();
-            diagnosis.finding = Finding { summary, signature, candidates, evidence, ..diagnosis.finding };
+            diagnosis.finding = Finding { summary, signature, evidence, candidates, ..diagnosis.finding };
             *object = diagnosis.to_object();
         }
         let summary = BaselineSummary { green_runs: self.runs, errors_set_aside };

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::Input;
-use super::decode::{in_blocks, utf8};
+use super::bytes::decode::{in_blocks, utf8};
 use crate::api::LogRef;
 use crate::report::Excerpts;
 use crate::report::artifact_path::SAVED_LOGS;

@@ -3,13 +3,15 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use super::ansi::strip_colours;
-use super::decode::{FORMAT_DETECTION_BYTES, UTF16_ADVICE, head, is_binary, peek, utf8};
+use super::bytes::ansi::strip_colours;
+use super::bytes::decode::{FORMAT_DETECTION_BYTES, UTF16_ADVICE, head, is_binary, peek, utf8};
+use super::dumps::documents;
+use super::logs::{docker_events, log};
 use super::parsed::{ParsedArtifacts, Source};
 use super::printed::clusterctl_describe;
 use super::result_names::{is_beside_the_clusters, is_json_report, is_xml, promises_results};
 use super::results::{ginkgo_json, go_test_json, junit, step_reports};
-use super::{ArtifactPath, DumpPhase, FileKind, docker_events, documents, log, prow, recording, saved};
+use super::{ArtifactPath, DumpPhase, FileKind, prow, recording, saved};
 use crate::facts::logs::strip_ci_prefixes;
 use crate::rules::RuleSet;
 

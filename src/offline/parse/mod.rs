@@ -3,36 +3,23 @@
 //! The evidence is what a diagnosis can rest on: test results, dumped objects, match spans, and the log lines that record an action
 //! such as an image deletion.
 
-mod ansi;
+mod bytes;
 mod clock;
+mod dumps;
+mod logs;
 
-mod decode;
-mod docker_events;
-mod documents;
-mod duplicates;
 mod excerpts;
 mod file;
-mod input;
-mod log;
-mod log_context;
-mod log_event;
-mod manifests;
-mod objects;
-mod output_tail;
 mod parsed;
 mod printed;
 mod prow;
-mod readiness;
 mod recording;
 mod result_names;
 mod results;
 mod runs;
 mod saved;
-mod stack_trace;
 mod time_zone;
-mod unpack;
 mod versions;
-mod yaml_json;
 
 use std::io;
 use std::sync::Arc;
@@ -40,13 +27,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use self::bytes::unpack;
+use self::logs::duplicates;
 use self::parsed::Source;
 use crate::rules::RuleSet;
 
-pub(crate) use self::decode::{open_text_file, read_text_file};
+pub(crate) use self::bytes::decode::{open_text_file, read_text_file};
+pub(crate) use self::bytes::input::Input;
 pub(crate) use self::excerpts::read_excerpts;
-pub(crate) use self::input::Input;
-pub(crate) use self::log_event::LogEventKind;
+pub(crate) use self::logs::log_event::LogEventKind;
 pub(crate) use self::parsed::{
     DumpedObject, Gap, Job, LeftoverContainer, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts,
 };

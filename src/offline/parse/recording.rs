@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::decode::in_blocks;
+use super::bytes::decode::in_blocks;
 use super::parsed::{ParsedArtifacts, Source};
 use crate::facts::{ClusterUpdate, Observation, Update};
 use crate::report::chart::ObjectLanes;

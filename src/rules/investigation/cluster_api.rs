@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::clues::Clues;
-use super::graph::{Graph, Object, Place};
+use super::graph::{Graph, Object};
 use crate::api::ObjectRef;
 use crate::facts::{CapiView, cluster_ref};
 
@@ -32,8 +32,8 @@ impl Object {
     }
 
     /// The cluster whose Nodes belong to this Cluster or Machine.
-    pub(super) fn workload_cluster(&self) -> Place {
-        Some(if self.is_cluster() { self.name() } else { &self.view.extras.cluster }.to_owned())
+    pub(super) fn workload_cluster(&self) -> String {
+        if self.is_cluster() { self.name() } else { &self.view.extras.cluster }.to_owned()
     }
 }
 
@@ -86,10 +86,10 @@ pub(super) fn node_of(machine: &Object, graph: &Graph<'_>) -> Option<Rc<Object>>
         return None;
     }
     let name = Some(machine.view.extras.node.as_str()).filter(|name| !name.is_empty()).unwrap_or(machine.name());
-    Some(graph.get_or_unknown(&machine.workload_cluster(), ObjectRef::node(name)))
+    Some(graph.get_or_unknown(&Some(machine.workload_cluster()), ObjectRef::node(name)))
 }
 
-/// A Node needs its network plugin to become ready, and ClusterResourceSets deliver that.
+/// A Node needs its network plugin to become ready, and `ClusterResourceSets` deliver that.
 pub(super) fn add_ons_of(cluster: &Object, graph: &Graph<'_>) -> Vec<Rc<Object>> {
     graph.namespace(&cluster.place, cluster.namespace()).of_kind("ClusterResourceSet").cloned().collect()
 }

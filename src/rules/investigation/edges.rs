@@ -79,7 +79,7 @@ impl Edges<'_> {
         }
     }
 
-    /// The static Pods and the system's DaemonSets, which a Node needs in order to work.
+    /// The static Pods and the system's `DaemonSets`, which a Node needs in order to work.
     pub fn system_pods_on(&self, node: &Object) -> Vec<Rc<Object>> {
         let is_on_it = |name: &str| !name.is_empty() && is_same_node(name, node.name());
         let is_needed = |pod: &Object| pod.view.owners.iter().all(|owner| owner.kind == "DaemonSet");

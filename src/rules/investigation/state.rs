@@ -119,31 +119,27 @@ impl State<'_> {
 
     fn empty_selection(&self) -> Option<Evidence> {
         let Object { place, view, .. } = self.object;
-        let is_empty = match &view.selector {
-            Some(selector) => {
-                let namespace = self.edges.graph.namespace(place, &view.object.namespace);
-                let labels: Vec<_> = namespace.of_kind(&selector.kind).map(|object| &object.view.labels).collect();
-                // A dump may lack the kind, and a recording in format 1 its labels.
-                let are_known = labels.iter().any(|labels| !labels.is_empty())
-                    || (labels.is_empty() && self.edges.graph.is_watched(place));
-                are_known && !labels.iter().any(|labels| labels.include(&selector.labels))
-            }
-            None => {
-                let service = NamespacedName::new(&view.object.namespace, &view.object.name);
-                let is_unserved = |facts: &crate::facts::ClusterFacts| {
-                    facts.artifacts.is_none() && !facts.has_ready_endpoint(&service)
-                };
-                view.object.kind == "Service"
-                    && !self.object.is_known
-                    && self.edges.graph.facts_of(place).any(is_unserved)
-                    && self.edges.pods_behind(self.object).is_empty()
-            }
+        let is_empty = if let Some(selector) = &view.selector {
+            let namespace = self.edges.graph.namespace(place, &view.object.namespace);
+            let labels: Vec<_> = namespace.of_kind(&selector.kind).map(|object| &object.view.labels).collect();
+            // A dump may lack the kind, and a recording in format 1 its labels.
+            let are_known = labels.iter().any(|labels| !labels.is_empty())
+                || (labels.is_empty() && self.edges.graph.is_watched(place));
+            are_known && !labels.iter().any(|labels| labels.include(&selector.labels))
+        } else {
+            let service = NamespacedName::new(&view.object.namespace, &view.object.name);
+            let is_unserved =
+                |facts: &crate::facts::ClusterFacts| facts.artifacts.is_none() && !facts.has_ready_endpoint(&service);
+            view.object.kind == "Service"
+                && !self.object.is_known
+                && self.edges.graph.facts_of(place).any(is_unserved)
+                && self.edges.pods_behind(self.object).is_empty()
         };
         is_empty.then(|| self.evidence(Fact::SelectsNothing(view.selector.clone()), Role::Explanation, None))
     }
 
     fn unreachable(&self) -> Option<Evidence> {
-        let place = self.object.workload_cluster();
+        let place = Some(self.object.workload_cluster());
         let facts = self
             .edges
             .graph

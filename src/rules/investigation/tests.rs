@@ -148,7 +148,7 @@ fn an_error_counts_only_if_it_is_about_the_path_has_not_passed_and_began_before_
         about_the_plum(&[310, 320], "it cannot be deleted"),
     ];
     let found = investigated(&[plum(), manager()], &log.concat());
-    assert_eq!(Vec::from_iter(found.explanations().map(Evidence::words)), ["Plum ns/a: disk 7 is read-only"]);
+    assert_eq!(found.explanations().map(Evidence::words).collect::<Vec<_>>(), ["Plum ns/a: disk 7 is read-only"]);
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn the_first_error_is_kept_although_the_retries_fail_differently() {
     let log = about_the_plum(&[10], "the quota is used up") + &about_the_plum(&[200, 250, 290], "its files exist");
     let found = investigated(&[plum(), manager()], &log);
     let expected = ["Plum ns/a: its files exist", "Plum ns/a: the quota is used up"];
-    assert_eq!(Vec::from_iter(found.explanations().map(Evidence::words)), expected);
+    assert_eq!(found.explanations().map(Evidence::words).collect::<Vec<_>>(), expected);
 }
 
 #[test]

@@ -28,8 +28,8 @@ static OF_EVERY_CLUSTER: LazyLock<Regex> = LazyLock::new(|| {
         "Stats initialization|failed to load cni during init|system:anonymous|no relationship found between node",
         r#"invalid capacity 0 on image filesystem|(?i:cgroup) v1 support is in maintenance|namespaces "(default|kube-[a-z-]+)" not found"#,
         // The controller manager and the scheduler, until the API server has created their roles.
-r#"system:kube-(controller-manager|scheduler)\\*" cannot"#,
-// The scheduler, until a Node is ready.
+        r#"system:kube-(controller-manager|scheduler)\\*" cannot"#,
+        // The scheduler, until a Node is ready.
         r"untolerated taint \{node.kubernetes.io/not-ready|no nodes available to schedule",
         // Others.
         "nftables rules|nodePortAddresses|error forwarding port|Error proxying data|copy shim log|inactive stream|Handler timeout|Post-timeout|Timeout or abort while handling",

@@ -172,7 +172,8 @@ impl<'a> Walk<'a> {
 
     /// What no Machine has led to: the load balancer, the other workloads and, if there are only logs, the machines.
     fn visit_workload_cluster(&mut self, cluster: &Object, members: &[Rc<Object>], below: &Via) {
-        let (place, knows_machines) = (cluster.workload_cluster(), members.iter().any(|member| member.is_machine()));
+        let (place, knows_machines) =
+            (Some(cluster.workload_cluster()), members.iter().any(|member| member.is_machine()));
         let beside = Via { is_off_the_path: true, is_awaited: false, ..below.clone() };
         if !below.is_deleting {
             for node in self.edges.nodes_in(&place) {
@@ -236,14 +237,18 @@ impl<'a> Walk<'a> {
         };
         current.sort_by_cached_key(|clue| (clue.is_about_it && is_left_behind(clue), !clue.goes_on()));
         // A controller retries what fails. If it logs nothing more about the object, its last error has probably passed.
-let keeps_failing = current.iter().any(|clue| clue.goes_on());
-let weighed = |clue: &Clue| {
-let mut item = clue.weighed();
-if !keeps_failing && !clue.is_exit() && clue.logger.is_some() { item.role = item.role.max(Role::Isolated); }
-// A log gives no API group, and the kubelet does not always give a namespace.
-if item.object == clue.anchor { item.object = Some(object.view.object.clone()); }
-item
-};
-(clues.iter().map(|(index, _)| *index).collect(), current.into_iter().map(weighed).collect())
+        let keeps_failing = current.iter().any(|clue| clue.goes_on());
+        let weighed = |clue: &Clue| {
+            let mut item = clue.weighed();
+            if !keeps_failing && !clue.is_exit() && clue.logger.is_some() {
+                item.role = item.role.max(Role::Isolated);
+            }
+            // A log gives no API group, and the kubelet does not always give a namespace.
+            if item.object == clue.anchor {
+                item.object = Some(object.view.object.clone());
+            }
+            item
+        };
+        (clues.iter().map(|(index, _)| *index).collect(), current.into_iter().map(weighed).collect())
     }
 }

@@ -11,7 +11,7 @@ use super::gotestsum::Summary;
 use super::job_log::JobLog;
 pub(in crate::offline::parse) use super::job_log::job_failed;
 use crate::facts::logs::Line;
-use crate::offline::parse::decode::count_newlines;
+use crate::offline::parse::bytes::decode::count_newlines;
 use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::rules::RuleSet;
 use crate::util::text::pattern;

@@ -12,7 +12,7 @@ use super::failure_message::gives_location;
 use super::ginkgo_timeline::{Mark, Timeline};
 use super::merge::{Format, Report};
 use super::test::{TestStatus, is_suite_node};
-use crate::offline::parse::decode::count_newlines;
+use crate::offline::parse::bytes::decode::count_newlines;
 use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::rules::RuleSet;
 use crate::util::text::{count, pattern, sanitize};

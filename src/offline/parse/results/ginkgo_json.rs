@@ -15,7 +15,7 @@ use super::case::{Case, ElementText, tests_of};
 use super::junit::{Suite, merge_attempts};
 use super::merge::{Format, Report};
 use super::test::TestStatus;
-use crate::offline::parse::decode::count_newlines;
+use crate::offline::parse::bytes::decode::count_newlines;
 use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::rules::RuleSet;
 use crate::util::text::pattern;

@@ -13,7 +13,7 @@ use super::case::{Case, ElementText, MAX_LATER_FAILURES, MAX_LATER_MESSAGE};
 use super::go_test_output::{Output, OutputLine, SplitOutput, join};
 use super::merge::{Format, Report};
 use super::test::{Test, TestStatus};
-use crate::offline::parse::log;
+use crate::offline::parse::logs::log;
 use crate::offline::parse::parsed::{MatchSpan, Source};
 use crate::rules::RuleSet;
 use crate::util::text::sanitize;

@@ -97,18 +97,15 @@ impl<'a> GoTestConsole<'a> {
             self.pass_on_results(indentation(text));
         }
         let package = self.package.to_string();
-        match self.pending.last().map(|result| &result.test).or(self.current.as_ref()) {
-            Some(name) => {
+        if let Some(name) = self.pending.last().map(|result| &result.test).or(self.current.as_ref()) {
+            self.before_any_test.clear();
+            self.tests.read_test_event(&package, name, Action::Output, line);
+        } else {
+            self.tests.add_package_output(&package, line);
+            if line.number > MAX_PASTED_LINES {
                 self.before_any_test.clear();
-                self.tests.read_test_event(&package, name, Action::Output, line);
-            }
-            None => {
-                self.tests.add_package_output(&package, line);
-                if line.number > MAX_PASTED_LINES {
-                    self.before_any_test.clear();
-                } else if self.last_result.is_none() {
-                    self.before_any_test.push(line.clone());
-                }
+            } else if self.last_result.is_none() {
+                self.before_any_test.push(line.clone());
             }
         }
     }

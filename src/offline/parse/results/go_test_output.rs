@@ -14,7 +14,7 @@ use super::ginkgo_console::is_totals;
 use super::ginkgo_timeline::Mark;
 use super::step_reports::{kuttl_step, without_diff};
 use crate::facts::logs::{failure_rank, template};
-use crate::offline::parse::ansi::strip_colours;
+use crate::offline::parse::bytes::ansi::strip_colours;
 use crate::util::text::pattern;
 
 /// Of longer output, the first `FIRST_LINES` lines are kept because they name the test's cluster, and the rest come from the end.

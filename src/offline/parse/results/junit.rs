@@ -11,7 +11,7 @@ use super::merge::{Format, Report};
 use super::step_reports::kuttl_step;
 use super::test::{TestStatus, is_suite_node};
 use crate::facts::logs::template;
-use crate::offline::parse::decode::count_newlines;
+use crate::offline::parse::bytes::decode::count_newlines;
 use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::report::junit::DEFLAKE_REPORT_SUITE;
 use crate::rules::RuleSet;

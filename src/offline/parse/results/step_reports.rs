@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::case::{Case, ElementText};
 use super::merge::{Format, Report};
 use super::test::TestStatus;
-use crate::offline::parse::decode::count_newlines;
+use crate::offline::parse::bytes::decode::count_newlines;
 use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::rules::RuleSet;
 use crate::util::text::pattern;
