@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::evaluator::{Evaluation, Evaluator};
 use super::policy::DEFAULT_STALL_AFTER;
 use super::recording::{Recorder, Step};
+use super::stalls::has_stopped_answering;
 use super::{Diagnosis, DiagnosisTracker, Finding, Remedy, RuleSet, Scope, is_same_cause};
 use crate::facts::{ClusterId, NamespacedName, Observation, World};
 
@@ -174,7 +175,7 @@ impl Engine {
         }
         // Time that deflake could not see does not count towards a grace period.
         self.evaluators.remove(id);
-        Some(Evaluation::without_watches(&scope))
+        Some(Evaluation { needs_node_logs: has_stopped_answering(&scope), ..Evaluation::without_watches(&scope) })
     }
 
     fn is_off(&self, cause: &str) -> bool {

@@ -1,11 +1,14 @@
 //! Winds a run's recording forward to the moment of each failure. By the end of the run, its teardown has deleted what failed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::facts::{ClusterUpdate, NamespacedName, Observation, Update, WatchEvent, World};
 use crate::offline::parse::Recording;
+
+/// A test can fail before deflake has read the logs. Each error in them has its own time, so logs that were read this soon after count.
+const LOGS_READ_WITHIN: SignedDuration = SignedDuration::from_secs(15);
 
 /// Calls `visit` with each key, the world as it was at that key's time, and that time.
 pub(super) fn at_each<K>(
@@ -15,9 +18,17 @@ pub(super) fn at_each<K>(
 ) {
     moments.sort_by_key(|(time, _)| *time);
     let (mut world, mut observations) = (World::default(), recording.observations().peekable());
+    let mut read_ahead: VecDeque<Observation> = VecDeque::new();
     for (time, key) in moments {
-        while let Some(observation) = observations.next_if(|observation| observation.time <= time) {
-            world.observe(observation);
+        read_ahead
+            .extend(std::iter::from_fn(|| observations.next_if(|it| it.time.duration_since(time) <= LOGS_READ_WITHIN)));
+        for observation in std::mem::take(&mut read_ahead) {
+            let has_logs = matches!(&observation.update, Update::Cluster(_, ClusterUpdate::ErrorLogs(_, logs)) if !logs.is_empty());
+            if observation.time <= time || has_logs {
+                world.observe(observation);
+            } else {
+                read_ahead.push_back(observation);
+            }
         }
         world.join();
         visit(key, &world, time);

@@ -17,10 +17,10 @@ fn spec(cluster: &str, failure: Option<&str>) -> String {
     format!("<testcase name=\"Spec of {cluster}\">{}{output}</testcase>", failure.unwrap_or_default())
 }
 
-/// Each failed test's cause, when the kubelet of this cluster logs the error once at this time.
-fn causes(specs: &[String], cluster: &str, time: &str, error: &str) -> Vec<String> {
+/// Each failed test's cause, when the kubelet of this cluster logs the error at these times.
+fn causes(specs: &[String], cluster: &str, times: &str, error: &str) -> Vec<String> {
     let line = |time: &str, message: &str| format!("E0304 {time}:00.000000 1 a.go:1] {message}\n");
-    let mut log = vec![line(time, error)];
+    let mut log: Vec<_> = times.split(' ').map(|time| line(time, error)).collect();
     log.extend(["05:01", "05:30"].into_iter().flat_map(|time| vec![line(time, "Syncing"); 10]));
     log.sort();
     let files = [
@@ -51,9 +51,10 @@ fn a_fault_explains_only_the_failure_of_the_spec_that_owns_its_cluster() {
 }
 
 #[test]
-fn a_fault_in_the_shared_management_cluster_can_explain_every_failure() {
+fn a_fault_in_the_shared_management_cluster_can_explain_every_failure_if_it_goes_on() {
     let specs = [spec("first-a1", Some(NO_MACHINES)), spec("second-b2", Some(NO_MACHINES))];
-    assert_eq!(causes(&specs, "bootstrap", "05:19", DISK_FULL), ["HostDiskFull", "HostDiskFull"]);
+    assert_eq!(causes(&specs, "bootstrap", "05:18 05:19 05:20", DISK_FULL), ["HostDiskFull"; 2]);
+    assert_eq!(causes(&specs, "bootstrap", "05:19", DISK_FULL), ["Undetermined"; 2]);
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl<'a> Walk<'a> {
             self.add_unplaced(&beside, |clue| clue.place == *place && clue.namespace.as_ref() == Some(namespace));
         }
         // Everything depends on the control plane of the cluster that tests share.
-        let is_off_the_path = self.found.knows_objects || !roots.is_everything;
+        let is_off_the_path = self.found.knows_objects || (has_a_lead(&self) && !roots.is_everything);
         for node in self.edges.nodes_in(&None) {
             self.visit(&node, &Via { is_off_the_path, is_awaited: !is_off_the_path, ..Via::default() });
         }

@@ -15,7 +15,7 @@ use super::evaluator::{ActiveDiagnosis, Evaluation};
 use super::investigation::{Investigation, Logged, Question, Sources, investigate, stopped_containers};
 use super::{Diagnosis, Effect, EffectKind, Finding, RuleSet, Scope, UNDETERMINED, causal_steps};
 use crate::api::{Confidence, Link, ObjectRef, WORKLOAD_LABEL};
-use crate::facts::{ClusterId, Container, NamespacedName, ObjectView, Store, cluster_ref};
+use crate::facts::{ClusterId, ConnectionState, Container, NamespacedName, ObjectView, Store, cluster_ref};
 
 /// Suites give up on a workload, and delete it, sooner than on a Cluster. So its logs are read from this time on, even if it is not
 /// reported yet.
@@ -196,6 +196,15 @@ impl Stalls<'_> {
         self.recent.insert(root.clone(), (self.scope.now, found.clone()));
         found
     }
+}
+
+/// Whether a kind cluster no longer answers although its nodes run, so that only they can say why.
+pub(super) fn has_stopped_answering(Scope { id, facts, world, now, .. }: &Scope<'_>) -> bool {
+    /// When a cluster is deleted, Docker reports the exit of its nodes within this time.
+    const EXIT_DELAY: SignedDuration = SignedDuration::from_secs(2);
+    let has_lasted = matches!(facts.connection, ConnectionState::Unreachable { since, .. } if now.duration_since(since) >= EXIT_DELAY);
+    let is_running = || world.docker.stopped_containers().all(|(container, _)| container.cluster != id.name());
+    id.is_root() && facts.has_answered && has_lasted && is_running()
 }
 
 fn stall(seen_in: &ClusterId, subject: &ObjectRef, since: Option<Timestamp>, cluster: Option<ClusterId>) -> Diagnosis {

@@ -321,7 +321,8 @@ impl LogScan {
         let mut errors = std::mem::take(&mut self.errors).finish(path.pod.is_some());
 
         errors.shrink_to_fit();
-        if !errors.is_empty() && !is_paste {
+        // deflake's own troubles with a cluster follow from the fault.
+        if !errors.is_empty() && !is_paste && !self.source.path.ends_with("deflake/deflake.log") {
             let log = ErrorLog {
                 path: Some(self.source.path.clone()),
                 cluster: path.cluster_unless_shared().map(String::from),
