@@ -11,6 +11,8 @@ use crate::{
     wait_until,
 };
 
+const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+
 /// The target of a move is the workload cluster itself, as in the self-hosted spec.
 pub fn source_and_target(release: Release) -> (Management, Management) {
     let target = Management::start("target", 7443, release, None);
@@ -122,8 +124,11 @@ pub fn collect_moves<'a>(
 pub fn destroy_a_machine_unless_deflake_stops_it(release: Release) {
     let (source, target) = source_and_target(release);
     let machine = format!("{}Machine", release.provider);
-    let deleting = "request.userInfo.username == 'admin' && has(oldObject.metadata.deletionTimestamp)";
-    // Returns whether the worker survived. The move is held where it is a race, between a DELETE and the finalizers' removal.
+    let is_marked =
+        format!("has(oldObject.metadata.annotations) && '{DELETE_FOR_MOVE}' in oldObject.metadata.annotations");
+    let releasing =
+        format!("request.userInfo.username == 'admin' && {is_marked} && has(oldObject.metadata.finalizers)");
+    // Returns whether the worker survived. The move is held where it is a race, before the finalizers' removal.
     let moves_safely = |release: Release, name: &str, flags: Option<&str>| {
         source.create_cluster(release, name, &target.cluster, |_| ());
         let deflake = flags.map(|flags| start_deflake(&source, &target, flags));
@@ -133,10 +138,20 @@ pub fn destroy_a_machine_unless_deflake_stops_it(release: Release) {
             INFRASTRUCTURE,
             &format!("{}s", machine.to_lowercase()),
             "UPDATE",
-            &format!("{deleting} && object.metadata.name == '{name}-worker'"),
+            &format!("{releasing} && object.metadata.name == '{name}-worker'"),
         );
         let clusterctl = source.start_move(&target, release);
         let worker = release.path(&machine, &format!("{name}-worker"));
+        // v1.9 removes the finalizers before its DELETE, and meets one only if the provider has put it back. This DELETE stands in for that.
+        if release.name == crate::V1_9.name {
+            wait_until("the move to reach the worker", || {
+                source
+                    .cluster
+                    .get(&worker)
+                    .is_none_or(|it| it["metadata"]["annotations"].get(DELETE_FOR_MOVE).is_some())
+            });
+            let _ = source.cluster.delete(&worker);
+        }
         let stopped = || {
             deflake.as_ref().is_some_and(|deflake| {
                 deflake.log().contains(&format!(
