@@ -95,3 +95,20 @@ fn a_rule_matches_through_escaped_quotes_and_a_match_that_is_not_connected_is_ex
         assert_eq!((causes(&report), texts(&report["tests"][0]["rejected"]).len()), (vec![cause], rejected));
     }
 }
+
+#[test]
+fn a_node_that_is_not_ready_leads_to_the_daemon_set_that_cannot_create_its_pod() {
+    let ready = json!({"type": "Ready", "status": "False", "message": "plugin returns error: it is not initialized"});
+    let node =
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "m"}, "status": {"conditions": [ready]}});
+    let event = json!({
+    "apiVersion": "v1", "kind": "Event", "metadata": {"namespace": "kube-system", "name": "e"}, "type": "Warning", "reason": "FailedCreate",
+    "involvedObject": {"apiVersion": "apps/v1", "kind": "DaemonSet", "namespace": "kube-system", "name": "net"},
+    "message": "no account plum", "count": 9, "firstTimestamp": "2026-03-04T05:10:00Z", "lastTimestamp": "2026-03-04T05:19:55Z",
+    });
+    let files = [
+        ("clusters/a-c1/resources/Node/m.yaml", node.to_string()),
+        ("clusters/a-c1/resources/kube-system/Event/e.yaml", event.to_string()),
+    ];
+    assert_eq!(summary(&diagnose(run(&[spec("a", NO_NODES)], &files))), "DaemonSet kube-system/net: no account plum.");
+}

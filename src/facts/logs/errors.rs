@@ -332,6 +332,11 @@ mod tests {
     }
 
     #[test]
+    fn a_containers_last_entry_is_no_exit_if_its_level_is_info() {
+        assert!(errors("2026-03-04T10:00:00Z\tINFO\tPlum not found, ignoring it\n").is_empty());
+    }
+
+    #[test]
     fn each_format_gives_the_error_and_its_object_without_the_other_keys() {
         for line in [
             r#"E0304 10:00:00.000000 1 a.go:1] "Reconciler error" err="no \"disk\"" controllerKind="Machine" Machine="ns/m" reconcileID="7""#,

@@ -16,7 +16,7 @@ static FAILURE_SIGNS: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
         r"^(panic|fatal error): |^\[ERROR |^\S+\.go:\d+:\d+: |^F\d{4} ",
         r"(?i-u)^(error|fatal)\b|\berror:|^E\d{4} |^unknown (flag|command)|\[FAILED\]|^--- FAIL|level=(error|fatal)",
         r"(?i-u)\b(failed|failure|cannot|can't|couldn't|could not|unable to|timed out|denied|forbidden|refused|invalid|no such|not found|exit (status|code) [1-9]|killed)\b",
-        r"^\[WARNING|^[IW]\d{4} |level=(info|debug|warn)|^To see the stack trace|^(\+|INFO:|STEP:) |^--[a-z]|\b0 (\S+ )?[Ff]ailed|^unable to retrieve container logs",
+        r"^\[WARNING|^[IW]\d{4} |level=(info|debug|warn)|^(INFO|DEBUG|WARN)\s|^To see the stack trace|^(\+|INFO:|STEP:) |^--[a-z]|\b0 (\S+ )?[Ff]ailed|^unable to retrieve container logs",
     ])
     .ok()
 });

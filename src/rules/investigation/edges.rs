@@ -104,6 +104,13 @@ impl Edges<'_> {
         pods
     }
 
+    /// A Node that is not ready may lack a Pod that one of these cannot create. Of some, only their Events are known.
+    pub fn daemon_sets_in(&self, place: &Place) -> Vec<Rc<Object>> {
+        let clues = self.clues.iter().filter(|(_, clue)| clue.place == *place);
+        let named = clues.filter_map(|(_, clue)| clue.anchor.clone().filter(|anchor| anchor.kind == "DaemonSet"));
+        named.map(|daemon_set| self.graph.get_or_unknown(place, daemon_set)).collect()
+    }
+
     /// A cluster's Nodes, and the containers and machines that only its logs name.
     pub fn nodes_in(&self, place: &Place) -> Vec<Rc<Object>> {
         let mut nodes: Vec<_> = self.graph.namespace(place, "").of_kind("Node").cloned().collect();

@@ -29,6 +29,8 @@ static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
         " is invalid: | is forbidden: |denied the request|failed calling webhook|no matches for kind|strict decoding error",
     )
 });
+/// Chainsaw, kuttl and testify show how a state differs from the one that was expected.
+static DIFF: LazyLock<Regex> = LazyLock::new(|| pattern(r"--- \S+ \+\+\+ "));
 static SERVICE_HOST: LazyLock<Regex> = LazyLock::new(|| pattern(r"//([a-z0-9-]+)\.([a-z0-9-]+)\.svc\b"));
 
 fn is_unanswered_call(error: &str) -> bool {
@@ -72,8 +74,8 @@ pub(super) fn stated_by(failure: &Failure, names_an_object: bool) -> Option<Evid
     let Failure { message, error, .. } = failure;
     let text = error.as_ref().unwrap_or(message);
     // Go's tests have no matcher that marks an error. By convention they print one after a colon.
-    let is_an_error =
-        error.is_some() || (!names_an_object && message.contains(": ") && failure_rank(message).is_some());
+    let is_an_error = error.is_some()
+        || (!names_an_object && message.contains(": ") && failure_rank(message).is_some() && !DIFF.is_match(message));
     let has_ended_it = REFUSAL.is_match(text) || (is_an_error && !TIMEOUT.is_match(message));
     (has_ended_it && !is_unanswered_call(text) && !NO_DETAIL.is_match(text))
         .then(|| Evidence::new(Fact::Error(text.clone()), Role::Stated, None))

@@ -192,3 +192,17 @@ fn one_error_has_one_signature_whether_a_condition_or_a_log_shows_it() {
         investigated(&[plum(), manager()], &about_the_plum(&[250, 290], "cannot ripen: disk 9 is read-only"));
     assert_eq!(investigated(&[failed], "").signature(), in_the_log.signature());
 }
+
+#[test]
+fn an_error_about_an_object_that_is_not_gone_does_not_hide_its_finalizer() {
+    let held = with(deleting(plum(), 0), "metadata.finalizers", json!(["orchard.test/crate"]));
+    let expected = "Plum ns/a is deleting, and is held by finalizer orchard.test/crate. Plum ns/a: it is read-only.";
+    assert_eq!(summary(&[held, manager()], &about_the_plum(&[250, 290], "it is read-only")), expected);
+}
+
+#[test]
+fn a_diff_of_the_state_that_was_expected_is_not_the_error_that_failed_the_test() {
+    let failure = |message: &str| Failure { message: message.into(), ..Failure::default() };
+    assert!(roles::stated_by(&failure("size: Invalid value: 0"), false).is_some());
+    assert!(roles::stated_by(&failure("size: Invalid value: 0 --- expected +++ actual @@ -1 +1 @@"), false).is_none());
+}

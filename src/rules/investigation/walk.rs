@@ -12,7 +12,7 @@ use super::roots::Roots;
 use super::state::State;
 use super::{Evidence, Fact, Investigation, Role, cluster_api, roles};
 use crate::api::ObjectRef;
-use crate::facts::logs::failure_rank;
+use crate::facts::logs::{Exit, failure_rank};
 use crate::rules::{PatternMatch, RuleSet};
 
 /// No real chain of objects is this long.
@@ -151,6 +151,15 @@ impl<'a> Walk<'a> {
                 for pod in self.edges.system_pods_on(object) {
                     self.visit(&pod, &runner);
                 }
+                for daemon_set in object
+                    .view
+                    .unready
+                    .iter()
+                    .flat_map(|_| self.edges.daemon_sets_in(&object.place))
+                    .collect::<Vec<_>>()
+                {
+                    self.visit(&daemon_set, below);
+                }
                 let cluster = below.cluster.as_ref().filter(|_| object.view.unready.is_some());
                 for add_on in cluster.map(|cluster| cluster_api::add_ons_of(cluster, graph)).unwrap_or_default() {
                     self.visit(&add_on, &Via { is_awaited: false, ..below.clone() });
@@ -218,6 +227,15 @@ impl<'a> Walk<'a> {
             let has_recovered =
                 evidence.last.zip(object.view.last_progress).is_some_and(|(last, progress)| last < progress);
             match (clue.is_exit(), clue.is_about_it) {
+                // A log's last line can only suggest an exit, and the Pod's status knows.
+                (true, _)
+                    if object.kind() == "Pod"
+                        && object.is_known
+                        && !is_unsettled
+                        && object.view.extras.crash.is_none() =>
+                {
+                    clue.goes_on() && !matches!(evidence.fact, Fact::Exit { exit: Exit::Process, .. })
+                }
                 (true, _) => clue.goes_on() || (object.kind() == "Pod" && object.view.unready.is_some()),
                 (false, true) if object.is_known && is_unsettled => {
                     clue.goes_on() && evidence.count > 1 || !has_recovered

@@ -130,7 +130,15 @@ impl Investigation {
     /// The reason or, if nothing gives one, what is stuck and what was checked.
     pub(super) fn summary(&self) -> Option<String> {
         if let Some(reason) = self.reason() {
-            return Some(sentence(&reason.words()));
+            // An error about an object that is not gone may be why its finalizer stays, or may only come of that.
+            let holds_it =
+                |item: &&Evidence| matches!(item.fact, Fact::Deleting { .. }) && item.object == reason.object;
+            let held = self
+                .explanations()
+                .skip(1)
+                .find(holds_it)
+                .map(|item| sentence(&shorten(&item.words(), MAX_REASON / 3)) + " ");
+            return Some(held.unwrap_or_default() + &sentence(&reason.words()));
         }
         let failed_call = self.evidence.iter().find(|item| item.role == Role::FailedCall);
         let Some(blocker) = self.blocker() else {

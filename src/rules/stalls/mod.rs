@@ -102,6 +102,7 @@ impl Stalls<'_> {
             Some((view, progress.max(Some(*facts.unsettled_since.get(&view.object)?))?))
         });
         let suspects = unsettled.filter(|(_, since)| now.duration_since(*since) >= stall_after.min(READ_LOGS_AFTER));
+        let found_by_rules = self.evaluation.found.len();
         for (view, since) in suspects.take(MAX_STALLED_OBJECTS) {
             self.evaluation.needs_node_logs = true;
             if now.duration_since(since) >= stall_after {
@@ -110,9 +111,12 @@ impl Stalls<'_> {
                 stall.mark(WORKLOAD_LABEL);
                 let is_about_it =
                     |other: &Diagnosis| found.on_the_path.contains(&other.finding.subject) && self.is_published(other);
-                let explained_by = self.evaluation.found.iter().position(is_about_it);
+                let explained_by = self.evaluation.found[..found_by_rules].iter().position(is_about_it);
                 let signature = found.reason().map(|_| found.signature());
-                let has_that_reason = |other: &Diagnosis| signature.as_ref() == Some(&other.finding.signature);
+                let has_that_reason = |other: &Diagnosis| {
+                    signature.as_ref() == Some(&other.finding.signature)
+                        && other.finding.subject.namespace == view.object.namespace
+                };
                 match self.evaluation.found.iter().position(has_that_reason).filter(|_| explained_by.is_none()) {
                     Some(index) => self.add_to_chain(index, &stall),
                     None => self.report_stall(stall, &found, explained_by),
@@ -148,7 +152,7 @@ impl Stalls<'_> {
         }
     }
 
-    /// One fault that stalls many objects is one diagnosis.
+    /// One fault that stalls many objects is one diagnosis. Those in another namespace may be another test's.
     fn add_to_chain(&mut self, index: usize, stall: &Diagnosis) {
         let (subject, since) = (&stall.finding.subject, stall.finding.chain[0].time);
         self.evaluation.found[index].finding.chain.push(Link::new(

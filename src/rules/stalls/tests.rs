@@ -240,3 +240,19 @@ fn a_followed_object_that_stalls_gets_its_reason_and_is_closed_when_it_recovers(
     manager.update(ClusterUpdate::Objects("plums.orchard.test".into(), plum("True").into()));
     assert!(manager.until(190)[0].history.has_ended());
 }
+
+#[test]
+fn objects_that_stall_for_one_reason_are_one_diagnosis_in_each_namespace() {
+    let mut manager = Manager::new();
+    let plums = [("a", "one"), ("a", "two"), ("b", "one")].map(|(namespace, name)| {
+let ready = json!({"type": "Ready", "status": "False", "message": "no crate is left"});
+let object = json!({"apiVersion": "orchard.test/v1", "kind": "Plum", "metadata": {"namespace": namespace, "name": name}, "status": {"conditions": [ready]}});
+WatchEvent::Apply(object.key(), ObjectView::decode(&object).unwrap())
+});
+    for event in plums.into_iter().chain([WatchEvent::Synced]) {
+        manager.update(ClusterUpdate::Objects("plums.orchard.test".into(), event.into()));
+    }
+    let mut links: Vec<_> = manager.until(180).iter().map(|stall| stall.finding.chain.len()).collect();
+    links.sort_unstable();
+    assert_eq!(links, [1, 2]);
+}

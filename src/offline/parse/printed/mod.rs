@@ -7,6 +7,7 @@ mod kubectl_describe;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
@@ -14,6 +15,7 @@ use regex::Regex;
 use self::events::EventTable;
 pub(super) use self::events::read_suite_events;
 use super::parsed::{FileErrors, ParsedArtifacts, Source};
+use super::results::progress;
 use crate::facts::logs::{ErrorLog, LoggedError};
 use crate::util::text::pattern;
 use crate::util::text::prefix::unprefixed;
@@ -36,8 +38,10 @@ pub(super) struct PrintedOutput {
     /// The lines of the description that is being read, and the number of its first.
     description: Option<(usize, Vec<String>)>,
     table: Option<EventTable>,
-    /// That of the last `kubectl` command.
-    namespace: String,
+    /// The Go test whose output this is. Those that run in parallel take turns.
+    test: String,
+    /// By test, the namespace of its last `kubectl` command.
+    namespaces: HashMap<String, String>,
     events: Vec<LoggedError>,
     found: ParsedArtifacts,
 }
@@ -45,7 +49,10 @@ pub(super) struct PrintedOutput {
 impl PrintedOutput {
     pub fn read_block(&mut self, source: &Source, block: &[u8], first_line: usize) {
         let has = |mark: &str| memchr::memmem::find(block, mark.as_bytes()).is_some();
-        if self.description.is_some() || self.table.is_some() || has("Name:  ") || has("LAST SEEN") {
+        if self.description.is_some()
+            || self.table.is_some()
+            || ["Name:  ", "LAST SEEN", "kubectl ", "=== NAME"].into_iter().any(has)
+        {
             for (number, line) in (first_line..).zip(String::from_utf8_lossy(block).lines()) {
                 self.read_line(source, unprefixed(line).trim_end(), number);
             }
@@ -76,9 +83,11 @@ impl PrintedOutput {
         if starts_description {
             self.description = Some((number, vec![line.into()]));
         } else if let Some(command) = line.contains("kubectl ").then(|| NAMESPACE_FLAG.captures(line)).flatten() {
-            self.namespace = command[1].into();
+            self.namespaces.insert(self.test.clone(), command[1].into());
+        } else if let Some((_, test)) = progress(line) {
+            self.test = test.into();
         } else {
-            self.table = EventTable::with_header(line, &self.namespace);
+            self.table = EventTable::with_header(line, self.namespaces.get(&self.test).map_or("", String::as_str));
         }
     }
 

@@ -36,6 +36,13 @@ fn descriptions_and_lists_give_objects_and_the_warnings_that_have_not_passed() {
 }
 
 #[test]
+fn a_list_is_in_the_namespace_of_its_own_tests_command() {
+    let commands = "=== NAME  a\nkubectl get events -n plums\n=== NAME  b\nkubectl get events -n pears\n";
+    let list = "=== NAME  a\nLAST SEEN  TYPE  REASON  OBJECT  MESSAGE\n5s  Warning  Failed  pod/p  no crate\n";
+    assert_eq!(read(&format!("{commands}{list}")), ["Pod plums/p x1: no crate"]);
+}
+
+#[test]
 fn the_suites_log_of_events_gives_its_warnings_with_their_times() {
     let time = |minute| format!("time.Date(2026, time.March, 4, 5, {minute}, 7, 0, time.Local)");
     let event = |type_| {

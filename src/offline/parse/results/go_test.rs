@@ -23,7 +23,7 @@ const MAX_SUBTEST_DEPTH: usize = 32;
 
 #[derive(Clone, Copy, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Action {
+pub(crate) enum Action {
     Start,
     Run,
     Pause,

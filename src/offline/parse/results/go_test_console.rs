@@ -172,7 +172,7 @@ impl<'a> GoTestConsole<'a> {
 }
 
 /// Parses a line such as `=== RUN   TestA`.
-fn progress(text: &str) -> Option<(Action, &str)> {
+pub(crate) fn progress(text: &str) -> Option<(Action, &str)> {
     let rest = text.strip_prefix("=== ")?;
     let (word, name) = rest.split_once(' ').unwrap_or((rest, ""));
     let action = match word {

@@ -20,4 +20,5 @@ pub(super) mod step_reports;
 mod test;
 pub(super) mod text_roles;
 
+pub(super) use self::go_test_console::progress;
 pub(crate) use self::test::{Failure, Test, TestStatus, is_suite_node};
