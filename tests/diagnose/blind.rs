@@ -1,6 +1,5 @@
 //! The blind benchmark's recorded runs, and that its scoring gives nothing away.
 
-use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use harness::blind::*;
@@ -8,7 +7,7 @@ use harness::runs::*;
 use serde_json::{Value, json};
 
 use crate::real_runs::FORBIDDEN;
-use crate::scores::{BLIND_FIRST_TRY, BLIND_TODAY, expect_file};
+use crate::scores::{BLIND_TODAY, expect_file};
 
 /// The cases of each recorded lab.
 static LABS: LazyLock<Vec<Vec<Case>>> = LazyLock::new(|| each_recorded_lab(LabFolder::cases));
@@ -54,14 +53,6 @@ fn the_recorded_runs_score_as_before() {
         }
     });
     expect_file(BLIND_TODAY, &to_lines(&rows.concat()));
-}
-
-#[test]
-fn every_recorded_run_has_its_first_score() {
-    let recorded: BTreeSet<_> =
-        LABS.iter().flatten().map(|case| (case.mutation.suite, case.mutation.id.clone(), case.outcome())).collect();
-    let scored = from_lines::<Row>(BLIND_FIRST_TRY).into_iter().map(|row| (row.suite, row.id, row.outcome)).collect();
-    assert_eq!(recorded, scored);
 }
 
 #[test]

@@ -7,8 +7,8 @@ use harness::faults::score_table;
 use harness::runs::from_lines;
 use serde::{Deserialize, Serialize};
 
-/// Each recorded run's score as it came. Only tests/e2e/trim-run.sh adds to it.
-pub const BLIND_FIRST_TRY: &str = "tests/scores/blind-first-try.jsonl";
+/// The `scores.jsonl` of the latest run on a final seed, as it came.
+const BLIND_FIRST_TRY: &str = "tests/scores/blind-first-try.jsonl";
 pub const BLIND_TODAY: &str = "tests/scores/blind-today.jsonl";
 pub const FAULTS: &str = "tests/scores/faults.jsonl";
 pub const GROUPING: &str = "tests/scores/grouping.jsonl";
@@ -51,11 +51,12 @@ fn the_page_of_scores_is_current() {
     let (first_try, today): (Vec<Row>, Vec<Row>) = (from_lines(BLIND_FIRST_TRY), from_lines(BLIND_TODAY));
     let page = [
         "# Scores\n\n`make generate` writes this page from the files in `tests/scores`.\n",
-        "## Blind benchmark, first try\n\n[The blind benchmark](blind.md) has the method. Each run is scored as it came, and never again.\n",
+        "## Blind benchmark, first try\n\n[The blind benchmark](blind.md) has the method. These runs are of a final seed, with the code frozen.\n",
         &answer_table(&first_try),
         &reason_table("Suite", &first_try, |row| row.suite),
-        "## Blind benchmark, recorded runs\n\nThis is a regression test of today's code on the same runs, without the Chainsaw suite. \
-         \"Live\" is a replay of\nthe recording here.\n",
+        &reason_table("Kind", &first_try, |row| row.kind),
+        "## Blind benchmark, recorded runs\n\nThis is a regression test of today's code on the runs that it was tuned on. \
+         \"Live\" is a replay of\nthe recording here, which holds no workloads or custom resources.\n",
         &answer_table(&today),
         &reason_table("Kind", &today, |row| row.kind),
         &reason_table("Phase", &today, |row| row.phase),

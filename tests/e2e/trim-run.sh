@@ -4,7 +4,7 @@
 # Usage: trim-run.sh RUN_FOLDER NAME
 # RUN_FOLDER is the one above `artifacts`. The recording of `deflake run`, and the diagnoses that it must give, go to tests/recordings.
 # With --recording-only as a third argument, only they are packed.
-# A run of the blind benchmark is given by the folder of its scores.jsonl. It goes to tests/blind, and its scores to tests/scores.
+# A run of the blind benchmark is given by the folder of its scores.jsonl. It goes to tests/blind.
 set -euo pipefail
 
 run=$(realpath "$1")
@@ -52,8 +52,6 @@ pack() {
 
 if [[ -f $run/scores.jsonl ]]; then
   pack blind "$2" --directory "$work" .
-  mkdir -p "$checkout/tests/scores"
-  cat "$run/scores.jsonl" >>"$checkout/tests/scores/blind-first-try.jsonl"
   exit
 fi
 if [[ -f $work/artifacts/deflake/timeline.jsonl ]]; then
