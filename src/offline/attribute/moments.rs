@@ -23,8 +23,13 @@ pub(super) fn at_each<K>(
         read_ahead
             .extend(std::iter::from_fn(|| observations.next_if(|it| it.time.duration_since(time) <= LOGS_READ_WITHIN)));
         for observation in std::mem::take(&mut read_ahead) {
-            let has_logs = matches!(&observation.update, Update::Cluster(_, ClusterUpdate::ErrorLogs(_, logs)) if !logs.is_empty());
-            if observation.time <= time || has_logs {
+            // A later reading would replace an earlier one, and lacks the Pods that the teardown has deleted since.
+            let has_first_logs = matches!(
+            &observation.update,
+            Update::Cluster(id, ClusterUpdate::ErrorLogs(container, logs))
+            if !logs.is_empty() && world.clusters.get(id).is_some_and(|facts| facts.error_logs.get(container).is_none_or(Vec::is_empty))
+            );
+            if observation.time <= time || has_first_logs {
                 world.observe(observation);
             } else {
                 read_ahead.push_back(observation);
