@@ -42,9 +42,7 @@ impl KindFinder {
             Baseline::Time(start) => container.created.as_second() >= start.as_second(),
         };
         // CAPD's containers have the same labels, but only kind gives its first node this name.
-        let is_first_node = |container: &Container| {
-            container.is_running_node() && container.name == format!("{}-control-plane", container.cluster)
-        };
+        let is_first_node = |container: &Container| container.is_running_node() && container.is_kind_control_plane();
         let first_nodes = facts.containers.values().filter(|container| is_first_node(container) && is_new(container));
         let by_id = first_nodes.map(|container| (container.id.clone(), container)).collect();
         reconcile_map(&mut self.readers, by_id, |id, container| {

@@ -31,6 +31,11 @@ pub(crate) struct Container {
 }
 
 impl Container {
+    /// Whether it has the name that kind gives a cluster's first control plane node. CAPD's names have a random suffix.
+    pub fn is_kind_control_plane(&self) -> bool {
+        self.name.strip_prefix(&self.cluster) == Some("-control-plane")
+    }
+
     pub fn is_node(&self) -> bool {
         matches!(self.role.as_str(), "control-plane" | "worker")
     }

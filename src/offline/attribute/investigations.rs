@@ -193,7 +193,7 @@ fn logged<'a>(place: &Place, log: &'a ErrorLog) -> Vec<Logged<'a>> {
 /// The first kind cluster is the one that tests share. A later one is some test's own management cluster.
 fn add_recorded<'a>(sources: &mut Sources<'a>, world: &'a World, is_own: &dyn Fn(&str) -> bool) {
     let containers = || world.docker.containers.values();
-    let of_kind = containers().filter(|container| container.name == format!("{}-control-plane", container.cluster));
+    let of_kind = containers().filter(|container| container.is_kind_control_plane());
     let first = of_kind.min_by_key(|container| container.created).map(|container| container.cluster.as_str());
     let shared = first.or_else(|| world.clusters.keys().find(|id| id.is_root()).map(ClusterId::name));
     let place_of =

@@ -16,6 +16,7 @@ use crate::rules::{
     APISERVER_STARTUP_GRACE, CONTROLLER_UNAVAILABLE, Diagnosis, EvidenceSource, Finding, PatternMatch,
     is_about_the_job, unready_apiserver,
 };
+use crate::util::text::prefix::without_klog_header;
 use crate::util::text::{pattern, sanitize};
 
 /// The kind of the subject of a finding that names no object, only its file.
@@ -111,11 +112,6 @@ pub(super) fn candidate_about(
     candidate.logged_by_a_node_or_pod = span.source.parsed_path.node.is_some() || span.source.parsed_path.pod.is_some();
     candidate.from_suite_output = span.source.parsed_path.file_kind == FileKind::SuiteOutput;
     Some(candidate)
-}
-
-fn without_klog_header(text: &str) -> &str {
-    static HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[IWEF]\d{4} [\d:.]+ +\d+ \S+\] "));
-    &text[HEADER.find(text).map_or(0, |header| header.end())..]
 }
 
 /// The Pod that the kubelet backs off from restarting, if that is what the span shows.

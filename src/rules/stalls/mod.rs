@@ -186,7 +186,7 @@ impl Stalls<'_> {
             }));
         }
         // This cluster was just seen to answer, so the exit of its own control plane is the suite's teardown.
-        let is_torn_down = |container: &Container| container.name == format!("{}-control-plane", id.name());
+        let is_torn_down = |container: &Container| container.cluster == id.name() && container.is_kind_control_plane();
         sources
             .errors
             .extend(stopped_containers(&world.docker, |it| place_of(&it.cluster).filter(|_| !is_torn_down(it))));

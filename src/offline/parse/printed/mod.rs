@@ -15,7 +15,7 @@ use regex::Regex;
 use self::events::EventTable;
 pub(super) use self::events::read_suite_events;
 use super::parsed::{FileErrors, ParsedArtifacts, Source};
-use super::results::progress;
+use super::results::{indentation, progress};
 use crate::facts::logs::{ErrorLog, LoggedError};
 use crate::util::text::pattern;
 use crate::util::text::prefix::unprefixed;
@@ -27,10 +27,6 @@ static FIRST_FIELD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s*Name: {2,}[
 static FIELD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Z][\w -]*[a-zA-Z]:(?: {2,}|$)"));
 /// Captures the namespace in a command that a suite has echoed.
 static NAMESPACE_FLAG: LazyLock<Regex> = LazyLock::new(|| pattern(r"kubectl .*(?:-n|--namespace)[ =]([a-z0-9-]+)"));
-
-fn indentation(line: &str) -> usize {
-    line.len() - line.trim_start().len()
-}
 
 /// Takes a log in blocks of whole lines.
 #[derive(Default)]

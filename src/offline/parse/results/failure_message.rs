@@ -22,7 +22,7 @@ static LOCATION: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-pub(super) fn indentation(line: &str) -> usize {
+pub(crate) fn indentation(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }
 

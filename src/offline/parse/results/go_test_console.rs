@@ -16,6 +16,7 @@ use crate::offline::parse::parsed::{ParsedArtifacts, Source};
 use crate::rules::RuleSet;
 use crate::util::text::pattern;
 
+/// Input that goes on for longer before it names a test is a job's log, whose first lines belong to no test.
 const MAX_PASTED_LINES: usize = 60;
 
 static RESULT: LazyLock<Regex> =

@@ -20,5 +20,6 @@ pub(super) mod step_reports;
 mod test;
 pub(super) mod text_roles;
 
+pub(super) use self::failure_message::indentation;
 pub(super) use self::go_test_console::progress;
 pub(crate) use self::test::{Failure, Test, TestStatus, is_suite_node};
