@@ -10,7 +10,7 @@ LAB = DEFLAKE_LAB_IMAGE=$(abspath $(ARCHIVE)) cargo test --locked --test lab
 ON_RELEASE = DEFLAKE_LAB_BINARY=$(abspath target/image/deflake) cargo test --locked
 # Each run keeps its own artifacts, so that runs can be compared.
 E2E = DEFLAKE_LAB_OUTPUT=target/e2e/$$(date +%Y%m%d-%H%M%S) cargo test --locked --quiet
-$(foreach name,FOCUS FAULT WITH CAPI CONTAINERD IMAGES PROCS SEED COUNT SUITE,$(eval export DEFLAKE_E2E_$(name) = $$(value $(name))))
+$(foreach name,FOCUS FAULT WITH CAPI CONTAINERD IMAGES PROCS SEED COUNT SUITE RUNS BUDGET,$(eval export DEFLAKE_E2E_$(name) = $$(value $(name))))
 # Runs a command with Helm and Go, the linters, or kubectl on PATH, installing those that are missing.
 WITH_TOOLS = cache=$$(tests/lab/install.sh tools) && PATH="$$PATH:$$cache/bin" &&
 WITH_LINTERS = cache=$$(tests/lab/install.sh linters) && PATH="$$PATH:$$cache/bin" &&
@@ -21,7 +21,7 @@ GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
 FORMAT = cargo fmt --all -- src/rules/causes/*.rs
 
-.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-blind e2e-faults e2e-flakes test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
+.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-blind e2e-faults e2e-flakes e2e-races e2e-search e2e-hunt test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -78,6 +78,15 @@ e2e-faults: e2e-programs ## Inject faults into those specs, and score deflake's 
 
 e2e-flakes: e2e-programs ## Fail the self-hosted spec by two real flakes, and then let deflake prevent them (slow)
 	$(E2E) --test e2e -- --nocapture --test-threads 2 flakes::$(ONLY)
+
+e2e-races: ## Fail RUNS runs by the plan of each real race, or of RACE, and pass without it and with its fix; see docs/e2e.md (very slow)
+	$(E2E) --test races -- --nocapture --test-threads 1 race_$(subst -,_,$(RACE))
+
+e2e-search: ## Have `deflake reproduce` find those plans again, from a red run's log (slow)
+	$(E2E) --test races -- --nocapture --test-threads 1 search_$(subst -,_,$(RACE))
+
+e2e-hunt: ## Hunt for races in the newest clusterctl and core controller, by SEED and for BUDGET (slow)
+	$(E2E) --test races -- --nocapture hunt
 
 test-capi: lab-programs ## Test the guards and repairs against the real clusterctl, Cluster API controllers and cainjector (slow)
 	@tests/lab/install.sh capi_programs cert_manager >/dev/null
@@ -140,7 +149,7 @@ lint: ## Check format, lints, workflows, dependencies, the chart and the generat
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	@# --all-targets leaves out the tests that `cargo test` does not run, even if they are named beside it.
 	cargo clippy --locked --workspace --test '*' --all-features -- --deny warnings
-	$(WITH_LINTERS) shellcheck --external-sources .ci/run scripts/*.sh tests/lab/*.sh tests/e2e/*.sh tests/e2e/operator/*.sh tests/e2e/operator/hook \
+	$(WITH_LINTERS) shellcheck --external-sources .ci/run scripts/*.sh tests/lab/*.sh tests/races/*.sh tests/e2e/*.sh tests/e2e/operator/*.sh tests/e2e/operator/hook \
 	  tests/e2e/node/usr/local/bin/* tests/e2e/node/kind/bin/*
 	$(WITH_LINTERS) actionlint .github/workflows/*.yml
 	$(WITH_LINTERS) cargo-deny --locked check licenses sources bans

@@ -12,8 +12,10 @@ mod fuzz;
 mod guards;
 mod node;
 mod offline;
+mod plan;
 mod report;
 mod rules;
+mod series;
 #[cfg(test)]
 mod testing;
 mod util;

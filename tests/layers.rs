@@ -7,28 +7,30 @@ use std::path::Path;
 use regex::Regex;
 
 /// Each module, and those that it may import. It may also import what they may, and `util`.
-const LAYERS: [(&str, &[&str]); 11] = [
+const LAYERS: [(&str, &[&str]); 13] = [
     ("util", &[]),
     ("api", &[]),
     ("facts", &["api"]),
+    ("plan", &["api"]),
     ("rules", &["facts"]),
     ("guards", &["facts"]),
     ("cluster", &["facts"]),
     ("node", &["rules"]),
     ("report", &["rules"]),
     ("offline", &["report"]),
-    ("controller", &["guards", "cluster", "node", "report"]),
-    ("cli", &["offline", "controller"]),
+    ("controller", &["guards", "cluster", "node", "report", "plan"]),
+    ("series", &["offline", "plan"]),
+    ("cli", &["series", "controller"]),
 ];
 
 /// Within these modules, each folder may import only the folders before it.
 const FOLDERS: [(&str, &[&str]); 2] = [
     ("offline", &["download", "parse", "replay", "attribute", "select", "triage"]),
-    ("controller", &["publish", "remediate", "admission"]),
+    ("controller", &["publish", "remediate", "perturb", "admission"]),
 ];
 
 /// The modules that hold no client, clock, file or runtime.
-const PURE: [&str; 4] = ["api", "facts", "rules", "guards"];
+const PURE: [&str; 5] = ["api", "facts", "plan", "rules", "guards"];
 
 /// Each source file's path below src/, and its text without its tests.
 fn sources() -> Vec<(String, String)> {

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::HostCheck;
+use super::{HostCheck, PerturbationResult};
 use crate::util::text::count;
 
 /// Totals since deflake started. Clusters that have since been deleted still count.
@@ -25,6 +25,12 @@ pub(crate) struct Coverage {
     /// The checks of `deflake doctor`, as `deflake run` made them before it started its command.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host: Vec<HostCheck>,
+    /// What became of each perturbation of `deflake run --perturb`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub perturbations: Vec<PerturbationResult>,
+    /// Why `deflake run --stop-early` interrupted its command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_early: Option<String>,
     /// The exit status of the command that `deflake run` ran, as a shell reports it. `None` until the command ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command_status: Option<u8>,

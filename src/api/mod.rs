@@ -4,6 +4,7 @@ mod bounds;
 mod coverage;
 mod evidence;
 mod host_check;
+mod perturbation;
 mod test_result;
 
 use std::fmt;
@@ -19,6 +20,7 @@ pub(crate) use self::bounds::{MAX_CANDIDATES, MAX_EVIDENCE, MAX_LINKS, MAX_REMED
 pub(crate) use self::coverage::{Artifacts, BaselineSummary, Coverage};
 pub(crate) use self::evidence::{EvidenceItem, EvidenceKind};
 pub(crate) use self::host_check::{HostCheck, HostStatus};
+pub(crate) use self::perturbation::{Firing, PerturbationResult};
 pub(crate) use self::test_result::{TestOutcome, TestResult};
 
 pub(crate) const CAUSE_LABEL: &str = "deflake.dev/cause";

@@ -7,6 +7,7 @@ pub(crate) mod logging;
 mod options;
 mod reports;
 mod run;
+mod series;
 mod values;
 mod wait;
 
@@ -21,10 +22,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use self::options::{ControllerOptions, PolicyOptions, RulesFile, TargetOptions};
 use crate::controller;
 use crate::node::agent;
-use crate::util::tasks::{block_on, termination};
+use crate::util::tasks::{block_on, now, termination};
 use crate::util::text::printable;
 
-const EXIT_STATUS_HELP: &str = "Exit status: 0 done, 1 `--fail-on` matched, a wait timed out or `doctor` expects a run to fail, 2 bad usage, bad input or no cluster. `run` gives its command's status.";
+const EXIT_STATUS_HELP: &str = "Exit status: 0 done, 1 `--fail-on` matched, a wait timed out, `doctor` expects a run to fail, a run of `repeat` failed, `reproduce --like` found no plan or a hunt found a race, 2 bad usage, bad input or no cluster. `run` gives its command's status.";
 /// `--fail-on` matched, a wait timed out, or a check of the host failed.
 const EXIT_CHECK_FAILED: u8 = 1;
 /// The usage or the input was wrong, or the cluster could not be reached.
@@ -65,6 +66,12 @@ enum Command {
 
     /// Run an e2e command, and protect the kind clusters that it creates
     Run(run::Options),
+
+    /// Search for a plan of perturbations that makes a red run's failure happen again, or hunt for new races
+    Reproduce(series::ReproduceOptions),
+
+    /// Run a command many times, group its failures, and say what its passes show
+    Repeat(series::RepeatOptions),
 
     /// Check this host for what makes kind and CAPD fail, and change nothing
     Doctor(doctor::Options),
@@ -140,8 +147,9 @@ async fn execute(command: Command) -> CommandResult {
                 result = agent::run(&containerd_socket, &admin_addr, &policy) => result?,
             }
         }
-        // `run` blocks the async runtime, which is safe because no other task runs on this thread.
-        Command::Run(options) => return Ok(run::run(options).into()),
+        Command::Run(options) => return Ok(run::run(options).await?.into()),
+        Command::Reproduce(options) => return series::reproduce(options).await,
+        Command::Repeat(options) => return series::repeat(options).await,
         Command::Doctor(options) => return doctor::run(options).await,
         Command::Diagnose(options) => {
             logging::for_command();
@@ -175,6 +183,14 @@ async fn execute(command: Command) -> CommandResult {
         Command::Generate { what } => print(&generate::generate(what)?)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn exit_code(has_failed_a_check: bool) -> ExitCode {
+    if has_failed_a_check { ExitCode::from(EXIT_CHECK_FAILED) } else { ExitCode::SUCCESS }
+}
+
+fn today() -> jiff::civil::Date {
+    now().to_zoned(jiff::tz::TimeZone::UTC).date()
 }
 
 /// Writes to stdout. A broken pipe is not an error, because a reader such as `head` may stop early.

@@ -1,15 +1,17 @@
 //! Defines the options that several commands share, and converts them to the types that the other modules take.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use jiff::SignedDuration;
 
 use super::values::{parse_duration, parse_override, parse_url};
 use crate::cluster::{Followed, Target};
 use crate::controller::{self, admission};
 use crate::offline::parse::read_text_file;
+use crate::plan::{MAX_PLAN_FILE, Plan};
 use crate::rules::policy::{CauseMode, Mode, Policy};
 use crate::rules::{MAX_RULE_FILE, Retention, RuleSet, parse_rules};
 
@@ -31,12 +33,17 @@ impl RulesFile {
     }
 }
 
+pub(crate) fn load_plan(path: &Path) -> Result<Plan, String> {
+    let text = read_text_file(path, MAX_PLAN_FILE).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Plan::parse(&text).map_err(|error| format!("{}, {error}", path.display()))
+}
+
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyOptions {
-    /// Whether to prevent and repair faults, or only to report what would have been done
-    #[arg(long, value_enum, default_value_t)]
-    pub mode: Mode,
+    /// Whether to prevent and repair faults, or only to report what would have been done [default: remediate, but observe in `repeat`, in `reproduce` and with --perturb]
+    #[arg(long, value_enum)]
+    pub mode: Option<Mode>,
 
     /// Set the mode of one cause: off, observe or remediate (repeatable)
     #[arg(long = "cause", value_name = "NAME=MODE", value_parser = parse_override)]
@@ -65,13 +72,27 @@ pub(crate) struct PolicyOptions {
 impl PolicyOptions {
     pub fn policy(&self) -> Policy {
         Policy {
-            mode: self.mode,
+            mode: self.mode.unwrap_or_default(),
             overrides: self.overrides.clone(),
             pins: self.pins.clone(),
             docker: self.docker,
             shield: self.shield,
             stall_after: self.stall_after,
         }
+    }
+
+    /// The arguments that give another deflake process these options. Its mode is observe unless the user chose one.
+    pub fn to_arguments(&self) -> Vec<OsString> {
+        fn name_of(value: &impl ValueEnum) -> String {
+            value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+        }
+        let mut arguments = vec![format!("--mode={}", name_of(&self.mode.unwrap_or(Mode::Observe)))];
+        arguments.extend(self.overrides.iter().map(|(cause, mode)| format!("--cause={cause}={}", name_of(mode))));
+        arguments.extend(self.pins.iter().map(|pattern| format!("--pin={pattern}")));
+        arguments.extend(self.shield.then(|| "--shield".into()));
+        arguments.extend(self.stall_after.map(|duration| format!("--stall-after={duration}")));
+        let rules = self.rules.rules.iter().flat_map(|path| ["--rules".into(), path.into()]);
+        arguments.into_iter().map(OsString::from).chain(rules).collect()
     }
 
     /// Checks that each `--cause` names a built-in or custom cause.
@@ -111,6 +132,14 @@ pub(crate) struct GuardOptions {
     /// The https URL at which API servers reach --webhook-addr [default: found through the chart's Service, or Docker]
     #[arg(long, value_name = "URL", value_parser = parse_url)]
     webhook_url: Option<http::Uri>,
+}
+
+impl GuardOptions {
+    /// The arguments that give another deflake process these options.
+    pub fn to_arguments(&self) -> impl Iterator<Item = OsString> {
+        let address = self.webhook_addr.iter().map(|address| format!("--webhook-addr={address}"));
+        address.chain(self.webhook_url.iter().map(|url| format!("--webhook-url={url}"))).map(OsString::from)
+    }
 }
 
 impl From<GuardOptions> for admission::Options {

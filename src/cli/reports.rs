@@ -1,16 +1,13 @@
 //! Implements `diagnose`, `report` and `triage`, the commands that print a report.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::Args;
 use jiff::SignedDuration;
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
 
 use super::options::{RulesFile, TargetOptions};
 use super::values::parse_duration;
-use super::{CommandResult, EXIT_CHECK_FAILED, print, print_message};
+use super::{CommandResult, exit_code, print, print_message, today};
 use crate::cluster::Target;
 use crate::controller::publish::{load_coverage, load_diagnoses};
 use crate::controller::scan_once;
@@ -20,7 +17,6 @@ use crate::offline::triage::{self, Release, Triage};
 use crate::report::known::{KnownFailures, MAX_KNOWN_FILE};
 use crate::report::{FailOn, Format, MAX_GAP_LENGTH, Report, wants_colour};
 use crate::rules::RuleSet;
-use crate::util::tasks::now;
 use crate::util::text::sanitize;
 
 #[derive(Args, Debug)]
@@ -124,10 +120,6 @@ impl FailOnOptions {
     }
 }
 
-fn exit_code(has_tripped: bool) -> ExitCode {
-    if has_tripped { ExitCode::from(EXIT_CHECK_FAILED) } else { ExitCode::SUCCESS }
-}
-
 impl OutputOptions {
     /// Prints the report, and returns the exit code that `--fail-on` asks for.
     fn print(&self, mut report: Report, known: &KnownFailures) -> CommandResult {
@@ -135,10 +127,6 @@ impl OutputOptions {
         print(&report.render_with(self.format, wants_colour(&std::io::stdout()))?)?;
         Ok(exit_code(report.trips(&self.fail_on.fail_on)))
     }
-}
-
-fn today() -> Date {
-    now().to_zoned(TimeZone::UTC).date()
 }
 
 fn readable_runs(results: &mut [RunResult]) -> impl Iterator<Item = &mut Run> {

@@ -11,6 +11,13 @@ use crate::offline::triage;
 use crate::report::{FailOn, Format};
 use crate::rules::policy::{CauseMode, Mode};
 
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub(super) enum TextOrJson {
+    #[default]
+    Text,
+    Json,
+}
+
 impl ValueEnum for Mode {
     fn value_variants<'a>() -> &'a [Self] {
         &[Self::Observe, Self::Remediate]

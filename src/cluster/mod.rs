@@ -27,7 +27,7 @@ pub(crate) use self::access::{AccessError, check_controller_access, check_read_a
 pub(crate) use self::agents::{agent_gap, poll_agent};
 pub(crate) use self::calls::error::ApiError;
 pub(crate) use self::calls::request::{
-    apply, apply_params, create, delete, dynamic_api, get, get_opt, list, list_by_label, merge_patch,
+    FIELD_MANAGER, apply, apply_params, create, delete, dynamic_api, get, get_opt, list, list_by_label, merge_patch,
 };
 pub(crate) use self::connect::{ConnectError, Target, client};
 pub(crate) use self::crd::crd_resource;

@@ -43,6 +43,7 @@ struct PinCounts {
 pub(super) struct CoverageTracker {
     /// The exit status of the command of `deflake run`, once it has ended.
     pub command_status: Option<u8>,
+    pub stopped_early: Option<String>,
     /// The totals of the clusters and nodes that are gone.
     past: Coverage,
     /// By cluster and node.
@@ -103,7 +104,8 @@ impl CoverageTracker {
 
     pub fn coverage(&mut self, world: &World, now: Timestamp) -> Coverage {
         self.count_pins(world);
-        let mut coverage = Coverage { command_status: self.command_status, ..self.past.clone() };
+        let mut coverage = Coverage {
+ command_status: self.command_status, stopped_early: self.stopped_early.clone(), perturbations: world.perturbations.clone(), ..self.past.clone() };
         self.open_gaps.retain(|(id, _), _| world.clusters.contains_key(id));
         for PinCounts { pinned, withheld } in self.nodes.values() {
             coverage.images_pinned += pinned;

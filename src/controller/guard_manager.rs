@@ -28,6 +28,7 @@ impl GuardManager {
         policy: &Policy,
         sender: EngineSender,
         metrics: Metrics,
+        perturber: Option<super::Perturber>,
     ) -> Result<Self, admission::Error> {
         let pause = policy.mode_of(PAUSE_VIOLATED.name);
         // The shield has nothing to report, so it has no observe mode.
@@ -49,7 +50,7 @@ impl GuardManager {
         }
         let engine = sender.clone();
         let send_query = move |query| engine.send(EngineEvent::Admit(Box::new(query)));
-        let admission = Admission::start(options, installation, enabled, metrics, send_query).await?;
+        let admission = Admission::start(options, installation, enabled, metrics, perturber, send_query).await?;
         Ok(Self { admission, sender, guards: BTreeMap::new(), enforcing })
     }
 

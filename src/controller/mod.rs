@@ -10,6 +10,8 @@ mod kind;
 mod logs;
 mod nodes;
 mod one_shot;
+mod perturb;
+mod protect;
 pub(crate) mod publish;
 mod remediate;
 mod webhooks;
@@ -25,14 +27,14 @@ use self::admission::Installation;
 use self::event_loop::{EventLoop, Settings};
 pub(crate) use self::kind::Baseline;
 pub(crate) use self::one_shot::{await_webhooks, scan_once};
-use self::publish::{DiagnosisStore, Folder, LoadError, Sink, load_diagnoses};
-use crate::api::HostCheck;
+pub(crate) use self::perturb::Perturber;
+pub(crate) use self::protect::{Protection, protect};
+use self::publish::{DiagnosisStore, LoadError, Sink, load_diagnoses};
 use crate::cluster::probe::ProbeOptions;
 use crate::cluster::{self, AccessError, ConnectError, Followed, Outbox, Target};
 use crate::facts::{ClusterId, DockerAccess, NamespacedName};
 use crate::facts::{Observation, Update};
 use crate::node::docker::{Docker, DockerError};
-use crate::report::Report;
 use crate::rules::policy::Policy;
 use crate::rules::{DiagnosisTracker, Retention, RuleSet};
 use crate::util::admin;
@@ -118,31 +120,6 @@ pub(crate) async fn run(options: Options, rules: Arc<RuleSet>, stop: impl Future
     event_loop.run(stop.map(|()| None), |_| false).await;
     tracing::info!("stopped");
     Ok(())
-}
-
-/// Runs the controller for `deflake run`. It has no home cluster, and watches the kind clusters that are created after `baseline`
-/// was taken.
-pub(crate) async fn protect(
-    policy: Policy,
-    rules: Arc<RuleSet>,
-    guards: admission::Options,
-    baseline: Baseline,
-    host: Vec<HostCheck>,
-    folder: Option<Folder>,
-    command_status: impl Future<Output = Option<u8>>,
-) -> Report {
-    let settings = Settings::new(Policy { docker: true, ..policy }, rules);
-    let mut event_loop =
-        EventLoop::new(settings, DiagnosisTracker::default(), folder.map_or(Sink::Nowhere, Sink::Folder));
-    event_loop.coverage.set_host_checks(host);
-    event_loop.connections.followed = Followed::All;
-    event_loop.find_kind_clusters(baseline);
-    let _pressure = event_loop.record_host_pressure();
-    if let Err(error) = event_loop.serve_guards(guards, Installation::new(DEFAULT_NAMESPACE, true)).await {
-        event_loop.coverage.add_gap(format!("The guards are off: {error}"));
-    }
-    event_loop.run(command_status, |_| false).await;
-    event_loop.report()
 }
 
 /// Without the chart, nothing else creates deflake's namespace. A failure is ignored, because later writes to it report the error.

@@ -34,7 +34,7 @@ async fn start(client: Client, settings: Settings) -> Result<EventLoop, AccessEr
 /// Diagnoses a cluster and its workload clusters as they are now.
 pub(crate) async fn scan_once(client: Client, rules: Arc<RuleSet>) -> Result<Report, AccessError> {
     let mut event_loop = start(client, observe_only(rules)).await?;
-    event_loop.run(tokio::time::sleep(SCAN_DEADLINE).map(|()| None), EventLoop::has_seen_everything).await;
+    event_loop.run(tokio::time::sleep(SCAN_DEADLINE).map(|()| None), |it| it.has_seen_everything()).await;
     if !event_loop.has_seen_everything() {
         event_loop
             .publisher
@@ -59,7 +59,7 @@ pub(crate) async fn await_webhooks(
     };
     let mut event_loop = start(client, settings).await?;
     let mut ready = None;
-    let is_done = |event_loop: &EventLoop| {
+    let is_done = |event_loop: &mut EventLoop| {
         ready = count_if_all_ready(event_loop, &mut waiting_for);
         ready.is_some()
     };

@@ -14,7 +14,7 @@ use super::{
     GuardViolation, MoveLogEntry, NamespacedName, NodeLogEvent, NodeView, ObjectView, PodView, Pressure, ProbeResult,
     RuntimeReport, WatchEvent, WebhookConfigView,
 };
-use crate::api::{LogRef, ObjectRef};
+use crate::api::{LogRef, ObjectRef, PerturbationResult};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Observation {
@@ -53,6 +53,8 @@ pub(crate) enum Update {
     Containers(Vec<Container>),
     ContainerExited(ContainerExit),
     HostPressure(Pressure),
+    /// What has become of every perturbation of the plan so far.
+    Perturbations(Vec<PerturbationResult>),
 }
 
 /// A change in one cluster.

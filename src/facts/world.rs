@@ -19,6 +19,7 @@ pub(crate) struct World {
     pub clusters: BTreeMap<ClusterId, ClusterFacts>,
     pub docker: DockerFacts,
     pub host_pressure: Pressure,
+    pub perturbations: Vec<crate::api::PerturbationResult>,
 }
 
 impl World {
@@ -49,6 +50,7 @@ impl World {
             Update::Containers(containers) => self.docker.set_containers(containers),
             Update::ContainerExited(exit) => self.docker.record_exit(exit),
             Update::HostPressure(pressure) => self.host_pressure = pressure,
+            Update::Perturbations(results) => self.perturbations = results,
         }
     }
 

@@ -73,8 +73,7 @@ fn diagnosis_case(report: &Report, item: &FlakeDiagnosis) -> TestCase {
 
 fn coverage_case(report: &Report) -> TestCase {
     let mut lines = vec![report.headline()];
-    lines.extend(report.prevented().iter().map(|note| format!("Prevented: {note}")));
-    lines.extend(report.host_problems().iter().map(|problem| format!("Host: {problem}")));
+    lines.extend(report.notes().iter().map(|note| format!("{}: {}", note.label, note.text)));
     lines.push(report.coverage_line());
     lines.extend(report.gaps());
     let case = TestCase::coverage(lines.iter().map(|line| printable(line).into_owned() + "\n").collect());

@@ -87,11 +87,8 @@ pub(super) fn render(report: &Report) -> String {
         write_chain_and_evidence(&mut page, item.status());
         write_fields(&mut page, &report.fields(item));
     }
-    for note in report.prevented() {
-        let _ = writeln!(page, "\n**Prevented:** {}", escape(note));
-    }
-    for problem in report.host_problems() {
-        let _ = writeln!(page, "\n**Host:** {}", escape(problem));
+    for Field { label, text, .. } in report.notes() {
+        let _ = writeln!(page, "\n**{label}:** {}", escape(&text));
     }
     let _ = writeln!(page, "\n{}", escape(&report.coverage_line()));
     let gaps: Vec<_> = report.gaps().into_iter().map(|text| Field::new("Gap", text)).collect();

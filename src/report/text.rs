@@ -96,11 +96,8 @@ pub(crate) fn cause_style(item: &FlakeDiagnosis) -> Style {
 pub(super) fn render(report: &Report, colour: bool) -> String {
     let mut terminal = Terminal::new(colour);
     terminal.line(&[(STRONG, &report.headline())]);
-    for note in report.prevented() {
-        terminal.line(&[(STRONG, "Prevented: "), (PLAIN, note)]);
-    }
-    for problem in report.host_problems() {
-        terminal.line(&[(STRONG, "Host: "), (PLAIN, problem)]);
+    for Field { label, text, .. } in report.notes() {
+        terminal.line(&[(STRONG, &format!("{label}: ")), (PLAIN, &text)]);
     }
     terminal.line(&[(FAINT, &report.coverage_line())]);
     for gap in report.gaps() {

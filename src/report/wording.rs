@@ -85,17 +85,16 @@ impl Report {
         format!("Coverage: {coverage}{as_of}{baseline}")
     }
 
-    /// One sentence for each fault that deflake kept from happening, such as the collection of a pinned image.
-    pub(super) fn prevented(&self) -> &[String] {
-        self.coverage.as_ref().map_or(&[], |coverage| &coverage.prevented)
-    }
-
-    /// What was wrong with the host when `deflake run` started. It may explain a failure, so it is shown only if the command failed.
-    pub(super) fn host_problems(&self) -> Vec<&str> {
-        let of_failed_run =
-            self.coverage.iter().filter(|coverage| coverage.command_status.is_some_and(|status| status != 0));
-        let checks = of_failed_run.flat_map(|coverage| &coverage.host);
-        checks.filter(|check| check.is_problem()).map(|check| check.message.as_str()).collect()
+    /// What deflake did to the run, and what was wrong with the host. The latter may explain a failure, so it is shown only for one.
+    pub(super) fn notes(&self) -> Vec<Field> {
+        let Some(coverage) = &self.coverage else { return Vec::new() };
+        let mut notes = Vec::from_iter(coverage.stopped_early.iter().map(|reason| Field::new("Stopped early", reason)));
+        notes.extend(coverage.perturbations.iter().map(|result| Field::new("Perturbation", result.to_string())));
+        notes.extend(coverage.prevented.iter().map(|note| Field::new("Prevented", note)));
+        let has_failed = coverage.command_status.is_some_and(|status| status != 0);
+        let problems = coverage.host.iter().filter(|check| has_failed && check.is_problem());
+        notes.extend(problems.map(|check| Field::new("Host", &check.message)));
+        notes
     }
 
     pub(super) fn gaps(&self) -> Vec<String> {

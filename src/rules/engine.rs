@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::evaluator::{Evaluation, Evaluator};
 use super::policy::DEFAULT_STALL_AFTER;
 use super::recording::{Recorder, Step};
-use super::stalls::has_stopped_answering;
+use super::stalls::{GivingUp, has_stopped_answering};
 use super::{Diagnosis, DiagnosisTracker, Finding, Remedy, RuleSet, Scope, is_same_cause};
 use crate::facts::{ClusterId, NamespacedName, Observation, World};
 
@@ -52,6 +52,7 @@ pub(crate) struct Engine {
     /// The clusters in which a followed object was stuck at their last evaluation.
     with_stuck_objects: BTreeSet<ClusterId>,
     ignores_grace_periods: bool,
+    giving_up: GivingUp,
 }
 
 impl Engine {
@@ -67,6 +68,7 @@ impl Engine {
             clusters_with_evidence: BTreeMap::new(),
             with_stuck_objects: BTreeSet::new(),
             ignores_grace_periods: false,
+            giving_up: GivingUp::default(),
         }
     }
 
@@ -83,8 +85,14 @@ impl Engine {
     }
 
     /// The Clusters in this management cluster that are stalled or broken, and whose logs would add to their evidence.
-    pub fn clusters_with_evidence(&self, manager: &ClusterId) -> impl Iterator<Item = &NamespacedName> {
-        self.clusters_with_evidence.get(manager).into_iter().flatten()
+    pub fn clusters_with_evidence<'a>(&'a self, manager: &'a ClusterId) -> impl Iterator<Item = &'a NamespacedName> {
+        let reported = self.clusters_with_evidence.get(manager).into_iter().flatten();
+reported.chain(self.giving_up.suspects_in(manager)).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// Why the suite cannot pass any more, if that is so. Call it every few seconds, since a reason has to last.
+    pub fn reason_to_give_up(&mut self, now: Timestamp) -> Option<String> {
+        self.giving_up.check(&self.world, self.tracker.published(), &self.rules, now)
     }
 
     /// Whether the logs on the cluster's own nodes would add to the evidence on one of its objects.

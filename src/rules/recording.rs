@@ -11,8 +11,8 @@ use super::policy::DEFAULT_STALL_AFTER;
 use crate::facts::{ClusterId, Observation};
 
 /// The version of the format. It must be raised for any change that an earlier release could not read. Format 2 adds
-/// the followed objects and the host's pressure, and keeps the fields of a condition apart.
-pub(crate) const VERSION: u32 = 2;
+/// the followed objects and the host's pressure, and keeps the fields of a condition apart. Format 3 adds perturbations.
+pub(crate) const VERSION: u32 = 3;
 /// The key by which a file is recognised as a recording.
 pub(crate) const VERSION_KEY: &str = "deflakeTimeline";
 /// Recording stops at this size.

@@ -67,14 +67,23 @@ install_cert_manager() {
   go_build "$tests/e2e/cert-manager" "$bin/cert-manager" .
 }
 
-install_capi_programs() {
+# build_capi RELEASE:PROGRAM=FOLDER...
+build_capi() {
   local entry release program
   install_capi_crds
-  for entry in v1.{14,4}:clusterctl=/cmd/clusterctl v1.14:core=/core v1.{8,4}:core= \
-    v1.{14,8}:{control-plane=/controlplane/kubeadm,bootstrap=/bootstrap/kubeadm}; do
+  for entry in "$@"; do
     release=${entry%:*} program=${entry#*:}
     go_build "$tests/capi/$release" "$cache/capi/$release/${program%=*}" "sigs.k8s.io/cluster-api${program#*=}"
   done
+}
+
+install_move_programs() {
+  build_capi v1.{14,4}:clusterctl=/cmd/clusterctl v1.14:core=/core v1.4:core=
+}
+
+install_capi_programs() {
+  install_move_programs
+  build_capi v1.8:core= v1.{14,8}:{control-plane=/controlplane/kubeadm,bootstrap=/bootstrap/kubeadm}
 }
 
 for group in "$@"; do

@@ -12,6 +12,7 @@ mod doctor;
 mod guards;
 mod harmless;
 mod image_flake;
+mod perturb;
 mod readme_install;
 mod real_clusterctl;
 mod run;

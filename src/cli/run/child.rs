@@ -35,17 +35,19 @@ pub(super) struct ExitedCommand {
     has_late_sigint: bool,
 }
 
-/// Runs the command until it exits, and forwards each signal that the command did not receive itself. `on_stop_request` is called
-/// at the first signal that asks it to stop.
+/// Runs the command until it exits, and forwards each signal that the command did not receive itself. `on_start` gets its process
+/// ID, and `on_stop_request` is called at the first signal that asks it to stop.
 pub(super) fn supervise(
     program: &OsString,
     args: &[OsString],
+    on_start: impl FnOnce(i32),
     mut on_stop_request: impl FnMut(),
 ) -> io::Result<ExitedCommand> {
     let mut witness = Witness::start().ok();
     let mut signals = Signals::new([SIGCHLD as i32, SIGTERM as i32]).ok();
     let mut child = Command::new(program).args(args).spawn()?;
     let pid = Pid::from_raw(child.id().cast_signed());
+    on_start(pid.as_raw());
     let mut stop_requests = BTreeMap::new();
     if let Some(signals) = &mut signals {
         // These handlers are installed after the spawn. Otherwise a signal that deflake inherited as ignored, as under nohup,
@@ -74,6 +76,13 @@ pub(super) fn supervise(
         signals.pending().for_each(drop);
     }
     Ok(ExitedCommand { status: child.wait()?, signals, stop_requests, has_late_sigint: false })
+}
+
+/// Interrupts the command as Ctrl-C does, which reaches every process. make and Ginkgo's launcher pass no SIGINT on.
+pub(super) fn interrupt(command: i32) {
+    for process in crate::util::processes::tree_of(command) {
+        let _ = kill(Pid::from_raw(process.id), SIGINT);
+    }
 }
 
 /// Blocks until a signal arrives, and returns the received signals that are among `FORWARDED_SIGNALS`.

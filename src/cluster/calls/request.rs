@@ -15,7 +15,7 @@ use crate::util::tasks::Backoff;
 pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 pub(crate) const PAGE_SIZE: u32 = 200;
 const MAX_THROTTLED_RETRIES: u32 = 5;
-const FIELD_MANAGER: &str = "deflake";
+pub(crate) const FIELD_MANAGER: &str = "deflake";
 
 /// What `Api` needs of the type of an object.
 pub(crate) trait ApiObject: Clone + Debug + DeserializeOwned {}

@@ -59,7 +59,7 @@ impl ConfigurationBuilder<'_> {
         MutatingWebhookConfiguration { metadata: self.metadata(MUTATING_NAME), webhooks: Some(vec![webhook]) }
     }
 
-    fn metadata(&self, name: &str) -> ObjectMeta {
+    pub fn metadata(&self, name: &str) -> ObjectMeta {
         ObjectMeta {
             labels: Some([(APP_LABEL.to_owned(), APP_NAME.to_owned())].into()),
             owner_references: Some(self.owners.to_vec()),
@@ -67,16 +67,23 @@ impl ConfigurationBuilder<'_> {
         }
     }
 
-    fn webhook(&self, guard: GuardKind) -> ValidatingWebhook {
+    pub fn webhook(&self, guard: GuardKind) -> ValidatingWebhook {
         ValidatingWebhook {
-            name: format!("{}.deflake.dev", guard.name()),
-            client_config: WebhookClientConfig {
-                ca_bundle: Some(ByteString(self.ca_bundle.into())),
-                ..self.address.client_config(&format!("/{}/{}", self.token, guard.name()))
-            },
             rules: Some(vec![self.match_spec.rule(guard)]),
             match_conditions: Some(self.match_spec.match_conditions(guard)),
             object_selector: Some(guard.object_selector()),
+            ..self.webhook_at(guard.name())
+        }
+    }
+
+    /// A webhook that fails open, and that no request calls yet.
+    pub fn webhook_at(&self, name: &str) -> ValidatingWebhook {
+        ValidatingWebhook {
+            name: format!("{name}.deflake.dev"),
+            client_config: WebhookClientConfig {
+                ca_bundle: Some(ByteString(self.ca_bundle.into())),
+                ..self.address.client_config(&format!("/{}/{name}", self.token))
+            },
             failure_policy: Some("Ignore".into()),
             timeout_seconds: Some(WEBHOOK_TIMEOUT_SECONDS),
             side_effects: "NoneOnDryRun".into(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{oneshot, watch};
 
 use crate::cluster::{ClusterClient, ObservationSender, read_cluster};
+use crate::controller::perturb::Perturber;
 use crate::controller::publish::Metrics;
 use crate::facts::{ClusterId, ClusterUpdate, GuardViolation};
 use crate::guards::{GuardKind, PendingDenial, Request, RequestExt, Verdict};
@@ -42,6 +43,8 @@ pub(super) enum AdmissionOutcome {
     /// Allowed only because of observe mode.
     WouldDeny,
     Deny(String),
+    /// A plan refuses the write.
+    Refuse(Box<kube::core::Status>),
     DropFinalizers,
 }
 
@@ -50,7 +53,7 @@ impl AdmissionOutcome {
         match self {
             Self::Allow => "allowed",
             Self::WouldDeny => "observed",
-            Self::Deny(_) => "denied",
+            Self::Deny(_) | Self::Refuse(_) => "denied",
             Self::DropFinalizers => "patched",
         }
     }
@@ -69,11 +72,18 @@ pub(super) struct AdmissionHandler {
     pub clusters: watch::Sender<BTreeMap<String, ClusterHandle>>,
     pub send_query: Arc<dyn Fn(GuardQuery) + Send + Sync>,
     pub metrics: Metrics,
+    pub perturber: Option<Perturber>,
 }
 
 impl AdmissionHandler {
     pub fn cluster_for_token(&self, token: &str) -> Option<ClusterHandle> {
         self.clusters.borrow().get(token).cloned()
+    }
+
+    pub async fn perturb(&self, cluster: &ClusterHandle, request: &Request) -> AdmissionOutcome {
+        let Some(perturber) = &self.perturber else { return AdmissionOutcome::Allow };
+        let refusal = perturber.review(&cluster.observations.id, cluster.connection.current(), request).await;
+        refusal.map_or(AdmissionOutcome::Allow, |status| AdmissionOutcome::Refuse(status.into()))
     }
 
     pub async fn handle(&self, cluster: &ClusterHandle, guard: GuardKind, request: Request) -> AdmissionOutcome {

@@ -7,6 +7,7 @@ mod address;
 mod certificates;
 mod configuration;
 mod handler;
+mod plan_registration;
 mod registration;
 mod review;
 mod server;
@@ -29,8 +30,10 @@ use self::certificates::{CertificateError, Certificates};
 use self::configuration::unregister;
 use self::handler::{AdmissionHandler, ClusterHandle};
 pub(crate) use self::handler::{GuardDecision, GuardQuery};
+use self::plan_registration::{Endpoints, PlanRegistrar};
 use self::registration::{DesiredRegistration, Registrar};
 use crate::cluster::{self, ApiError, ClusterClient, ObservationSender};
+use crate::controller::perturb::Perturber;
 use crate::controller::publish::Metrics;
 use crate::facts::{ClusterId, NamespacedName, World};
 use crate::guards::{GuardKind, WebhookMatchSpec};
@@ -110,6 +113,9 @@ struct Registration {
     connection: ClusterClient,
     desired: watch::Sender<Option<DesiredRegistration>>,
     _task: Task,
+    /// Set once the cluster is known to be one that a plan applies to.
+    plan: Option<(watch::Sender<Endpoints>, Task)>,
+    observations: ObservationSender,
 }
 
 /// The admission server, its certificates, and its registrations.
@@ -128,22 +134,23 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    /// Listens only if a guard is enabled and API servers have some way to reach deflake.
+    /// Listens only if there is a guard or a plan, and API servers have some way to reach deflake.
     pub async fn start(
         options: Options,
         installation: Installation,
         guards: BTreeSet<GuardKind>,
         metrics: Metrics,
+        perturber: Option<Perturber>,
         send_query: impl Fn(GuardQuery) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let handler =
-            AdmissionHandler { clusters: watch::Sender::default(), send_query: Arc::new(send_query), metrics };
+            AdmissionHandler { clusters: watch::Sender::default(), send_query: Arc::new(send_query), metrics, perturber };
         let tls = watch::Sender::default();
         let mut exposure =
             Exposure { url: options.webhook_url, service: installation.service.clone(), host_port: None };
         let is_reachable = exposure.url.is_some() || exposure.service.is_some() || installation.on_docker_host;
         let mut server = None;
-        if is_reachable && !guards.is_empty() {
+        if is_reachable && (!guards.is_empty() || handler.perturber.is_some()) {
             let default_port = exposure.url.as_ref().map_or(ANY_PORT, |url| url.port_u16().unwrap_or(HTTPS_PORT));
             let listen_address = options.webhook_addr.unwrap_or_else(|| format!(":{default_port}"));
             let listener = listen(&listen_address, "--webhook-addr").await?;
@@ -168,12 +175,14 @@ impl Admission {
     /// Updates each cluster's registration from its facts, and renews the serving certificate when needed.
     pub fn reconcile(&mut self, world: &World, connections: Vec<(ClusterClient, ObservationSender)>, time: Timestamp) {
         self.start_and_stop_registrars(connections);
+        self.start_plan_registrars();
 
         let mut updates = Vec::new();
         let mut hosts = BTreeSet::new();
         for ((id, _), registration) in &self.registrations {
             let match_spec = world.clusters.get(id).and_then(|facts| WebhookMatchSpec::new(facts, &self.guards));
-            let addresses = if match_spec.is_some() { self.exposure.addresses(id, world) } else { Vec::new() };
+            let is_needed = match_spec.is_some() || registration.plan.is_some();
+            let addresses = if is_needed { self.exposure.addresses(id, world) } else { Vec::new() };
             hosts.extend(addresses.iter().map(Address::host));
             updates.push((registration, match_spec, addresses));
         }
@@ -186,6 +195,10 @@ impl Admission {
             Err(error) => tracing::warn!("{error}"),
         }
         for (registration, match_spec, addresses) in updates {
+            if let Some((endpoints, _)) = &registration.plan {
+                let current = (addresses.clone(), self.certificates.bundle());
+                endpoints.send_if_modified(|old| std::mem::replace(old, current.clone()) != current);
+            }
             let desired = match_spec.map(|match_spec| DesiredRegistration {
                 match_spec,
                 addresses,
@@ -211,15 +224,32 @@ impl Admission {
         });
     }
 
+    fn start_plan_registrars(&mut self) {
+        let Some(perturber) = &self.handler.perturber else { return };
+        for ((id, _), registration) in &mut self.registrations {
+            if registration.plan.is_none() && perturber.may_perturb(id) {
+                let Registration { token, connection, observations, .. } = registration;
+                let (registrar, endpoints) = (PlanRegistrar { perturber: perturber.clone(), token: token.clone() }, watch::Sender::default());
+                let task = spawn(registrar.run(connection.clone(), observations.clone(), endpoints.subscribe()));
+                registration.plan = Some((endpoints, task));
+            }
+        }
+    }
+
     /// Stops serving, so that API servers are refused at once, and deletes the webhook configurations in each reachable cluster.
     pub async fn withdraw(self) {
         drop(self.server);
         let mut deletions = Vec::new();
         // The loop also drops each registrar's task, which would otherwise register the guards again.
         for registration in self.registrations.into_values() {
-            let token = registration.token;
+            let (token, has_a_plan) = (registration.token, registration.plan.is_some());
             if let Some(client) = registration.connection.current() {
-                deletions.push(async move { unregister(&client, &token).await });
+                deletions.push(async move {
+                    if has_a_plan {
+                        plan_registration::unregister(&client).await;
+                    }
+                    unregister(&client, &token).await
+                });
             }
         }
         let _ = tokio::time::timeout(UNREGISTER_DEADLINE, futures::future::join_all(deletions)).await;
@@ -247,6 +277,8 @@ fn start_registration(
     Registration {
         token,
         connection: cluster.connection.clone(),
+        plan: None,
+        observations: cluster.observations.clone(),
         _task: spawn(registrar.run(cluster.connection, cluster.observations, desired.subscribe())),
         desired,
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::ConfigMap;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::api::DeleteParams;
 use kube::{Api, Client};
 use tokio::sync::watch;
@@ -56,7 +56,7 @@ struct VerifiedAddress {
     probed_at: Instant,
 }
 
-enum ProbeOutcome {
+pub(super) enum ProbeOutcome {
     /// A deflake instance denied the probe.
     Reached,
     /// The probe's write was allowed, so the API server reached no deflake instance.
@@ -259,21 +259,8 @@ impl Registrar {
         Ok(())
     }
 
-    /// Sends a dry run that the probe webhook denies. An unreachable webhook fails open, so only a denial shows that it was reached.
     async fn probe(&self, client: &Client) -> ProbeOutcome {
-        let api = Api::namespaced(client.clone(), &self.probe_namespace);
-        let mut config_map = ConfigMap { metadata: object_meta(None, PROBE_CONFIG_MAP), ..ConfigMap::default() };
-        config_map.metadata.labels = GuardKind::Probe.object_selector().match_labels;
-        let deadline = Instant::now() + PROBE_PERIOD;
-        let mut backoff = Backoff::default();
-        loop {
-            match apply(&api, &apply_params().dry_run(), &config_map).await {
-                Err(error) if error.message.contains(PROBE_DENIAL) => return ProbeOutcome::Reached,
-                _ if Instant::now() <= deadline => backoff.wait().await,
-                Ok(_) => return ProbeOutcome::NotReached,
-                Err(error) => return ProbeOutcome::Failed(error),
-            }
-        }
+        probe(client, &self.probe_namespace, GuardKind::Probe.object_selector()).await
     }
 
     fn builder<'a>(&'a self, registration: &'a DesiredRegistration, address: &'a Address) -> ConfigurationBuilder<'a> {
@@ -283,6 +270,24 @@ impl Registrar {
             token: &self.token,
             ca_bundle: &registration.ca_bundle,
             owners: &self.owners,
+        }
+    }
+}
+
+/// Sends a dry run that the probe webhook with this selector denies. An unreachable webhook fails open, so only a denial shows that it
+/// was reached.
+pub(super) async fn probe(client: &Client, namespace: &str, selector: LabelSelector) -> ProbeOutcome {
+    let api = Api::namespaced(client.clone(), namespace);
+    let mut config_map = ConfigMap { metadata: object_meta(None, PROBE_CONFIG_MAP), ..ConfigMap::default() };
+    config_map.metadata.labels = selector.match_labels;
+    let deadline = Instant::now() + PROBE_PERIOD;
+    let mut backoff = Backoff::default();
+    loop {
+        match apply(&api, &apply_params().dry_run(), &config_map).await {
+            Err(error) if error.message.contains(PROBE_DENIAL) => return ProbeOutcome::Reached,
+            _ if Instant::now() <= deadline => backoff.wait().await,
+            Ok(_) => return ProbeOutcome::NotReached,
+            Err(error) => return ProbeOutcome::Failed(error),
         }
     }
 }

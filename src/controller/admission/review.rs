@@ -49,6 +49,11 @@ pub(super) fn encode_outcome(allowed: AdmissionResponse, outcome: AdmissionOutco
             denied.result.reason = reason::FORBIDDEN.into();
             denied
         }
+        AdmissionOutcome::Refuse(status) => {
+            let mut refused = allowed.deny("");
+            refused.result = *status;
+            refused
+        }
         AdmissionOutcome::DropFinalizers => {
             let finalizers = PointerBuf::from_tokens(["metadata", "finalizers"]);
             let patch = Patch(vec![PatchOperation::Remove(RemoveOperation { path: finalizers })]);

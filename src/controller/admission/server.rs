@@ -98,17 +98,24 @@ async fn handle_review(request: http::Request<Incoming>, handler: &AdmissionHand
         return allow_unreadable(&body).ok_or(NOT_A_REVIEW);
     };
     let allowed = AdmissionResponse::from(&request);
-    Ok(encode_outcome(allowed, handler.handle(&cluster, guard, request).await))
+    let outcome = match guard {
+        Some(guard) => handler.handle(&cluster, guard, request).await,
+        None => handler.perturb(&cluster, &request).await,
+    };
+    Ok(encode_outcome(allowed, outcome))
 }
 
 /// Finds the cluster and the guard that a request is for. The path ends in `/TOKEN/GUARD`, where the token is a secret string that
-/// identifies the cluster. The prefix, if any, comes from `--webhook-url`.
-fn route(request: &http::Request<Incoming>, handler: &AdmissionHandler) -> Option<(ClusterHandle, GuardKind)> {
+/// identifies the cluster. The prefix, if any, comes from `--webhook-url`. A plan's webhook has no guard.
+fn route(request: &http::Request<Incoming>, handler: &AdmissionHandler) -> Option<(ClusterHandle, Option<GuardKind>)> {
     if request.method() != Method::POST {
         return None;
     }
     let mut segments = request.uri().path().rsplit('/');
-    let guard = GuardKind::from_name(segments.next()?)?;
+    let guard = match segments.next()? {
+        super::plan_registration::PATH => None,
+        name => Some(GuardKind::from_name(name)?),
+    };
     let cluster = handler.cluster_for_token(segments.next()?)?;
     Some((cluster, guard))
 }

@@ -22,6 +22,7 @@ use super::guard_manager::GuardManager;
 use super::kind::{self, Baseline, KindFinder};
 use super::logs::LogReaders;
 use super::nodes::NodeReaders;
+use super::perturb::PerturbationScope;
 use super::publish::{EventWriter, Publisher, Sink};
 use super::remediate::{Executor, RepairContext};
 use super::webhooks::WebhookProbes;
@@ -82,6 +83,7 @@ pub(super) struct EventLoop {
     pub publisher: Publisher,
     pub webhook_probes: WebhookProbes,
     pub coverage: CoverageTracker,
+    pub perturbations: Option<PerturbationScope>,
     /// Set once a cluster has been evaluated with its watches synced.
     pub ready: Arc<AtomicBool>,
     settings: Settings,
@@ -122,6 +124,7 @@ impl EventLoop {
             publisher,
             webhook_probes: WebhookProbes::new(sender.clone(), settings.home_probes),
             coverage: CoverageTracker::default(),
+            perturbations: None,
             ready: Arc::default(),
             receiver,
             node_readers: NodeReaders::new(sender.clone(), PinPolicy::new(policy), settings.namespace.clone()),
@@ -159,15 +162,16 @@ impl EventLoop {
         installation: Installation,
     ) -> Result<(), admission::Error> {
         let metrics = self.publisher.metrics.clone();
+        let perturber = self.perturbations.as_ref().map(|scope| scope.perturber.clone());
         self.guards =
-            Some(GuardManager::open(options, installation, &self.settings.policy, self.sender.clone(), metrics).await?);
+            Some(GuardManager::open(options, installation, &self.settings.policy, self.sender.clone(), metrics, perturber).await?);
         Ok(())
     }
 
     /// Runs until `stop` or until `is_done`, and then writes out all that it holds.
     ///
     /// `stop` gives the exit status of the command of `deflake run`, if there is one.
-    pub async fn run(&mut self, stop: impl Future<Output = Option<u8>>, mut is_done: impl FnMut(&Self) -> bool) {
+    pub async fn run(&mut self, stop: impl Future<Output = Option<u8>>, mut is_done: impl FnMut(&mut Self) -> bool) {
         let mut stop = pin!(stop);
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -335,6 +339,13 @@ impl EventLoop {
         self.node_readers.reconcile(&mut self.engine, &self.connections, self.docker.as_ref(), now);
         self.webhook_probes.reconcile(&mut self.engine, &self.connections, now);
         self.log_readers.reconcile(&mut self.engine, &self.connections, self.docker.as_ref(), now);
+        if let Some(scope) = &mut self.perturbations {
+            scope.reconcile(self.engine.world(), self.docker.as_ref());
+            let results = scope.perturber.results();
+            if results != self.engine.world().perturbations {
+                self.engine.observe(Observation::new(now, Update::Perturbations(results)));
+            }
+        }
         if let Some(guards) = &mut self.guards {
             guards.reconcile(self.engine.world(), &self.connections, now);
         }
@@ -403,6 +414,10 @@ impl EventLoop {
     }
 
     async fn shut_down(&mut self) {
+        if let Some(scope) = &self.perturbations {
+            scope.perturber.end();
+            scope.gaps().for_each(|gap| self.coverage.add_gap(gap));
+        }
         let guards = self.guards.take();
         let withdraw_guards = async {
             if let Some(guards) = guards {

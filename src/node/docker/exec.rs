@@ -32,6 +32,11 @@ const MAX_OUTPUT_BYTES: usize = MAX_OUTPUT_MIB * 1024 * 1024;
 /// Docker closes the command's stdin but leaves it running, so without this script the command would outlive deflake.
 const UNTIL_INPUT_CLOSES: &str = r#"exec 3<&0; (read -r _ <&3; kill "$$") >/dev/null 2>&1 & exec "$@""#;
 
+/// The command line that runs `argv` until its stdin closes.
+pub(crate) fn until_input_closes<'a>(argv: &[&'a str]) -> Vec<&'a str> {
+    [&["sh", "-c", UNTIL_INPUT_CLOSES, "sh"], argv].concat()
+}
+
 pub(crate) struct NodeContainer {
     docker: Docker,
     id: String,
@@ -88,7 +93,7 @@ impl NodeContainer {
     /// Yields whenever a long-running command writes to stdout. Dropping the stream ends the command.
     pub async fn follow(&self, argv: &[&str]) -> Result<impl Stream<Item = Result<()>> + use<>> {
         let Exec { output, input, .. } =
-            self.start(&[&["sh", "-c", UNTIL_INPUT_CLOSES, "deflake"], argv].concat()).await?;
+            self.start(&until_input_closes(argv)).await?;
         Ok(output.try_filter_map(move |chunk| {
             // The stream owns stdin, because closing stdin ends the command.
             let _kept_open = &input;

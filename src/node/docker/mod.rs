@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 
 pub(crate) use self::containers::{DockerEvent, follow_containers};
-pub(crate) use self::exec::{NodeContainer, Output};
+pub(crate) use self::exec::{NodeContainer, Output, until_input_closes};
 pub(crate) use self::info::EngineInfo;
 use crate::facts::ImageName;
 use crate::util::text::{MAX_ERROR_LENGTH, root_error, sanitize};

@@ -116,6 +116,9 @@ fn coverage(parsed: &ParsedArtifacts, gaps: &[String], results_unread: usize) ->
         results_unread,
     };
     let mut coverage = *parsed.saved_coverage.clone().unwrap_or_default();
+    if !parsed.perturbations.is_empty() {
+        coverage.perturbations.clone_from(&parsed.perturbations);
+    }
     // A saved report that is opened alone goes on describing its own run.
     if parsed.files > 1 || parsed.saved_coverage.is_none() {
         coverage.artifacts = Some(artifacts);
@@ -139,6 +142,7 @@ fn hide_secrets(secrets: &KnownSecrets, explained: &mut Explained, coverage: &mu
     let Explained { diagnoses, tests, details } = explained;
     let mut quoting = chart.texts_mut();
     quoting.extend(coverage.gaps.iter_mut().chain(&mut coverage.prevented));
+    quoting.extend(&mut coverage.stopped_early);
     quoting.extend(coverage.host.iter_mut().map(|check| &mut check.message));
     for details in details.values_mut() {
         hide_in_signature(secrets, &mut details.unexplained);

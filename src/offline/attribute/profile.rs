@@ -27,7 +27,7 @@ pub(crate) struct Baseline {
 #[derive(Debug)]
 pub(crate) struct FailureDetails {
     pub(super) test: String,
-    pub(super) investigation: Investigation,
+    pub investigation: Investigation,
     /// The finding before the investigation was put into it.
     pub(super) unexplained: Finding,
     /// The steps up to the failure, with how long each took.

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::results::merge;
 use super::{ArtifactPath, FileKind, LogEventKind, Recording, Test, TestStatus, Version, may_hold_results};
-use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, TestResult};
+use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, PerturbationResult, TestResult};
 use crate::facts::logs::ErrorLog;
 pub(crate) use crate::facts::logs::Mentions;
 use crate::facts::{ApiserverLog, ClusterUpdate, NamespacedName, ObjectView};
@@ -200,6 +200,8 @@ pub(crate) struct ParsedArtifacts {
     pub recordings: Vec<Recording>,
     /// What a recording shows of each Cluster, Machine, Node and controller, for the interval chart.
     pub recorded_lanes: Vec<Lane>,
+    /// The perturbations in a recording.
+    pub perturbations: Vec<PerturbationResult>,
     /// The coverage and the test results in a report that deflake saved.
     pub saved_coverage: Option<Box<Coverage>>,
     pub saved_tests: Vec<TestResult>,
@@ -249,6 +251,7 @@ impl ParsedArtifacts {
         self.job.repository = self.job.repository.take().or(other.job.repository);
         self.job.commit = self.job.commit.take().or(other.job.commit);
         self.recorded_lanes.extend(other.recorded_lanes);
+        self.perturbations.extend(other.perturbations);
         self.secrets.extend(other.secrets);
         self.gaps.extend(other.gaps);
         self.files += other.files;

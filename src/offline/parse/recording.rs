@@ -79,6 +79,7 @@ pub(super) fn replay(
         parsed.recognised_files = 1;
         parsed.recorded_lanes = replay.lanes.into_lanes();
         parsed.recordings.push(replay.recording);
+        parsed.perturbations.clone_from(&engine.world().perturbations);
         for diagnosis in engine.tracker.published() {
             let mut diagnosis = diagnosis.clone();
             diagnosis.finding.source = EvidenceSource::Watched;

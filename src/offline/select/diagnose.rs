@@ -14,7 +14,7 @@ use super::run::{Files, Run, read_evidence};
 use super::source::{Grouping, LazyStorage, RunSource, Unresolved, resolve_arguments};
 use super::{Progress, RunError, local, remote};
 use crate::offline::download::{Location, Storage};
-use crate::offline::parse::{Input, ParsedArtifacts};
+use crate::offline::parse::{Gap, Input, ParsedArtifacts};
 use crate::rules::RuleSet;
 
 /// How many runs are diagnosed at once if any run has to be downloaded. Local runs already keep every core busy.
@@ -28,6 +28,12 @@ pub(crate) struct RunResult {
     /// The folder of a remote run, of which only some files have been downloaded.
     pub(super) location: Option<Location>,
     pub run: Result<Run, RunError>,
+}
+
+impl RunResult {
+    pub fn drop_page_data(&mut self) {
+        self.run.iter_mut().for_each(Run::drop_page_data);
+    }
 }
 
 /// Reads and diagnoses runs.
@@ -58,7 +64,7 @@ impl Reader {
                 Err(Unresolved { name, error }) => vec![RunResult { name, url: None, location: None, run: Err(error) }],
             };
             if grouping == Grouping::Separate {
-                results.iter_mut().flat_map(|result| &mut result.run).for_each(Run::drop_page_data);
+                results.iter_mut().for_each(RunResult::drop_page_data);
             }
             results
         };
@@ -77,6 +83,20 @@ impl Reader {
             inputs.extend(Input::under(other, Path::new(""), &mut gaps).into_iter().flatten());
         }
         inputs.retain(|input| local::is_written_since(input, since));
+        self.diagnose_as_one_run(folder, inputs, gaps).await
+    }
+
+    /// Diagnoses the files in this folder whose paths within it are wanted, as one run.
+    pub async fn diagnose_part(&self, folder: &Path, is_wanted: impl Fn(&str) -> bool) -> RunResult {
+        let run = async {
+            let (mut inputs, gaps) = local::list_inputs(&[folder.into()])?;
+            inputs.retain(|input| is_wanted(&input.name));
+            self.diagnose_as_one_run(folder, inputs, gaps).await
+        };
+        RunSource::Local(vec![folder.into()]).result(run.await)
+    }
+
+    async fn diagnose_as_one_run(&self, folder: &Path, inputs: Vec<Input>, gaps: Vec<Gap>) -> Result<Run, RunError> {
         let files = Files { inputs: inputs.into(), folder: String::new() };
         let mut parsed = ParsedArtifacts::default();
         for (_, part) in read_evidence(files.inputs.clone(), gaps, self.rules.clone(), &self.progress).await? {

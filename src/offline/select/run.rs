@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Progress, RunError};
+use crate::api::FlakeDiagnosis;
 use crate::offline::attribute::{self, Baseline, Diagnosed, FailureDetails};
 use crate::offline::parse::{self, Gap, Input, Job, LogEventKind, ParsedArtifacts, TestStatus, read_excerpts};
 use crate::report::Report;
 use crate::rules::RuleSet;
+use crate::rules::investigation::Investigation;
 use crate::util::tasks::now;
 use crate::util::text::{KnownSecrets, count, list, sanitize};
 
@@ -62,6 +64,10 @@ impl Run {
         let Files { inputs, folder } = &self.files;
         self.report.excerpts =
             read_excerpts(inputs, folder, self.report.cited_lines(), &KnownSecrets::new(&self.secrets));
+    }
+
+    pub fn investigation_of(&self, diagnosis: &FlakeDiagnosis) -> Option<&Investigation> {
+        self.details.get(diagnosis.name()).map(|details| &details.investigation)
     }
 
     /// Frees what only the page of a single run needs, so that many runs fit in memory.

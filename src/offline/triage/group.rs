@@ -15,38 +15,38 @@ const DAYS_UNTIL_EXPIRY: i32 = 90;
 /// The failures, from any of the runs, that have the same cause and the same `signature`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Group {
+pub(crate) struct Group {
     /// Stays the same from one call to the next, whatever the other runs are.
-    pub id: String,
-    pub cause: String,
+    pub(super) id: String,
+    pub(super) cause: String,
     /// What the failures share beside their cause, with names and numbers masked. Most known causes need none.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub signature: Option<String>,
+    pub(super) signature: Option<String>,
     /// Whether the cause lies in the environment, the test or the product.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub origin: Option<Origin>,
-    pub status: UpstreamStatus,
+    pub(super) origin: Option<Origin>,
+    pub(super) status: UpstreamStatus,
     /// Where the failures are filed, if `--known` has an entry for every one of them.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub known_url: Option<String>,
+    pub(super) known_url: Option<String>,
     /// If it has not, the entry to add to that file once they are filed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub known_entry: Option<String>,
+    pub(super) known_entry: Option<String>,
     /// The releases that have a fix which the tested releases lack.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub fixed_in: Vec<String>,
-    pub runs: Vec<String>,
-    pub tests: Vec<String>,
+    pub(super) fixed_in: Vec<String>,
+    pub(super) runs: Vec<String>,
+    pub(super) tests: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub first_seen: Option<Timestamp>,
+    pub(super) first_seen: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_seen: Option<Timestamp>,
-    pub history: History,
-    pub failures: Vec<Occurrence>,
+    pub(super) last_seen: Option<Timestamp>,
+    pub(super) history: History,
+    pub(super) failures: Vec<Occurrence>,
     /// The diagnosis with the highest confidence and, among those, the longest chain. One that is not filed yet is preferred to any that is.
-    pub example: FlakeDiagnosis,
+    pub(super) example: FlakeDiagnosis,
     /// The name of the run that `example` is from.
-    pub example_run: String,
+    pub(super) example_run: String,
     /// For each failure whose run tested a known release, the newer releases that have the fix.
     #[serde(skip)]
     releases_with_fix: Vec<Vec<String>>,
@@ -74,7 +74,7 @@ pub(super) struct Occurrence {
 
 impl Group {
     /// Creates a group with no failures yet, and with `diagnosis` as its example.
-    pub fn new(diagnosis: &FlakeDiagnosis, run: &RunSummary) -> Self {
+    pub(super) fn new(diagnosis: &FlakeDiagnosis, run: &RunSummary) -> Self {
         Self {
             id: group_id(diagnosis),
             cause: diagnosis.spec.cause.clone(),
@@ -96,7 +96,7 @@ impl Group {
         }
     }
 
-    pub fn add(&mut self, failure: Failure<'_>, run: &RunSummary) {
+    pub(super) fn add(&mut self, failure: Failure<'_>, run: &RunSummary) {
         let Failure { diagnosis, test, time, error, .. } = failure;
         let quality = |diagnosis: &FlakeDiagnosis| {
             (diagnosis.known_url().is_none(), diagnosis.status().confidence, diagnosis.status().chain.len())
@@ -125,7 +125,7 @@ impl Group {
     }
 
     /// Call this after the last `add`. `runs` has the oldest first.
-    pub fn finish(&mut self, runs: &[&RunSummary], today: Date) {
+    pub(super) fn finish(&mut self, runs: &[&RunSummary], today: Date) {
         self.history = History::of(&self.failures, runs);
         self.known_url = self.example.known_url().map(String::from);
         if self.known_url.is_some() {

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use serde::Serialize;
 
 use super::group::Occurrence;
+use super::rate::Rate;
 use super::run::{RunOutcome, RunSummary};
 use crate::offline::parse::{TestStatus, is_suite_node};
 use crate::util::text::count;
@@ -130,6 +131,12 @@ impl History {
         };
         if let passes @ 1.. = self.results.rsplit(FAILED).next().unwrap_or_default().matches(PASSED).count() {
             let _ = write!(text, "; passed in {} since", count(passes, "run"));
+            if let Some(needed) = Rate::new(self.failed, self.ran).map(Rate::passes_needed) {
+                let _ = match needed > passes {
+                    true => write!(text, ", and it would take {needed} to show that it is gone"),
+                    false => write!(text, ", which shows with 95% confidence that it is gone"),
+                };
+            }
         }
         text
     }
@@ -198,14 +205,15 @@ mod tests {
     fn failing_every_time_is_told_from_failing_now_and_then() {
         for (results, expected) in [
             ("..x", "1 of 3 runs"),
-            (".x..", "1 of 4 runs; passed in 2 runs since"),
+            (".x..", "1 of 4 runs; passed in 2 runs since, and it would take 11 to show that it is gone"),
             ("xxx", "3 of 3 runs; fails every time"),
             ("..oxx", "2 of 5 runs; fails every time since it began"),
             ("...xox", "2 of 6 runs; its specs have not passed since it began"),
             ("x.x", "2 of 3 runs; fails now and then"),
             ("x...xx.x", "4 of 8 runs; fails now and then, more often of late"),
-            ("x.x.x.x.", "4 of 8 runs; fails now and then, at a steady rate; passed in 1 run since"),
-            ("xx....", "2 of 6 runs; fails now and then, less often of late; passed in 4 runs since"),
+            ("x.x.x.x.", "4 of 8 runs; fails now and then, at a steady rate; passed in 1 run since, and it would take 5 to show that it is gone"),
+            ("xx....", "2 of 6 runs; fails now and then, less often of late; passed in 4 runs since, and it would take 8 to show that it is gone"),
+("xxxxx.......", "5 of 12 runs; fails now and then, less often of late; passed in 7 runs since, which shows with 95% confidence that it is gone"),
         ] {
             let history = History {
                 failed: results.matches(FAILED).count(),

@@ -7,6 +7,7 @@ mod grid;
 mod group;
 mod history;
 mod issue;
+mod rate;
 mod release;
 mod render;
 mod run;
@@ -17,7 +18,8 @@ use std::collections::BTreeMap;
 use jiff::civil::Date;
 use serde::Serialize;
 
-use self::group::Group;
+pub(crate) use self::group::Group;
+pub(crate) use self::rate::{Rate, highest_plausible_rate};
 pub(crate) use self::release::Release;
 pub(crate) use self::render::Format;
 use self::run::{Failure, RunOutcome, RunSummary};
@@ -54,6 +56,10 @@ impl Triage {
             flaky: flaky.into_sorted_groups(&in_order, today),
             runs,
         }
+    }
+
+    pub fn into_groups(self) -> Vec<Group> {
+        self.groups
     }
 
     /// Returns the runs' errors if not a single run could be read.

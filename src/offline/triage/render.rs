@@ -134,6 +134,11 @@ impl Triage {
 }
 
 impl Group {
+    /// The group in one line: how many failures, its ID and its reason.
+    pub(crate) fn index_line(&self) -> String {
+        format!("{:>3} x {} {}", self.failures.len(), self.id, self.example.status().summary)
+    }
+
     pub(super) fn status_text(&self) -> String {
         match self.status {
             UpstreamStatus::Known if self.known_url.is_some() => "already filed".into(),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Failure, Interval, Lane, Owner, Section, State};
-use crate::api::FlakeDiagnosis;
+use crate::api::{FlakeDiagnosis, PerturbationResult};
 use crate::report::Report;
 
 /// How many times the axis shows.
@@ -51,7 +51,8 @@ pub(in crate::report) struct Bar {
 impl Layout {
     /// `None` if nothing in the report has a duration.
     pub fn of(report: &Report) -> Option<Self> {
-        let of_deflake: Vec<_> = report.items.iter().filter_map(diagnosis_lane).collect();
+        let perturbations = report.coverage.iter().flat_map(|coverage| &coverage.perturbations);
+        let of_deflake: Vec<_> = report.items.iter().filter_map(diagnosis_lane).chain(perturbations.filter_map(perturbation_lane)).collect();
         let mut lanes: Vec<_> =
             report.chart.lanes.iter().chain(&of_deflake).filter(|lane| !lane.intervals.is_empty()).collect();
         let intervals = || lanes.iter().flat_map(|lane| &lane.intervals);
@@ -104,6 +105,12 @@ fn diagnosis_lane(diagnosis: &FlakeDiagnosis) -> Option<Lane> {
     let workload_cluster = diagnosis.spec.cluster.as_ref().filter(|cluster| !cluster.namespace.is_empty());
     let owner = workload_cluster.map_or(Owner::AllTests, |cluster| Owner::Cluster(cluster.name.clone()));
     Some(Lane { section: Section::Deflake, name: diagnosis.spec.cause.clone(), owner, intervals })
+}
+
+fn perturbation_lane(result: &PerturbationResult) -> Option<Lane> {
+    let fired = result.fired.as_ref()?;
+    let intervals = vec![Interval::new(fired.start, fired.end, State::Action, result.to_string())];
+    Some(Lane { section: Section::Deflake, name: format!("Perturbation {}", result.number), owner: Owner::AllTests, intervals })
 }
 
 fn seconds(time: Timestamp, since: Timestamp) -> f64 {

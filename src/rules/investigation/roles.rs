@@ -38,7 +38,7 @@ fn is_unanswered_call(error: &str) -> bool {
     (NO_ANSWER.is_match(error) && !is_outside) || find_lost_lease_line(error).is_some()
 }
 
-pub(super) fn is_timeout(error: &str) -> bool {
+pub(crate) fn is_timeout(error: &str) -> bool {
     TIMEOUT.is_match(error)
 }
 

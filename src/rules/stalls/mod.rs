@@ -2,6 +2,7 @@
 //! explains it, that finding gets the reason instead.
 
 mod cluster_api;
+mod giving_up;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub(super) use self::giving_up::GivingUp;
 use super::evaluator::{ActiveDiagnosis, Evaluation};
 use super::investigation::{Investigation, Logged, Question, Sources, investigate, stopped_containers};
 use super::{Diagnosis, Effect, EffectKind, Finding, RuleSet, Scope, UNDETERMINED, causal_steps};

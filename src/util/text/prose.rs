@@ -8,6 +8,7 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
     match (number, noun) {
         (1, _) => format!("1 {noun}"),
         (_, "diagnosis") => format!("{number} diagnoses"),
+        (_, "pass") => format!("{number} passes"),
         _ => format!("{number} {noun}s"),
     }
 }

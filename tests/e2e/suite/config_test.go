@@ -109,7 +109,7 @@ func createRepository(config *clusterctl.E2EConfig) string {
 	folder := filepath.Join(*runFolder, "repository")
 	docker := &config.Providers[len(config.Providers)-1]
 	for _, fault := range faults {
-		if fault.flavor() != "" {
+		if fault.flavor() != fault.Flavor {
 			docker.Files = append(docker.Files, fault.writeTemplate(folder))
 		}
 	}

@@ -62,10 +62,14 @@ func describeFault(f fault) {
 
 func (in *injection) quickStartInput() capie2e.QuickStartSpecInput {
 	_, failsInDeletion := in.fault.Timeouts["wait-delete-cluster"]
+	proxy := management
+	if in.fault.AppliesWholeTemplates {
+		proxy = management.(objectByObjectProxy).ClusterProxy
+	}
 	return capie2e.QuickStartSpecInput{
 		E2EConfig:             in.fault.config(),
 		ClusterctlConfigPath:  clusterctlConfig,
-		BootstrapClusterProxy: impatientProxy{management},
+		BootstrapClusterProxy: impatientProxy{proxy},
 		ArtifactFolder:        artifactFolder(),
 		ClusterName:           &in.Cluster,
 		Flavor:                ptr.To(in.fault.flavor()),

@@ -29,6 +29,11 @@ type fault struct {
 
 	BeforeCluster, InBackground, BeforeAddOns, WhenProvisioned, BeforeTargetInit, FailedForAnotherReason, Undo string
 
+	// One of upstream's flavors, for a row with no template of its own.
+	Flavor string
+	// The framework's own retry applies, and not objectByObjectProxy's.
+	AppliesWholeTemplates bool
+
 	// Only the scorer reads it.
 	Truth json.RawMessage
 }
@@ -53,7 +58,7 @@ func readFaults(path string) ([]fault, error) {
 // flavor names the fault's cluster template. The name is in the suite's log, so it is a number and does not describe the fault.
 func (f fault) flavor() string {
 	if len(f.Patches) == 0 && len(f.Template) == 0 {
-		return ""
+		return f.Flavor
 	}
 	return fmt.Sprint("patched-", slices.IndexFunc(faults, func(other fault) bool { return other.Name == f.Name }))
 }

@@ -5,6 +5,7 @@ pub mod faults;
 pub mod image_flake;
 pub mod moves;
 pub mod runs;
+pub mod series;
 pub mod spec_text;
 pub mod storage;
 pub mod untrusted_webhook;

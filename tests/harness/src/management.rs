@@ -52,6 +52,11 @@ impl Management {
 
     /// Creates a Cluster whose API server is `workload`, with a worker and, if its controllers run, a control plane of one Machine.
     pub fn create_cluster(&self, release: Release, name: &str, workload: &Cluster, edit: impl FnOnce(&mut Value)) {
+        self.cluster.apply(&self.cluster_template(release, name, workload, edit));
+        self.wait_until_provisioned(release, name);
+    }
+
+    pub fn cluster_template(&self, release: Release, name: &str, workload: &Cluster, edit: impl FnOnce(&mut Value)) -> Vec<Value> {
         let (machine, template) =
             (format!("{}Machine", release.provider), format!("{}MachineTemplate", release.provider));
         let [mut cluster, infrastructure, _] = release.cluster_objects(name, &workload.kubeconfig);
@@ -79,8 +84,7 @@ impl Management {
         }
         edit(&mut cluster);
         objects.insert(1, cluster);
-        self.cluster.apply(&objects);
-        self.wait_until_provisioned(release, name);
+        objects
     }
 
     /// Waits for what clusterctl demands before a move.

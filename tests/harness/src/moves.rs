@@ -36,10 +36,10 @@ pub fn start_deflake(source: &Management, target: &Management, flags: &str) -> P
     deflake
 }
 
-fn resource_set(release: Release) -> [Value; 2] {
+pub(crate) fn resource_set(release: Release, cluster: &str) -> [Value; 2] {
     let payload =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": "addon"}});
-    let spec = json!({"clusterSelector": {"matchLabels": {"cluster.x-k8s.io/cluster-name": "c1"}}, "resources": [{"kind": "ConfigMap", "name": "addon"}]});
+    let spec = json!({"clusterSelector": {"matchLabels": {"cluster.x-k8s.io/cluster-name": cluster}}, "resources": [{"kind": "ConfigMap", "name": "addon"}]});
     [
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": release.namespace, "name": "addon"}, "data": {"a": payload.to_string()}}),
         release.object("ClusterResourceSet", "addons", "", spec),
@@ -53,7 +53,7 @@ fn wait_for_binding(management: &Management, release: Release) {
 /// With a ClusterClass, the Cluster and its binding are moved in random order. An owner puts the Cluster last every time.
 pub fn prepare_late_cluster(source: &Management, target: &Management, release: Release) {
     source.cluster.apply(&[release.namespace_object()]);
-    source.cluster.apply(&resource_set(release));
+    source.cluster.apply(&resource_set(release, "c1"));
     let owner = source.cluster.get(&format!("/api/v1/namespaces/{}/configmaps/addon", release.namespace)).unwrap();
     let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "addon", "uid": owner["metadata"]["uid"]}]);
     source.create_cluster(release, "c1", &target.cluster, |cluster| cluster["metadata"]["ownerReferences"] = owners);
@@ -98,7 +98,7 @@ pub fn healthy_move(from: &Management, to: &Management, meanwhile: impl FnOnce()
 pub fn healthy_cluster() -> (Management, Management) {
     let (source, target) = source_and_target(CURRENT);
     source.create_cluster(CURRENT, "c1", &target.cluster, |_| ());
-    source.cluster.apply(&resource_set(CURRENT));
+    source.cluster.apply(&resource_set(CURRENT, "c1"));
     wait_for_binding(&source, CURRENT);
     (source, target)
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{DEFLAKE, Docker, Process, Run, cache, deflake_image, docker, logs, repository, say};
 use crate::runs::{diagnose, diagnose_without_own_folder, replayable_parts};
+use crate::series::Series;
 
 /// The groups of programs that a run in the lab needs.
 pub const SUITE_PROGRAMS: [&str; 3] = ["e2e/suite", "e2e/docker", "e2e/providers"];
@@ -101,38 +102,36 @@ impl Suite {
         self
     }
 
+    /// The command, which writes to the folder in `$ARTIFACTS` and beside it.
+    fn command_line(&self) -> Vec<String> {
+        let script = r#"exec "$0" --output-dir="$ARTIFACTS" "$@" -e2e.output="$(dirname "$ARTIFACTS")""#;
+        let folder = cache("e2e").join(release());
+        let in_release = |name: &str| folder.join(name).display().to_string();
+        let mut line = ["sh", "-c", script, &in_release("ginkgo")].map(String::from).to_vec();
+        line.extend("-v --trace --no-color --fail-on-empty --timeout=110m --junit-report=junit.e2e_suite.1.xml".split(' ').map(String::from));
+        line.extend(self.ginkgo_flags.clone());
+        line.extend([in_release("e2e.test"), "--".into(), format!("-e2e.source={}", repository("tests/e2e").display())]);
+        line.push(format!("-e2e.release={}", folder.display()));
+        line.extend(self.suite_flags.iter().map(|(name, value)| format!("-e2e.{name}={value}")));
+        line
+    }
+
+    pub fn into_series(self) -> Series {
+        Series { options: Vec::new(), command: self.command_line() }
+    }
+
     pub fn start(mut self, protection: Protection<'_>) -> SuiteRun {
         let artifacts = logs().join("artifacts");
-        let ginkgo = cache("e2e").join(release()).join("ginkgo");
-        let mut command = if let Protection::Run(flags) = protection {
-            let mut command = Command::new(&*DEFLAKE);
-            command.arg("run").args(flags.split_whitespace()).arg("--").arg(&ginkgo);
-            command
-        } else {
-            Command::new(&ginkgo)
-        };
-        if let Protection::Chart(flags) = protection {
-            self = self.script("after-kind", &readme_install(flags)).script("before-teardown", &save_chart_results());
+        let mut line = Vec::new();
+        match protection {
+            Protection::Run(flags) => line.extend([DEFLAKE.as_str(), "run"].into_iter().chain(flags.split_whitespace()).chain(["--"]).map(String::from)),
+            Protection::Chart(flags) => {
+                self = self.script("after-kind", &readme_install(flags)).script("before-teardown", &save_chart_results());
+            }
+            Protection::None => {}
         }
-        let process = command
-            .env("ARTIFACTS", &artifacts)
-            .args([
-                "-v",
-                "--trace",
-                "--no-color",
-                "--fail-on-empty",
-                "--timeout=110m",
-                "--junit-report=junit.e2e_suite.1.xml",
-            ])
-            .arg(format!("--output-dir={}", artifacts.display()))
-            .args(&self.ginkgo_flags)
-            .arg(ginkgo.with_file_name("e2e.test"))
-            .arg("--")
-            .arg(format!("-e2e.source={}", repository("tests/e2e").display()))
-            .arg(format!("-e2e.release={}", ginkgo.parent().unwrap().display()))
-            .arg(format!("-e2e.output={}", logs().display()))
-            .args(self.suite_flags.iter().map(|(name, value)| format!("-e2e.{name}={value}")))
-            .start("suite");
+        line.extend(self.command_line());
+        let process = Command::new(&line[0]).args(&line[1..]).env("ARTIFACTS", &artifacts).start("suite");
         say(&format!("The suite is running. Its output is in {}", logs().join("suite.log").display()));
         SuiteRun { process, artifacts }
     }

@@ -1,5 +1,6 @@
 //! The flakes in moves and deletions, and healthy runs, with the real clusterctl and controllers.
 
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,8 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{TRIALS, compare};
-use harness::moves::{prepare_late_cluster, source_and_target, start_deflake};
+use harness::moves::{source_and_target, start_deflake};
+use harness::series::{Series, plan};
 use harness::*;
 
 /// How long the suite waits for a deletion.
@@ -23,71 +25,40 @@ fn guard_both(source: &Management, target: &Management, release: Release) -> Pro
     start_deflake(source, target, "")
 }
 
-/// Keeps the controllers from spending the next trials' time on this one's Cluster.
-fn set_aside(management: &Management, release: Release, name: &str) {
-    let _ = management.cluster.patch(&release.path("Cluster", name), &json!({"spec": {"paused": true}}));
+/// Whether each run of the series fails. `fails` is given each run's folder, and whether its command failed.
+fn under_plan(series: &Series, name: &str, protected: bool, fails: impl Fn(&Path, bool) -> bool) -> Vec<bool> {
+    let mode = if protected { "remediate" } else { "observe" };
+    let report = series.repeat(mode, TRIALS, &format!("--mode {mode} --perturb {}", plan(name).display()));
+    assert_eq!(report["passedUnperturbed"], 0);
+    let outcome = |number| {
+        let run = logs().join(format!("{mode}/run-{number:03}"));
+        fails(&run, runs::diagnose(&run)["coverage"]["commandStatus"] != 0)
+    };
+    (1..=TRIALS).map(outcome).collect()
 }
 
 #[test]
 fn a_binding_that_is_moved_first() {
-    in_lab_with(&["capi_programs"], || {
+    in_lab_with(&["move_programs"], || {
         let (source, target) = source_and_target(V1_4);
-        compare("binding order", |protected| {
-            let (mut dice, _deflake) = (Dice::seeded(), protected.then(|| start_deflake(&source, &target, "")));
-            let trial = |number| {
-                let release = in_namespace(V1_4, format!("{protected}-{number}"));
-                prepare_late_cluster(&source, &target, release);
-                target.cluster.hold("cluster.x-k8s.io", "clusters", "CREATE", "true");
-                let mut clusterctl = source.start_move(&target, release);
-                wait_until("the Cluster's turn", || {
-                    clusterctl.log().contains("Creating Cluster=") || clusterctl.log().contains("error patching")
-                });
-                dice.pause(1000);
-                let lost = target.cluster.lacks(&release.path("ClusterResourceSetBinding", "c1"));
-                target.cluster.release_hold();
-                let failed = lost || !clusterctl.wait().success();
-                if lost {
-                    clusterctl.stop(Signal::SIGKILL);
-                }
-                set_aside(&target, release, "c1");
-                failed
-            };
-            (0..TRIALS).map(trial).collect()
-        });
+        let series = Series::of_moves(&source, &target, V1_4, false);
+        compare("binding order", |protected| under_plan(&series, "binding-order", protected, |_, failed| failed));
     });
 }
 
 #[test]
 fn a_provider_that_ignores_the_pause() {
-    in_lab_with(&["capi_programs"], || {
+    in_lab_with(&["move_programs"], || {
         let target = Management::with_controllers("target", 7443, CURRENT, None, 1);
         let source = Management::with_controllers("source", 6443, CURRENT, Some(&target.cluster), 1);
         source.provider.ignores_pause.store(true, Ordering::Relaxed);
-        compare("ignored pause", |protected| {
-            let (mut dice, _deflake) = (Dice::seeded(), protected.then(|| guard_both(&source, &target, CURRENT)));
-            let trial = |number| {
-                let name = format!("{protected}-{number}");
-                let (release, worker) = (in_namespace(CURRENT, name.clone()), format!("{name}-worker"));
-                source.create_cluster(release, &name, &target.cluster, |_| ());
-                let removal = format!(
-                    "request.userInfo.username == 'admin' && has(oldObject.metadata.deletionTimestamp) && object.metadata.name == '{worker}'"
-                );
-                source.cluster.hold(INFRASTRUCTURE, "devmachines", "UPDATE", &removal);
-                let mut clusterctl = source.start_move(&target, release);
-                wait_until("the machine's deletion", || {
-                    source
-                        .cluster
-                        .get(&release.path("DevMachine", &worker))
-                        .is_none_or(|machine| machine["metadata"]["deletionTimestamp"].is_string())
-                });
-                dice.pause(500);
-                source.cluster.release_hold();
-                let failed = !clusterctl.wait().success() || source.provider.has_destroyed(&worker);
-                set_aside(&target, release, &name);
-                failed
-            };
-            (0..TRIALS).map(trial).collect()
-        });
+        let series = Series::of_moves(&source, &target, CURRENT, false);
+        let fails = |run: &Path, failed: bool| {
+            let log = std::fs::read_to_string(run.join("build-log.txt")).unwrap();
+            let name = log.lines().find_map(|line| line.strip_prefix("namespace/")?.strip_suffix(" created")).unwrap();
+            failed || source.provider.has_destroyed(&format!("{name}-worker"))
+        };
+        compare("ignored pause", |protected| under_plan(&series, "ignored-pause", protected, fails));
     });
 }
 

@@ -1,0 +1,69 @@
+//! Keeps the perturber's list of clusters up to date with the facts, and tells it of each new node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::ownership::Ownership;
+use super::{Perturber, role_of};
+use crate::facts::{ClusterId, ConnectionState, Container, World};
+use crate::node::docker::Docker;
+use crate::plan::ClusterRole;
+
+pub(in crate::controller) struct PerturbationScope {
+    pub perturber: Perturber,
+    ownership: Ownership,
+    /// The IDs of the containers that have been seen to start, or were running before the command.
+    started: BTreeSet<String>,
+    /// The kind clusters that are watched, and are not known to be the command's.
+    foreign: BTreeSet<ClusterId>,
+}
+
+impl PerturbationScope {
+    pub fn new(perturber: Perturber) -> Self {
+        Self { perturber, ownership: Ownership::default(), started: BTreeSet::new(), foreign: BTreeSet::new() }
+    }
+
+    pub fn reconcile(&mut self, world: &World, docker: Option<&Docker>) {
+        self.ownership.reconcile(world, &self.perturber.0.command);
+        let roots = self.ownership.roots();
+        let (own, foreign): (Vec<_>, Vec<_>) = world.clusters.keys().partition(|id| roots.contains(&id.root()));
+        self.foreign.extend(foreign.into_iter().filter(|id| id.is_root()).cloned());
+        self.foreign.retain(|id| !roots.contains(id));
+
+        let nodes_of = |id| world.node_containers(id).map(|node| (node.name.clone(), node.id.clone())).collect();
+        let clusters: BTreeMap<_, _> = own.iter().map(|id| ((*id).clone(), nodes_of(id))).collect();
+        self.perturber.set_clusters(clusters, docker.cloned());
+
+        let has_begun = self.perturber.0.command.get().is_some();
+        for node in world.docker.containers.values().filter(|container| container.is_running_node()) {
+            let role = role_of_node(node, &roots, &own, world);
+            if (role.is_some() || !has_begun) && self.started.insert(node.id.clone()) && has_begun {
+                role.into_iter().for_each(|role| self.perturber.on_node_start(node, role));
+            }
+        }
+    }
+
+    /// Whether every cluster that is known by now has the webhook.
+    pub fn covers(&self, world: &World) -> bool {
+        world.clusters.iter().all(|(id, facts)| {
+            matches!(facts.connection, ConnectionState::Unreachable { .. })
+                || (facts.capi.is_synced() && self.perturber.is_registered_in(id))
+        })
+    }
+
+    pub fn gaps(&self) -> impl Iterator<Item = String> {
+        self.foreign.iter().map(|id| format!("Did not perturb {id}: no process of the command was seen to create it"))
+    }
+}
+
+/// `None` unless the node is in one of the command's clusters. A CAPD node starts before its cluster can be watched.
+fn role_of_node(node: &Container, roots: &BTreeSet<ClusterId>, own: &[&ClusterId], world: &World) -> Option<ClusterRole> {
+    let kind_cluster = ClusterId::root_named(&node.cluster);
+    if !node.cluster.is_empty() && roots.contains(&kind_cluster) {
+        return Some(role_of(&kind_cluster));
+    }
+    let has_its_machine = |manager: &&ClusterId| {
+        let mut clusters = world.clusters.get(*manager).into_iter().flat_map(|facts| facts.capi.clusters());
+        clusters.any(|cluster| world.containers_of(manager, &cluster.key()).any(|it| it.id == node.id))
+    };
+    own.iter().any(has_its_machine).then_some(ClusterRole::Workload)
+}

@@ -1,0 +1,137 @@
+//! Draws perturbations from the writes of a passing run, the most promising first.
+//!
+//! A step is all the writes that one trigger selects. A race needs two parties, so a step is promising if others write the same kind,
+//! if it changes what makes others act, and if its kind bears on the failure.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+
+use super::Target;
+use crate::plan::{Action, ClusterRole, Perturbation, Plan, Trigger, Verb, Victim, Write};
+use crate::util::digest::sha256_hex;
+
+/// Long enough for any controller to act on what it sees.
+const PAUSE: SignedDuration = SignedDuration::from_secs(3);
+/// Long enough for a controller to give up on one try and go on, and for a client to start its work again.
+const OUTAGE: SignedDuration = SignedDuration::from_secs(40);
+const SHORT_OUTAGE: SignedDuration = SignedDuration::from_secs(10);
+const SLOW_BOOT: SignedDuration = SignedDuration::from_secs(20);
+/// A step's first writes are all perturbed, because their order differs from run to run.
+const MAX_TIMES: usize = 4;
+/// A client that loses a race may try again, and has to lose each time. Clients give up after about ten tries.
+const RETRIES: usize = 12;
+/// The command's writes within this time are one piece of work, such as applying a template.
+const SAME_WORK: SignedDuration = SignedDuration::from_secs(2);
+
+/// Each factor of a score is from 1 to this.
+const FULL: u64 = 10;
+
+/// The same seed gives the same order. With a target, it only breaks ties.
+pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<Perturbation> {
+    let mut steps: BTreeMap<Trigger, Vec<&Write>> = BTreeMap::new();
+    let mut writers: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for write in writes {
+        writers.entry(&write.kind).or_default().extend((!is_kubernetes(write)).then_some(write.user.as_str()));
+        if let Some(trigger) = trigger_of(write) {
+            steps.entry(trigger).or_default().push(write);
+        }
+    }
+    let bears_on_it = |kind: &str| match target {
+        Some(target) if target.names(kind) => FULL,
+        Some(target) if target.kinds_on_the_path.contains(kind) => 5,
+        Some(_) => 1,
+        None => FULL,
+    };
+    let of_the_command: Vec<_> = writes.iter().filter(|it| it.is_by_the_command() && bears_on_it(&it.kind) > 1).collect();
+
+    let mut scored = Vec::new();
+    for (when, writes) in steps {
+        let first = writes[0];
+        let is_same_work = |other: &&Write| first.is_by_the_command() && other.time.duration_since(first.time).abs() <= SAME_WORK;
+        let relevance = bears_on_it(&first.kind).max(if of_the_command.iter().any(is_same_work) { 4 } else { 1 });
+        let contention = match writers[first.kind.as_str()].len() {
+            _ if is_kubernetes(first) => 1,
+            ..=1 => 3,
+            _ => FULL,
+        };
+        for (action, weight) in actions_for(first) {
+            let is_repeated = matches!(action, Action::Delay(_) | Action::Freeze(..));
+            let times = is_repeated.then_some(if writes.len() > MAX_TIMES { MAX_TIMES } else { writes.len() + RETRIES });
+            scored.push((relevance * contention * effect_of(&when) * weight, Perturbation { when: when.clone(), action, times }));
+        }
+    }
+    scored.extend(on_nodes(writes, target));
+    // A kind or a field that a plan cannot name is left out.
+    scored.retain(|(_, it)| Plan::parse(&Plan { perturbations: vec![it.clone()] }.to_yaml(&[])).is_ok());
+    scored.sort_by_cached_key(|(score, it)| {
+        let luck = hash(&format!("{seed} {it}"));
+        (Reverse(if target.is_some() { *score } else { score * (1 + luck % FULL) }), luck)
+    });
+    scored.into_iter().map(|(_, perturbation)| perturbation).collect()
+}
+
+pub(super) fn hash(text: &str) -> u64 {
+    u64::from_str_radix(&sha256_hex(text)[..15], 16).unwrap_or_default()
+}
+
+fn is_kubernetes(write: &Write) -> bool {
+    write.user.starts_with("system:") || write.service_account().is_some_and(|(namespace, _)| namespace == "kube-system")
+}
+
+/// It leaves out the names, which differ from run to run. `None` for an update that changes nothing.
+fn trigger_of(write: &Write) -> Option<Trigger> {
+    let starts = ["metadata.finalizers", "metadata.ownerReferences", "spec", "status", ""];
+    let field = starts.iter().find_map(|start| write.changes.iter().find(|field| field.starts_with(start)));
+    let changes = field.map(|field| if field.starts_with("status") { "status".into() } else { field.clone() });
+    let user = if write.user.starts_with("system:node:") { "system:node:*" } else { &write.user };
+    (changes.is_some() || write.verb != Verb::Update).then(|| Trigger {
+        user: Some(user.into()),
+        verb: Some(write.verb),
+        kind: Some(write.kind.clone()),
+        changes,
+        deleting: write.deleting.then_some(true),
+        cluster: Some(write.cluster),
+        ..Trigger::default()
+    })
+}
+
+/// How surely another party acts on such a write.
+fn effect_of(trigger: &Trigger) -> u64 {
+    match trigger.changes.as_deref() {
+        None | Some("metadata.finalizers" | "metadata.ownerReferences") => FULL,
+        Some(field) if field.starts_with("spec") => 8,
+        Some(_) => 5,
+    }
+}
+
+/// The command writes in sequence, so freezing it after a write holds up whatever it would do next. A controller works on many
+/// objects at once, so only a delay moves one of its writes past its others.
+fn actions_for(write: &Write) -> Vec<(Action, u64)> {
+    let refuse = |length| Action::Refuse { code: 500, length: Some(length) };
+    if write.is_by_the_command() {
+        return vec![(Action::Freeze(Victim::Writer, PAUSE), FULL), (refuse(SHORT_OUTAGE), 5), (Action::Delay(PAUSE), 3)];
+    }
+    let restart = (!is_kubernetes(write)).then_some((Action::Restart(Victim::Writer), 2));
+    [(Action::Delay(PAUSE), 8), (refuse(OUTAGE), 4)].into_iter().chain(restart).collect()
+}
+
+fn on_nodes(writes: &[Write], target: Option<&Target>) -> Vec<(u64, Perturbation)> {
+    let is_on_the_path = |kind| target.is_none_or(|target| target.kinds_on_the_path.contains(kind));
+    let mut scored = Vec::new();
+    for cluster in [ClusterRole::Management, ClusterRole::Workload] {
+        let creation_of = |kind: &str| writes.iter().find(|it| it.cluster == cluster && it.verb == Verb::Create && it.kind == kind && it.is_by_the_command());
+        // A preloaded image is at risk until the Deployment that uses it exists.
+        if let Some(when) = creation_of("Deployment").and_then(trigger_of) {
+            let score = if target.is_some_and(|target| target.misses_an_image) { 2 * FULL.pow(4) } else { FULL.pow(2) };
+            scored.push((score, Perturbation { when, action: Action::CollectImages { node: None }, times: None }));
+        }
+        if cluster == ClusterRole::Workload && writes.iter().any(|write| write.cluster == cluster && write.kind == "Node") {
+            let when = Trigger { node: Some("*".into()), cluster: Some(cluster), ..Trigger::default() };
+            let score = if is_on_the_path("Machine") { 3 * FULL.pow(3) } else { FULL.pow(2) };
+            scored.push((score, Perturbation { when, action: Action::SlowBoot(SLOW_BOOT), times: Some(MAX_TIMES) }));
+        }
+    }
+    scored
+}

@@ -1,0 +1,122 @@
+//! The search, against a stand-in for a suite. `make e2e-races` has real ones.
+
+use jiff::SignedDuration;
+
+use super::outlasting::outlasts;
+use super::search::{Race, Search, Trials};
+use super::trial::{Failure, Trial};
+use super::*;
+use crate::api::Firing;
+use crate::plan::{Action, ClusterRole, Perturbation, Plan, Trigger, Verb, Victim, Write};
+use crate::testing::time;
+
+struct Suite<F> {
+    /// The ID of the failure that this run's plan gives, and whether it is outlasted.
+    fails: F,
+    plans: Vec<Plan>,
+}
+
+/// The command creates ten kinds, and a controller then gives each a finalizer.
+fn writes() -> Vec<Write> {
+    let write = |second, user: &str, verb, changes: &[&str]| Write {
+        time: time(second),
+        cluster: ClusterRole::Management,
+        user: user.into(),
+        verb,
+        kind: format!("Kind{}", second / 10),
+        namespace: "ns".into(),
+        name: "a".into(),
+        changes: changes.iter().map(ToString::to_string).collect(),
+        deleting: false,
+    };
+    let pair = |n: i64| [write(n * 10, "admin", Verb::Create, &[]), write(n * 10 + 1, "sys/manager", Verb::Update, &["metadata.finalizers"])];
+    (0..10).flat_map(pair).collect()
+}
+
+impl<F: FnMut(&Plan) -> Option<(&'static str, bool)>> Trials for Suite<F> {
+    async fn run(&mut self, plan: &Plan, _: &str) -> Result<Trial, Stop> {
+        self.plans.push(plan.clone());
+        let failure = |(id, is_outlasted): (&str, _)| Failure { id: id.into(), summary: String::new(), time: time(200), is_outlasted };
+        let failures = Vec::from_iter((self.fails)(plan).map(failure));
+        let firing = |_| Some(Firing { start: time(0), end: time(3), times: 1, on: String::new() });
+        Ok(Trial { has_failed: !failures.is_empty(), failures, firings: plan.perturbations.iter().map(firing).collect(), writes: writes() })
+    }
+}
+
+fn freezes_after(plan: &Plan, kind: &str) -> bool {
+    plan.perturbations.iter().any(|it| matches!(it.action, Action::Freeze(..)) && it.when.kind.as_deref() == Some(kind))
+}
+
+async fn search(like: Option<&str>, shard: &str, fails: impl FnMut(&Plan) -> Option<(&'static str, bool)>) -> (Vec<Race>, Vec<Plan>) {
+    let target = like.map(|word| Target { id: "wanted".into(), words: [word.into()].into(), ..Target::default() });
+    let mut suite = Suite { fails, plans: Vec::new() };
+    let mut search = Search { trials: &mut suite, target: target.as_ref(), races: Vec::new() };
+    search.run(1, shard.parse().unwrap()).await.unwrap();
+    (search.races, suite.plans)
+}
+
+#[tokio::test]
+async fn it_aims_at_the_kind_that_the_failure_names_and_keeps_only_what_counts() {
+    let (races, plans) = search(Some("kind7s"), "1/1", |plan| freezes_after(plan, "Kind7").then_some(("wanted", false))).await;
+    let [race] = &races[..] else { panic!("{races:?}") };
+    assert!(race.is_confirmed() && race.plan.perturbations.len() == 1 && freezes_after(&plans[1], "Kind7"));
+    assert_eq!(plans.len(), 7);
+    assert_eq!(
+        race.sentence,
+        "It fails if sys/manager updates Kind7 ns/a (metadata.finalizers) after admin creates Kind7 ns/a, and before the writer's next step."
+    );
+}
+
+#[tokio::test]
+async fn a_failure_with_another_signature_neither_counts_nor_hides_the_wanted_one() {
+    let fails = |plan: &Plan| match plan.perturbations.iter().any(|it| matches!(it.action, Action::Delay(_))) {
+        true => Some(("other", false)),
+        false => freezes_after(plan, "Kind7").then_some(("wanted", false)),
+    };
+    let (races, _) = search(Some("kind7"), "1/1", fails).await;
+    assert_eq!(races.iter().map(|race| (race.failure.id.as_str(), race.is_confirmed())).collect::<Vec<_>>(), [("wanted", true)]);
+}
+
+#[tokio::test]
+async fn neither_an_outlasted_wait_nor_one_chance_failure_is_a_race() {
+    let (races, _) = search(Some("kind7"), "1/1", |plan| freezes_after(plan, "Kind7").then_some(("wanted", true))).await;
+    assert!(races.is_empty());
+    let mut runs = 0;
+    let once = |_: &Plan| {
+        runs += 1;
+        (runs == 2).then_some(("wanted", false))
+    };
+    assert!(!search(Some("kind7"), "1/1", once).await.0.iter().any(Race::is_confirmed));
+}
+
+#[tokio::test]
+async fn a_hunt_goes_on_after_a_find_and_its_shards_share_no_perturbation() {
+    let fails = |plan: &Plan| ["Kind2", "Kind5"].into_iter().find(|kind| freezes_after(plan, kind)).map(|kind| (kind, false));
+    assert_eq!(search(None, "1/1", fails).await.0.iter().filter(|race| race.is_confirmed()).count(), 2);
+
+    let tried = async |shard| {
+        let plans = search(None, shard, |_| None).await.1;
+        plans.iter().flat_map(|plan| &plan.perturbations).map(ToString::to_string).collect::<Vec<_>>()
+    };
+    let (all, first, second) = (tried("1/1").await, tried("1/2").await, tried("2/2").await);
+    assert!(!first.is_empty() && !second.is_empty() && all.iter().all(|it| first.contains(it) != second.contains(it)));
+}
+
+#[test]
+fn a_perturbation_outlasts_a_wait_that_it_fills_or_a_client_that_keeps_trying() {
+    let seconds = SignedDuration::from_secs;
+    let (freeze, refuse) = (Action::Freeze(Victim::Writer, seconds(20)), Action::Refuse { code: 500, length: Some(seconds(20)) });
+    let refused = r#"admission webhook "perturb.deflake.dev" denied the request"#;
+    for (action, times, failure, failed, expected) in [
+        (&freeze, 1, "context deadline exceeded", 21, true),
+        (&freeze, 1, "Timed out after 30.001s.", 30, true),
+        (&freeze, 1, "Timed out after 300.001s.", 290, false),
+        (&freeze, 1, "the binding is not found", 20, false),
+        (&refuse, 10, refused, 15, true),
+        (&refuse, 1, refused, 0, false),
+    ] {
+        let perturbation = Perturbation { when: Trigger::default(), action: action.clone(), times: None };
+        let fired = Firing { start: time(0), end: time(20), times, on: String::new() };
+        assert_eq!(outlasts(&perturbation, &fired, failure, time(failed)), expected, "{failure}");
+    }
+}

@@ -1,0 +1,66 @@
+//! Races between the real clusterctl and the real core controller. The infrastructure provider is a stand-in.
+
+use super::{perturb, runs};
+use harness::series::{Series, log_without_deflake};
+use harness::*;
+
+const PROGRAMS: [&str; 2] = ["move_programs", "e2e/moves"];
+/// `reproduce` has to find and confirm a plan within this many runs.
+const MAX_SEARCH_RUNS: usize = 12;
+
+/// `pair` keeps the ports of two pairs of clusters apart.
+fn moves(release: Release, pair: u16, moves_back: bool) -> Series {
+    let target = Management::with_controllers(&format!("target-{pair}"), 7443 + pair, release, None, 1);
+    let source = Management::with_controllers(&format!("source-{pair}"), 6443 + pair, release, Some(&target.cluster), 1);
+    Series::of_moves(&source, &target, release, moves_back)
+}
+
+fn race(name: &str, broken: Release, fixed: Release, moves_back: bool) {
+    in_lab_with(&PROGRAMS, || {
+        let series = moves(broken, 0, moves_back);
+        series.expect_race(name, runs());
+        series.expect_passes("without-plan", runs(), "");
+        moves(fixed, 1, moves_back).expect_passes("fixed", runs(), &perturb(name));
+    });
+}
+
+fn search(name: &str, broken: Release, moves_back: bool) {
+    in_lab_with(&PROGRAMS, || {
+        let series = moves(broken, 0, moves_back);
+        series.expect_race(name, 1);
+        let red = log_without_deflake(&logs().join("with-plan/run-001"));
+        let (status, _) = series.reproduce("search", &format!("--like {red} --budget 12m"));
+        assert_eq!(status, 0);
+        assert!(!logs().join(format!("search/run-{:03}", MAX_SEARCH_RUNS + 1)).exists());
+    });
+}
+
+#[test]
+fn race_binding_order() {
+    race("binding-order", V1_4, V1_9, false);
+}
+
+#[test]
+fn race_finalizer_comes_back() {
+    race("finalizer-comes-back", V1_9, CURRENT, true);
+}
+
+#[test]
+fn search_binding_order() {
+    search("binding-order", V1_4, false);
+}
+
+#[test]
+fn search_finalizer_comes_back() {
+    search("finalizer-comes-back", V1_9, true);
+}
+
+/// What it finds is for a person to judge.
+#[test]
+fn hunt() {
+    in_lab_with(&PROGRAMS, || {
+        let flags = format!("--seed {} --budget {}", e2e_setting("SEED", "1"), e2e_setting("BUDGET", "15m"));
+        let (status, _) = moves(CURRENT, 0, true).reproduce("hunt", &flags);
+        assert!(status <= 1 && logs().join("hunt/run-002").exists());
+    });
+}
