@@ -2,7 +2,7 @@
 # The two steps of action.yml, which sets their environment. It must work with macOS's bash 3.2.
 #
 # Usage: action.sh run     becomes `deflake run`, so it gets the runner's signals and ends with the command's status
-#        action.sh report  writes the job summary; ends with 1 if fail-on matches, and 2 if fail-on is wrong
+#        action.sh report  writes the job summary and the annotations; ends with 1 if fail-on matches, and 2 if fail-on is wrong
 #
 # There is no `set -e`: a fault in deflake gives a warning, and must neither stop the command nor fail the job.
 set -u
@@ -134,6 +134,7 @@ report() {
   output matched "$matched"
   if [[ -s $markdown && -s $json ]]; then
     summarize "$markdown"
+    "$binary" diagnose "$json" -o github
     output cause "$(first_cause "$json")"
     output verdict "$(verdict "$json")"
     output report "$markdown"

@@ -15,7 +15,7 @@ static RULES: LazyLock<Arc<RuleSet>> = LazyLock::new(Arc::default);
 /// The current time for the parsers, in Unix seconds. It is fixed so that an input always gives the same result.
 const FIXED_NOW: i64 = 1_800_000_000;
 
-/// Parses the bytes as artifacts, as a rule file, as a known-failures file and as a URL, and renders the diagnosis in every format.
+/// Parses the bytes as artifacts, as a rule file, as a plan, as a known-failures file and as a URL, and renders the diagnosis in every format.
 ///
 /// # Panics
 ///
@@ -27,13 +27,16 @@ pub fn exercise(bytes: &[u8]) {
     if has_key("rules") {
         drop(crate::rules::parse_rules(&text));
     }
+    if text.contains("deflakePlan") {
+        drop(crate::plan::Plan::parse(&text));
+    }
     let now = Timestamp::from_second(FIXED_NOW).unwrap_or_default();
     if has_key("known") {
         drop(KnownFailures::parse(&text, now.to_zoned(TimeZone::UTC).date(), &|_| true));
     }
     for (_, parsed) in crate::offline::parse::read_bytes(bytes, &RULES, now) {
         let report = crate::offline::attribute::diagnose(parsed, &RULES).report;
-        for format in [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html] {
+        for format in [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html, Format::Github] {
             let output = report.render(format);
             assert!(output.is_ok_and(|output| !output.contains(['\x1b', '\0', '\r'])), "{format:?}");
         }

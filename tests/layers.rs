@@ -25,7 +25,7 @@ const LAYERS: [(&str, &[&str]); 13] = [
 
 /// Within these modules, each folder may import only the folders before it.
 const FOLDERS: [(&str, &[&str]); 2] = [
-    ("offline", &["download", "parse", "replay", "attribute", "select", "triage"]),
+    ("offline", &["download", "parse", "replay", "attribute", "select", "triage", "inspect"]),
     ("controller", &["publish", "remediate", "perturb", "admission"]),
 ];
 

@@ -25,6 +25,9 @@ pub(crate) struct Coverage {
     /// The checks of `deflake doctor`, as `deflake run` made them before it started its command.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host: Vec<HostCheck>,
+    /// The plan of `deflake run --perturb`, as YAML.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
     /// What became of each perturbation of `deflake run --perturb`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub perturbations: Vec<PerturbationResult>,

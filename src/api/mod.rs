@@ -21,7 +21,7 @@ pub(crate) use self::coverage::{Artifacts, BaselineSummary, Coverage};
 pub(crate) use self::evidence::{EvidenceItem, EvidenceKind};
 pub(crate) use self::host_check::{HostCheck, HostStatus};
 pub(crate) use self::perturbation::{Firing, PerturbationResult};
-pub(crate) use self::test_result::{TestOutcome, TestResult};
+pub(crate) use self::test_result::{InBaseline, TestOutcome, TestResult};
 
 pub(crate) const CAUSE_LABEL: &str = "deflake.dev/cause";
 pub(crate) const CLUSTER_LABEL: &str = "deflake.dev/cluster";

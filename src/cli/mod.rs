@@ -3,6 +3,7 @@
 mod doctor;
 mod explain;
 mod generate;
+mod inspect;
 pub(crate) mod logging;
 mod options;
 mod reports;
@@ -82,6 +83,9 @@ enum Command {
     /// Group the failed tests of many runs by cause
     Triage(reports::TriageOptions),
 
+    /// Tell one object's story from a finished run: its states, writers, Events and log lines, in time order
+    Inspect(inspect::Options),
+
     /// Print the diagnoses that are stored in the cluster
     Report {
         #[command(flatten)]
@@ -156,6 +160,7 @@ async fn execute(command: Command) -> CommandResult {
             return reports::diagnose(options).await;
         }
         Command::Triage(options) => return reports::triage(options).await,
+        Command::Inspect(options) => return inspect::run(options).await,
         Command::Report { target, output } => {
             logging::for_command();
             return reports::report(target.target(), output).await;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use jiff::SignedDuration;
+use regex::Regex;
 
 use super::options::{RulesFile, TargetOptions};
 use super::values::parse_duration;
@@ -12,7 +13,7 @@ use crate::cluster::Target;
 use crate::controller::publish::{load_coverage, load_diagnoses};
 use crate::controller::scan_once;
 use crate::offline::parse::read_text_file;
-use crate::offline::select::{Grouping, Reader, Run, RunResult, first_missing_path};
+use crate::offline::select::{Grouping, Reader, Run, RunResult, first_missing_path, mark_what_is_new};
 use crate::offline::triage::{self, Release, Triage};
 use crate::report::known::{KnownFailures, MAX_KNOWN_FILE};
 use crate::report::{FailOn, Format, MAX_GAP_LENGTH, Report, wants_colour};
@@ -56,9 +57,13 @@ pub(super) struct DiagnoseOptions {
     #[arg(value_name = "PATH|URL|-", conflicts_with_all = ["kubeconfig", "context"])]
     inputs: Vec<PathBuf>,
 
-    /// Compare with this green run, or with the green runs in this folder or job (repeatable)
+    /// Compare with this run, or the runs in this folder or job: say which failures are new, and rank what green runs also log lower (repeatable)
     #[arg(long, value_name = "PATH|URL", requires = "inputs")]
     baseline: Vec<PathBuf>,
+
+    /// Show only the failed tests whose names match; the verdict and --fail-on still cover the whole run
+    #[arg(long, value_name = "REGEX", requires = "inputs")]
+    test: Option<Regex>,
 
     #[command(flatten)]
     output: OutputOptions,
@@ -79,6 +84,10 @@ pub(super) struct TriageOptions {
     /// The report's format; "issue" drafts a GitHub issue for each group of failures
     #[arg(short = 'o', long = "output", value_name = "FORMAT", value_enum, default_value_t)]
     format: triage::Format,
+
+    /// Show only the group with this ID
+    #[arg(long, value_name = "ID")]
+    group: Option<String>,
 
     /// The Cluster API release to assume for runs whose artifacts do not name one
     #[arg(long, value_name = "VERSION")]
@@ -122,10 +131,14 @@ impl FailOnOptions {
 
 impl OutputOptions {
     /// Prints the report, and returns the exit code that `--fail-on` asks for.
-    fn print(&self, mut report: Report, known: &KnownFailures) -> CommandResult {
+    fn print(&self, mut report: Report, known: &KnownFailures, test: Option<&Regex>) -> CommandResult {
         known.mark(&mut report.items);
+        let has_tripped = report.trips(&self.fail_on.fail_on);
+        if test.is_some_and(|test| !report.keep_tests(|name| test.is_match(name))) {
+            return Err("no failed test matches --test".into());
+        }
         print(&report.render_with(self.format, wants_colour(&std::io::stdout()))?)?;
-        Ok(exit_code(report.trips(&self.fail_on.fail_on)))
+        Ok(exit_code(has_tripped))
     }
 }
 
@@ -137,18 +150,18 @@ pub(super) async fn report(target: Target, output: OutputOptions) -> CommandResu
     let known = output.fail_on.load_known(None)?;
     let client = target.connect().await?;
     let (diagnoses, coverage) = tokio::join!(load_diagnoses(&client), load_coverage(&client));
-    output.print(Report::new(diagnoses?, coverage), &known)
+    output.print(Report::new(diagnoses?, coverage), &known, None)
 }
 
 pub(super) async fn diagnose(options: DiagnoseOptions) -> CommandResult {
-    let DiagnoseOptions { inputs, baseline, output, input, target } = options;
+    let DiagnoseOptions { inputs, baseline, test, output, input, target } = options;
     let rules = input.rules.load()?;
     let known = output.fail_on.load_known(Some(&rules))?;
     if inputs.is_empty() {
         let client = target.target().connect().await.map_err(|error| {
             format!("{error} To read a run's artifacts instead, name their folder, or - for standard input.")
         })?;
-        return output.print(scan_once(client, rules).await?, &known);
+        return output.print(scan_once(client, rules).await?, &known, None);
     }
     if let Some(path) = first_missing_path(&baseline) {
         return Err(format!("--baseline: {} does not exist", path.display()).into());
@@ -172,20 +185,20 @@ pub(super) async fn diagnose(options: DiagnoseOptions) -> CommandResult {
         coverage.gaps.extend(baseline_gaps.iter().map(|gap| sanitize(&format!("--baseline: {gap}"), MAX_GAP_LENGTH)));
     }
     // The report on the readable runs is printed even if the command then fails.
-    let exit_code = output.print(report, &known)?;
+    let exit_code = output.print(report, &known, test.as_ref())?;
     all_inputs_read?;
     Ok(exit_code)
 }
 
-/// Compares the results with the green runs that the arguments name. Returns what kept any of those from being used.
+/// Compares the results with the runs that the arguments name. Returns what kept any of those from being used.
 async fn compare_with(arguments: &[PathBuf], reader: &Reader, results: &mut [RunResult]) -> Vec<String> {
-    let others = reader.diagnose_runs(arguments, Grouping::Separate).await;
+    let mut others = reader.diagnose_runs(arguments, Grouping::Separate).await;
     let (baseline, mut gaps) = reader.baseline(others.iter()).await;
     gaps.extend(others.iter().filter_map(|other| other.run.as_ref().err()).map(ToString::to_string));
-    if baseline.is_empty() {
-        gaps.push("none of its runs is green, so nothing was compared".into());
-    }
     reader.compare(results, &baseline);
+    // The green runs change which error is the reason, and so its ID, in the red ones too.
+    reader.compare(&mut others, &baseline);
+    mark_what_is_new(results, &others);
     gaps
 }
 
@@ -197,7 +210,7 @@ fn combined_report(results: Vec<RunResult>) -> Report {
 }
 
 pub(super) async fn triage(options: TriageOptions) -> CommandResult {
-    let TriageOptions { inputs, format, tested, fail_on, input } = options;
+    let TriageOptions { inputs, format, group, tested, fail_on, input } = options;
     let rules = input.rules.load()?;
     let known = fail_on.load_known(Some(&rules))?;
     let reader = Reader::new(input.since, rules);
@@ -216,9 +229,12 @@ pub(super) async fn triage(options: TriageOptions) -> CommandResult {
     }
     let all_inputs_read = fail_on.check_all_inputs_read(&inputs, &results);
     let has_tripped = readable_runs(&mut results).any(|run| run.report.trips(&fail_on.fail_on));
-    let triage = Triage::new(results, tested, today());
+    let mut triage = Triage::new(results, tested, today());
     if let Some(reasons) = triage.error_if_all_unreadable() {
         return Err(reasons.into());
+    }
+    if let Some(id) = group.filter(|id| !triage.keep_group(id)) {
+        return Err(format!("these runs have no group {id:?}; without --group, triage lists the IDs").into());
     }
     print(&triage.render(format, wants_colour(&std::io::stdout()))?)?;
     all_inputs_read?;

@@ -47,7 +47,7 @@ impl ValueEnum for CauseMode {
 
 impl ValueEnum for Format {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Text, Self::Json, Self::Yaml, Self::Junit, Self::Markdown, Self::Html]
+        &[Self::Text, Self::Json, Self::Yaml, Self::Junit, Self::Markdown, Self::Html, Self::Github]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
@@ -58,6 +58,7 @@ impl ValueEnum for Format {
             Self::Junit => "junit",
             Self::Markdown => "markdown",
             Self::Html => "html",
+            Self::Github => "github",
         }))
     }
 }

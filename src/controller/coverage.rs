@@ -60,8 +60,9 @@ impl CoverageTracker {
         self.past.gaps.push(gap);
     }
 
-    pub fn set_host_checks(&mut self, checks: Vec<HostCheck>) {
-        self.past.host = checks;
+    /// Sets what `deflake run` knows before its command starts.
+    pub fn set_start(&mut self, host: Vec<HostCheck>, plan: Option<String>) {
+        (self.past.host, self.past.plan) = (host, plan);
     }
 
     pub fn cluster_ended(&mut self, id: &ClusterId, facts: &ClusterFacts) {

@@ -9,7 +9,7 @@ use super::admission::{self, Installation};
 use super::event_loop::{EventLoop, Settings};
 use super::perturb::PerturbationScope;
 use super::publish::{Folder, Sink};
-use super::{Baseline, DEFAULT_NAMESPACE, Perturber};
+use super::{Baseline, Perturber};
 use crate::api::HostCheck;
 use crate::cluster::Followed;
 use crate::report::{MAX_GAP_LENGTH, Report};
@@ -43,12 +43,13 @@ pub(crate) async fn protect(protection: Protection, command_status: impl Future<
     let settings = Settings::new(Policy { docker: true, ..policy }, rules);
     let mut event_loop =
         EventLoop::new(settings, DiagnosisTracker::default(), folder.map_or(Sink::Nowhere, Sink::Folder));
-    event_loop.coverage.set_host_checks(host);
+    event_loop.coverage.set_start(host, perturber.as_ref().and_then(Perturber::plan_as_yaml));
     event_loop.connections.followed = Followed::All;
     event_loop.perturbations = perturber.map(PerturbationScope::new);
     event_loop.find_kind_clusters(baseline);
     let _pressure = event_loop.record_host_pressure();
-    if let Err(error) = event_loop.serve_guards(guards, Installation::new(DEFAULT_NAMESPACE, true)).await {
+    // An existing cluster gets no namespace of deflake's.
+    if let Err(error) = event_loop.serve_guards(guards, Installation::new("default", true)).await {
         event_loop.coverage.add_gap(format!("The guards are off: {error}"));
     }
     if let Some(client) = existing_cluster {

@@ -2,6 +2,7 @@
 
 pub(crate) mod attribute;
 pub(crate) mod download;
+pub(crate) mod inspect;
 pub(crate) mod parse;
 mod replay;
 pub(crate) mod select;

@@ -181,8 +181,12 @@ fn pod_from_container_log_name(file: &str) -> Option<NamespacedName> {
     Some(NamespacedName::new(namespace, pod))
 }
 
+/// Whether `deflake run` gives its results folder this name.
+pub(crate) fn is_deflake_folder(folder: &str) -> bool {
+    folder == "deflake" || folder.starts_with("deflake.")
+}
+
 fn file_kind(parts: &[&str]) -> FileKind {
-    let is_deflake_folder = |folder: &str| folder == "deflake" || folder.starts_with("deflake.");
     // The recording has the errors of the logs that `deflake run` saved.
     if parts.windows(2).any(|pair| is_deflake_folder(pair[0]) && pair[1] == SAVED_LOGS) {
         return FileKind::Skipped;

@@ -2,16 +2,17 @@
 
 use askama::Template;
 
-use super::chart::Layout;
-use super::timeline::{Timeline, WIDTH};
+use super::answers::Answer;
+use super::chart::{Layout, view_classes};
 use super::wording::{Field, chain_to_show, evidence_leads, evidence_rows, heading, time_of_day};
-use super::{Excerpts, Report};
+use super::{Excerpt, Excerpts, Report};
 use crate::api::{FlakeDiagnosis, Link, LogRef, Status, TEST_KIND};
 
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Page<'a> {
     report: &'a Report,
+    answers: Vec<Answer<'a>>,
     chart: Option<Layout>,
     cards: Vec<Card<'a>>,
 }
@@ -22,7 +23,6 @@ struct Card<'a> {
     heading: String,
     /// The classes of the chart's views that show this diagnosis.
     views: String,
-    timeline: Option<Timeline>,
     rows: Vec<Row<'a>>,
     fields: Vec<Field>,
 }
@@ -36,14 +36,13 @@ pub(crate) struct Row<'a> {
     pub time: String,
     pub message: String,
     pub log: Option<LogRef>,
-    /// The lines around `log`, with their numbers.
-    pub excerpt: &'a [(i64, String)],
+    pub excerpt: Option<&'a Excerpt>,
 }
 
 /// The chain and the evidence, in the order in which the text report shows them.
 pub(crate) fn rows<'a>(status: &Status, excerpts: Option<&'a Excerpts>) -> Vec<Row<'a>> {
     let row = |label, role, time, message, log: Option<LogRef>| {
-        let excerpt = log.as_ref().and_then(|log| excerpts?.get(log)).map_or(&[][..], Vec::as_slice);
+        let excerpt = log.as_ref().and_then(|log| excerpts?.get(log));
         Row { label, role, time, message, log, excerpt }
     };
     let of_link = |(number, link): (usize, Link)| {
@@ -57,7 +56,7 @@ pub(crate) fn rows<'a>(status: &Status, excerpts: Option<&'a Excerpts>) -> Vec<R
 }
 
 /// The CSS class that colours a link.
-pub(super) fn role_in_chain(status: &Status, link: &Link, is_first: bool) -> &'static str {
+fn role_in_chain(status: &Status, link: &Link, is_first: bool) -> &'static str {
     if link.object_ref.as_ref().is_some_and(|object| object.kind == TEST_KIND) {
         "failure"
     } else if is_first && status.origin.is_some() {
@@ -68,18 +67,16 @@ pub(super) fn role_in_chain(status: &Status, link: &Link, is_first: bool) -> &'s
 }
 
 pub(super) fn render(report: &Report) -> askama::Result<String> {
-    let chart = Layout::of(report);
-    let card = |item| Card {
-        item,
-        heading: heading(item),
-        views: chart.as_ref().map(|chart| chart.views_of(item)).unwrap_or_default(),
-        // Only the links of a known cause lead from one to the next.
-        timeline: Timeline::of(item).filter(|timeline| timeline.steps.len() > 1 && !evidence_leads(item.status())),
-        rows: rows(item.status(), Some(&report.excerpts)),
-        fields: report.fields(item),
-    };
-    let cards = report.items.iter().map(card).collect();
-    Ok(escape_control_characters(&Page { report, chart, cards }.render()?))
+    let answers = report.answers();
+    let mut cards = Vec::new();
+    for detail in report.details() {
+        let item = detail.diagnosis;
+        let views = view_classes(answers.iter().map(|answer| answer.diagnosis.name() == item.name()));
+        let rows = rows(item.status(), Some(&report.excerpts));
+        cards.push(Card { item, heading: heading(item), views, rows, fields: report.fields(&detail) });
+    }
+    let chart = Layout::of(report, &answers);
+    Ok(escape_control_characters(&Page { report, answers, chart, cards }.render()?))
 }
 
 /// Escapes the characters that could move a terminal's cursor or reorder text, since the template only escapes markup. Also
@@ -89,8 +86,4 @@ pub(crate) fn escape_control_characters(page: &str) -> String {
         .filter(|line| !line.trim().is_empty())
         .map(|line| crate::util::text::printable(line).into_owned() + "\n")
         .collect()
-}
-
-impl Page<'_> {
-    const WIDTH: i64 = WIDTH;
 }

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::Report;
+use super::answers::Detail;
 use super::text::Terminal;
 use super::wording::{RESULTS_INCOMPLETE, heading};
 use crate::api::FlakeDiagnosis;
@@ -58,7 +59,7 @@ pub(super) fn render(report: &Report) -> String {
 /// Builds the test case for one diagnosis. The case fails, unless the diagnosis explains only tests that passed on retry.
 fn diagnosis_case(report: &Report, item: &FlakeDiagnosis) -> TestCase {
     let mut terminal = Terminal::new(false);
-    terminal.diagnosis(report, item);
+    terminal.diagnosis(report, &Detail { diagnosis: item, alike: Vec::new() }, true);
     let name = match &item.status().tests[..] {
         [test] if item.spec.subject.kind == "Test" => format!("{}: {test}", item.spec.cause),
         _ => format!("{}{}", item.spec.cause, heading(item)),

@@ -1,4 +1,4 @@
-//! Renders the report as Markdown, for a GitHub Actions job summary.
+//! Renders the report as Markdown, for a GitHub comment or a job summary.
 
 use std::fmt::Write;
 
@@ -7,10 +7,10 @@ use super::wording::{
     EvidenceRow, Field, chain_to_show, evidence_leads, evidence_rows, heading, log_position, time_of_day,
 };
 use crate::api::{Link, Status};
-use crate::util::text::printable;
+use crate::util::text::{count, printable};
 
-/// GitHub drops a summary of over 1 MiB.
-const MAX_BYTES: usize = 900 << 10;
+/// A GitHub comment holds 65,536 characters. This leaves room for a line that says what was left out, and for a script's own.
+const MAX_BYTES: usize = 64_000;
 /// An invisible character. After `@` or `#`, it keeps GitHub from notifying a user or linking to an issue.
 const WORD_JOINER: char = '\u{2060}';
 
@@ -74,26 +74,64 @@ pub(crate) fn write_fields(page: &mut String, fields: &[Field]) {
     }
 }
 
-pub(super) fn render(report: &Report) -> String {
-    let mut page = format!("## deflake: {}\n", escape(&report.headline()));
-    for (shown, item) in report.items.iter().enumerate() {
-        if page.len() > MAX_BYTES {
-            let _ = writeln!(page, "\nThe other formats have {} more.", report.items.len() - shown);
-            break;
+/// A page whose parts are added from the most to the least needed, for as long as it fits a comment.
+#[derive(Default)]
+pub(crate) struct Page {
+    text: String,
+    left_out: usize,
+}
+
+impl Page {
+    pub fn add(&mut self, part: &str) {
+        if self.text.len() + part.len() <= MAX_BYTES {
+            self.text.push_str(part);
+        } else {
+            self.left_out += 1;
         }
-        let cause = escape(&item.spec.cause);
-        let summary = escape(&item.status().summary);
-        let _ = writeln!(page, "\n### {cause}{}\n\n**Summary:** {summary}", escape(&heading(item)));
-        write_chain_and_evidence(&mut page, item.status());
-        write_fields(&mut page, &report.fields(item));
     }
-    for Field { label, text, .. } in report.notes() {
-        let _ = writeln!(page, "\n**{label}:** {}", escape(&text));
+
+    /// Adds one line of the index. `title` and `text` are plain text.
+    pub fn add_line(&mut self, title: &str, text: &str) {
+        self.add(&format!("- **{}:** {}\n", escape(title.trim()), escape(text)));
     }
-    let _ = writeln!(page, "\n{}", escape(&report.coverage_line()));
-    let gaps: Vec<_> = report.gaps().into_iter().map(|text| Field::new("Gap", text)).collect();
-    if !gaps.is_empty() {
-        write_fields(&mut page, &gaps);
+
+    /// Adds a section that the reader has to open. `title` is plain text, and `body` is Markdown.
+    pub fn add_folded(&mut self, title: &str, body: &str) {
+        // Markdown's escapes do not apply inside an HTML element.
+        let title = quick_xml::escape::escape(printable(title)).replace('@', "@\u{2060}").replace('#', "#\u{2060}");
+        self.add(&format!("\n<details><summary>{title}</summary>\n\n{body}\n</details>\n"));
     }
-    page
+
+    pub fn add_fields(&mut self, fields: &[Field]) {
+        if !fields.is_empty() {
+            let mut text = String::new();
+            write_fields(&mut text, fields);
+            self.add(&text);
+        }
+    }
+
+    pub fn finish(mut self) -> String {
+        if self.left_out > 0 {
+            let _ = writeln!(self.text, "\nTo fit a comment, this leaves out {} that the other formats have.", count(self.left_out, "part"));
+        }
+        self.text
+    }
+}
+
+pub(super) fn render(report: &Report) -> String {
+    let mut page = Page::default();
+    page.add(&format!("## deflake: {}\n\n", escape(&report.headline())));
+    for answer in report.answers() {
+        page.add_line(&format!("{}{}", answer.title(), answer.remarks()), &answer.reason());
+    }
+    page.add(&format!("\n{}\n", escape(&report.coverage_line())));
+    page.add_fields(&report.notes().into_iter().chain(report.gaps().into_iter().map(|text| Field::new("Gap", text))).collect::<Vec<_>>());
+    for detail in report.details() {
+        let item = detail.diagnosis;
+        let mut body = format!("**Summary:** {}\n", escape(&item.status().summary));
+        write_chain_and_evidence(&mut body, item.status());
+        write_fields(&mut body, &report.fields(&detail));
+        page.add_folded(&format!("{}{}", item.spec.cause, heading(item)), &body);
+    }
+    page.finish()
 }

@@ -1,7 +1,9 @@
-//! Defines the report that commands print, and renders it as text, JSON, YAML, JUnit, Markdown or HTML.
+//! Defines the report that commands print, and renders it as text, JSON, YAML, JUnit, Markdown, HTML or GitHub annotations.
 
+mod answers;
 pub(crate) mod artifact_path;
 pub(crate) mod chart;
+mod github;
 pub(crate) mod html;
 pub(crate) mod junit;
 pub(crate) mod known;
@@ -9,7 +11,6 @@ pub(crate) mod markdown;
 
 pub(crate) mod signature;
 pub(crate) mod text;
-mod timeline;
 mod verdict;
 mod wording;
 
@@ -19,6 +20,7 @@ use std::error::Error;
 
 use serde::Serialize;
 
+pub(crate) use self::answers::{short_reason, spec_name};
 use self::chart::Chart;
 use self::verdict::Judgement;
 pub(crate) use self::verdict::{FailOn, Verdict};
@@ -39,6 +41,7 @@ pub(crate) enum Format {
     Junit,
     Markdown,
     Html,
+    Github,
 }
 
 /// A Kubernetes `List`, with the coverage and the tests beside its items.
@@ -61,8 +64,15 @@ pub(crate) struct Report {
     pub excerpts: Excerpts,
 }
 
-/// For each cited line of a file, the lines around it with their numbers.
-pub(crate) type Excerpts = HashMap<LogRef, Vec<(i64, String)>>;
+/// For each cited line of a file, the lines around it.
+pub(crate) type Excerpts = HashMap<LogRef, Excerpt>;
+
+#[derive(Debug)]
+pub(crate) struct Excerpt {
+    /// The line that has the words which the report quotes. A dump is cited by the line of its object's name.
+    pub marked: i64,
+    pub lines: Vec<(i64, String)>,
+}
 
 impl Report {
     /// Builds a report with the most likely root cause first.
@@ -153,11 +163,11 @@ impl Report {
         self.excerpts = self.excerpts.drain().map(|(log, lines)| (prefixed(&log), lines)).collect();
     }
 
-    /// The lines of files that the diagnoses cite, those of the first diagnosis first.
-    pub fn cited_lines(&self) -> impl Iterator<Item = &LogRef> {
+    /// The lines of files that the diagnoses cite, each with what is said of it. Those of the first diagnosis come first.
+    pub fn cited_lines(&self) -> impl Iterator<Item = (&LogRef, &str)> {
         self.items.iter().map(FlakeDiagnosis::status).flat_map(|status| {
-            let of_chain = status.chain.iter().filter_map(|link| link.log.as_ref());
-            status.evidence.iter().filter_map(|item| item.log.as_ref()).chain(of_chain)
+            let of_chain = status.chain.iter().filter_map(|link| Some((link.log.as_ref()?, &*link.message)));
+            status.evidence.iter().filter_map(|item| Some((item.log.as_ref()?, &*item.message))).chain(of_chain)
         })
     }
 
@@ -189,6 +199,7 @@ impl Report {
             Format::Junit => junit::render(self),
             Format::Markdown => markdown::render(self),
             Format::Html => html::render(self)?,
+            Format::Github => github::render(self),
         })
     }
 }
@@ -240,7 +251,9 @@ mod tests {
     #[test]
     fn text_starts_with_the_totals_and_escapes_control_characters() {
         let text = report().render(Format::Text).unwrap();
-        let expected = r"3 diagnoses, 1 active
+        let expected = r"Verdict: Failed. 3 diagnoses, 1 active
+  ImageGarbageCollected: Gone\u{1b}[2J.
+  Undetermined:
 Coverage: 9 clusters watched, 2 unreachable, 14 images pinned
 
 ImageGarbageCollected (Likely, Environment): Node n1 in cluster ns/c1

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 
 use super::Report;
+use super::answers::Detail;
 use super::wording::{
     EvidenceRow, Field, chain_to_show, evidence_leads, evidence_rows, heading, log_position, time_of_day,
 };
@@ -70,11 +71,14 @@ impl Terminal {
         }
     }
 
-    pub(super) fn diagnosis(&mut self, report: &Report, item: &FlakeDiagnosis) {
+    pub(super) fn diagnosis(&mut self, report: &Report, detail: &Detail<'_>, with_summary: bool) {
+        let item = detail.diagnosis;
         self.line(&[(cause_style(item), &item.spec.cause), (STRONG, &heading(item))]);
-        self.line(&[(PLAIN, "  "), (PLAIN, &item.status().summary)]);
+        if with_summary {
+            self.line(&[(PLAIN, "  "), (PLAIN, &item.status().summary)]);
+        }
         self.chain_and_evidence(item.status());
-        self.fields(&report.fields(item));
+        self.fields(&report.fields(detail));
     }
 
     pub fn chain_and_evidence(&mut self, status: &Status) {
@@ -96,6 +100,10 @@ pub(crate) fn cause_style(item: &FlakeDiagnosis) -> Style {
 pub(super) fn render(report: &Report, colour: bool) -> String {
     let mut terminal = Terminal::new(colour);
     terminal.line(&[(STRONG, &report.headline())]);
+    let answers = report.answers();
+    for answer in &answers {
+        terminal.line(&[(cause_style(answer.diagnosis), &format!("  {}{}: ", answer.title(), answer.remarks())), (PLAIN, &answer.reason())]);
+    }
     for Field { label, text, .. } in report.notes() {
         terminal.line(&[(STRONG, &format!("{label}: ")), (PLAIN, &text)]);
     }
@@ -103,9 +111,10 @@ pub(super) fn render(report: &Report, colour: bool) -> String {
     for gap in report.gaps() {
         terminal.line(&[(PLAIN, "  "), (AnsiColor::Yellow.on_default(), &gap)]);
     }
-    for item in &report.items {
+    for detail in report.details() {
+        let was_just_said = matches!(&answers[..], [only] if only.reason() == detail.diagnosis.status().summary);
         terminal.line(&[]);
-        terminal.diagnosis(report, item);
+        terminal.diagnosis(report, &detail, !was_just_said);
     }
     terminal.text
 }

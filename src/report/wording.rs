@@ -3,6 +3,7 @@
 //!
 //! A `Link` is one entry in a diagnosis's chain of evidence, not a hyperlink.
 
+use super::answers::Detail;
 use super::{Report, Verdict};
 use crate::api::{EvidenceItem, FlakeDiagnosis, Link, LogRef, REMEDIATING, Reference, Status, TEST_KIND, TestOutcome};
 use crate::util::text::{count, is_web_address, list};
@@ -28,6 +29,14 @@ impl Field {
 impl Report {
     /// Returns the report's first line.
     pub(super) fn headline(&self) -> String {
+        // A look at a cluster, or at a log that shows no failure, is no run that could have a verdict.
+        if self.judgement.verdict == Verdict::Unknown && !self.judgement.has_unread_results() {
+            return self.totals();
+        }
+        format!("Verdict: {:?}. {}", self.judgement.verdict, self.totals())
+    }
+
+    fn totals(&self) -> String {
         match self.judgement.verdict {
             _ if !self.judgement.has_unread_results() => self.headline_of_what_was_read(),
             Verdict::Unknown => format!("{RESULTS_INCOMPLETE}, so the run may have failed"),
@@ -103,11 +112,16 @@ impl Report {
     }
 
     /// Returns the labelled lines that follow a diagnosis's chain of evidence.
-    pub(super) fn fields(&self, item: &FlakeDiagnosis) -> Vec<Field> {
+    pub(super) fn fields(&self, Detail { diagnosis: item, alike }: &Detail<'_>) -> Vec<Field> {
         let status = item.status();
         let mut fields = Vec::from_iter(known_field(item));
         fields.push(candidates_field(status));
         fields.extend(self.test_fields(item));
+        if !alike.is_empty() {
+            let subjects = list(alike.iter().map(|other| &other.spec.subject.name));
+            let actions = count(alike.iter().map(|other| other.status().remediations.len()).sum(), "action");
+            fields.push(Field::new("Likewise", format!("{subjects}, with {actions}. The JSON report has each")));
+        }
         for remediation in &status.remediations {
             let text = format!("{} {}: {}", remediation.action, remediation.outcome.as_str(), remediation.message);
             fields.push(Field::new("Action", text.trim_end_matches([':', ' '])));
@@ -133,7 +147,8 @@ impl Report {
         let mut fields = Vec::new();
         for test in results {
             let label = if test.outcome == TestOutcome::Flaky { "Flaky" } else { "Test" };
-            fields.push(Field::new(label, &test.name));
+            let is_in_the_heading = item.spec.subject.kind == TEST_KIND && item.spec.subject.name == test.name;
+            fields.extend((!is_in_the_heading).then(|| Field::new(label, &test.name)));
             fields.extend(test.location.iter().map(|location| Field::new("Assertion", location)));
             // The JSON report calls the errors that followed a failure its `fallout`.
             for later_error in &test.fallout {
@@ -204,8 +219,13 @@ pub(super) fn heading(item: &FlakeDiagnosis) -> String {
         .zip(status.origin)
         .map(|(confidence, origin)| format!(" ({}, {})", confidence.as_str(), origin.as_str()));
     let cluster = spec.cluster.as_ref().map(|cluster| format!(" in cluster {cluster}"));
-    // A test's name is long, so it is shown in a field instead.
-    let subject = if spec.subject.kind == TEST_KIND { "a test".into() } else { spec.subject.to_string() };
+    let subject = match &spec.cluster {
+        _ if spec.subject.kind == TEST_KIND => super::spec_name(&spec.subject.name).into(),
+        Some(cluster) if spec.subject.kind == "Cluster" && cluster.name == spec.subject.name => {
+            return format!("{}: {}", confidence_and_origin.unwrap_or_default(), spec.subject);
+        }
+        _ => spec.subject.to_string(),
+    };
     format!("{}: {subject}{}", confidence_and_origin.unwrap_or_default(), cluster.unwrap_or_default())
 }
 

@@ -14,8 +14,8 @@ in_cluster() {
 }
 
 wait_until_provisioned() {
-  in_cluster "$1" wait clusters --all --for condition=ControlPlaneInitialized --timeout 60s
-  in_cluster "$1" wait machines --all --for 'jsonpath={.status.nodeRef.name}' --timeout 60s
+  in_cluster "$1" wait clusters --all --for condition=ControlPlaneInitialized --timeout 25s
+  in_cluster "$1" wait machines --all --for 'jsonpath={.status.nodeRef.name}' --timeout 25s
 }
 
 move() {
@@ -35,6 +35,6 @@ sed "s/@NAME@/$name/g" "$templates/first.json" | in_cluster "$source" create --v
 owner=$(in_cluster "$source" get configmap addon --output 'jsonpath={.metadata.uid}')
 sed "s/@NAME@/$name/g; s/@OWNER@/$owner/" "$templates/cluster.json" | in_cluster "$source" create --validate=false --filename -
 wait_until_provisioned "$source"
-in_cluster "$source" wait clusterresourcesetbinding "$name" --for create --timeout 60s
+in_cluster "$source" wait clusterresourcesetbinding "$name" --for create --timeout 25s
 move "$source" "$target"
 [[ ${5:-} != back ]] || move "$target" "$source"

@@ -79,6 +79,10 @@ impl Perturber {
         self.0.ended.cancel();
     }
 
+    pub(super) fn plan_as_yaml(&self) -> Option<String> {
+        (!self.0.plan.perturbations.is_empty()).then(|| self.0.plan.to_yaml(&[]))
+    }
+
     pub fn results(&self) -> Vec<PerturbationResult> {
         self.state().progress.iter().map(|(_, result)| result.clone()).collect()
     }

@@ -14,4 +14,4 @@ pub(crate) use self::errors::{ErrorCollector, ErrorLog, Exit, LoggedError};
 pub(crate) use self::line::{Line, Mentions, strip_ci_prefixes};
 pub(crate) use self::masking::{ending, mask, template};
 pub(crate) use self::message::{decisive_line, failure_rank, last_error_line, status_code};
-pub(crate) use self::time::{complete_date, ginkgo_time, has_year, roll_over_year};
+pub(crate) use self::time::{complete_date, dated, dateless, ginkgo_time, has_year, roll_over_year};

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 
 use super::run::Run;
-use crate::api::TestResult;
 use crate::facts::CERT_MANAGER_NAMESPACE;
 use crate::offline::parse::{DumpPhase, DumpedObject, LogTimeRange, Test, TestStatus};
 use crate::report::chart::{Chart, Failure, Interval, Lane, ObjectLanes, Owner, Section, State};
@@ -50,7 +49,7 @@ fn controller_lane(log: &LogTimeRange) -> Option<Lane> {
     })
 }
 
-pub(super) fn build(run: &Run<'_>, mut lanes: Vec<Lane>, results: &[TestResult]) -> Chart {
+pub(super) fn build(run: &Run<'_>, mut lanes: Vec<Lane>) -> Chart {
     // Tests whose clock cannot be aligned with the logs' would be drawn hours away from their clusters.
     if run.parsed.clocks_differ {
         lanes.clear();
@@ -61,8 +60,6 @@ pub(super) fn build(run: &Run<'_>, mut lanes: Vec<Lane>, results: &[TestResult])
             ends_of_clusters.insert(name.clone(), None);
         }
     }
-    let diagnoses: HashMap<_, _> =
-        results.iter().map(|result| ((&result.name, result.time), &result.diagnosis)).collect();
     let mut chart = Chart::default();
     for test in &run.parsed.tests {
         let mut names = Vec::new();
@@ -73,11 +70,9 @@ pub(super) fn build(run: &Run<'_>, mut lanes: Vec<Lane>, results: &[TestResult])
             }
         }
         if let Some((start, failed)) = test.start.zip(test.failure.as_ref().and_then(|failure| failure.time))
-            && let Some(diagnosis) = diagnoses.get(&(&test.name, Some(failed)))
         {
             chart.failures.push(Failure {
                 test: test.name.clone(),
-                diagnosis: (*diagnosis).clone(),
                 names,
                 start,
                 failed,
@@ -111,7 +106,7 @@ fn test_lanes(test: &Test) -> [Lane; 2] {
         steps.extend(test.start.zip(test.end).map(|(start, end)| interval(start, end, "Runs")));
     }
     let moves = steps.iter().filter(|step| step.label == MOVE_STEP).cloned().collect();
-    let name = test.name.trim_start_matches("[It] ");
+    let name = crate::report::spec_name(&test.name);
     [(Section::Specs, steps), (Section::Moves, moves)].map(|(section, intervals)| Lane {
         section,
         name: name.into(),

@@ -22,7 +22,7 @@ impl Baseline {
             let (mut found, mut explained) = (details.investigation.clone(), details.unexplained.clone());
             errors_set_aside += found.compare_with(&self.errors);
             explained.explain_by(&found, rules);
-            let Finding { summary, signature, candidates, mut evidence, .. } = explained;
+            let Finding { summary, signature, candidates, advice, mut evidence, .. } = explained;
 
             let mut diagnosis = Diagnosis::from_object(object.clone());
             let last_step = diagnosis.finding.evidence.pop_if(|item| item.kind == EvidenceKind::Step);
@@ -32,7 +32,7 @@ impl Baseline {
             evidence.retain(|item| item.kind != EvidenceKind::Step);
             evidence.truncate(MAX_EVIDENCE - steps.len() - versions.len());
             let evidence = [evidence, versions, steps].concat();
-            diagnosis.finding = Finding { summary, signature, evidence, candidates, ..diagnosis.finding };
+            diagnosis.finding = Finding { summary, signature, evidence, candidates, advice, ..diagnosis.finding };
             *object = diagnosis.to_object();
         }
         let summary = BaselineSummary { green_runs: self.runs, errors_set_aside };

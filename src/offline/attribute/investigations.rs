@@ -191,7 +191,7 @@ fn logged<'a>(place: &Place, log: &'a ErrorLog) -> Vec<Logged<'a>> {
 }
 
 /// The first kind cluster is the one that tests share. A later one is some test's own management cluster.
-fn add_recorded<'a>(sources: &mut Sources<'a>, world: &'a World, is_own: &dyn Fn(&str) -> bool) {
+pub(super) fn add_recorded<'a>(sources: &mut Sources<'a>, world: &'a World, is_own: &dyn Fn(&str) -> bool) {
     let containers = || world.docker.containers.values();
     let of_kind = containers().filter(|container| container.is_kind_control_plane());
     let first = of_kind.min_by_key(|container| container.created).map(|container| container.cluster.as_str());

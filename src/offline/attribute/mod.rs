@@ -12,6 +12,7 @@ mod failed_test;
 mod investigations;
 mod log_matches;
 mod moments;
+mod one_object;
 mod outside_tests;
 mod ownership;
 mod profile;
@@ -30,6 +31,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::candidate::Candidate;
+pub(crate) use self::one_object::investigate_at;
 pub(crate) use self::ownership::prints_name;
 pub(crate) use self::profile::{Baseline, FailureDetails};
 use self::run::Run;
@@ -84,7 +86,7 @@ pub(crate) fn diagnose(mut parsed: ParsedArtifacts, rules: &Arc<RuleSet>) -> Dia
     };
     outside_tests::add_missing(&run, &mut explained.diagnoses);
     let mut coverage = coverage(&parsed, &gaps, results_unread);
-    let mut chart = chart::build(&run, lanes, &explained.tests);
+    let mut chart = chart::build(&run, lanes);
     hide_secrets(&run.secrets, &mut explained, &mut coverage, &mut chart);
 
     let Explained { diagnoses, tests, details } = explained;

@@ -14,7 +14,7 @@ use crate::util::text::pattern;
 
 /// How many symptoms give their advice.
 const MAX_ADVICE: usize = 2;
-const GENERAL_ADVICE: &str = "Read the evidence from the top, and then the logs of the minutes before the failure. Once you know the cause, a rule in a --rules file can name it next time.";
+const GENERAL_ADVICE: &str = "Once you know the cause, a rule in a --rules file can name it next time.";
 
 static SERVICE_URL: LazyLock<Regex> = LazyLock::new(|| pattern(r"https://([a-z0-9-]+)\.([a-z0-9-]+)\.svc\b"));
 

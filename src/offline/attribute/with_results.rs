@@ -154,5 +154,6 @@ fn attribute(
         diagnosis: shared.name.clone(),
         fallout: failed.fallout(),
         rejected: failed.rejected_rules(&shared.finding.cause),
+        baseline: None,
     }
 }

@@ -176,7 +176,7 @@ fn hints<'a>(run: &Run<'a>, symptoms: &[&MatchSpan], faults: &[&Candidate]) -> V
 /// The run is known to have failed, and nothing that was found can have failed it.
 fn unexplained_job_failure(run: &Run<'_>) -> Diagnosis {
     let summary = "The job failed outside any test.".into();
-    let advice = "Read the end of the job's output, which Prow keeps in build-log.txt.";
+    let advice = "The output before these lines shows what the job was doing.";
     let job_log = run.parsed.command_outputs.iter().find_map(|output| output.decisive_lines.first()?.log.as_ref());
     let file = job_log.and_then(|log| log.path.rsplit('/').next()).unwrap_or("build-log.txt");
     let mut finding = Finding::undetermined(log_matches::file_subject(file), summary, advice);

@@ -8,18 +8,21 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::Input;
-use super::bytes::decode::{in_blocks, utf8};
+use super::bytes::decode::{head, in_blocks, peek, utf8};
 use crate::api::LogRef;
-use crate::report::Excerpts;
+use crate::report::{Excerpt, Excerpts};
 use crate::report::artifact_path::SAVED_LOGS;
 use crate::util::text::{KnownSecrets, printable, redact, shorten};
 
-const MAX_EXCERPTS: usize = 200;
+const MAX_EXCERPTS: usize = 400;
 /// How many lines are shown before and after the cited one.
 const CONTEXT_LINES: i64 = 5;
 /// How many lines before the cited one are searched for the start of a secret that spans lines, such as a private key.
 const REDACTION_LINES: usize = 100;
 const MAX_LINE_LENGTH: usize = 1000;
+/// How much of a dump is searched for the line that the report quotes, and how long that quote must be.
+const MAX_DUMP_BYTES: u64 = 8 << 20;
+const MIN_QUOTE: usize = 6;
 
 /// A Secret's values have no form that redaction could rely on, so no line of a file that holds one is shown.
 static SECRET_OBJECT: LazyLock<Option<Regex>> =
@@ -29,13 +32,13 @@ static SECRET_OBJECT: LazyLock<Option<Regex>> =
 pub(crate) fn read_excerpts<'a>(
     inputs: &[Input],
     run_folder: &str,
-    cited: impl Iterator<Item = &'a LogRef>,
+    cited: impl Iterator<Item = (&'a LogRef, &'a str)>,
     secrets: &KnownSecrets,
 ) -> Excerpts {
-    let mut wanted: BTreeMap<&str, BTreeSet<i64>> = BTreeMap::new();
+    let mut wanted: BTreeMap<&str, BTreeMap<i64, &str>> = BTreeMap::new();
     // The cited line of a JUnit file is that of an element, whose text the diagnosis already quotes.
-    for log in cited.filter(|log| !log.path.to_lowercase().ends_with(".xml")).take(MAX_EXCERPTS) {
-        wanted.entry(&log.path).or_default().insert(log.line);
+    for (log, message) in cited.filter(|(log, _)| !log.path.to_lowercase().ends_with(".xml")).take(MAX_EXCERPTS) {
+        wanted.entry(&log.path).or_default().entry(log.line).or_insert(message);
     }
     // `deflake run` cites the logs that it saves from the artifacts folder, which may lie below the folder that is being read.
     let is_cited_as = |name: &str, path: &str| {
@@ -56,12 +59,38 @@ pub(crate) fn read_excerpts<'a>(
             else {
                 return;
             };
-            for (line, window) in windows(reader, lines) {
-                excerpts.insert(LogRef { path: (*path).into(), line }, safe_lines(&window, line, secrets));
+            let is_dump = path.to_lowercase().ends_with(".yaml");
+            let (mut reader, _) = peek(reader, if is_dump { MAX_DUMP_BYTES } else { 0 });
+            let dump = String::from_utf8_lossy(head(&reader)).into_owned();
+            let marked: Vec<_> = lines.iter().map(|(line, message)| (*line, quoted_line(&dump, *line, message))).collect();
+            let windows: BTreeMap<_, _> = windows(&mut reader, &marked.iter().map(|(_, marked)| *marked).collect()).into_iter().collect();
+            for (line, marked) in marked {
+                let excerpt = windows.get(&marked).map(|window| Excerpt { marked, lines: safe_lines(window, marked, secrets) });
+                excerpts.extend(excerpt.map(|excerpt| (LogRef { path: (*path).into(), line }, excerpt)));
             }
         });
     }
     excerpts
+}
+
+/// The line of a dumped object whose message, reason or finalizer the report quotes, or else the line of its name.
+fn quoted_line(dump: &str, name_line: i64, message: &str) -> i64 {
+    let (mut start, mut best) = (0, None);
+    for (number, line) in (1..).zip(dump.lines()) {
+        if line.starts_with("---") || line.starts_with("- apiVersion:") {
+            if number > name_line {
+                break;
+            }
+            (start, best) = (number, None);
+        }
+        let entry = line.trim_start_matches([' ', '-']);
+        let value = ["message: ", "reason: "].iter().find_map(|key| entry.strip_prefix(key)).or(entry.contains('/').then_some(entry));
+        let value = value.unwrap_or_default().trim_matches(['"', '\'']);
+        if number > start && value.len() > best.map_or(MIN_QUOTE, |(length, _)| length) && message.contains(value) {
+            best = Some((value.len(), number));
+        }
+    }
+    best.map_or(name_line, |(_, number)| number)
 }
 
 /// Consecutive lines, with their numbers.
@@ -125,6 +154,13 @@ mod tests {
         assert_eq!(shown(&text, 1).join(" "), "1 2 3 4 5 6");
         assert_eq!(shown(&text, 20).join(" "), "15 16 17 18 19 20");
         assert_eq!(shown(&text, 21), [""; 0]);
+    }
+
+    #[test]
+    fn a_dump_is_marked_where_it_has_the_quoted_words_and_in_the_cited_object() {
+        let object = "- apiVersion: v1\n  metadata:\n    name: a\n  status:\n    reason: NoPlumLeft\n    message: 'the plum is gone'\n";
+        let marked = |line, message| quoted_line(&object.repeat(2), line, message);
+        assert_eq!([marked(3, "NoPlumLeft: the plum is gone"), marked(9, "NoPlumLeft"), marked(9, "a pear")], [6, 11, 9]);
     }
 
     #[test]

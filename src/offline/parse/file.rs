@@ -16,7 +16,7 @@ use crate::facts::logs::strip_ci_prefixes;
 use crate::rules::RuleSet;
 
 /// JUnit, YAML and JSON are parsed in memory.
-const MAX_DOCUMENT: u64 = 128 << 20;
+pub(super) const MAX_DOCUMENT: u64 = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
@@ -205,7 +205,7 @@ fn skipping_loses_evidence(path: &str, head: &[u8]) -> bool {
 }
 
 /// The text without colours, and without the timestamp that a CI system may have put before each line.
-fn plain_text(bytes: &[u8]) -> String {
+pub(super) fn plain_text(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(&strip_colours(bytes)).into_owned();
     strip_ci_prefixes(text)
 }

@@ -18,6 +18,7 @@ mod result_names;
 mod results;
 mod runs;
 mod saved;
+mod sightings;
 mod time_zone;
 mod versions;
 
@@ -42,6 +43,7 @@ pub(crate) use self::parsed::{
 pub(crate) use self::recording::Recording;
 pub(crate) use self::result_names::{is_result_file, may_hold_results};
 pub(crate) use self::results::{Failure, Test, TestStatus, is_suite_node};
+pub(crate) use self::sightings::{Sighting, find_sightings};
 pub(crate) use self::versions::Version;
 pub(crate) use crate::report::artifact_path::{ArtifactPath, DumpPhase, FileKind};
 
@@ -64,12 +66,15 @@ pub(crate) fn read(
         on_input_read();
         files
     };
-    let readers = rayon::ThreadPoolBuilder::new().stack_size(STACK_SIZE).build().map_err(io::Error::other)?;
-    let mut files: Vec<_> = readers.install(|| inputs.par_iter().with_max_len(1).flat_map_iter(read_one).collect());
+    let mut files: Vec<_> = reader_threads()?.install(|| inputs.par_iter().with_max_len(1).flat_map_iter(read_one).collect());
     // Sorting makes the result independent of an archive's order. A journal duplicates other logs, so it goes last and
     // reports cite the original.
     files.sort_by(|(a, _), (b, _)| (a.ends_with("journal.log"), a).cmp(&(b.ends_with("journal.log"), b)));
     Ok(group_into_runs(files, today))
+}
+
+fn reader_threads() -> io::Result<rayon::ThreadPool> {
+    rayon::ThreadPoolBuilder::new().stack_size(STACK_SIZE).build().map_err(io::Error::other)
 }
 
 /// Returns the path and the evidence of each file that `unpack` comes upon.

@@ -50,7 +50,31 @@ fn roots(files: &[ParsedFile]) -> BTreeSet<String> {
     let mut roots: BTreeSet<_> = files.iter().filter(has_results).map(root).collect();
     // A report that was saved beside the runs does not make their parent folder a run.
     roots.retain(|root| !root.is_empty() || tops.contains(""));
+    join_logs_and_artifacts(&mut roots, files);
     if roots.len() > 1 { roots } else { BTreeSet::new() }
+}
+
+/// GitHub Actions gives a run's log as one archive, and each of its artifacts as another. A folder with one such log is one run.
+fn join_logs_and_artifacts(roots: &mut BTreeSet<String>, files: &[ParsedFile]) {
+    let parent_of = |root: &str| folder_of(root.trim_end_matches('/')).to_owned();
+    let job_logs = files.iter().map(|(path, _)| path).filter(|path| is_github_job_log(&path[folder_of(path).len()..]));
+    // The archive has a file for each job, and may have a folder of steps beside it.
+    let folders: BTreeSet<_> = job_logs.map(|path| folder_of(path)).collect();
+    let logs: Vec<_> = folders.iter().filter(|folder| !folder.is_empty() && !folders.contains(&*parent_of(folder))).collect();
+    for log in &logs {
+        let run = parent_of(log);
+        let is_alone = logs.iter().filter(|other| other.starts_with(&run)).count() == 1;
+        let has_artifacts = files.iter().any(|(path, _)| path.starts_with(&run) && !path.starts_with(**log));
+        if is_alone && has_artifacts {
+            roots.retain(|root| !root.starts_with(&run));
+            roots.insert(run);
+        }
+    }
+}
+
+/// Such as `0_e2e (v1.32).txt`.
+fn is_github_job_log(file: &str) -> bool {
+    file.strip_suffix(".txt").and_then(|stem| stem.split_once('_')).is_some_and(|(number, _)| number.parse::<u16>().is_ok())
 }
 
 /// The outermost of these folders that holds the path.
@@ -109,6 +133,8 @@ mod tests {
             ("top/build-log.txt top/artifacts/junit.xml top/artifacts/clusters/c/a.log", &[""]),
             ("clusters/c/a.log junit.xml kubetest/junit.xml", &[""]),
             ("results/junit.xml logs/clusters/c/a.log", &[""]),
+            ("logs.zip/0_e2e.txt logs.zip/a.xml a.zip/junit.xml b.zip/junit.xml", &[""]),
+            ("1/l.zip/0_e2e.txt 1/a.zip/junit.xml 2/a/junit.xml 2/l/0_e2e.txt 2/l/e2e/1_Run.txt", &["1", "2"]),
             ("logs/job/1/artifacts/junit.xml logs/job/2/build-log.txt", &["logs/job/1", "logs/job/2"]),
             ("README a/results.xml b.tgz/junit.xml c/e2e.log", &["a", "b.tgz", "c"]),
             (

@@ -1,9 +1,12 @@
 //! Builds a baseline from the green runs among some results, and compares the other runs with it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use super::{Reader, RunError, RunResult, remote};
+use super::{Reader, Run, RunError, RunResult, remote};
+use crate::api::InBaseline;
 use crate::offline::attribute::Baseline;
+use crate::report::signature::group_id;
 
 /// Diagnosing a green run needs only its results. A baseline needs its logs too, which are large, so only this many are downloaded.
 const MAX_DOWNLOADED_RUNS: usize = 2;
@@ -44,6 +47,23 @@ impl Reader {
     pub fn compare(&self, results: &mut [RunResult], baseline: &Baseline) {
         for run in results.iter_mut().flat_map(|result| &mut result.run).filter(|_| !baseline.is_empty()) {
             baseline.compare(&mut run.report, &run.details, &self.rules);
+        }
+    }
+}
+
+/// Says of each failed test whether the other runs have its failure too. Red ones count, because many projects keep no others.
+pub(crate) fn mark_what_is_new(results: &mut [RunResult], others: &[RunResult]) {
+    let ids_of = |run: &Run| {
+        let failures = run.report.items.iter().filter(|it| run.report.judgement.is_failure(it) || it.is_only_flaky());
+        failures.map(group_id).collect::<BTreeSet<_>>()
+    };
+    let others: Vec<_> = others.iter().flat_map(|other| &other.run).map(|run| (run, ids_of(run))).collect();
+    for Run { report, .. } in results.iter_mut().flat_map(|result| &mut result.run) {
+        for test in &mut report.tests {
+            let id = report.items.iter().find(|item| item.name() == test.diagnosis).map(group_id).unwrap_or_default();
+            let relevant = others.iter().filter(|(run, ids)| ids.contains(&id) || run.tests.iter().any(|(name, _)| *name == test.name));
+            let same_failure = others.iter().filter(|(_, ids)| ids.contains(&id)).count();
+            test.baseline = Some(InBaseline { runs: relevant.count(), same_failure });
         }
     }
 }

@@ -105,6 +105,23 @@ impl Reader {
         Run::from_evidence(&local::display_name(folder), parsed, files, &self.rules)
     }
 
+    /// Reads all the files of exactly one run, which can be read again afterwards.
+    pub async fn read_one_run(&self, argument: &Path) -> Result<(Arc<[Input]>, ParsedArtifacts), RunError> {
+        let mut sources = resolve_arguments(&[argument.into()], self.since, Grouping::Together, &self.storage).await;
+        let source = sources.pop().filter(|_| sources.is_empty()).ok_or(RunError::NotOneRun)?;
+        let (inputs, gaps) = match source.map_err(|unresolved| unresolved.error)? {
+            RunSource::Remote(location) => remote::download_whole(self.storage.get()?, &location, &self.rules, &self.progress).await?,
+            RunSource::Local(paths) => local::list_inputs(&paths)?,
+            RunSource::RemoteFile(file) => (vec![download_file(self.storage.get()?, &file).await?], Vec::new()),
+        };
+        if inputs.iter().any(|input| !input.file.as_ref().is_some_and(|file| file.is_file())) {
+            return Err(RunError::NotOneRun);
+        }
+        let inputs: Arc<[Input]> = inputs.into();
+        let mut runs = read_evidence(inputs.clone(), gaps, self.rules.clone(), &self.progress).await?;
+        runs.pop().filter(|_| runs.is_empty()).map(|(_, parsed)| (inputs, parsed)).ok_or(RunError::NotOneRun)
+    }
+
     /// Diagnoses each run that the source holds.
     async fn diagnose_source(&self, source: &RunSource) -> Result<Vec<RunResult>, RunError> {
         let Self { rules, progress, storage, .. } = self;

@@ -9,6 +9,7 @@ mod run;
 mod selection;
 mod source;
 
+pub(crate) use self::baseline::mark_what_is_new;
 pub(crate) use self::diagnose::{Reader, RunResult};
 pub(crate) use self::local::first_missing_path;
 use self::progress::Progress;
@@ -30,6 +31,8 @@ pub(crate) enum RunError {
     Unrecognised { name: String, detail: String },
     #[error("no run of {0} has finished in that time. Try a longer --since.")]
     NoRuns(String),
+    #[error("this takes one run, as a folder, an archive, a file or a URL, and neither several runs nor a pipe")]
+    NotOneRun,
     #[error(transparent)]
     Storage(#[from] download::Error),
     #[error("the task that reads the files stopped: {0}")]

@@ -48,6 +48,17 @@ pub(super) async fn diagnose_whole(
     download.diagnose(download.read().await?)
 }
 
+pub(super) async fn download_whole(
+    storage: &Storage,
+    location: &Location,
+    rules: &Arc<RuleSet>,
+    progress: &Progress,
+) -> Result<(Vec<Input>, Vec<Gap>), RunError> {
+    let mut download = RunDownload::start(storage, location, rules, progress).await?;
+    download.fetch(|_| true, OnError::RecordGap).await?;
+    Ok((download.inputs, download.gaps))
+}
+
 /// What to do if a file cannot be downloaded.
 #[derive(Clone, Copy, PartialEq)]
 enum OnError {

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -115,8 +115,28 @@ fn group_paths(paths: Vec<PathBuf>, grouping: Grouping) -> Vec<RunSource> {
     match grouping {
         Grouping::Together if paths.is_empty() => Vec::new(),
         Grouping::Together => vec![RunSource::Local(paths)],
-        Grouping::Separate => paths.into_iter().map(|path| RunSource::Local(vec![path])).collect(),
+        Grouping::Separate => {
+            let mut groups: Vec<Vec<PathBuf>> = Vec::new();
+            for path in &paths {
+                let is_of_its_run = |group: &&mut Vec<PathBuf>| group[0].parent() == path.parent() && is_zip(&group[0]) && is_one_download(path, &paths);
+                match groups.iter_mut().find(is_of_its_run) {
+                    Some(group) => group.push(path.clone()),
+                    None => groups.push(vec![path.clone()]),
+                }
+            }
+            groups.into_iter().map(RunSource::Local).collect()
+        }
     }
+}
+
+fn is_zip(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "zip")
+}
+
+/// Whether it is one of the archives of a GitHub Actions run: beside it, exactly one is named as GitHub names a run's log.
+fn is_one_download(path: &Path, paths: &[PathBuf]) -> bool {
+    let is_log = |other: &&PathBuf| is_zip(other) && other.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"logs"));
+    is_zip(path) && paths.iter().filter(|other| other.parent() == path.parent()).filter(is_log).count() == 1
 }
 
 /// Lists the job's finished runs that started within the last `since`.

@@ -41,7 +41,7 @@ impl<'a> Grid<'a> {
             (None, Some(TestStatus::Flaky)) => Cell::Flaky,
             (None, _) => Cell::NotRun,
         };
-        let row = |spec: &'a str| (spec.trim_start_matches("[It] "), runs.iter().map(|run| cell(spec, run)).collect());
+        let row = |spec: &'a str| (crate::report::spec_name(spec), runs.iter().map(|run| cell(spec, run)).collect());
         let mut rows: Vec<(_, Vec<_>)> = specs.into_iter().map(row).collect();
         rows.sort_by_cached_key(|(_, cells)| cells.iter().filter(|cell| !matches!(cell, Cell::Failed(_))).count());
         Self { runs, rows }

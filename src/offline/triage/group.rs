@@ -8,6 +8,7 @@ use super::history::History;
 use super::run::{Failure, RunSummary};
 use crate::api::{FlakeDiagnosis, Origin};
 use crate::report::signature::{group_id, short_signature};
+use crate::rules::built_in_causes;
 
 /// A suggested entry for the known-failures file expires, so that it cannot hide a failure for good.
 const DAYS_UNTIL_EXPIRY: i32 = 90;
@@ -47,6 +48,9 @@ pub(crate) struct Group {
     pub(super) example: FlakeDiagnosis,
     /// The name of the run that `example` is from.
     pub(super) example_run: String,
+    /// The shortest plan under which it happened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) plan: Option<String>,
     /// For each failure whose run tested a known release, the newer releases that have the fix.
     #[serde(skip)]
     releases_with_fix: Vec<Vec<String>>,
@@ -54,7 +58,7 @@ pub(crate) struct Group {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub(super) enum UpstreamStatus {
-    /// The cause links to upstream issues, comes from a custom rule with a `url`, or is in the `--known` file.
+    /// The evidence identifies an upstream bug, a custom rule with a `url` matches, or the `--known` file has it.
     Known,
     FixedInNewerRelease,
     New,
@@ -72,6 +76,12 @@ pub(super) struct Occurrence {
     error: String,
 }
 
+/// A built-in cause links to reports of faults of its kind. Only if the evidence identifies the very bug does a link name its fix.
+fn is_known_upstream(diagnosis: &FlakeDiagnosis) -> bool {
+    let is_built_in = built_in_causes().any(|cause| cause.name == diagnosis.spec.cause);
+    diagnosis.status().references.iter().any(|reference| !is_built_in || !reference.fixed_in.is_empty())
+}
+
 impl Group {
     /// Creates a group with no failures yet, and with `diagnosis` as its example.
     pub(super) fn new(diagnosis: &FlakeDiagnosis, run: &RunSummary) -> Self {
@@ -83,7 +93,7 @@ impl Group {
             known_entry: None,
             history: History::default(),
             origin: diagnosis.status().origin,
-            status: if diagnosis.status().references.is_empty() { UpstreamStatus::New } else { UpstreamStatus::Known },
+            status: if is_known_upstream(diagnosis) { UpstreamStatus::Known } else { UpstreamStatus::New },
             fixed_in: Vec::new(),
             runs: Vec::new(),
             tests: Vec::new(),
@@ -92,6 +102,7 @@ impl Group {
             failures: Vec::new(),
             example: diagnosis.clone(),
             example_run: run.name.clone(),
+            plan: None,
             releases_with_fix: Vec::new(),
         }
     }
@@ -105,6 +116,7 @@ impl Group {
             self.example = diagnosis.clone();
             self.example_run.clone_from(&run.name);
         }
+        self.plan = self.plan.take().into_iter().chain(run.plan.clone()).min_by_key(String::len);
         if self.runs.last() != Some(&run.name) {
             self.runs.push(run.name.clone());
         }
@@ -126,7 +138,11 @@ impl Group {
 
     /// Call this after the last `add`. `runs` has the oldest first.
     pub(super) fn finish(&mut self, runs: &[&RunSummary], today: Date) {
-        self.history = History::of(&self.failures, runs);
+        // A plan forces the failure, so its runs say nothing of how often that comes by itself.
+        let came_by_itself = runs.iter().any(|run| run.plan.is_none() && self.runs.contains(&run.name));
+        let runs: Vec<_> = runs.iter().copied().filter(|run| run.plan.is_none() || !came_by_itself).collect();
+        let failures: Vec<_> = self.failures.iter().filter(|failure| runs.iter().any(|run| run.name == failure.run)).collect();
+        self.history = History::of(&failures, &runs);
         self.known_url = self.example.known_url().map(String::from);
         if self.known_url.is_some() {
             self.status = UpstreamStatus::Known;

@@ -84,7 +84,7 @@ fn has_passed(run: &RunSummary, test: Option<&str>) -> Option<bool> {
 
 impl History {
     /// `runs` has the oldest first.
-    pub fn of(failures: &[Occurrence], runs: &[&RunSummary]) -> Self {
+    pub fn of(failures: &[&Occurrence], runs: &[&RunSummary]) -> Self {
         let tests: BTreeSet<_> = failures.iter().map(|failure| failure.test.as_deref()).collect();
         let failed_runs: BTreeSet<_> = failures.iter().map(|failure| &failure.run).collect();
         let result = |run: &RunSummary| {
@@ -111,6 +111,11 @@ impl History {
             specs: tests.iter().flatten().map(|name| rate(name)).collect(),
             results,
         }
+    }
+
+    /// Whether its specs pass in between. One failure after passes counts, since nothing shows yet that it stays.
+    pub fn also_passes(&self) -> bool {
+        self.pattern != Pattern::Constant && self.results.contains(PASSED)
     }
 
     pub fn describe(&self) -> String {

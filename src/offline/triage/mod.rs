@@ -34,6 +34,9 @@ pub(crate) struct Triage {
     /// The groups of failed attempts whose test passed on retry, largest first.
     flaky: Vec<Group>,
     runs: Vec<RunSummary>,
+    /// Only one group was asked for.
+    #[serde(skip)]
+    is_narrowed: bool,
 }
 
 impl Triage {
@@ -55,7 +58,16 @@ impl Triage {
             groups: failed.into_sorted_groups(&in_order, today),
             flaky: flaky.into_sorted_groups(&in_order, today),
             runs,
+            is_narrowed: false,
         }
+    }
+
+    /// Keeps only the group with this ID, and returns whether there is one.
+    pub fn keep_group(&mut self, id: &str) -> bool {
+        self.is_narrowed = true;
+        self.groups.retain(|group| group.id.eq_ignore_ascii_case(id));
+        self.flaky.retain(|group| group.id.eq_ignore_ascii_case(id));
+        !(self.groups.is_empty() && self.flaky.is_empty())
     }
 
     pub fn into_groups(self) -> Vec<Group> {

@@ -12,7 +12,7 @@ use super::Triage;
 use super::grid::{Cell, Grid};
 use super::group::{Group, UpstreamStatus};
 use super::run::{RunOutcome, RunSummary};
-use crate::report::{Field, html, junit, known_field, markdown, reference_field, text};
+use crate::report::{Field, html, junit, known_field, markdown, reference_field, short_reason, text};
 use crate::util::text::{count, list};
 
 /// Longer lists of runs or tests are truncated, except in JSON and YAML.
@@ -53,7 +53,7 @@ impl Triage {
     pub(super) fn headline(&self) -> String {
         let runs_with = |outcome| self.runs.iter().filter(|run| run.outcome == outcome).count();
         let mut headline = format!("{} of {} failed", runs_with(RunOutcome::Failed), count(self.runs.len(), "run"));
-        if !self.groups.is_empty() {
+        if !self.groups.is_empty() && !self.is_narrowed {
             let _ = write!(headline, ", in {}: {}", count(self.groups.len(), "group"), self.group_counts_by_status());
         }
         let unreadable = runs_with(RunOutcome::Unreadable);
@@ -93,16 +93,24 @@ impl Triage {
         }
         for group in &self.flaky {
             let runs = count(group.runs.len(), "run");
-            notes.push(Field::new("Flaky", format!("{} in {runs}: {}", group.cause, list(&group.tests))));
+            notes.push(Field::new("Flaky", format!("{} passed on retry in {runs}: {}", list(&group.tests), group.reason())));
         }
         notes
+    }
+
+    /// A group that is already filed needs no more than its line in the index, unless it was asked for.
+    fn groups_in_detail(&self) -> impl Iterator<Item = &Group> {
+        self.groups.iter().filter(|group| group.known_url.is_none() || self.is_narrowed)
     }
 
     fn text(&self, colour: bool) -> String {
         let mut terminal = text::Terminal::new(colour);
         terminal.line(&[(text::STRONG, &self.headline())]);
-        terminal.fields(&self.notes());
         for group in &self.groups {
+            terminal.line(&[(text::PLAIN, "  "), (text::PLAIN, &group.index_line())]);
+        }
+        terminal.fields(&self.notes());
+        for group in self.groups_in_detail() {
             terminal.line(&[]);
             group.print(&mut terminal);
         }
@@ -119,24 +127,43 @@ impl Triage {
     }
 
     fn markdown(&self) -> String {
-        let mut page = format!("## deflake: {}\n", self.headline());
-        markdown::write_fields(&mut page, &self.notes());
+        let mut page = markdown::Page::default();
+        page.add(&format!("## deflake: {}\n\n", self.headline()));
         for group in &self.groups {
-            let heading = group.cause.clone() + &group.heading();
-            let summary = &group.example.status().summary;
-            let _ =
-                writeln!(page, "\n### {}\n\n**Summary:** {}", markdown::escape(&heading), markdown::escape(summary));
-            markdown::write_chain_and_evidence(&mut page, group.example.status());
-            markdown::write_fields(&mut page, &group.fields());
+            page.add_line(&format!("{}, {}{}", group.size(), group.id, group.remarks()), &group.reason());
         }
-        page
+        page.add_fields(&self.notes());
+        for group in self.groups_in_detail() {
+            let mut body = format!("**Summary:** {}\n", markdown::escape(&group.example.status().summary));
+            markdown::write_fields(&mut body, &group.history_fields());
+            markdown::write_chain_and_evidence(&mut body, group.example.status());
+            markdown::write_fields(&mut body, &group.fields());
+            page.add_folded(&(group.cause.clone() + &group.heading()), &body);
+        }
+        page.finish()
     }
 }
 
 impl Group {
-    /// The group in one line: how many failures, its ID and its reason.
     pub(crate) fn index_line(&self) -> String {
-        format!("{:>3} x {} {}", self.failures.len(), self.id, self.example.status().summary)
+        format!("{}, {}{}: {}", self.size(), self.id, self.remarks(), self.reason())
+    }
+
+    fn size(&self) -> String {
+        format!("{} in {}", count(self.failures.len(), "failure"), count(self.runs.len(), "run"))
+    }
+
+    fn reason(&self) -> String {
+        short_reason(&self.example)
+    }
+
+    /// In parentheses after a space. It is empty for a new group.
+    fn remarks(&self) -> String {
+        match &self.known_url {
+            Some(url) => format!(" (filed as {url})"),
+            None if self.status == UpstreamStatus::New => String::new(),
+            None => format!(" ({})", self.status_text()),
+        }
     }
 
     pub(super) fn status_text(&self) -> String {
@@ -153,13 +180,7 @@ impl Group {
     /// Returns the part of the group's heading that follows the cause's name.
     fn heading(&self) -> String {
         let origin = self.origin.map(|origin| format!(" ({})", origin.as_str())).unwrap_or_default();
-        format!(
-            "{origin}: {} in {}, {}, ID {}",
-            count(self.failures.len(), "failure"),
-            count(self.runs.len(), "run"),
-            self.status_text(),
-            self.id
-        )
+        format!("{origin}: {}, {}, ID {}", self.size(), self.status_text(), self.id)
     }
 
     /// The fields that say how often the failure occurs, and since when.
@@ -190,7 +211,6 @@ impl Group {
         if status.origin.is_none() {
             fields.push(Field::new("Candidates", status.candidates.join(", ")));
         }
-        fields.extend(self.history_fields());
         let describe_run = |name: &String| {
             if *name == self.example_run && self.runs.len() > 1 {
                 format!("{name} (shown above)")
@@ -226,6 +246,7 @@ impl Group {
     fn print(&self, terminal: &mut text::Terminal) {
         terminal.line(&[(text::cause_style(&self.example), &self.cause), (text::STRONG, &self.heading())]);
         terminal.line(&[(text::PLAIN, "  "), (text::PLAIN, &self.example.status().summary)]);
+        terminal.fields(&self.history_fields());
         terminal.chain_and_evidence(self.example.status());
         terminal.fields(&self.fields());
     }

@@ -34,6 +34,9 @@ pub(super) struct RunSummary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
     pub outcome: RunOutcome,
+    /// The plan of `deflake run --perturb`.
+    #[serde(skip)]
+    pub plan: Option<String>,
     /// The result of each test that ran to its end.
     #[serde(skip)]
     pub tests: BTreeMap<String, TestStatus>,
@@ -84,6 +87,7 @@ pub(super) fn summarize(gathered: &RunResult, default_release: Option<Release>) 
         repository: None,
         commit: None,
         outcome: RunOutcome::Unreadable,
+        plan: None,
         tests: BTreeMap::new(),
         errors: Vec::new(),
     };
@@ -114,6 +118,7 @@ pub(super) fn summarize(gathered: &RunResult, default_release: Option<Release>) 
     }
     if let Some(coverage) = &run.report.coverage {
         summary.errors.clone_from(&coverage.gaps);
+        summary.plan.clone_from(&coverage.plan);
     }
 
     let mut failures = failed_tests(&run.report);

@@ -5,7 +5,7 @@ mod objects;
 
 use jiff::Timestamp;
 
-pub(super) use self::layout::{Layout, views_of_any};
+pub(super) use self::layout::{Layout, view_classes, views_of_any};
 pub(crate) use self::objects::ObjectLanes;
 
 #[derive(Clone, Debug, Default)]
@@ -18,8 +18,6 @@ pub(crate) struct Chart {
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub test: String,
-    /// The name of the diagnosis that explains it.
-    pub diagnosis: String,
     /// The test's clusters and namespaces.
     pub names: Vec<String>,
     pub start: Timestamp,
@@ -38,6 +36,7 @@ pub(crate) struct Lane {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Section {
     Specs,
+    Blamed,
     Moves,
     Clusters,
     Machines,

@@ -9,6 +9,7 @@ use crate::facts::{
     CERT_MANAGER_NAMESPACE, CapiView, ClusterId, ClusterUpdate, NamespacedName, NodeView, Observation, Pin, PodView,
     UnreadyKind, Update, WatchEvent,
 };
+use crate::rules::investigation::is_usual;
 use crate::util::text::{count, sanitize};
 
 const MAX_LANES: usize = 3000;
@@ -165,7 +166,8 @@ fn change(cluster: &ClusterId, update: &ClusterUpdate) -> Option<Change> {
 fn of_node(key: &NamespacedName, node: &NodeView, owner: Owner) -> Change {
     let (state, label) =
         if node.unready_since.is_some() { (State::InProgress, "Not ready") } else { (State::Ready, "Ready") };
-    let since = Some(node.unready_since.unwrap_or(node.created));
+    // The view of a Node that is ready does not say since when.
+    let since = node.unready_since;
     Change { section: Section::Nodes, name: key.name.clone(), owner, state, label: label.into(), since }
 }
 
@@ -176,7 +178,7 @@ fn of_controller(key: &NamespacedName, pod: &PodView, owner: Owner) -> Change {
         (_, Some(crash)) if pod.unready_since.is_some() => {
             (State::Failing, format!("Container {} has exited", crash.container))
         }
-        _ if pod.unready_since.is_some() || pod.node.is_empty() => (State::InProgress, "Not ready".into()),
+        _ if pod.as_object(key).unready.is_some() || pod.node.is_empty() => (State::InProgress, "Not ready".into()),
         _ => (State::Ready, "Ready".into()),
     };
     Change { section: Section::Controllers, name: key.name.clone(), owner, state, label, since: pod.unready_since }
@@ -190,10 +192,11 @@ fn of_capi(section: Section, view: &CapiView) -> Change {
         }
         _ if view.paused => (State::Neutral, "Paused".into(), view.paused_by_clusterctl),
         (None, Some(unready)) => {
-            let state = if unready.kind == UnreadyKind::Error { State::Failing } else { State::InProgress };
+            let state = if unready.kind == UnreadyKind::Error && !is_usual(&unready.condition.message) { State::Failing } else { State::InProgress };
             (state, unready.condition.to_string(), Some(unready.condition_since))
         }
-        (None, None) if view.has_empty_status => (State::InProgress, "No condition yet".into(), view.last_progress),
+        // A new object has no condition yet that could be false.
+        (None, None) if view.node.is_none() && !view.control_plane_initialized => (State::InProgress, "Provisioning".into(), view.last_progress),
         (None, None) => (State::Ready, "Ready".into(), view.last_progress),
     };
     Change { section, name: view.object.name.clone(), owner: Owner::Cluster(view.cluster.clone()), state, label, since }

@@ -205,7 +205,7 @@ fn advice(log: &ApiserverLog, blocker: Option<Blocker>) -> String {
             "etcd answers now, but was failing earlier in the start. Restart the API server once etcd is steady.".into()
         }
         None if log.includes_server_startup => {
-            "Nothing in the log shows what the hook waits for. Start the API server with -v=3, which logs each of its \
+            "If no error above says what the hook waits for, start the API server with -v=3, which logs each of its \
             own requests, and look for one that repeats or fails."
                 .into()
         }

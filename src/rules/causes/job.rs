@@ -1,14 +1,14 @@
-//! Causes and log patterns for a CI job that fails outside its tests: it cannot start them, it runs out of time, or they
-//! leave containers running.
+//! Causes and log patterns for a CI job that fails outside its tests: it cannot start them, it runs out of time, it loses
+//! its machine, or they leave containers running.
 
 use crate::api::Origin;
 use crate::rules::{Cause, EffectKind, LogPattern, Rule};
 
 pub(super) static RULE: Rule = Rule {
-    causes: &[&JOB_SETUP_FAILED, &JOB_TIMED_OUT, &CONTAINERS_LEFT_RUNNING],
+    causes: &[&JOB_SETUP_FAILED, &JOB_TIMED_OUT, &RUNNER_LOST, &CONTAINERS_LEFT_RUNNING],
     patterns: PATTERNS,
     // In an Event or a condition, these errors come from a node or a Pod, and not from the job.
-    only_in_test_output: &[&JOB_SETUP_FAILED, &JOB_TIMED_OUT],
+    only_in_test_output: &[&JOB_SETUP_FAILED, &JOB_TIMED_OUT, &RUNNER_LOST],
     ..Rule::EMPTY
 };
 
@@ -38,6 +38,18 @@ static JOB_TIMED_OUT: Cause = Cause {
              time, find out what it was waiting for. Otherwise raise the limit, or split the suite. Keep Ginkgo's \
              --timeout below the job's limit, so that the suite has time to write its report and artifacts.",
     references: &[("https://onsi.github.io/ginkgo/#interrupting-aborting-and-timing-out-suites", &[])],
+    // No kind stands for a job. This is the nearest, because an operation did not finish.
+    effects: &[EffectKind::RolloutStuck],
+};
+
+static RUNNER_LOST: Cause = Cause {
+    name: "RunnerLost",
+    origin: Some(Origin::Environment),
+    meaning: "The machine that ran the job was shut down, or lost touch with the CI system.",
+    evidence: "GitHub Actions said that the runner received a shutdown signal, or lost communication with the server.",
+    action: "None.",
+    advice: "Run the job again. If it keeps happening at the same step, check whether the job uses up the runner's memory.",
+    references: &[],
     // No kind stands for a job. This is the nearest, because an operation did not finish.
     effects: &[EffectKind::RolloutStuck],
 };
@@ -160,6 +172,12 @@ static PATTERNS: &[LogPattern] = &[
         "GitHub Actions stopped the job or a step at its time limit",
     )
     .only_if(r"The job .*has exceeded the maximum|The action ('.*' )?has timed out"),
+    LogPattern::proves(
+        &RUNNER_LOST,
+        &["The runner has received a shutdown signal", "lost communication with the server"],
+        "GitHub Actions lost the job's runner",
+    )
+    .only_if(r"The (self-hosted |hosted )?runner\b"),
     LogPattern::proves(
         &JOB_TIMED_OUT,
         &["panic: test timed out after", "*** Test killed"],

@@ -289,8 +289,8 @@ static PATTERNS: &[LogPattern] = &[
         &[Anything],
         &["[FAILED] ", "Timed out after", "[TIMEDOUT]", "[PANICKED]", "--- FAIL: "],
         "A test failed",
-        "The last STEP line before the failure says what the test was waiting for. Start there, in the run's whole \
-         artifacts folder.",
+        "Nothing that was read shows what the test waited for. Give deflake the run's whole artifacts folder, or run \
+         the suite under `deflake run`, which keeps the objects and logs that its teardown deletes.",
     )
     .only_if(r"\[(FAILED|TIMEDOUT|PANICKED)\]|Timed out after \d+\.\d+s|--- FAIL: ")
     .unless(r"\[FAILED\] Failed to (start|mount|listen on) ([A-Z/]|[\w@-]+\.(service|mount|socket))"),

@@ -156,7 +156,28 @@ impl Investigation {
         Some(format!("{} {checked}", sentence(&shorten(&blocker.words(), MAX_REASON - 100))))
     }
 
-    fn items(&self) -> Vec<EvidenceItem> {
+    /// The objects from a root to the reason or, if there is none, to the blocker.
+    pub fn path(&self) -> &[ObjectRef] {
+        let deepest = self.explanations().find(|item| item.role != Role::Stated).or_else(|| self.blocker());
+        deepest.filter(|item| !item.is_off_the_path).map_or(&[], |item| &item.path)
+    }
+
+    /// What is left to do for a failure with no known cause. `None` if only logs were read, so that the general advice still holds.
+    fn advice(&self) -> Option<String> {
+        let inspect = |item: &Evidence| {
+            let ObjectRef { namespace, kind, name, .. } = item.object.as_ref()?;
+            Some(format!("`deflake inspect RUN {}`", format!("{namespace}/{kind}/{name}").trim_start_matches('/')))
+        };
+        match (self.reason(), self.blocker().and_then(inspect)) {
+            (Some(reason), _) => Some(inspect(reason).map(|it| format!("{it} shows what led up to this.")).unwrap_or_default()),
+            (None, Some(command)) => Some(format!(
+                "{command} lists every line about it, and --baseline shows what differs from a green run."
+            )),
+            (None, None) => None,
+        }
+    }
+
+    pub fn items(&self) -> Vec<EvidenceItem> {
         let (main, side): (Vec<_>, Vec<_>) = self.evidence.iter().partition(|item| item.role.explains());
         let (context, mut side): (Vec<_>, Vec<_>) = side.into_iter().partition(|item| item.role == Role::Context);
         side.retain(|item| item.role != Role::Usual || main.is_empty());
@@ -166,10 +187,7 @@ impl Investigation {
         let shown = main.chain(side.into_iter().take(MAX_SIDE_ITEMS)).take(MAX_EVIDENCE - 3);
         let mut items: Vec<_> = shown.chain(context.into_iter().take(1)).map(Evidence::item).collect();
 
-        let deepest = self.explanations().find(|item| item.role != Role::Stated).or_else(|| self.blocker());
-        if let Some(path) =
-            deepest.filter(|item| !item.is_off_the_path).map(|item| &item.path).filter(|path| path.len() > 1)
-        {
+        if let path @ [_, _, ..] = self.path() {
             let names: Vec<_> = path.iter().map(|object| format!("{} {}", object.kind, object.name)).collect();
             let message = format!("The path to it: {}", names.join(" > "));
             items.push(EvidenceItem::new(EvidenceKind::Blocker, Link { message, ..Link::default() }));
@@ -199,6 +217,9 @@ impl Finding {
         if !self.has_known_cause() {
             self.summary = found.summary().unwrap_or_else(|| self.summary.clone());
             self.signature = found.signature();
+            if let Some(advice) = found.advice() {
+                self.advice = advice.into();
+            }
             self.add_candidates_first(found.candidates(rules));
             return;
         }

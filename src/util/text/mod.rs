@@ -87,13 +87,17 @@ static LOGGER_KEYS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#" (?:reconcileID|logger|controller|controllerGroup|controllerKind|namespace|name)="[^" ]*""#)
 });
 
+pub(crate) fn without_logger_keys(line: &str) -> Cow<'_, str> {
+    LOGGER_KEYS.replace_all(line, "")
+}
+
 /// Sanitizes a log line. Of a long line it keeps the part around the byte offset `at`, and the end, where a Go error has its cause.
 pub(crate) fn excerpt(line: &str, at: usize) -> String {
     const LENGTH: usize = 480;
     const CONTEXT_BEFORE: usize = LENGTH / 4;
     const ANCHOR_LENGTH: usize = 12;
 
-    let safe_line = printable(&LOGGER_KEYS.replace_all(&redact(line), "")).into_owned();
+    let safe_line = printable(&without_logger_keys(&redact(line))).into_owned();
     if safe_line.len() <= LENGTH {
         return safe_line;
     }

@@ -119,8 +119,7 @@ fn read_objects(
     rules: &RuleSet,
     parsed: &mut ParsedArtifacts,
 ) -> bool {
-    let body = strip_framing(text);
-    let Parsed { documents, error } = if LOOKS_LIKE_JSON.is_match(body) { parse_json(body) } else { parse_yaml(body) };
+    let Parsed { documents, error } = parse(text);
     let mut objects = Vec::new();
     for document in documents {
         read_saved_report(&document, source, parsed);
@@ -143,6 +142,18 @@ fn read_objects(
         super::objects::read(object, source, line, rules, parsed);
     }
     has_objects
+}
+
+/// The objects that can be read, each with the line of its name.
+pub(crate) fn objects_with_lines(source: &Source, text: &str) -> Vec<(Value, usize)> {
+    let mut lines = LineFinder { rest: text, line: 1, misses: 0 };
+    let objects = parse(text).documents.into_iter().flat_map(|document| objects_in(document, source));
+    objects.map(|object| (lines.line_of(&object.key().name), object)).map(|(line, object)| (object, line)).collect()
+}
+
+fn parse(text: &str) -> Parsed {
+    let body = strip_framing(text);
+    if LOOKS_LIKE_JSON.is_match(body) { parse_json(body) } else { parse_yaml(body) }
 }
 
 /// Finds the line of each object's name. Objects come in the order of the text, so each search starts after the previous name.
