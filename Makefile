@@ -110,7 +110,7 @@ test-upgrade: lab-programs ## Install the chart of the commit PREVIOUS in the la
 	DEFLAKE_LAB_PREVIOUS=$(abspath target/previous/$(PREVIOUS)) cargo test --locked --test upgrade -- --nocapture
 
 bench: lab-programs static ## Measure deflake's cost beside its floors (slow; keep the machine quiet)
-	cache=$$(tests/lab/install.sh capi_programs bench) && PATH="$$PATH:$$cache/bin" DEFLAKE_BENCH_RUN=$(abspath $(RUN)) $(ON_RELEASE) --test bench -- --nocapture --test-threads 1 $(ONLY)
+	cache=$$(tests/lab/install.sh capi_programs bench) && PATH="$$PATH:$$cache/bin" $(ON_RELEASE) --test bench -- --nocapture --test-threads 1 $(ONLY)
 
 trials: lab-programs static ## Count flakes with and without deflake, and put it through faults (very slow)
 	@tests/lab/install.sh capi_programs >/dev/null

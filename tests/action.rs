@@ -99,7 +99,7 @@ impl Outcome {
 #[test]
 fn a_failed_command_keeps_its_status_and_is_explained() {
     let job = Job::new();
-    job.act(&format!("{FLAKY_SUITE}\nexit 7"), &[]).is(7, "results are in");
+    job.act(&format!("{FLAKY_SUITE}\nexit 7"), &[]).is(7, "\n::error title=");
 
     assert!(job.read("summary").contains("ImageGarbageCollected"));
     assert_eq!(job.read("summary"), job.read(&job.output("report")));

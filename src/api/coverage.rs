@@ -69,7 +69,7 @@ pub(crate) struct Artifacts {
     pub files_recognised: usize,
     /// Binary files, such as systemd's journals, which were skipped. They do not count as read.
     pub files_binary: usize,
-    /// The files of a remote run that were not downloaded, because no failed test needed them.
+    /// The files that were not downloaded or read, because no failed test needed them.
     pub files_not_fetched: usize,
     pub tests_passed: usize,
     pub tests_failed: usize,
@@ -111,7 +111,7 @@ impl fmt::Display for Artifacts {
         let notes = [
             (self.files.saturating_sub(self.files_recognised), "of them in no known format"),
             (self.files_binary, "binary and skipped"),
-            (self.files_not_fetched, "not needed and not fetched"),
+            (self.files_not_fetched, "not needed for any failure"),
             (self.tests_interrupted, "of the tests interrupted by another's failure"),
         ];
         for (number, note) in notes {

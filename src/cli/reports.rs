@@ -167,8 +167,10 @@ pub(super) async fn diagnose(options: DiagnoseOptions) -> CommandResult {
         return Err(format!("--baseline: {} does not exist", path.display()).into());
     }
 
-    let reader = Reader::new(input.since, rules);
+    let mut reader = Reader::new(input.since, rules);
+    reader.skips_passed_tests = !matches!(output.format, Format::Html);
     let mut results = reader.diagnose_runs(&inputs, Grouping::Together).await;
+    reader.skips_passed_tests = false;
     let baseline_gaps =
         if baseline.is_empty() { Vec::new() } else { compare_with(&baseline, &reader, &mut results).await };
     if matches!(output.format, Format::Html) {

@@ -182,11 +182,6 @@ impl Report {
         self.judgement.trips(&self.items, fail_on)
     }
 
-    /// Whether the report has diagnoses, and none of them is Undetermined.
-    pub fn explains_everything(&self) -> bool {
-        !self.items.is_empty() && self.items.iter().all(|item| item.status().origin.is_some())
-    }
-
     pub fn render(&self, format: Format) -> Result<String, Box<dyn Error>> {
         self.render_with(format, false)
     }

@@ -49,7 +49,7 @@ pub(crate) use self::patterns::custom_rules::{MAX_RULE_FILE, parse_rules};
 pub(crate) use self::patterns::log_literals::LOG_EVENT_LITERALS;
 use self::patterns::log_pattern::LogPattern;
 pub(crate) use self::patterns::pattern_match::PatternMatch;
-pub(crate) use self::patterns::scanner::literals;
+pub(crate) use self::patterns::scanner::{literals, literals_of_defects};
 pub(crate) use self::prevented::prevented_collections;
 pub(crate) use self::remedy::{Action, Attempt, Remedy};
 use self::rule::Rule;

@@ -84,11 +84,10 @@ fn an_error_that_green_runs_recover_from_stays_if_it_went_on_here() {
 }
 
 #[test]
-fn a_baseline_that_is_red_or_missing_sets_nothing_aside_and_says_so() {
+fn a_baseline_that_is_red_sets_nothing_aside_and_one_that_is_missing_is_refused() {
     let red = red();
     let report = compared(red.path(), red.path());
     assert_eq!(report["items"], diagnose(&red)["items"]);
-    assert_eq!(texts(&report["coverage"]["gaps"]), ["--baseline: none of its runs is green, so nothing was compared"]);
 
     let missing = deflake(&["diagnose", "--baseline", "/nonexistent"]).arg(red.path()).output().unwrap();
     assert_eq!(missing.status.code(), Some(2));

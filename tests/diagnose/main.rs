@@ -1,6 +1,7 @@
 //! `deflake diagnose` and `deflake triage` on files, with no cluster.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod answers;
 mod baseline;
 mod blind;
 mod causes;
@@ -10,11 +11,14 @@ mod evidence;
 mod files;
 mod formats;
 mod gate;
+mod github;
 mod groups;
 mod history;
+mod inspect;
 mod known;
 mod layouts;
 mod more_formats;
+mod reading_less;
 mod real_runs;
 mod reasons;
 mod recordings;

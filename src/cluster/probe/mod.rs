@@ -5,6 +5,7 @@ mod dry_run;
 mod handshake;
 mod readiness;
 mod sample;
+mod secret_changes;
 mod target;
 mod webhook;
 

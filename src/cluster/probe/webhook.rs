@@ -10,18 +10,17 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use kube::Client;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::dry_run::DryRun;
 use super::handshake::handshake_with;
+use super::secret_changes::SecretChanges;
 use super::target::Configuration;
 use super::{CertificateChain, ProbeTarget, ServingSecret};
 use crate::api::ObjectRef;
 use crate::cluster::{ClusterClient, ObservationSender};
 use crate::facts::{Backend, BundleTrust, ClusterUpdate, DryRunResult, ProbeResult, Webhook};
 
-/// How often the Secret is read between probes, to notice a new certificate.
-const SECRET_POLL_INTERVAL: Duration = Duration::from_secs(3);
 const HEALTHY_PROBE_INTERVAL: Duration = Duration::from_mins(1);
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(500);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
@@ -43,6 +42,8 @@ pub(crate) struct ProbeOptions {
     pub on_pod_network: bool,
     /// `deflake wait` is waiting for this cluster. The prober retries without backoff, sends dry runs, and may dial a webhook's URL.
     pub for_wait_command: bool,
+    /// deflake has the credentials of the cluster's administrator.
+    pub may_watch_secrets: bool,
 }
 
 /// A Pod or a URL, with the certificate chain that it serves or the error with which it refuses connections.
@@ -66,7 +67,7 @@ impl WebhookProber {
         observations: ObservationSender,
         mut targets: watch::Receiver<ProbeTarget>,
     ) {
-        let mut retry_delays = RETRY_DELAYS.build();
+        let (mut retry_delays, mut secret_changes) = (RETRY_DELAYS.build(), SecretChanges::default());
         loop {
             let client = connection.client().await;
             let target = targets.borrow_and_update().clone();
@@ -83,15 +84,19 @@ impl WebhookProber {
             observations.send(ClusterUpdate::WebhookProbed(self.backend.clone(), result.into())).await;
 
             // Wait for the delay to pass, or for the target or the Secret to change.
+            secret_changes.watch(&client, secret.as_ref().map(|secret| &secret.key).filter(|_| self.options.may_watch_secrets));
             let next_probe = Instant::now() + delay;
             loop {
-                let next_poll = next_probe.min(Instant::now() + SECRET_POLL_INTERVAL);
-                if timeout_at(next_poll, targets.changed()).await.is_ok() {
-                    retry_delays = RETRY_DELAYS.build();
-                    tokio::time::sleep(DEBOUNCE).await;
-                    break;
+                tokio::select! {
+                    () = sleep_until(next_probe) => break,
+                    Ok(()) = targets.changed() => {
+                        retry_delays = RETRY_DELAYS.build();
+                        tokio::time::sleep(DEBOUNCE).await;
+                        break;
+                    }
+                    () = secret_changes.next() => {}
                 }
-                if Instant::now() >= next_probe || self.read_secret(&client, &target).await != secret {
+                if self.read_secret(&client, &target).await != secret {
                     break;
                 }
             }

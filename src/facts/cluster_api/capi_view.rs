@@ -1,5 +1,7 @@
 //! The view of a Cluster API object of any kind and provider, in v1beta1 or v1beta2.
 
+use std::ops::Not;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -29,41 +31,62 @@ pub(crate) struct CapiView {
     pub resource_version: String,
     /// The name of the Cluster that the object belongs to. The Cluster is in the same namespace.
     pub cluster: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<Owner>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub finalizers: Vec<String>,
     /// The object's deletion timestamp.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted: Option<Timestamp>,
     /// Whether the object has the delete-for-move annotation, which `clusterctl move` sets just before it deletes the object from the
     /// source cluster.
+    #[serde(skip_serializing_if = "Not::not")]
     pub moving: bool,
     /// `spec.paused` of a Cluster, or the paused annotation of anything else.
+    #[serde(skip_serializing_if = "Not::not")]
     pub paused: bool,
     /// On a Cluster, the annotation stops only the Cluster's own controller. Unlike `spec.paused`, it does not stop the providers.
+    #[serde(skip_serializing_if = "Not::not")]
     pub has_paused_annotation: bool,
     /// When clusterctl paused this Cluster, or created it paused.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_by_clusterctl: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub infrastructure: Option<ObjectRef>,
+    #[serde(skip_serializing_if = "Not::not")]
     pub in_control_plane: bool,
+    #[serde(skip_serializing_if = "Not::not")]
     pub control_plane_initialized: bool,
     /// Whether the object belongs to the in-memory provider or backend, which runs no containers.
+    #[serde(skip_serializing_if = "Not::not")]
     pub in_memory: bool,
     /// CAPD's `preLoadImages`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub preloads: Vec<ImageName>,
     /// A Machine's pre-drain and pre-terminate hooks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<String>,
     /// The stage at which the object's deletion waits, and the message of the condition that reports it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<(Stage, String)>,
     /// When the Machine's drain began or, after the drain, its wait for volumes to detach.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub draining_since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub status_messages: Vec<StatusMessage>,
     /// A Cluster's control plane, or a Machine's bootstrap config.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_or_config: Option<ObjectRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub unready: Option<Unready>,
     /// The status has no condition, and does not say that the object is ready either.
+    #[serde(skip_serializing_if = "Not::not")]
     pub has_empty_status: bool,
     /// When the object was created, or one of its conditions last became healthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_progress: Option<Timestamp>,
     /// Its controller has not seen its latest spec.
+    #[serde(skip_serializing_if = "Not::not")]
     pub is_behind: bool,
     /// A Cluster's labels, and a ClusterResourceSet's selector of them.
     #[serde(skip_serializing_if = "Labels::is_empty")]

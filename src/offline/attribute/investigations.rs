@@ -41,7 +41,8 @@ pub(super) fn of_failed_tests(run: &Run<'_>, owners: &Owners<'_>, rules: &RuleSe
     let errors = owners.index(&errors, |named| &named.clusters_and_namespaces);
     let mut of_passing_tests = UsualErrors::default();
     for (index, _) in tests.iter().enumerate().filter(|(_, test)| test.status == TestStatus::Passed) {
-        errors.only_of(index).for_each(|named| of_passing_tests.add(&named.error.message, named.error.lasted()));
+        // A passing test's own files may not have been read, and the answer must be the same either way.
+        errors.only_of(index).filter(|named| named.is_in_a_shared_log).for_each(|named| of_passing_tests.add(&named.error.message, named.error.lasted()));
     }
     let investigator = Investigator { run, owners, errors, of_passing_tests, rules };
 

@@ -38,6 +38,7 @@ pub(super) struct NamedError<'a> {
     log: &'a ErrorLog,
     pub error: &'a LoggedError,
     pub clusters_and_namespaces: Vec<String>,
+    pub is_in_a_shared_log: bool,
 }
 
 impl<'a> NamedError<'a> {
@@ -88,11 +89,12 @@ impl<'a> Run<'a> {
         for file in &self.parsed.error_logs {
             let path = &file.source.parsed_path;
             let place = file.log.cluster.as_deref().or_else(|| self.name_in_path(path)).map(String::from);
+            let is_in_a_shared_log = path.cluster.is_none() || (path.cluster_unless_shared().is_none() && path.namespace.as_deref().is_none_or(is_shared_namespace));
             errors.extend(file.log.errors.iter().map(|error| {
                 let mentions =
                     Mentions { cluster: error.cluster.clone(), namespace: error.namespace.clone(), object: None };
                 let clusters_and_namespaces = self.clusters_and_namespaces(&mentions, path);
-                NamedError { place: place.clone(), log: &file.log, error, clusters_and_namespaces }
+                NamedError { place: place.clone(), log: &file.log, error, clusters_and_namespaces, is_in_a_shared_log }
             }));
         }
         errors

@@ -50,7 +50,8 @@ pub(super) fn explain(
 
     let mut diagnoses: Vec<_> =
         faults.iter().map(|fault| fault.diagnosis_with_supporting_logs(candidates.iter())).collect();
-    let nothing_can_have_failed_it = faults.iter().all(|fault| fault.has_known_cause() && fault.effects.is_empty());
+    let is_harmless = |fault: &Candidate| fault.has_known_cause() && fault.effects.is_empty();
+    let nothing_can_have_failed_it = faults.iter().all(|fault| is_harmless(fault) || is_unrelated_stall(run, fault));
     if let Some(unexplained) = unexplained_errors(run, &candidates, &faults) {
         diagnoses.push(unexplained);
     } else if run.parsed.failed_outside_tests() && nothing_can_have_failed_it {
@@ -58,6 +59,16 @@ pub(super) fn explain(
     }
     let details = add_evidence(run, rules, &mut diagnoses).into_iter().collect();
     Explained { diagnoses, tests: Vec::new(), details }
+}
+
+/// Whether it is a stall that deflake saw during the run, and the command's own errors do not name it.
+fn is_unrelated_stall(run: &Run<'_>, fault: &Candidate) -> bool {
+    let subject = &fault.finding().subject;
+    let mut errors = run.parsed.command_outputs.iter().flat_map(|output| &output.decisive_lines).peekable();
+    !fault.has_known_cause()
+        && fault.source() == EvidenceSource::Watched
+        && errors.peek().is_some()
+        && !errors.any(|line| line.message.contains(&subject.name))
 }
 
 /// Gives the evidence to the diagnosis with no known cause, or else to the first. If there is none, the evidence may call for one.

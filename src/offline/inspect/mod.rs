@@ -14,6 +14,7 @@ use serde::Serialize;
 
 pub(crate) use self::selector::{Moment, ObjectName};
 use crate::api::{EvidenceItem, LogRef, ObjectRef};
+use crate::facts::{ObjectView, View};
 use crate::offline::attribute::investigate_at;
 use crate::offline::parse::{Input, ParsedArtifacts, Sighting, find_sightings};
 use crate::rules::RuleSet;
@@ -94,16 +95,17 @@ pub(crate) fn inspect(
     // A recording has every state, and a dump only the last.
     let has_states = entries.iter().any(|entry| entry.kind == EntryKind::State);
     let dumps = objects.iter().filter(|(_, dump)| is_it(&dumped::subject_of(dump)));
+    let mut dumped_state = dumps.clone().find(|(_, dump)| dump["kind"] != "Event").filter(|_| !has_states).and_then(|(_, dump)| ObjectView::decode(dump)).map(|view| recorded::state_of(&view));
     entries.extend(dumps.flat_map(|(source, dump)| dumped::entries(dump, source)).filter(|it| !has_states || it.kind != EntryKind::State));
     let anchor = entries.iter().find_map(|entry| entry.time).or(parsed.tests.iter().find_map(|test| test.start)).or(parsed.job.started);
-    entries.extend(logged::entries(&lines, &object.namespace, anchor));
+    entries.extend(logged::entries(&lines, &object, anchor));
 
     let secrets = KnownSecrets::new(&parsed.secrets);
     let make_safe = |text: &mut String| {
         secrets.hide_in(text);
         *text = sanitize(text, MAX_MESSAGE);
     };
-    entries.iter_mut().map(|entry| &mut entry.message).chain(&mut gaps).for_each(make_safe);
+    entries.iter_mut().map(|entry| &mut entry.message).chain(&mut gaps).chain(&mut dumped_state).for_each(make_safe);
     entries.sort_by_key(|entry| (entry.time.is_none(), entry.time, entry.kind));
     // The suite dumps an object several times, and a node's journal repeats its services' logs.
     let mut told = BTreeSet::new();
@@ -111,19 +113,24 @@ pub(crate) fn inspect(
 
     let mut story = Story { object, at: None, entries, gaps };
     if let Some(moment) = at {
-        story.narrow_to(moment.near(story.entries.iter().find_map(|entry| entry.time).or(anchor))?, parsed, rules);
+        story.narrow_to(moment.near(story.entries.iter().find_map(|entry| entry.time).or(anchor))?, dumped_state, parsed, rules);
         story.at.iter_mut().flat_map(|at| &mut at.evidence).for_each(|item| make_safe(&mut item.message));
     }
     Ok(story)
 }
 
 impl Story {
-    fn narrow_to(&mut self, time: Timestamp, parsed: ParsedArtifacts, rules: &Arc<RuleSet>) {
+    /// `dumped_state` is set if only dumps show the object.
+    fn narrow_to(&mut self, time: Timestamp, dumped_state: Option<String>, parsed: ParsedArtifacts, rules: &Arc<RuleSet>) {
         let has_come = |entry: &Entry| entry.time.is_some_and(|its| its <= time);
         let states = || self.entries.iter().filter(|entry| entry.kind == EntryKind::State);
         let is_as_dumped = states().all(has_come);
         let state = match states().rfind(|entry| has_come(entry)) {
-            Some(entry) => entry.message.clone(),
+            Some(entry) => match dumped_state {
+                Some(state) if is_as_dumped => state,
+                Some(_) => format!("Its last known change was: {}", entry.message),
+                None => entry.message.clone(),
+            },
             None if is_as_dumped => "No state of it was saved".into(),
             None => "It is not known to exist yet".into(),
         };

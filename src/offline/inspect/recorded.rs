@@ -1,6 +1,6 @@
 //! What a recording says of the objects of one name: each change of state, and their Warning Events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Entry, EntryKind};
 use crate::api::{LogRef, ObjectRef};
@@ -12,6 +12,7 @@ type About = Vec<(ObjectRef, Entry)>;
 /// Returns the states and the Events.
 pub(super) fn read(observations: Vec<(LogRef, Observation)>, name: &str) -> (About, About) {
     let (mut world, mut states, mut events) = (World::default(), About::new(), BTreeMap::new());
+    let mut crds = BTreeSet::new();
     let mut latest: BTreeMap<(ClusterId, ObjectRef), String> = BTreeMap::new();
     for (source, observation) in observations {
         let time = observation.time;
@@ -23,7 +24,12 @@ pub(super) fn read(observations: Vec<(LogRef, Observation)>, name: &str) -> (Abo
             continue;
         }
         let id = id.clone();
+        // Only the lines that name the object were read, so its cluster and its CRD have not been announced.
+        if let ClusterUpdate::Capi(crd, _) = update {
+            crds.insert(crd.clone());
+        }
         world.clusters.entry(id.clone()).or_default();
+        world.observe(Observation::of_cluster(time, &id, ClusterUpdate::CapiCrds(crds.clone())));
         world.observe(observation);
         let facts = &world.clusters[&id];
         let views = facts.namespaces().into_iter().chain([""]).flat_map(|namespace| facts.objects_in(namespace));
@@ -50,7 +56,7 @@ pub(super) fn deleting<S: AsRef<str>>(finalizers: impl IntoIterator<Item = S>) -
     }
 }
 
-fn state_of(view: &ObjectView) -> String {
+pub(super) fn state_of(view: &ObjectView) -> String {
     let mut parts = Vec::from_iter(view.deleted.map(|_| deleting(&view.finalizers)));
     parts.extend(view.paused_by.iter().map(|by| format!("Paused by {by}")));
     parts.extend(view.extras.pull_failure.iter().map(|failure| format!("Cannot pull {}", failure.image.short())));

@@ -33,7 +33,7 @@ use self::logs::duplicates;
 use self::parsed::Source;
 use crate::rules::RuleSet;
 
-pub(crate) use self::bytes::decode::{open_text_file, read_text_file};
+pub(crate) use self::bytes::decode::{may_contain, open_text_file, read_text_file};
 pub(crate) use self::bytes::input::Input;
 pub(crate) use self::excerpts::read_excerpts;
 pub(crate) use self::logs::log_event::LogEventKind;
@@ -41,7 +41,7 @@ pub(crate) use self::parsed::{
     DumpedObject, Gap, Job, LeftoverContainer, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts,
 };
 pub(crate) use self::recording::Recording;
-pub(crate) use self::result_names::{is_result_file, may_hold_results};
+pub(crate) use self::result_names::{is_beside_the_clusters, is_result_file, may_hold_results};
 pub(crate) use self::results::{Failure, Test, TestStatus, is_suite_node};
 pub(crate) use self::sightings::{Sighting, find_sightings};
 pub(crate) use self::versions::Version;

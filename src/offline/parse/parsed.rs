@@ -218,7 +218,7 @@ pub(crate) struct ParsedArtifacts {
     pub recognised_files: usize,
     /// How many more were binary, and skipped.
     pub files_binary: usize,
-    /// How many files of a remote run were not needed.
+    /// How many files were not needed, and so not read.
     pub not_fetched: usize,
     pub log_time_ranges: Vec<LogTimeRange>,
 }

@@ -17,7 +17,7 @@ fn stem_and_extension(path: &str) -> (String, String) {
 }
 
 /// Whether the file is where a runner can have written it, as opposed to among the logs of a cluster.
-pub(super) fn is_beside_the_clusters(path: &str) -> bool {
+pub(crate) fn is_beside_the_clusters(path: &str) -> bool {
     let path = ArtifactPath::of(path);
     path.names_no_cluster_node_or_pod() && matches!(path.file_kind, FileKind::Other | FileKind::SuiteOutput)
 }

@@ -11,6 +11,7 @@ use futures::StreamExt;
 use jiff::SignedDuration;
 
 use super::run::{Files, Run, read_evidence};
+use super::skipping::skip_passed_tests;
 use super::source::{Grouping, LazyStorage, RunSource, Unresolved, resolve_arguments};
 use super::{Progress, RunError, local, remote};
 use crate::offline::download::{Location, Storage};
@@ -43,11 +44,13 @@ pub(crate) struct Reader {
     pub(super) rules: Arc<RuleSet>,
     pub(super) progress: Progress,
     pub(super) storage: LazyStorage,
+    /// Leaves out the files of the tests that passed. A baseline and the chart of a whole run need those too.
+    pub skips_passed_tests: bool,
 }
 
 impl Reader {
     pub fn new(since: SignedDuration, rules: Arc<RuleSet>) -> Self {
-        Self { since, rules, progress: Progress::default(), storage: LazyStorage::default() }
+        Self { since, rules, progress: Progress::default(), storage: LazyStorage::default(), skips_passed_tests: false }
     }
 
     /// Diagnoses every run that the arguments name. A run that cannot be read does not stop the others.
@@ -125,16 +128,18 @@ impl Reader {
     /// Diagnoses each run that the source holds.
     async fn diagnose_source(&self, source: &RunSource) -> Result<Vec<RunResult>, RunError> {
         let Self { rules, progress, storage, .. } = self;
-        let (inputs, gaps) = match source {
+        let (mut inputs, gaps) = match source {
             RunSource::Remote(location) => {
                 return Ok(vec![source.result(remote::diagnose(storage.get()?, location, rules, progress).await)]);
             }
             RunSource::Local(paths) => local::list_inputs(paths)?,
             RunSource::RemoteFile(file) => (vec![download_file(storage.get()?, file).await?], Vec::new()),
         };
+        let skipped = if self.skips_passed_tests { skip_passed_tests(&mut inputs, rules, progress).await? } else { 0 };
         let inputs: Arc<[Input]> = inputs.into();
         let mut results = Vec::new();
-        for (folder, parsed) in read_evidence(inputs.clone(), gaps, rules.clone(), progress).await? {
+        for (folder, mut parsed) in read_evidence(inputs.clone(), gaps, rules.clone(), progress).await? {
+            parsed.not_fetched = skipped;
             let name = source.name_of_run_in(&folder);
             let run = Run::from_evidence(&name, parsed, Files { inputs: inputs.clone(), folder }, rules);
             results.push(RunResult { name, ..source.result(run) });

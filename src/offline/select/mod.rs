@@ -7,6 +7,7 @@ mod progress;
 mod remote;
 mod run;
 mod selection;
+mod skipping;
 mod source;
 
 pub(crate) use self::baseline::mark_what_is_new;

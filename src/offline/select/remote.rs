@@ -1,6 +1,6 @@
 //! Diagnoses a remote run, and downloads only the files that are needed to explain its failures.
 //!
-//! The test results, the job's log and the controllers' logs come first, then the files of the failed tests, and last, if a failure is still unexplained, the shared logs.
+//! The test results, the job's log and the controllers' logs come first, and then the files of the failed tests and the shared logs.
 //!
 //! A remote run is one whose files are in a Google Cloud Storage bucket, where each file is called an object. The shared logs are
 //! those that belong to no single test, such as the bootstrap cluster's.
@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use super::run::{Files, Run, read_evidence};
-use super::selection::{Need, Selection, is_always_needed};
+use super::selection::{Selection, is_always_needed, is_plainly_green};
 use super::{Progress, RunError};
 use crate::offline::download::{Location, Object, Storage};
 use crate::offline::parse::{ArtifactPath, FileKind, Gap, Input, ParsedArtifacts, is_result_file, may_hold_results};
@@ -22,17 +22,11 @@ pub(super) async fn diagnose(
 ) -> Result<Run, RunError> {
     let mut download = RunDownload::start(storage, location, rules, progress).await?;
     let results = download.read().await?;
-    let remaining_paths = download.remaining.iter().map(|object| object.path.as_str());
-    let Some(selection) = Selection::new(&results, remaining_paths) else { return download.diagnose(results) };
-
-    download.fetch(|path| selection.need(path) == Need::First, OnError::RecordGap).await?;
-    if let Ok(run) = download.diagnose(download.read().await?)
-        && run.report.explains_everything()
-    {
-        return Ok(run);
+    if is_plainly_green(&results) {
+        return download.diagnose(results);
     }
-
-    download.fetch(|path| selection.need(path) == Need::IfUnexplained, OnError::RecordGap).await?;
+    let selection = Selection::new(&results, download.remaining.iter().map(|object| object.path.as_str()));
+    download.fetch(|path| selection.needs(path), OnError::RecordGap).await?;
     download.diagnose(download.read().await?)
 }
 

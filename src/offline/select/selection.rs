@@ -1,6 +1,5 @@
-//! Decides, from paths alone, which of a remote run's files are needed to diagnose its failed tests.
-//!
-//! A remote run is one whose files are in a storage bucket. A file's owners are the cluster and the namespace that its path names.
+//! Decides, from paths alone, which of a run's files are needed to diagnose its failed tests. A file's owners are the cluster and the
+//! namespace that its path names.
 
 use std::collections::BTreeSet;
 
@@ -10,19 +9,7 @@ use crate::offline::attribute::prints_name;
 use crate::offline::parse::{ArtifactPath, FileKind, MatchSpan, ParsedArtifacts, Test};
 use crate::rules::PatternMatch;
 
-/// When a file is downloaded.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Need {
-    /// Straight after the test results.
-    First,
-    /// Only if the first files leave a failure unexplained. These are mostly the large logs that all specs share.
-    IfUnexplained,
-    Never,
-}
-
 pub(super) struct Selection {
-    /// The clusters and namespaces of the failed tests.
-    wanted: BTreeSet<String>,
     /// The clusters and namespaces that belong only to other tests.
     unwanted: BTreeSet<String>,
     /// Whether to download the suite's console output, which mixes the output of all specs.
@@ -30,16 +17,11 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    /// Selects among `paths` by the run's test results. Returns `None` if nothing failed or panicked.
-    pub fn new<'a>(results: &ParsedArtifacts, paths: impl Iterator<Item = &'a str>) -> Option<Self> {
+    /// Selects among `paths` by the run's test results.
+    pub fn new<'a>(results: &ParsedArtifacts, paths: impl Iterator<Item = &'a str>) -> Self {
         let (failed_tests, other_tests): (Vec<_>, Vec<_>) =
             results.tests.iter().partition(|test| test.failure.is_some());
         let results_are_conclusive = results.tests_account_for_the_run();
-        let has_defect =
-            results.match_spans.iter().filter_map(MatchSpan::pattern_match).any(PatternMatch::shows_a_defect);
-        if failed_tests.is_empty() && results_are_conclusive && !has_defect {
-            return None;
-        }
         let owner_groups: BTreeSet<Vec<String>> = paths.map(owners).collect();
         let all_owners: BTreeSet<String> = owner_groups.iter().flatten().cloned().collect();
         let logged_by_failed = names_logged_by(&failed_tests, &all_owners);
@@ -61,39 +43,25 @@ impl Selection {
 
         let needs_suite_output =
             !results_are_conclusive || failed_tests.iter().any(|test| test.owns_suite_output(results));
-        Some(Self { wanted, unwanted, needs_suite_output })
+        Self { unwanted, needs_suite_output }
     }
 
-    pub fn need(&self, path: &str) -> Need {
+    pub fn needs(&self, path: &str) -> bool {
         let parsed_path = ArtifactPath::of(path);
-        match parsed_path.file_kind {
-            FileKind::SuiteOutput if self.needs_suite_output => return Need::First,
-            FileKind::SuiteOutput | FileKind::Skipped | FileKind::FinalReport => return Need::Never,
-            _ => {}
-        }
-
-        // A Secret's values have to be known wherever they are quoted.
-        if parsed_path.file_kind == FileKind::Template || parsed_path.kind.as_deref() == Some("Secret") {
-            return Need::First;
-        }
-        let owners = owners(path);
-        if let Some(owner) = owners.first() {
-            if self.wanted.contains(owner) {
-                return Need::First;
-            }
-            if self.unwanted.contains(owner) {
-                return Need::Never;
-            }
-        }
-
-        let is_object_dump = parsed_path.kind.is_some();
-        let is_small_and_shared = owners.is_empty() && (is_object_dump || file_name(path) == "clusterctl-init.log");
-        if is_small_and_shared || path == "prowjob.json" || file_name(path) == "timeline.jsonl" {
-            Need::First
-        } else {
-            Need::IfUnexplained
+        match (parsed_path.file_kind, parsed_path.kind.as_deref()) {
+            (FileKind::SuiteOutput, _) => self.needs_suite_output,
+            (FileKind::Skipped | FileKind::FinalReport, _) => false,
+            // A Secret's values have to be known wherever they are quoted. A Cluster says whose its namespace is.
+            (FileKind::Template, _) | (_, Some("Secret" | "Cluster")) => true,
+            _ => owners(path).first().is_none_or(|owner| !self.unwanted.contains(owner)),
         }
     }
+}
+
+/// Whether the results show that nothing failed or panicked.
+pub(super) fn is_plainly_green(results: &ParsedArtifacts) -> bool {
+    let has_defect = results.match_spans.iter().filter_map(MatchSpan::pattern_match).any(PatternMatch::shows_a_defect);
+    results.tests_account_for_the_run() && results.tests.iter().all(|test| test.failure.is_none()) && !has_defect
 }
 
 /// Whether the file is needed however the run went: it can show a failure or a panic that the test results do not.
@@ -116,12 +84,6 @@ fn owners(path: &str) -> Vec<String> {
     let parsed_path = ArtifactPath::of(path);
     let mut owners = Vec::new();
     if let Some(cluster) = parsed_path.cluster_unless_shared() {
-        owners.push(cluster.to_owned());
-    }
-    // The dump of a Cluster object is named after the Cluster.
-    if parsed_path.kind.as_deref() == Some("Cluster")
-        && let Some(cluster) = file_name(path).strip_suffix(".yaml")
-    {
         owners.push(cluster.to_owned());
     }
     if let Some(namespace) = parsed_path.namespace.as_deref()

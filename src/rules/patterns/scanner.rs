@@ -16,6 +16,8 @@ use super::prefilter::{LiteralPrefilter, lines_with_a_match};
 use crate::facts::APISERVER_LITERALS;
 use crate::rules::causes::RULES;
 use crate::rules::{LogPattern, PatternMatch};
+use super::log_pattern::Strength;
+use crate::rules::is_defect;
 use crate::util::text::pattern;
 
 /// Everything of interest on one line.
@@ -52,6 +54,12 @@ fn literals_and_uses() -> Vec<(&'static str, LiteralUse)> {
     literals.extend(of_facts.map(|text| (*text, LiteralUse::Facts)));
     literals.push((SAVED_DIAGNOSIS, LiteralUse::SavedDiagnosis));
     literals
+}
+
+/// A log with none of these shows no panic and no data race.
+pub(crate) fn literals_of_defects() -> impl Iterator<Item = &'static str> {
+    let shows_one = |pattern: &&LogPattern| matches!(pattern.strength, Strength::Proves(cause) | Strength::Implies(cause) if is_defect(cause.name));
+    built_in_patterns().filter(shows_one).flat_map(|pattern| pattern.literals).copied().chain(["panic: "])
 }
 
 /// Every built-in literal.

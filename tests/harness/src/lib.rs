@@ -3,6 +3,7 @@
 pub mod blind;
 pub mod faults;
 pub mod image_flake;
+pub mod large_runs;
 pub mod moves;
 pub mod runs;
 pub mod series;

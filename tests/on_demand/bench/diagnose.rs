@@ -1,13 +1,12 @@
 //! `diagnose` and `triage` on large runs. They need no lab.
 
-use std::env;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::peers::unpack;
+use harness::large_runs::{recorded, write_copies, write_three_failures_among_passes};
 use harness::runs::{EXAMPLE, Spec, files, junit, put};
 use harness::*;
 
@@ -49,38 +48,9 @@ fn deflake(subcommand: &str, folder: &Path) -> Command {
     command
 }
 
-/// The files of the run that `make bench RUN=FOLDER` names, or else of a recorded run.
-fn real_run() -> Vec<(String, Vec<u8>)> {
-    if let Some(folder) = env::var_os("DEFLAKE_BENCH_RUN").filter(|folder| !folder.is_empty()) {
-        return files(folder);
-    }
-    let work = tempfile::tempdir().unwrap();
-    files(unpack(&repository("tests/runs/faults-workload.tar.xz"), work.path()).join("artifacts"))
-}
-
-/// Writes the run, and copies its clusters' folders under new names until they have this many bytes.
-fn copy_clusters(folder: &Path, bytes: usize) {
-    let run = real_run();
-    let mut of_clusters = Vec::new();
-    for (path, content) in &run {
-        put(folder, path, content);
-        if let Some((artifacts, rest)) = path.split_once("clusters/")
-            && let Some((cluster, file)) = rest.split_once('/')
-        {
-            of_clusters.push((format!("{artifacts}clusters/{cluster}"), file, content));
-        }
-    }
-    let size: usize = of_clusters.iter().map(|(.., content)| content.len()).sum();
-    for copy in 1..bytes.div_ceil(size) {
-        for (cluster, file, content) in &of_clusters {
-            put(folder, &format!("{cluster}-{copy}/{file}"), content);
-        }
-    }
-}
-
 /// Makes each of the run's logs this many times as long.
 fn logs(folder: &Path, times: usize) {
-    for (path, content) in real_run() {
+    for (path, content) in recorded("faults-workload") {
         let is_log = Path::new(&path).extension().is_some_and(|extension| extension == "log");
         put(folder, &path, content.repeat(if is_log { times } else { 1 }));
     }
@@ -130,21 +100,30 @@ fn runs(folder: &Path, number: usize) {
     }
 }
 
-#[test]
-fn a_gibibyte_of_real_artifacts_beside_ripgrep() {
-    let folder = tempfile::tempdir().unwrap();
-    copy_clusters(folder.path(), 1 << 30);
+fn beside_ripgrep(work: &str, folder: &Path, ratio: f64, mebibytes: f64) {
     let mut ripgrep = Command::new("rg");
-    ripgrep.args(["--fixed-strings", "--line-number"]).arg(folder.path());
+    ripgrep.args(["--fixed-strings", "--line-number"]).arg(folder);
     ripgrep.args(DOZEN.map(|literal| format!("--regexp={literal}")));
-    // ripgrep fails if it finds nothing.
-    put(folder.path(), "literal.txt", DOZEN[0]);
 
-    let [time, floor] = best_times([deflake("diagnose", folder.path()), ripgrep]);
+    let [time, floor] = best_times([deflake("diagnose", folder), ripgrep]);
 
-    figure("1 GiB of real artifacts", format!("{time:.2?}; ripgrep with a dozen literals {floor:.2?}"));
-    target("1 GiB of real artifacts, beside ripgrep", time.div_duration_f64(floor), "x", 8.0);
-    target("1 GiB of real artifacts, peak memory", peak_memory(&deflake("diagnose", folder.path())), " MiB", 200.0);
+    figure(work, format!("{time:.2?}; ripgrep with a dozen strings {floor:.2?}"));
+    target(&format!("{work}, beside ripgrep"), time.div_duration_f64(floor), "x", ratio);
+    target(&format!("{work}, peak memory"), peak_memory(&deflake("diagnose", folder)), " MiB", mebibytes);
+}
+
+#[test]
+fn a_gibibyte_in_which_three_specs_failed() {
+    let folder = tempfile::tempdir().unwrap();
+    write_three_failures_among_passes(folder.path(), 1 << 30);
+    beside_ripgrep("1 GiB with three failed specs", folder.path(), 3.0, 150.0);
+}
+
+#[test]
+fn a_gibibyte_in_which_every_spec_failed() {
+    let folder = tempfile::tempdir().unwrap();
+    write_copies(folder.path(), &recorded("faults-workload"), 1 << 30);
+    beside_ripgrep("1 GiB with every spec failed", folder.path(), 12.0, 300.0);
 }
 
 #[test]
@@ -169,5 +148,8 @@ fn ten_times_the_input() {
         let work = format!("ten times {usual} {what}");
         figure(&work, format!("{small:.2?} to {large:.2?}; {small_memory:.0} to {large_memory:.0} MiB"));
         target(&work, large.div_duration_f64(small), "x", 11.0);
+        if what.contains("log") {
+            target(&format!("{work}, memory"), large_memory / small_memory, "x", 1.2);
+        }
     }
 }

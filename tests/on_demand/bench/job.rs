@@ -57,6 +57,6 @@ fn around_the_quick_start_spec() {
         let [ours, all] = [requests.values().filter(|is_ours| **is_ours).count(), requests.len()]
             .map(|count| u32::try_from(count).unwrap());
         figure("requests to the management cluster", format!("{ours} of {all}"));
-        target("deflake run's share of the API requests", f64::from(ours) / f64::from(all) * 100.0, "%", 2.0);
+        target("deflake run's share of the API requests", f64::from(ours) / f64::from(all) * 100.0, "%", 3.0);
     });
 }

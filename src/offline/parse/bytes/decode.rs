@@ -69,6 +69,13 @@ pub(crate) fn read_text_file(path: &Path, limit: u64) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// Whether the file has one of these strings, or could have: it is packed, not in UTF-8, or cannot be read.
+pub(crate) fn may_contain(file: impl Read, literals: &aho_corasick::AhoCorasick) -> bool {
+    let (reader, error) = peek(file, FORMAT_DETECTION_BYTES);
+    let mut is_found = error.is_some() || is_binary(head(&reader));
+    is_found || in_blocks(reader, |block| is_found = is_found || literals.is_match(block)).is_err() || is_found
+}
+
 /// NULs alone do not make a file binary: a crash leaves a long run of them in a log, and Cluster API's log collector leaves the
 /// headers of Docker's exec stream between lines. A binary format has many runs of NULs, with few bytes between them.
 pub(crate) fn is_binary(head: &[u8]) -> bool {
