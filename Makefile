@@ -21,7 +21,7 @@ GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
 FORMAT = cargo fmt --all -- src/rules/causes/*.rs
 
-.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-blind e2e-faults e2e-flakes e2e-races e2e-search e2e-hunt test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
+.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-blind e2e-faults e2e-flakes e2e-races e2e-search e2e-hunt e2e-stop-early test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -70,8 +70,11 @@ e2e-programs:
 e2e: e2e-programs ## Run Cluster API's specs on real kind and CAPD, under deflake; see docs/e2e.md (slow)
 	$(E2E) --test e2e -- --nocapture healthy::
 
-e2e-blind: ## Draw COUNT faults from SEED, inject them into three suites, and score deflake's answers; see docs/blind.md (slow)
-	$(E2E) --test blind -- --nocapture
+e2e-blind: ## Draw COUNT faults from SEED, inject them into three suites, and score deflake's answers; see docs/testing.md (slow)
+	$(E2E) --test blind -- --nocapture --exact blind
+
+e2e-stop-early: ## Measure what `run --stop-early` saves of upstream's timeouts, on faults of the blind benchmark (slow)
+	$(E2E) --test blind -- --nocapture stop_early::
 
 e2e-faults: e2e-programs ## Inject faults into those specs, and score deflake's answers (slow)
 	$(E2E) --test e2e -- --nocapture --test-threads 1 $(if $(FAULT),faults::by_name,faults::of_)

@@ -107,7 +107,7 @@ fn it_saves_its_results_and_then_dies_by_the_signal_that_ended_the_command() {
 
         assert_eq!(run.wait().unwrap().signal(), Some(signal as i32));
         let report = std::fs::read_to_string(artifacts.path().join("deflake/report.txt")).unwrap();
-        assert!(report.starts_with(&format!("The command failed with status {}", 128 + signal as i32)), "{report}");
+        assert!(report.starts_with(&format!("Verdict: Failed. The command failed with status {}", 128 + signal as i32)), "{report}");
     }
 }
 
@@ -175,7 +175,7 @@ fn the_final_report_ties_the_artifacts_to_the_failed_tests_and_keeps_the_status(
 
     let said = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(9));
-    assert!(said.contains("deflake: 1 of 1 test failed: ImageGarbageCollected"), "{said}");
+    assert!(said.contains("deflake: Verdict: Environment. 1 of 1 test failed: ImageGarbageCollected"), "{said}");
     for name in ["report.txt", "report.md", "report.html", "report.json", "junit.deflake.xml"] {
         assert!(saved(name).contains("ImageGarbageCollected"), "{name}");
     }
@@ -231,7 +231,7 @@ fn the_final_report_finds_the_artifacts_where_the_suite_puts_them() {
         assert_eq!(run.current_dir(&checkout).output().unwrap().status.code(), Some(0));
 
         let report = std::fs::read_to_string(checkout.path().join("out/deflake/report.txt")).unwrap();
-        assert!(report.starts_with("1 of 1 test failed: ImageGarbageCollected"), "{report}");
+        assert!(report.starts_with("Verdict: Environment. 1 of 1 test failed: ImageGarbageCollected"), "{report}");
         let mut gate = Command::new(env!("CARGO_BIN_EXE_deflake"));
         assert_eq!(
             gate.args(["diagnose", "--fail-on", "any", "out"]).current_dir(&checkout).output().unwrap().status.code(),

@@ -99,6 +99,7 @@ impl Page {
     pub fn add_folded(&mut self, title: &str, body: &str) {
         // Markdown's escapes do not apply inside an HTML element.
         let title = quick_xml::escape::escape(printable(title)).replace('@', "@\u{2060}").replace('#', "#\u{2060}");
+        let title = title.replace('[', "&#91;").replace('`', "&#96;");
         self.add(&format!("\n<details><summary>{title}</summary>\n\n{body}\n</details>\n"));
     }
 

@@ -56,7 +56,7 @@ fn a_saved_report_opens_whole_and_deflakes_other_files_are_no_evidence() {
     assert_eq!(diagnose(folder.path())["items"], expected["items"]);
 
     let stored_files = files(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored"));
-    for (name, stored) in stored_files.into_iter().filter(|(name, _)| !name.contains("rules")) {
+    for (name, stored) in stored_files.into_iter().filter(|(name, _)| !name.contains("rules") && !name.starts_with("plan")) {
         let report = json(piped(&["diagnose", "-o", "json", "-"], &stored));
         let stored: Value = serde_saphyr::from_slice(&stored).unwrap();
         let stored = stored.get("items").map_or(&stored, |items| &items[0]);
@@ -69,14 +69,11 @@ fn a_saved_report_opens_whole_and_deflakes_other_files_are_no_evidence() {
 }
 
 #[test]
-fn the_page_loads_nothing_and_has_a_lane_for_each_cluster_and_node() {
+fn the_page_loads_nothing_and_opens_with_the_reason() {
     let page = stdout(deflake(&["diagnose", "-o", "html", EXAMPLE]).output().unwrap());
     assert!(!page.contains("<script") && !page.contains("src=") && page.contains("default-src 'none'"));
-    for lane in
-        ["Node</tspan> self-hosted-y2muu…trol-plane-fbzv7<", "Cluster</tspan> self-hosted-y2muu3<", "Test</tspan>"]
-    {
-        assert!(page.contains(lane), "{lane}");
-    }
+    let index = page.split_once(r#"<ol class="index">"#).unwrap().1.split_once("</ol>").unwrap().0;
+    assert!(index.contains("#failure-1") && index.contains("The kubelet deleted preloaded images"), "{index}");
 }
 
 #[test]

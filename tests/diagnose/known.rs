@@ -57,7 +57,7 @@ fn the_entry_that_triage_prints_matches_its_group_and_no_other() {
     assert!(stdout(with_known(&known, &["diagnose", same])).contains(URL));
     let drafts = with_known(&known, &["triage", "-o", "issue", first, same, other]);
     let text = String::from_utf8(drafts.stdout).unwrap();
-    assert_eq!((drafts.status.code(), text.matches("# Flaking test").count()), (Some(1), 1), "{text}");
+    assert_eq!((drafts.status.code(), text.matches("### Which jobs are").count()), (Some(1), 1), "{text}");
     assert!(text.contains("moon"), "{text}");
 }
 

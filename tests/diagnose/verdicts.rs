@@ -88,7 +88,7 @@ fn passing_tests_do_not_hide_any_other_record_of_failure() {
     ] {
         let verdict = failing_verdict(run(&[spec("a", "")], &[record]));
         assert!(
-            verdict.starts_with("The run failed outside its ") || verdict.starts_with("The results are incomplete"),
+            verdict.contains(". The run failed outside its ") || verdict.contains(". The results are incomplete"),
             "{verdict}"
         );
     }

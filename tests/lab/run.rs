@@ -80,7 +80,7 @@ fn it_protects_the_clusters_of_its_run_and_keeps_its_results() {
 
         assert!(is_repaired(&saved_report()["items"][0]) && is_repaired(logged_diagnoses(&log()).last().unwrap()));
         // The host's problems, which differ from one machine to the next, stand between these two lines.
-        let headline = "deflake: The command failed with status 143: 1 diagnosis, 0 active\n";
+        let headline = ". The command failed with status 143: 1 diagnosis, 0 active\n";
         let coverage = "\nCoverage: 1 cluster watched, 0 unreachable, ";
         assert!(run.log().contains(headline) && run.log().contains(coverage), "{}", run.log());
         assert_eq!(saved_report()["coverage"]["gaps"], serde_json::json!([]));

@@ -39,10 +39,11 @@ impl Selection {
         let every_failure_has_an_owner = results_are_conclusive
             && failed_tests.iter().all(|test| all_owners.iter().any(|name| prints_name(test, name)));
         let mut unwanted = if every_failure_has_an_owner { all_owners } else { logged_by_others };
-        unwanted.retain(|name| !wanted.contains(name));
+        // A failure of the suite as a whole can have its reason in any cluster.
+        let concerns_every_cluster = failed_tests.iter().any(|test| test.owns_suite_output(results));
+        unwanted.retain(|name| !concerns_every_cluster && !wanted.contains(name));
 
-        let needs_suite_output =
-            !results_are_conclusive || failed_tests.iter().any(|test| test.owns_suite_output(results));
+        let needs_suite_output = !results_are_conclusive || concerns_every_cluster;
         Self { unwanted, needs_suite_output }
     }
 

@@ -73,6 +73,13 @@ impl Browser {
         });
     }
 
+    pub fn reload(&mut self) {
+        self.evaluate("window.isStale = true");
+        self.events.clear();
+        self.call("Page.reload", &json!({}));
+        wait_until("the page to load again", || self.evaluate("!window.isStale && document.readyState == 'complete'") == true);
+    }
+
     /// The page's own policy forbids scripts, but does not apply to the debugger.
     pub fn evaluate(&mut self, expression: &str) -> Value {
         let mut answer = self.call("Runtime.evaluate", &json!({"expression": expression, "returnByValue": true}));
@@ -80,13 +87,9 @@ impl Browser {
         answer["result"]["value"].take()
     }
 
-    /// Presses Tab, Enter or `ArrowDown`.
+    /// Presses Tab or Enter.
     pub fn press(&mut self, key: &str) {
-        let (code, text) = match key {
-            "Tab" => (9, ""),
-            "Enter" => (13, "\r"),
-            _ => (40, ""),
-        };
+        let (code, text) = if key == "Tab" { (9, "") } else { (13, "\r") };
         for event in ["keyDown", "keyUp"] {
             self.call(
                 "Input.dispatchKeyEvent",
@@ -95,9 +98,9 @@ impl Browser {
         }
     }
 
-    /// Saves the top of the page among the test's logs.
+    /// Saves the page, from where it is scrolled to, among the test's logs.
     pub fn screenshot(&mut self, name: &str, height: u32) {
-        let clip = json!({"x": 0, "y": 0, "width": self.evaluate("innerWidth"), "height": height, "scale": 1});
+        let clip = json!({"x": 0, "y": self.evaluate("scrollY"), "width": self.evaluate("innerWidth"), "height": height, "scale": 1});
         let image = self.call("Page.captureScreenshot", &json!({"clip": clip, "captureBeyondViewport": true}));
         std::fs::write(
             logs().join(format!("{name}.png")),

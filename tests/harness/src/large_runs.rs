@@ -46,6 +46,8 @@ pub fn write_three_failures_among_passes(folder: &Path, bytes: usize) {
         if path.starts_with("junit") {
             let failures = failure.find_iter(&content).count();
             content = failure.replacen(&content, failures - 3, &b"status=\"passed\"$1"[..]).into_owned();
+            let count = Regex::new(&format!(r#"failures="{failures}""#)).unwrap();
+            content = count.replace_all(&content, &br#"failures="3""#[..]).into_owned();
         }
         append(folder, &path, &content);
     }

@@ -42,7 +42,7 @@ fn scripts(site: &Site, manifests: &Manifests) -> (String, String) {
     }
 }
 
-fn row(Mutation { id, kind, site, .. }: &Mutation, manifests: &Manifests) -> Value {
+pub fn row(Mutation { id, kind, site, .. }: &Mutation, manifests: &Manifests) -> Value {
     // These need something to strike, which provisioning has yet to create.
     let waits_for_its_object = matches!(kind, Kind::Pause | Kind::Kill | Kind::Freeze);
     let (hook, timeouts) = match site.phase {
@@ -71,12 +71,24 @@ fn row(Mutation { id, kind, site, .. }: &Mutation, manifests: &Manifests) -> Val
     })
 }
 
-pub fn run(mutations: &[Mutation], manifests: &Manifests) {
-    Docker::for_suite().load(&node_image("1.31.4"));
-    let rows: Vec<_> = mutations.iter().map(|mutation| row(mutation, manifests)).collect();
-    let names: Vec<_> = mutations.iter().map(|mutation| mutation.id.as_str()).collect();
+pub fn start_engine() -> Docker {
+    let engine = Docker::for_suite();
+    engine.load(&node_image("1.31.4"));
+    engine
+}
+
+pub fn run_rows(rows: &[Value], processes: &str, deflake_flags: &str) -> SuiteRun {
+    let names: Vec<_> = rows.iter().map(|row| text(&row["name"])).collect();
     let suite = Suite::with_faults(&write("faults.json", json!(rows).to_string()), &names);
-    // Most of a red spec's time goes to its timeout, so several can run at once.
-    suite.processes(&e2e_setting("PROCS", "5")).start(Protection::Run(crate::DEFLAKE_FLAGS)).passes();
+    let mut run = suite.processes(processes).start(Protection::Run(deflake_flags));
+    run.passes();
     assert!(logs().join("injections").exists(), "no spec ran");
+    run
+}
+
+pub fn run(mutations: &[Mutation], manifests: &Manifests) {
+    let _engine = start_engine();
+    let rows: Vec<_> = mutations.iter().map(|mutation| row(mutation, manifests)).collect();
+    // Most of a red spec's time goes to its timeout, so several can run at once.
+    run_rows(&rows, &e2e_setting("PROCS", "5"), crate::DEFLAKE_FLAGS);
 }

@@ -3,6 +3,7 @@
 
 mod cluster_api;
 mod operator;
+mod stop_early;
 
 use std::path::Path;
 use std::sync::Mutex;

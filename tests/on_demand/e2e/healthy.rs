@@ -36,7 +36,8 @@ fn expect_nothing_false(source: &str, report: &Value) {
 
 fn run_specs(suite: Suite) {
     let protection = match e2e_setting("WITH", "run").as_str() {
-        "run" => Protection::Run(""),
+        // A green spec must not be stopped, however slow it is.
+        "run" => Protection::Run("--stop-early"),
         "chart" => Protection::Chart("--set docker.socket=/var/run/docker.sock"),
         other => panic!("WITH is {other}, but deflake takes part as run or chart"),
     };
