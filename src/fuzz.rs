@@ -36,7 +36,9 @@ pub fn exercise(bytes: &[u8]) {
     }
     for (_, parsed) in crate::offline::parse::read_bytes(bytes, &RULES, now) {
         let report = crate::offline::attribute::diagnose(parsed, &RULES).report;
-        for format in [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html, Format::Github] {
+        for format in
+            [Format::Text, Format::Json, Format::Yaml, Format::Junit, Format::Markdown, Format::Html, Format::Github]
+        {
             let output = report.render(format);
             assert!(output.is_ok_and(|output| !output.contains(['\x1b', '\0', '\r'])), "{format:?}");
         }

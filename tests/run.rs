@@ -107,7 +107,10 @@ fn it_saves_its_results_and_then_dies_by_the_signal_that_ended_the_command() {
 
         assert_eq!(run.wait().unwrap().signal(), Some(signal as i32));
         let report = std::fs::read_to_string(artifacts.path().join("deflake/report.txt")).unwrap();
-        assert!(report.starts_with(&format!("Verdict: Failed. The command failed with status {}", 128 + signal as i32)), "{report}");
+        assert!(
+            report.starts_with(&format!("Verdict: Failed. The command failed with status {}", 128 + signal as i32)),
+            "{report}"
+        );
     }
 }
 

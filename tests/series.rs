@@ -24,7 +24,11 @@ fn deflake(folder: &TempDir, words: &str, script: &str) -> Command {
 /// The exit status, stdout and stderr.
 fn run(folder: &TempDir, words: &str, script: &str) -> (i32, String, String) {
     let output = deflake(folder, words, script).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
 }
 
 #[test]
@@ -34,7 +38,10 @@ fn repeat_groups_the_failures_and_says_how_many_passes_it_takes() {
     let report: Value = serde_json::from_str(&json).unwrap();
     assert_eq!(json!([status, report["runs"], report["failed"], report["runsNeeded"]]), json!([1, 4, 2, 89]));
     let [group] = &report["groups"].as_array().unwrap()[..] else { panic!("{json}") };
-    assert_eq!(json!([group["cause"], group["runs"]]), json!(["ImageGarbageCollected", ["deflake-repeat/run-002", "deflake-repeat/run-003"]]));
+    assert_eq!(
+        json!([group["cause"], group["runs"]]),
+        json!(["ImageGarbageCollected", ["deflake-repeat/run-002", "deflake-repeat/run-003"]])
+    );
 
     let (status, text, _) = run(&folder, "repeat --runs 2 --was 1/2", FLAKY_SUITE);
     assert_eq!(status, 0);
@@ -62,10 +69,17 @@ fn a_pass_under_a_plan_that_never_fired_proves_nothing() {
 fn a_plan_is_read_as_people_save_it_and_a_bad_one_starts_nothing() {
     let folder = TempDir::new().unwrap();
     let utf16: Vec<_> = format!("\u{feff}{PLAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in [format!("\u{feff}\n{}\n", PLAN.replace('\n', "\r\n")).into_bytes(), PLAN.replace('\n', "\r").into_bytes(), utf16] {
+    for saved in [
+        format!("\u{feff}\n{}\n", PLAN.replace('\n', "\r\n")).into_bytes(),
+        PLAN.replace('\n', "\r").into_bytes(),
+        utf16,
+    ] {
         fs::write(folder.path().join("plan"), saved).unwrap();
         let (status, _, log) = run(&folder, "run --perturb plan", "exit 7");
-        assert!(status == 7 && log.contains("Perturbation: Refuse a write to Machine, with 500. It never fired"), "{log}");
+        assert!(
+            status == 7 && log.contains("Perturbation: Refuse a write to Machine, with 500. It never fired"),
+            "{log}"
+        );
     }
     fs::write(folder.path().join("plan"), format!("{PLAN}    code: 404\n")).unwrap();
     for command in ["run", "repeat --runs 1"] {
@@ -103,6 +117,9 @@ fn a_run_ends_with_its_series_however_that_is_stopped() {
         kill(Pid::from_raw(series.id().cast_signed()), signal).unwrap();
         let output = series.wait_with_output().unwrap();
         harness::wait_until("its clean-up", || folder.path().join("cleaned").exists());
-        assert!(signal == Signal::SIGKILL || (output.status.code() == Some(130) && output.stdout.starts_with(b"0 of 0 runs")));
+        assert!(
+            signal == Signal::SIGKILL
+                || (output.status.code() == Some(130) && output.stdout.starts_with(b"0 of 0 runs"))
+        );
     }
 }

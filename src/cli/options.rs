@@ -34,7 +34,8 @@ impl RulesFile {
 }
 
 pub(crate) fn load_plan(path: &Path) -> Result<Plan, String> {
-    let text = read_text_file(path, MAX_PLAN_FILE).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let text =
+        read_text_file(path, MAX_PLAN_FILE).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Plan::parse(&text).map_err(|error| format!("{}, {error}", path.display()))
 }
 

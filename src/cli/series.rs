@@ -138,12 +138,17 @@ pub(super) async fn reproduce(options: ReproduceOptions) -> CommandResult {
     let mut target = None;
     if let Some(like) = like {
         let results = runner.reader.diagnose_runs(&[like], Grouping::Together).await;
-        let [result] = <[_; 1]>::try_from(results).map_err(|runs| format!("--like takes one run, and this has {}", runs.len()))?;
+        let [result] =
+            <[_; 1]>::try_from(results).map_err(|runs| format!("--like takes one run, and this has {}", runs.len()))?;
         let found = series::Target::of(&result.run?, test.as_ref());
         target = Some(found.map_err(|problem| format!("--like {}: {problem}", result.name))?);
     }
     let is_a_hunt = target.is_none();
     let findings = series::reproduce(&runner, &Request { target, budget: budget.unsigned_abs(), seed, shard }).await?;
     print(&findings.text)?;
-    Ok(if findings.interrupted { ExitCode::from(EXIT_INTERRUPTED) } else { exit_code(findings.has_a_race == is_a_hunt) })
+    Ok(if findings.interrupted {
+        ExitCode::from(EXIT_INTERRUPTED)
+    } else {
+        exit_code(findings.has_a_race == is_a_hunt)
+    })
 }

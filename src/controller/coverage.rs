@@ -106,7 +106,11 @@ impl CoverageTracker {
     pub fn coverage(&mut self, world: &World, now: Timestamp) -> Coverage {
         self.count_pins(world);
         let mut coverage = Coverage {
- command_status: self.command_status, stopped_early: self.stopped_early.clone(), perturbations: world.perturbations.clone(), ..self.past.clone() };
+            command_status: self.command_status,
+            stopped_early: self.stopped_early.clone(),
+            perturbations: world.perturbations.clone(),
+            ..self.past.clone()
+        };
         self.open_gaps.retain(|(id, _), _| world.clusters.contains_key(id));
         for PinCounts { pinned, withheld } in self.nodes.values() {
             coverage.images_pinned += pinned;

@@ -39,7 +39,18 @@ pub(crate) struct Protection {
 }
 
 pub(crate) async fn protect(protection: Protection, command_status: impl Future<Output = Option<u8>>) -> Report {
-    let Protection { policy, rules, guards, baseline, existing_cluster, host, folder, perturber, on_ready, mut on_hopeless } = protection;
+    let Protection {
+        policy,
+        rules,
+        guards,
+        baseline,
+        existing_cluster,
+        host,
+        folder,
+        perturber,
+        on_ready,
+        mut on_hopeless,
+    } = protection;
     let settings = Settings::new(Policy { docker: true, ..policy }, rules);
     let mut event_loop =
         EventLoop::new(settings, DiagnosisTracker::default(), folder.map_or(Sink::Nowhere, Sink::Folder));

@@ -33,7 +33,11 @@ impl WebhookProbes {
     }
 
     pub fn options_for(&self, id: &ClusterId) -> ProbeOptions {
-        if *id == ClusterId::home() { self.home_options } else { ProbeOptions { may_watch_secrets: true, ..ProbeOptions::default() } }
+        if *id == ClusterId::home() {
+            self.home_options
+        } else {
+            ProbeOptions { may_watch_secrets: true, ..ProbeOptions::default() }
+        }
     }
 
     pub fn reconcile(&mut self, engine: &mut Engine, connections: &ClusterConnections, now: Timestamp) {

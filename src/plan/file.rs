@@ -242,7 +242,9 @@ fn check_trigger(when: &Trigger, action: ActionName) -> Result<(), String> {
     }
     require(when.node.is_none(), "`node` under `when` is only for slowBoot")?;
     // The kind goes into a CEL expression, so it can hold nothing but letters and digits.
-    let is_word = |text: &str| !text.is_empty() && text.len() <= MAX_PATTERN_LENGTH && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_word = |text: &str| {
+        !text.is_empty() && text.len() <= MAX_PATTERN_LENGTH && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
     let is_kind = |kind: &String| is_word(kind) && kind.starts_with(|c: char| c.is_ascii_uppercase());
     require(when.kind.as_ref().is_some_and(is_kind), "`when` needs a `kind` as objects spell it, such as Machine")?;
     let Some(field) = &when.changes else { return Ok(()) };

@@ -87,12 +87,17 @@ pub(crate) enum ClusterRole {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Action {
     Delay(SignedDuration),
-    Refuse { code: u16, length: Option<SignedDuration> },
+    Refuse {
+        code: u16,
+        length: Option<SignedDuration>,
+    },
     Freeze(Victim, SignedDuration),
     Restart(Victim),
     SlowBoot(SignedDuration),
     /// Removes the unused and unpinned images on the matching nodes, as the kubelet does when its disk fills.
-    CollectImages { node: Option<String> },
+    CollectImages {
+        node: Option<String>,
+    },
 }
 
 /// What is frozen or restarted.
@@ -100,7 +105,10 @@ pub(crate) enum Action {
 pub(crate) enum Victim {
     /// The Pods of the service account that wrote or, for any other user, the wrapped command.
     Writer,
-    Pods { namespace: String, name: String },
+    Pods {
+        namespace: String,
+        name: String,
+    },
     /// The wrapped command's processes whose program has a matching name.
     Processes(String),
 }
@@ -118,7 +126,9 @@ impl Plan {
 
 impl Trigger {
     pub fn matches(&self, write: &Write) -> bool {
-        let is_within = |field: &str, outer: &str| field.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let is_within = |field: &str, outer: &str| {
+            field.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
         self.kind.as_ref() == Some(&write.kind)
             && self.verb.is_none_or(|verb| verb == write.verb)
             && self.cluster.is_none_or(|role| role == write.cluster)
@@ -130,7 +140,9 @@ impl Trigger {
     }
 
     pub fn matches_node(&self, name: &str, cluster: ClusterRole) -> bool {
-        self.node.is_some() && glob_matches(self.node.as_deref(), name) && self.cluster.is_none_or(|role| role == cluster)
+        self.node.is_some()
+            && glob_matches(self.node.as_deref(), name)
+            && self.cluster.is_none_or(|role| role == cluster)
     }
 }
 

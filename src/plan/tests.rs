@@ -74,7 +74,9 @@ fn a_trigger_matches_by_every_field_that_it_has() {
         changes: vec!["status.phase".into()],
         deleting: false,
     };
-    let matches = |fields: &str| only(&format!("{{do: refuse, when: {{kind: Machine, {fields}}}}}")).unwrap().when.matches(&write);
+    let matches = |fields: &str| {
+        only(&format!("{{do: refuse, when: {{kind: Machine, {fields}}}}}")).unwrap().when.matches(&write)
+    };
     assert!(matches("user: capi-*, verb: update, namespace: e2e-?, name: m1, changes: status, deleting: false"));
     for other in ["user: admin", "verb: delete", "name: m", "changes: stat", "deleting: true", "cluster: workload"] {
         assert!(!matches(other), "{other}");
@@ -85,7 +87,8 @@ fn a_trigger_matches_by_every_field_that_it_has() {
 fn it_fires_from_its_nth_match_for_its_number_of_times_or_its_length() {
     let firings = |entry: &str| {
         let perturbation = only(entry).unwrap();
-        let fires = |number: &u8| perturbation.fires_at((*number).into(), SignedDuration::from_secs((number - 1).into()));
+        let fires =
+            |number: &u8| perturbation.fires_at((*number).into(), SignedDuration::from_secs((number - 1).into()));
         (1..=6).filter(fires).collect::<Vec<_>>()
     };
     assert_eq!(firings("{when: {kind: A}, do: refuse}"), [1]);

@@ -58,7 +58,10 @@ impl Answer<'_> {
 impl Report {
     pub(super) fn answers(&self) -> Vec<Answer<'_>> {
         let by_name: BTreeMap<_, _> = self.items.iter().map(|item| (item.name(), item)).collect();
-        let of_tests = self.tests.iter().filter_map(|test| Some(Answer { test: Some(test), diagnosis: by_name.get(&*test.diagnosis)? }));
+        let of_tests = self
+            .tests
+            .iter()
+            .filter_map(|test| Some(Answer { test: Some(test), diagnosis: by_name.get(&*test.diagnosis)? }));
         let outside_tests = self.details().into_iter().map(|detail| detail.diagnosis);
         let outside_tests = outside_tests.filter(|item| self.judgement.is_failure(item) && !self.explains_a_test(item));
         of_tests.chain(outside_tests.map(|diagnosis| Answer { test: None, diagnosis })).collect()
@@ -67,7 +70,8 @@ impl Report {
     pub(super) fn details<'a>(&'a self) -> Vec<Detail<'a>> {
         let key = |item: &'a FlakeDiagnosis| {
             let spec = &item.spec;
-            let is_distinct = self.explains_a_test(item) || crate::rules::is_defect(&spec.cause) || item.status().origin.is_none();
+            let is_distinct =
+                self.explains_a_test(item) || crate::rules::is_defect(&spec.cause) || item.status().origin.is_none();
             (!is_distinct).then_some((&spec.cause, &spec.cluster, self.judgement.is_failure(item)))
         };
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -76,7 +80,9 @@ impl Report {
         }
         groups.retain(|key, items| key.is_some() && items.len() > MAX_ALIKE);
         let detail = |diagnosis| match groups.get(&key(diagnosis)).and_then(|items| items.split_first()) {
-            Some((first, alike)) => std::ptr::eq(*first, diagnosis).then(|| Detail { diagnosis, alike: alike.to_vec() }),
+            Some((first, alike)) => {
+                std::ptr::eq(*first, diagnosis).then(|| Detail { diagnosis, alike: alike.to_vec() })
+            }
             None => Some(Detail { diagnosis, alike: Vec::new() }),
         };
         self.items.iter().filter_map(detail).collect()

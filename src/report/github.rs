@@ -22,8 +22,10 @@ pub(super) fn render(report: &Report) -> String {
         if let Some(location) = location.filter(|_| place.is_none()) {
             let _ = write!(message, " The assertion is at {location}.");
         }
-        let place = place.map(|(file, line)| format!("file={},line={line},", escape_property(file))).unwrap_or_default();
-        let _ = writeln!(text, "::{level} {place}title={}::{}", escape_property(answer.title()), escape_message(&message));
+        let place =
+            place.map(|(file, line)| format!("file={},line={line},", escape_property(file))).unwrap_or_default();
+        let _ =
+            writeln!(text, "::{level} {place}title={}::{}", escape_property(answer.title()), escape_message(&message));
     }
     text
 }
@@ -32,9 +34,11 @@ pub(super) fn render(report: &Report) -> String {
 fn place_in_the_repository<'a>(location: &'a str, workspace: &str) -> Option<(&'a str, u32)> {
     let (path, line) = location.rsplit_once(':')?;
     let in_workspace = path.strip_prefix(workspace.trim_end_matches('/')).filter(|_| !workspace.is_empty());
-    let in_checkout = || CHECKOUT.captures(path).filter(|found| found[1] == found[2]).map(|found| &path[found[0].len()..]);
+    let in_checkout =
+        || CHECKOUT.captures(path).filter(|found| found[1] == found[2]).map(|found| &path[found[0].len()..]);
     let relative = in_workspace.and_then(|rest| rest.strip_prefix('/')).or_else(in_checkout).unwrap_or(path);
-    (!relative.starts_with('/') && !relative.contains('@')).then_some((relative.trim_start_matches("./"), line.parse().ok()?))
+    (!relative.starts_with('/') && !relative.contains('@'))
+        .then_some((relative.trim_start_matches("./"), line.parse().ok()?))
 }
 
 fn escape_message(text: &str) -> String {

@@ -113,7 +113,11 @@ impl Page {
 
     pub fn finish(mut self) -> String {
         if self.left_out > 0 {
-            let _ = writeln!(self.text, "\nTo fit a comment, this leaves out {} that the other formats have.", count(self.left_out, "part"));
+            let _ = writeln!(
+                self.text,
+                "\nTo fit a comment, this leaves out {} that the other formats have.",
+                count(self.left_out, "part")
+            );
         }
         self.text
     }
@@ -126,7 +130,13 @@ pub(super) fn render(report: &Report) -> String {
         page.add_line(&format!("{}{}", answer.title(), answer.remarks()), &answer.reason());
     }
     page.add(&format!("\n{}\n", escape(&report.coverage_line())));
-    page.add_fields(&report.notes().into_iter().chain(report.gaps().into_iter().map(|text| Field::new("Gap", text))).collect::<Vec<_>>());
+    page.add_fields(
+        &report
+            .notes()
+            .into_iter()
+            .chain(report.gaps().into_iter().map(|text| Field::new("Gap", text)))
+            .collect::<Vec<_>>(),
+    );
     for detail in report.details() {
         let item = detail.diagnosis;
         let mut body = format!("**Summary:** {}\n", escape(&item.status().summary));

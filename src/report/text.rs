@@ -102,7 +102,10 @@ pub(super) fn render(report: &Report, colour: bool) -> String {
     terminal.line(&[(STRONG, &report.headline())]);
     let answers = report.answers();
     for answer in &answers {
-        terminal.line(&[(cause_style(answer.diagnosis), &format!("  {}{}: ", answer.title(), answer.remarks())), (PLAIN, &answer.reason())]);
+        terminal.line(&[
+            (cause_style(answer.diagnosis), &format!("  {}{}: ", answer.title(), answer.remarks())),
+            (PLAIN, &answer.reason()),
+        ]);
     }
     for Field { label, text, .. } in report.notes() {
         terminal.line(&[(STRONG, &format!("{label}: ")), (PLAIN, &text)]);

@@ -87,7 +87,7 @@ impl Engine {
     /// The Clusters in this management cluster that are stalled or broken, and whose logs would add to their evidence.
     pub fn clusters_with_evidence<'a>(&'a self, manager: &'a ClusterId) -> impl Iterator<Item = &'a NamespacedName> {
         let reported = self.clusters_with_evidence.get(manager).into_iter().flatten();
-reported.chain(self.giving_up.suspects_in(manager)).collect::<BTreeSet<_>>().into_iter()
+        reported.chain(self.giving_up.suspects_in(manager)).collect::<BTreeSet<_>>().into_iter()
     }
 
     /// Why the suite cannot pass any more, if that is so. Call it every few seconds, since a reason has to last.

@@ -101,8 +101,10 @@ impl Recorder {
         match update {
             Update::Cluster(id, ClusterUpdate::Capi(crd, event)) => match &**event {
                 WatchEvent::Apply(key, view) => {
-                    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(serde_json::to_vec(view).unwrap_or_default());
-                    return self.views.insert((id.clone(), crd.clone(), key.clone()), hash) == Some(hash) && view.reverted.is_empty();
+                    let hash = BuildHasherDefault::<DefaultHasher>::default()
+                        .hash_one(serde_json::to_vec(view).unwrap_or_default());
+                    return self.views.insert((id.clone(), crd.clone(), key.clone()), hash) == Some(hash)
+                        && view.reverted.is_empty();
                 }
                 WatchEvent::Delete(key) => drop(self.views.remove(&(id.clone(), crd.clone(), key.clone()))),
                 // A list has to confirm every object.
@@ -143,7 +145,11 @@ mod tests {
         let mut recorder = Recorder::new(MAX_BYTES);
         let is_recorded = |event: WatchEvent<_>| {
             let update = ClusterUpdate::Capi("machines".into(), event.into());
-            recorder.record(&Step::Observe(&Observation::of_cluster(Timestamp::UNIX_EPOCH, &ClusterId::home(), update)));
+            recorder.record(&Step::Observe(&Observation::of_cluster(
+                Timestamp::UNIX_EPOCH,
+                &ClusterId::home(),
+                update,
+            )));
             !recorder.take_lines().is_empty()
         };
         let events = [apply(), apply(), WatchEvent::Relist, apply(), WatchEvent::Delete(key()), apply()];

@@ -44,12 +44,14 @@ pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<
         Some(_) => 1,
         None => FULL,
     };
-    let of_the_command: Vec<_> = writes.iter().filter(|it| it.is_by_the_command() && bears_on_it(&it.kind) > 1).collect();
+    let of_the_command: Vec<_> =
+        writes.iter().filter(|it| it.is_by_the_command() && bears_on_it(&it.kind) > 1).collect();
 
     let mut scored = Vec::new();
     for (when, writes) in steps {
         let first = writes[0];
-        let is_same_work = |other: &&Write| first.is_by_the_command() && other.time.duration_since(first.time).abs() <= SAME_WORK;
+        let is_same_work =
+            |other: &&Write| first.is_by_the_command() && other.time.duration_since(first.time).abs() <= SAME_WORK;
         let relevance = bears_on_it(&first.kind).max(if of_the_command.iter().any(is_same_work) { 4 } else { 1 });
         let contention = match writers[first.kind.as_str()].len() {
             _ if is_kubernetes(first) => 1,
@@ -58,8 +60,12 @@ pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<
         };
         for (action, weight) in actions_for(first) {
             let is_repeated = matches!(action, Action::Delay(_) | Action::Freeze(..));
-            let times = is_repeated.then_some(if writes.len() > MAX_TIMES { MAX_TIMES } else { writes.len() + RETRIES });
-            scored.push((relevance * contention * effect_of(&when) * weight, Perturbation { when: when.clone(), action, times }));
+            let times =
+                is_repeated.then_some(if writes.len() > MAX_TIMES { MAX_TIMES } else { writes.len() + RETRIES });
+            scored.push((
+                relevance * contention * effect_of(&when) * weight,
+                Perturbation { when: when.clone(), action, times },
+            ));
         }
     }
     scored.extend(on_nodes(writes, target));
@@ -77,7 +83,8 @@ pub(super) fn hash(text: &str) -> u64 {
 }
 
 fn is_kubernetes(write: &Write) -> bool {
-    write.user.starts_with("system:") || write.service_account().is_some_and(|(namespace, _)| namespace == "kube-system")
+    write.user.starts_with("system:")
+        || write.service_account().is_some_and(|(namespace, _)| namespace == "kube-system")
 }
 
 /// It leaves out the names, which differ from run to run. `None` for an update that changes nothing.
@@ -111,7 +118,11 @@ fn effect_of(trigger: &Trigger) -> u64 {
 fn actions_for(write: &Write) -> Vec<(Action, u64)> {
     let refuse = |length| Action::Refuse { code: 500, length: Some(length) };
     if write.is_by_the_command() {
-        return vec![(Action::Freeze(Victim::Writer, PAUSE), FULL), (refuse(SHORT_OUTAGE), 5), (Action::Delay(PAUSE), 3)];
+        return vec![
+            (Action::Freeze(Victim::Writer, PAUSE), FULL),
+            (refuse(SHORT_OUTAGE), 5),
+            (Action::Delay(PAUSE), 3),
+        ];
     }
     let restart = (!is_kubernetes(write)).then_some((Action::Restart(Victim::Writer), 2));
     [(Action::Delay(PAUSE), 8), (refuse(OUTAGE), 4)].into_iter().chain(restart).collect()
@@ -121,13 +132,19 @@ fn on_nodes(writes: &[Write], target: Option<&Target>) -> Vec<(u64, Perturbation
     let is_on_the_path = |kind| target.is_none_or(|target| target.kinds_on_the_path.contains(kind));
     let mut scored = Vec::new();
     for cluster in [ClusterRole::Management, ClusterRole::Workload] {
-        let creation_of = |kind: &str| writes.iter().find(|it| it.cluster == cluster && it.verb == Verb::Create && it.kind == kind && it.is_by_the_command());
+        let creation_of = |kind: &str| {
+            writes.iter().find(|it| {
+                it.cluster == cluster && it.verb == Verb::Create && it.kind == kind && it.is_by_the_command()
+            })
+        };
         // A preloaded image is at risk until the Deployment that uses it exists.
         if let Some(when) = creation_of("Deployment").and_then(trigger_of) {
             let score = if target.is_some_and(|target| target.misses_an_image) { 2 * FULL.pow(4) } else { FULL.pow(2) };
             scored.push((score, Perturbation { when, action: Action::CollectImages { node: None }, times: None }));
         }
-        if cluster == ClusterRole::Workload && writes.iter().any(|write| write.cluster == cluster && write.kind == "Node") {
+        if cluster == ClusterRole::Workload
+            && writes.iter().any(|write| write.cluster == cluster && write.kind == "Node")
+        {
             let when = Trigger { node: Some("*".into()), cluster: Some(cluster), ..Trigger::default() };
             let score = if is_on_the_path("Machine") { 3 * FULL.pow(3) } else { FULL.pow(2) };
             scored.push((score, Perturbation { when, action: Action::SlowBoot(SLOW_BOOT), times: Some(MAX_TIMES) }));

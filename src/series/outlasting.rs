@@ -33,7 +33,8 @@ pub(super) fn outlasts(perturbation: &Perturbation, fired: &Firing, failure: &st
         let wait_began = failed.saturating_sub(waited).unwrap_or(failed);
         let overlap = fired.end.min(failed).duration_since(fired.start.max(wait_began));
         // There can be long pauses between the firings of one delay.
-        let held = perturbation.action.length().filter(|_| !is_refusal).map(|it| it * i32::try_from(fired.times).unwrap_or(1));
+        let held =
+            perturbation.action.length().filter(|_| !is_refusal).map(|it| it * i32::try_from(fired.times).unwrap_or(1));
         overlap.min(held.unwrap_or(overlap)) * 2 >= waited
     });
     is_timeout(failure) && (was_in_force || took_most_of_the_wait)

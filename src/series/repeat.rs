@@ -32,7 +32,13 @@ pub(crate) struct Repetition {
     was: Option<Rate>,
 }
 
-pub(crate) async fn repeat(runner: &Runner, runs: usize, plan: &Plan, was: Option<Rate>, today: Date) -> Result<Repetition, Stop> {
+pub(crate) async fn repeat(
+    runner: &Runner,
+    runs: usize,
+    plan: &Plan,
+    was: Option<Rate>,
+    today: Date,
+) -> Result<Repetition, Stop> {
     let mut summary = Repetition { was, runs_needed: was.map(Rate::passes_needed), ..Repetition::default() };
     let (mut results, mut spent) = (Vec::new(), Duration::ZERO);
     // The runs of an earlier call stay as they are.
@@ -81,7 +87,9 @@ impl Repetition {
         }
         if self.outlasted > 0 {
             let runs = count(self.outlasted, "run");
-            sentences.push(format!("In {runs} a perturbation lasted for longer than the test would wait, which shows no race."));
+            sentences.push(format!(
+                "In {runs} a perturbation lasted for longer than the test would wait, which shows no race."
+            ));
         }
         if self.passed_unperturbed > 0 {
             let runs = count(self.passed_unperturbed, "passing run");
@@ -91,14 +99,21 @@ impl Repetition {
         match self.was {
             Some(was) if self.failed > 0 => {
                 let needed = count(was.passes_needed(), "pass");
-                sentences.push(format!("Showing that a rate of {was} is gone takes {needed} in a row, and a run has failed."));
+                sentences.push(format!(
+                    "Showing that a rate of {was} is gone takes {needed} in a row, and a run has failed."
+                ));
             }
             Some(was) if passes >= was.passes_needed() => {
                 sentences.push(format!("That shows, with 95% confidence, that the rate of {was} is gone."));
             }
             Some(was) => {
                 let mut sentence = format!("That does not yet show that the rate of {was} is gone: it takes ");
-                let _ = write!(sentence, "{} in a row, so {} more.", count(was.passes_needed(), "pass"), was.passes_needed() - passes);
+                let _ = write!(
+                    sentence,
+                    "{} in a row, so {} more.",
+                    count(was.passes_needed(), "pass"),
+                    was.passes_needed() - passes
+                );
                 sentences.push(sentence);
             }
             None if self.failed == 0 && passes > 0 => sentences.push(format!(

@@ -101,7 +101,8 @@ pub(crate) async fn reproduce(runner: &Runner, request: &Request) -> Result<Find
     claim_folder(runner, request)?;
     let target = request.target.as_ref();
     target.inspect(|target| (runner.say)(&format!("looking for {}: {}", target.id, target.summary)));
-    let mut runs = BudgetedRuns { runner, request, start: Instant::now(), runs: 0, spent: Duration::ZERO, failures: Vec::new() };
+    let mut runs =
+        BudgetedRuns { runner, request, start: Instant::now(), runs: 0, spent: Duration::ZERO, failures: Vec::new() };
     let mut search = Search { trials: &mut runs, target, races: Vec::new() };
     let stop = match search.run(request.seed, request.shard).await {
         Err(error @ Stop::Error(_)) => return Err(error),
@@ -159,6 +160,10 @@ fn save(race: &Race, runner: &Runner, is_the_target: bool) -> Result<String, Sto
     let (path, result) = (runner.out.join(name), format!("The failure ({}): {}", failure.id, failure.summary));
     fs::write(&path, plan.to_yaml(&[sentence, &result])).map_err(error_at(&path))?;
     let state = if race.is_confirmed() { "" } else { ", so it is not confirmed" };
-    let lines = [sentence.clone(), result, format!("{} gave it in {failed} of {}{state}.", path.display(), count(*runs, "run"))];
+    let lines = [
+        sentence.clone(),
+        result,
+        format!("{} gave it in {failed} of {}{state}.", path.display(), count(*runs, "run")),
+    ];
     Ok(lines.iter().fold("\n".to_owned(), |text, line| text + &printable(line) + "\n"))
 }

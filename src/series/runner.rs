@@ -81,12 +81,19 @@ impl Runner {
         }
     }
 
-    pub(super) async fn run(&self, number: usize, plan: &Plan, logs_writes: bool, limit: Duration) -> Result<Record, Stop> {
+    pub(super) async fn run(
+        &self,
+        number: usize,
+        plan: &Plan,
+        logs_writes: bool,
+        limit: Duration,
+    ) -> Result<Record, Stop> {
         if self.interruption.is_cancelled() {
             return Err(Stop::Interrupted);
         }
         let (folder, start) = (self.folder(number), Instant::now());
-        let mut child = self.prepare(&folder, plan, logs_writes).and_then(|mut it| it.spawn()).map_err(error_at(&folder))?;
+        let mut child =
+            self.prepare(&folder, plan, logs_writes).and_then(|mut it| it.spawn()).map_err(error_at(&folder))?;
         let stop = tokio::select! {
             status = child.wait() => {
                 let status = status.map_err(error_at(&folder))?;
@@ -139,7 +146,8 @@ impl Runner {
 
     /// Without deflake's own files, the run is seen as one that did not have deflake.
     pub(super) async fn diagnose(&self, number: usize, with_own_files: bool) -> RunResult {
-        let is_wanted = |name: &str| !name.starts_with('.') && (with_own_files || !name.starts_with("artifacts/deflake/"));
+        let is_wanted =
+            |name: &str| !name.starts_with('.') && (with_own_files || !name.starts_with("artifacts/deflake/"));
         self.reader.diagnose_part(&self.folder(number), is_wanted).await
     }
 

@@ -95,7 +95,9 @@ impl<T: Trials> Search<'_, T> {
             }
             unprovoked.extend(trial.failures.into_iter().map(|failure| failure.id));
         }
-        Err(Stop::Error(format!("the command failed {MAX_REFERENCE_RUNS} times in a row with no plan, so there is no race to look for")))
+        Err(Stop::Error(format!(
+            "the command failed {MAX_REFERENCE_RUNS} times in a row with no plan, so there is no race to look for"
+        )))
     }
 
     /// It leaves out what had not fired by the time of the failure.
@@ -158,7 +160,9 @@ impl<T: Trials> Search<'_, T> {
 fn gentler(perturbation: &Perturbation) -> Option<Perturbation> {
     let action = match perturbation.action {
         _ if perturbation.times.is_some() => return Some(Perturbation { times: None, ..perturbation.clone() }),
-        Action::Refuse { code, length: Some(length) } if length / 2 >= SHORTEST => Action::Refuse { code, length: Some(length / 2) },
+        Action::Refuse { code, length: Some(length) } if length / 2 >= SHORTEST => {
+            Action::Refuse { code, length: Some(length / 2) }
+        }
         Action::SlowBoot(length) if length / 2 >= SHORTEST => Action::SlowBoot(length / 2),
         _ => return None,
     };

@@ -29,7 +29,8 @@ impl Target {
     pub fn of(run: &Run, test: Option<&Regex>) -> Result<Self, String> {
         let report = &run.report;
         let is_picked = |it: &&FlakeDiagnosis| {
-            report.judgement.is_failure(it) && test.is_none_or(|test| it.status().tests.iter().any(|name| test.is_match(name)))
+            report.judgement.is_failure(it)
+                && test.is_none_or(|test| it.status().tests.iter().any(|name| test.is_match(name)))
         };
         let mut failures: Vec<_> = report.items.iter().filter(is_picked).collect();
         if failures.iter().any(|it| !it.status().tests.is_empty()) {
@@ -48,15 +49,21 @@ impl Target {
 
         let (status, found) = (diagnosis.status(), run.investigation_of(diagnosis));
         let reason = found.and_then(|found| found.reason());
-        let messages = report.tests.iter().filter(|test| test.diagnosis == diagnosis.name()).map(|test| test.failure.as_str());
-        let words = messages.chain(reason.and_then(|it| it.fact.error())).flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()));
+        let messages =
+            report.tests.iter().filter(|test| test.diagnosis == diagnosis.name()).map(|test| test.failure.as_str());
+        let words = messages
+            .chain(reason.and_then(|it| it.fact.error()))
+            .flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()));
         let in_the_chain = status.chain.iter().filter_map(|link| link.object_ref.as_ref());
         let objects = found.into_iter().flat_map(|found| &found.on_the_path).chain(in_the_chain);
-        let cannot_pull = found.into_iter().flat_map(|found| found.evidence()).any(|it| matches!(it.fact, Fact::CannotPull { .. }));
+        let cannot_pull =
+            found.into_iter().flat_map(|found| found.evidence()).any(|it| matches!(it.fact, Fact::CannotPull { .. }));
         Ok(Self {
             id: group_id(diagnosis),
             summary: status.summary.clone(),
-            kind_of_the_reason: Some(reason.and_then(|it| it.object.as_ref()).unwrap_or(&diagnosis.spec.subject).kind.clone()),
+            kind_of_the_reason: Some(
+                reason.and_then(|it| it.object.as_ref()).unwrap_or(&diagnosis.spec.subject).kind.clone(),
+            ),
             words: words.map(str::to_lowercase).collect(),
             kinds_on_the_path: objects.map(|object| object.kind.clone()).collect(),
             misses_an_image: cannot_pull || diagnosis.spec.cause == crate::rules::IMAGE_GARBAGE_COLLECTED.name,
@@ -67,6 +74,7 @@ impl Target {
     /// Whether the reason is about this kind, or the failure names it or its resource.
     pub(super) fn names(&self, kind: &str) -> bool {
         let word = kind.to_lowercase();
-        self.kind_of_the_reason.as_deref() == Some(kind) || ["", "s", "es"].iter().any(|end| self.words.contains(&format!("{word}{end}")))
+        self.kind_of_the_reason.as_deref() == Some(kind)
+            || ["", "s", "es"].iter().any(|end| self.words.contains(&format!("{word}{end}")))
     }
 }

@@ -29,17 +29,32 @@ fn writes() -> Vec<Write> {
         changes: changes.iter().map(ToString::to_string).collect(),
         deleting: false,
     };
-    let pair = |n: i64| [write(n * 10, "admin", Verb::Create, &[]), write(n * 10 + 1, "sys/manager", Verb::Update, &["metadata.finalizers"])];
+    let pair = |n: i64| {
+        [
+            write(n * 10, "admin", Verb::Create, &[]),
+            write(n * 10 + 1, "sys/manager", Verb::Update, &["metadata.finalizers"]),
+        ]
+    };
     (0..10).flat_map(pair).collect()
 }
 
 impl<F: FnMut(&Plan) -> Option<(&'static str, bool)>> Trials for Suite<F> {
     async fn run(&mut self, plan: &Plan, _: &str) -> Result<Trial, Stop> {
         self.plans.push(plan.clone());
-        let failure = |(id, is_outlasted): (&str, _)| Failure { id: id.into(), summary: String::new(), time: time(200), is_outlasted };
+        let failure = |(id, is_outlasted): (&str, _)| Failure {
+            id: id.into(),
+            summary: String::new(),
+            time: time(200),
+            is_outlasted,
+        };
         let failures = Vec::from_iter((self.fails)(plan).map(failure));
         let firing = |_| Some(Firing { start: time(0), end: time(3), times: 1, on: String::new() });
-        Ok(Trial { has_failed: !failures.is_empty(), failures, firings: plan.perturbations.iter().map(firing).collect(), writes: writes() })
+        Ok(Trial {
+            has_failed: !failures.is_empty(),
+            failures,
+            firings: plan.perturbations.iter().map(firing).collect(),
+            writes: writes(),
+        })
     }
 }
 
@@ -47,7 +62,11 @@ fn freezes_after(plan: &Plan, kind: &str) -> bool {
     plan.perturbations.iter().any(|it| matches!(it.action, Action::Freeze(..)) && it.when.kind.as_deref() == Some(kind))
 }
 
-async fn search(like: Option<&str>, shard: &str, fails: impl FnMut(&Plan) -> Option<(&'static str, bool)>) -> (Vec<Race>, Vec<Plan>) {
+async fn search(
+    like: Option<&str>,
+    shard: &str,
+    fails: impl FnMut(&Plan) -> Option<(&'static str, bool)>,
+) -> (Vec<Race>, Vec<Plan>) {
     let target = like.map(|word| Target { id: "wanted".into(), words: [word.into()].into(), ..Target::default() });
     let mut suite = Suite { fails, plans: Vec::new() };
     let mut search = Search { trials: &mut suite, target: target.as_ref(), races: Vec::new() };
@@ -57,7 +76,8 @@ async fn search(like: Option<&str>, shard: &str, fails: impl FnMut(&Plan) -> Opt
 
 #[tokio::test]
 async fn it_aims_at_the_kind_that_the_failure_names_and_keeps_only_what_counts() {
-    let (races, plans) = search(Some("kind7s"), "1/1", |plan| freezes_after(plan, "Kind7").then_some(("wanted", false))).await;
+    let (races, plans) =
+        search(Some("kind7s"), "1/1", |plan| freezes_after(plan, "Kind7").then_some(("wanted", false))).await;
     let [race] = &races[..] else { panic!("{races:?}") };
     assert!(race.is_confirmed() && race.plan.perturbations.len() == 1 && freezes_after(&plans[1], "Kind7"));
     assert_eq!(plans.len(), 7);
@@ -74,12 +94,16 @@ async fn a_failure_with_another_signature_neither_counts_nor_hides_the_wanted_on
         false => freezes_after(plan, "Kind7").then_some(("wanted", false)),
     };
     let (races, _) = search(Some("kind7"), "1/1", fails).await;
-    assert_eq!(races.iter().map(|race| (race.failure.id.as_str(), race.is_confirmed())).collect::<Vec<_>>(), [("wanted", true)]);
+    assert_eq!(
+        races.iter().map(|race| (race.failure.id.as_str(), race.is_confirmed())).collect::<Vec<_>>(),
+        [("wanted", true)]
+    );
 }
 
 #[tokio::test]
 async fn neither_an_outlasted_wait_nor_one_chance_failure_is_a_race() {
-    let (races, _) = search(Some("kind7"), "1/1", |plan| freezes_after(plan, "Kind7").then_some(("wanted", true))).await;
+    let (races, _) =
+        search(Some("kind7"), "1/1", |plan| freezes_after(plan, "Kind7").then_some(("wanted", true))).await;
     assert!(races.is_empty());
     let mut runs = 0;
     let once = |_: &Plan| {
@@ -91,7 +115,8 @@ async fn neither_an_outlasted_wait_nor_one_chance_failure_is_a_race() {
 
 #[tokio::test]
 async fn a_hunt_goes_on_after_a_find_and_its_shards_share_no_perturbation() {
-    let fails = |plan: &Plan| ["Kind2", "Kind5"].into_iter().find(|kind| freezes_after(plan, kind)).map(|kind| (kind, false));
+    let fails =
+        |plan: &Plan| ["Kind2", "Kind5"].into_iter().find(|kind| freezes_after(plan, kind)).map(|kind| (kind, false));
     assert_eq!(search(None, "1/1", fails).await.0.iter().filter(|race| race.is_confirmed()).count(), 2);
 
     let tried = async |shard| {
@@ -105,7 +130,8 @@ async fn a_hunt_goes_on_after_a_find_and_its_shards_share_no_perturbation() {
 #[test]
 fn a_perturbation_outlasts_a_wait_that_it_fills_or_a_client_that_keeps_trying() {
     let seconds = SignedDuration::from_secs;
-    let (freeze, refuse) = (Action::Freeze(Victim::Writer, seconds(20)), Action::Refuse { code: 500, length: Some(seconds(20)) });
+    let (freeze, refuse) =
+        (Action::Freeze(Victim::Writer, seconds(20)), Action::Refuse { code: 500, length: Some(seconds(20)) });
     let refused = r#"admission webhook "perturb.deflake.dev" denied the request"#;
     for (action, times, failure, failed, expected) in [
         (&freeze, 1, "context deadline exceeded", 21, true),

@@ -33,7 +33,8 @@ pub(super) struct Failure {
 
 impl Trial {
     pub fn of(plan: &Plan, record: &Record, result: &RunResult) -> Self {
-        let mut trial = Self { has_failed: record.status != 0, firings: vec![None; plan.perturbations.len()], ..Self::default() };
+        let mut trial =
+            Self { has_failed: record.status != 0, firings: vec![None; plan.perturbations.len()], ..Self::default() };
         if let Ok(run) = &result.run {
             trial.has_failed |= run.report.judgement.verdict >= Verdict::Environment;
             let results = run.report.coverage.iter().flat_map(|coverage| &coverage.perturbations);
@@ -46,24 +47,35 @@ impl Trial {
     pub fn add_failures(&mut self, plan: &Plan, record: &Record, result: &RunResult) {
         let Ok(run) = &result.run else { return };
         for diagnosis in run.report.items.iter().filter(|it| run.report.judgement.is_failure(it)) {
-            let test = run.report.tests.iter().find(|it| it.diagnosis == diagnosis.name() && it.outcome == TestOutcome::Failed);
-            let (summary, time) = (diagnosis.status().summary.clone(), test.and_then(|it| it.time).unwrap_or(record.ended));
+            let test = run
+                .report
+                .tests
+                .iter()
+                .find(|it| it.diagnosis == diagnosis.name() && it.outcome == TestOutcome::Failed);
+            let (summary, time) =
+                (diagnosis.status().summary.clone(), test.and_then(|it| it.time).unwrap_or(record.ended));
             let message = test.map_or(&summary, |test| &test.failure);
             let mut fired = plan.perturbations.iter().zip(&self.firings);
-            let is_outlasted = fired.any(|(it, firing)| firing.as_ref().is_some_and(|fired| outlasts(it, fired, message, time)));
+            let is_outlasted =
+                fired.any(|(it, firing)| firing.as_ref().is_some_and(|fired| outlasts(it, fired, message, time)));
             self.failures.push(Failure { id: group_id(diagnosis), summary, time, is_outlasted });
         }
     }
 
     /// The first failure that shows a race, and whose ID is wanted.
     pub fn race(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&Failure> {
-        let follows_a_firing = |failure: &Failure| self.firings.iter().flatten().any(|fired| fired.start <= failure.time);
-        self.failures.iter().find(|failure| is_wanted(&failure.id) && !failure.is_outlasted && follows_a_firing(failure))
+        let follows_a_firing =
+            |failure: &Failure| self.firings.iter().flatten().any(|fired| fired.start <= failure.time);
+        self.failures
+            .iter()
+            .find(|failure| is_wanted(&failure.id) && !failure.is_outlasted && follows_a_firing(failure))
     }
 
     /// The indices of the perturbations that had fired by this time.
     pub fn fired_by(&self, time: Timestamp) -> BTreeSet<usize> {
-        (0..self.firings.len()).filter(|index| self.firings[*index].as_ref().is_some_and(|it| it.start <= time)).collect()
+        (0..self.firings.len())
+            .filter(|index| self.firings[*index].as_ref().is_some_and(|it| it.start <= time))
+            .collect()
     }
 
     pub fn describe(&self) -> String {

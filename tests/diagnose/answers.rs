@@ -20,7 +20,8 @@ fn the_first_lines_have_every_failed_spec_with_its_reason_and_the_markdown_fits_
     let (text, markdown) = (printed(&["diagnose"], &saved), printed(&["diagnose", "-o", "markdown"], &saved));
     assert!(text.starts_with("Verdict: Failed. ") && markdown.len() <= 65_536 && markdown.contains("<details>"));
     for test in tests {
-        let diagnosis = list(&report["items"]).iter().find(|item| item["metadata"]["name"] == test["diagnosis"]).unwrap();
+        let diagnosis =
+            list(&report["items"]).iter().find(|item| item["metadata"]["name"] == test["diagnosis"]).unwrap();
         let reason: String = harness::text(&diagnosis["status"]["summary"]).chars().take(60).collect();
         let line = format!("  {}: {reason}", harness::text(&test["name"]).trim_start_matches("[It] "));
         assert!(text.lines().take(40).any(|it| it.starts_with(&line)), "{line}");
@@ -45,7 +46,10 @@ fn selecting_a_test_changes_neither_the_verdict_nor_the_gate() {
     let folder = run(&[spec("a", "write /x: no space left on device"), spec("b", "The plum is sour")], &[]);
     let output = deflake(&["diagnose", "--test", "^a$", "--fail-on", "product"]).arg(folder.path()).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.code() == Some(1) && text.starts_with("Verdict: Failed. ") && !text.contains("plum"), "{text}");
+    assert!(
+        output.status.code() == Some(1) && text.starts_with("Verdict: Failed. ") && !text.contains("plum"),
+        "{text}"
+    );
     assert_eq!(deflake(&["diagnose", "--test", "c"]).arg(folder.path()).output().unwrap().status.code(), Some(2));
 }
 
@@ -54,7 +58,8 @@ fn a_draft_has_its_reason_as_its_title_and_the_label_that_its_history_supports()
     let sour = || run(&[spec("a", "The plum is sour")], &[]);
     let (runs, green) = ([sour(), sour()], run(&[spec("a", "")], &[]));
     for (order, label) in [([&green, &runs[0], &runs[1]], "failing-test"), ([&runs[0], &green, &runs[1]], "flake")] {
-        let draft = stdout(deflake(&["triage", "-o", "issue"]).args(order.map(tempfile::TempDir::path)).output().unwrap());
+        let draft =
+            stdout(deflake(&["triage", "-o", "issue"]).args(order.map(tempfile::TempDir::path)).output().unwrap());
         assert!(draft.starts_with("# The plum is sour\n") && draft.ends_with(&format!("/kind {label}\n")), "{draft}");
     }
 }
@@ -64,9 +69,16 @@ fn a_draft_has_the_plan_whose_runs_count_for_no_rate() {
     let sour = || run(&[spec("a", "The plum is sour")], &[]);
     let (natural, forced) = (sour(), sour());
     let coverage = serde_json::json!({"commandStatus": 1, "plan": "deflakePlan: 1\nperturbations: ```"});
-    put(forced.path(), "deflake/diagnoses.json", serde_json::json!({"kind": "List", "items": [], "coverage": coverage}).to_string());
+    put(
+        forced.path(),
+        "deflake/diagnoses.json",
+        serde_json::json!({"kind": "List", "items": [], "coverage": coverage}).to_string(),
+    );
     let draft = stdout(deflake(&["triage", "-o", "issue"]).args([natural.path(), forced.path()]).output().unwrap());
-    assert!(draft.contains("\n    deflakePlan: 1\n    perturbations: ```\n") && draft.contains("**Rate:** 1 of 1 run\n"), "{draft}");
+    assert!(
+        draft.contains("\n    deflakePlan: 1\n    perturbations: ```\n") && draft.contains("**Rate:** 1 of 1 run\n"),
+        "{draft}"
+    );
 }
 
 #[test]
@@ -76,7 +88,9 @@ fn a_stall_that_the_commands_error_does_not_name_is_not_its_reason() {
         "spec": {"cause": "Undetermined", "subject": {"kind": "Cluster", "name": "bystander"}},
         "status": {"summary": "It is slow.", "confidence": "Likely", "firstSeen": "2026-01-01T00:00:00Z"},
     });
-    for (error, reason) in [("error: no plum in orchard-1", "no plum"), ("error: bystander is not ready", "It is slow.")] {
+    for (error, reason) in
+        [("error: no plum in orchard-1", "no plum"), ("error: bystander is not ready", "It is slow.")]
+    {
         let saved = serde_json::json!({"kind": "List", "items": [stall], "coverage": {"commandStatus": 1}});
         let folder = tempfile::tempdir().unwrap();
         put(folder.path(), "artifacts/deflake/diagnoses.json", saved.to_string());

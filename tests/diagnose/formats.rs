@@ -19,7 +19,7 @@ fn markup_stays_text_and_secrets_stay_hidden_in_every_format() {
     let runs = FORMATS.map(|format| ("diagnose", format)).into_iter().chain(FORMATS.map(|format| ("triage", format)));
     for (command, format) in runs.chain([("triage", "issue")]) {
         let report = stdout(deflake(&[command, "-o", format]).arg(folder.path()).output().unwrap());
-        assert!(report.contains("HostDiskFull") && report.contains("alert(1)"), "{report}");
+        assert!(report.contains("no space left") && report.contains("alert(1)"), "{report}");
         let mut banned = vec!["s3cret", "czNjcmV0", "abcdef123456", "\u{7}", "\u{202e}"];
         banned.extend(match format {
             "junit" | "html" => &["<script", "]]>"][..],
@@ -56,7 +56,9 @@ fn a_saved_report_opens_whole_and_deflakes_other_files_are_no_evidence() {
     assert_eq!(diagnose(folder.path())["items"], expected["items"]);
 
     let stored_files = files(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored"));
-    for (name, stored) in stored_files.into_iter().filter(|(name, _)| !name.contains("rules") && !name.starts_with("plan")) {
+    for (name, stored) in
+        stored_files.into_iter().filter(|(name, _)| !name.contains("rules") && !name.starts_with("plan"))
+    {
         let report = json(piped(&["diagnose", "-o", "json", "-"], &stored));
         let stored: Value = serde_saphyr::from_slice(&stored).unwrap();
         let stored = stored.get("items").map_or(&stored, |items| &items[0]);

@@ -13,7 +13,8 @@ const LOG: &str = "2026-03-04T05:00:00.0000000Z === RUN   TestPlum
 2026-03-04T05:00:01.0000000Z FAIL
 2026-03-04T05:00:02.0000000Z ##[error]Process completed with exit code 1.
 ";
-const JUNIT: &str = r#"<testsuite><testcase name="TestPlum"><failure message="the plum is sour"/></testcase></testsuite>"#;
+const JUNIT: &str =
+    r#"<testsuite><testcase name="TestPlum"><failure message="the plum is sour"/></testcase></testsuite>"#;
 
 fn triage_headline(paths: &[&Path]) -> String {
     stdout(deflake(&["triage"]).args(paths).output().unwrap()).lines().next().unwrap().into()
@@ -44,9 +45,22 @@ fn a_lost_runner_is_worth_a_retry_unless_a_test_had_failed() {
 #[test]
 fn an_annotation_is_at_the_failing_line_and_its_text_stays_text() {
     let folder = tempfile::tempdir().unwrap();
-    let failure = "[FAILED] 100% sour\n::stop-commands::x\nIn [It] at: /src/shop/test/plum.go:7 @ 03/04/26 05:20:00.000";
-    put(folder.path(), "junit.xml", format!(r#"<testsuite><testcase name="[It] a, b: c"><failure type="failed">{failure}</failure></testcase></testsuite>"#));
-    let text = stdout(deflake(&["diagnose", "-o", "github"]).arg(folder.path()).env("GITHUB_WORKSPACE", "/src/shop").output().unwrap());
+    let failure =
+        "[FAILED] 100% sour\n::stop-commands::x\nIn [It] at: /src/shop/test/plum.go:7 @ 03/04/26 05:20:00.000";
+    put(
+        folder.path(),
+        "junit.xml",
+        format!(
+            r#"<testsuite><testcase name="[It] a, b: c"><failure type="failed">{failure}</failure></testcase></testsuite>"#
+        ),
+    );
+    let text = stdout(
+        deflake(&["diagnose", "-o", "github"])
+            .arg(folder.path())
+            .env("GITHUB_WORKSPACE", "/src/shop")
+            .output()
+            .unwrap(),
+    );
     let [_verdict, annotation] = text.lines().collect::<Vec<_>>()[..] else { panic!("{text}") };
     assert!(annotation.starts_with("::error file=test/plum.go,line=7,title=a%2C b%3A c::100%25 sour"), "{text}");
 }
@@ -55,11 +69,17 @@ fn an_annotation_is_at_the_failing_line_and_its_text_stays_text() {
 fn red_runs_in_the_baseline_say_which_failures_are_new() {
     let red = run(&[spec("a", "The plum is sour"), spec("b", "The pear is hard"), spec("c", "The fig is dry")], &[]);
     let main = run(&[spec("a", "The plum is sour"), spec("b", "The pear is missing")], &[]);
-    let compare = |format| stdout(deflake(&["diagnose", "-o", format, "--baseline"]).args([main.path(), red.path()]).output().unwrap());
+    let compare = |format| {
+        stdout(deflake(&["diagnose", "-o", format, "--baseline"]).args([main.path(), red.path()]).output().unwrap())
+    };
     let report: serde_json::Value = serde_json::from_str(&compare("json")).unwrap();
     assert_eq!(report["tests"][0]["baseline"], json!({"runs": 1, "sameFailure": 1}));
     let text = compare("text");
-    for line in ["  a (also in 1 of 1 baseline run): ", "  b (new: not in 1 baseline run): ", "  c (no baseline run has this test): "] {
+    for line in [
+        "  a (also in 1 of 1 baseline run): ",
+        "  b (new: not in 1 baseline run): ",
+        "  c (no baseline run has this test): ",
+    ] {
         assert!(text.contains(line), "{text}");
     }
 }

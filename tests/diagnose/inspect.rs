@@ -25,12 +25,21 @@ fn a_story_merges_dumps_and_logs_in_time_order_and_cites_each_line() {
     let entries = list(&story["entries"]);
     assert_eq!(story["object"]["namespace"], "cert-manager");
     assert!(entries.iter().filter_map(|entry| text(&entry["time"]).parse::<jiff::Timestamp>().ok()).is_sorted());
-    assert!(messages(&story, "State").contains(&"Created") && messages(&story, "Log").iter().any(|it| it.contains("ImagePullBackOff")));
+    assert!(
+        messages(&story, "State").contains(&"Created")
+            && messages(&story, "Log").iter().any(|it| it.contains("ImagePullBackOff"))
+    );
     for source in entries.iter().map(|entry| &entry["source"]) {
         let file = std::fs::read_to_string(Path::new(EXAMPLE).join(text(&source["path"]))).unwrap();
-        assert!(file.lines().nth(usize::try_from(source["line"].as_u64().unwrap()).unwrap() - 1).unwrap().contains("96d9t"));
+        assert!(
+            file.lines().nth(usize::try_from(source["line"].as_u64().unwrap()).unwrap() - 1).unwrap().contains("96d9t")
+        );
     }
-    assert!(inspect(Path::new(EXAMPLE), &[POD, "--at", "09:36:00"])["at"]["evidence"][0].to_string().contains("cannot pull"));
+    assert!(
+        inspect(Path::new(EXAMPLE), &[POD, "--at", "09:36:00"])["at"]["evidence"][0]
+            .to_string()
+            .contains("cannot pull")
+    );
 }
 
 #[test]
@@ -52,14 +61,26 @@ fn it_shows_no_secret_no_other_objects_line_and_names_what_it_cannot_find() {
         ("05:02:00", r#""Picked" Plum="a-ns/p1-twin""#),
         ("05:03:00", r#""Dropped" namespace="b-ns" name="p1""#),
     ];
-    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: p1, namespace: a-ns}\nstringData: {word: ripe-and-hidden}\n";
+    let secret =
+        "apiVersion: v1\nkind: Secret\nmetadata: {name: p1, namespace: a-ns}\nstringData: {word: ripe-and-hidden}\n";
     let plum = "apiVersion: fruit.test/v1\nkind: Plum\nmetadata: {name: p1, namespace: a-ns}\n";
-    let folder = run(&[spec("a", "")], &[("a.log", klog(&lines)), ("secret.yaml", secret.into()), ("plum.yaml", plum.into())]);
+    let folder =
+        run(&[spec("a", "")], &[("a.log", klog(&lines)), ("secret.yaml", secret.into()), ("plum.yaml", plum.into())]);
     for object in ["plum/p1", "a-ns/Secret/p1"] {
-        assert_eq!(messages(&inspect(folder.path(), &[object]), "Log"), [r#""Picked" Plum="a-ns/p1" with="[redacted]" password=[redacted]"#]);
+        assert_eq!(
+            messages(&inspect(folder.path(), &[object]), "Log"),
+            [r#""Picked" Plum="a-ns/p1" with="[redacted]" password=[redacted]"#]
+        );
     }
-    for (object, problem) in [("Pear/p1", "It has a-ns/Plum/p1 and a-ns/Secret/p1"), ("Plum/p2", "no file of the run names"), ("p1", "expected KIND/NAME")] {
+    for (object, problem) in [
+        ("Pear/p1", "It has a-ns/Plum/p1 and a-ns/Secret/p1"),
+        ("Plum/p2", "no file of the run names"),
+        ("p1", "expected KIND/NAME"),
+    ] {
         let output = deflake(&["inspect"]).arg(folder.path()).arg(object).output().unwrap();
-        assert!(output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains(problem), "{output:?}");
+        assert!(
+            output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains(problem),
+            "{output:?}"
+        );
     }
 }

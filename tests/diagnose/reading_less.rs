@@ -18,7 +18,9 @@ fn answers(report: &Value) -> Value {
 /// An archive is read whole, because its results can come last in it.
 fn from_everything(folder: &Path) -> Value {
     let archive = tempfile::NamedTempFile::with_suffix(".tar").unwrap();
-    assert!(Command::new("tar").arg("-cf").arg(archive.path()).arg("-C").arg(folder).arg(".").status().unwrap().success());
+    assert!(
+        Command::new("tar").arg("-cf").arg(archive.path()).arg("-C").arg(folder).arg(".").status().unwrap().success()
+    );
     let report = diagnose(archive.path());
     assert_eq!(report["coverage"]["artifacts"]["filesNotFetched"], 0);
     report
@@ -31,7 +33,10 @@ fn by_url(folder: &Path) -> Value {
     }
     let server = StandIn::serve(root.path(), Faults::default());
     let mut command = deflake(&["diagnose", "-o", "json", &format!("{}/view/gs/bucket/logs/job/1", server.url())]);
-    serde_json::from_str(&stdout(command.env("DEFLAKE_CACHE", root.path().join("cache")).output().unwrap()).replace("artifacts/", "")).unwrap()
+    serde_json::from_str(
+        &stdout(command.env("DEFLAKE_CACHE", root.path().join("cache")).output().unwrap()).replace("artifacts/", ""),
+    )
+    .unwrap()
 }
 
 fn expect_the_same_answers(folder: &Path) -> Value {

@@ -23,7 +23,9 @@ fn kill_during(entry: &str, flags: &str, script: &str, mut is_in_force: impl FnM
     say(entry);
     let _ = fs::remove_dir_all(scratch("artifacts"));
     let mut deflake = Command::new(&*DEFLAKE);
-    deflake.args(["run", "--artifacts", "/run/lab/artifacts", "--perturb", &write_plan(entry)]).args(flags.split_whitespace());
+    deflake
+        .args(["run", "--artifacts", "/run/lab/artifacts", "--perturb", &write_plan(entry)])
+        .args(flags.split_whitespace());
     let mut run = deflake.args(["--", "sh", "-c", &format!("{script}; exec sleep 600")]).start("perturbed");
     let log = || fs::read_to_string(scratch("artifacts/deflake/deflake.log")).unwrap_or_default();
     wait_until("the perturbation", || log().contains("perturbation 1 fires") && is_in_force());
@@ -54,16 +56,24 @@ fn it_perturbs_only_its_own_clusters_and_lets_go_when_it_is_killed() {
         cluster.kubectl("create configmap foreign").succeed();
         write("done", "");
         run.wait();
-        assert!(run.log().contains("It never fired") && run.log().contains("Did not perturb cluster other"), "{}", run.log());
+        assert!(
+            run.log().contains("It never fired") && run.log().contains("Did not perturb cluster other"),
+            "{}",
+            run.log()
+        );
 
         let own = format!("--kubeconfig {}", cluster.kubeconfig);
         let create = |name: &str| format!("until kubectl {own} create configmap {name}; do sleep 0.2; done");
         let exists = |name: &str| !cluster.lacks(&format!("/api/v1/namespaces/default/configmaps/{name}"));
         for (name, action) in [("delayed", "delay, for: 25s"), ("refused", "refuse, code: 429, for: 2m")] {
-            kill_during(&format!("when: {{kind: ConfigMap, name: {name}}}, do: {action}"), &own, &create(name), || !exists(name));
+            kill_during(&format!("when: {{kind: ConfigMap, name: {name}}}, do: {action}"), &own, &create(name), || {
+                !exists(name)
+            });
             wait_for_release(|| exists(name));
         }
-        for (name, victim, words) in [("client", "", "configmap client"), ("pod", "pod: kube-system/kube-scheduler-*", "kube-scheduler\0")] {
+        for (name, victim, words) in
+            [("client", "", "configmap client"), ("pod", "pod: kube-system/kube-scheduler-*", "kube-scheduler\0")]
+        {
             let entry = format!("when: {{kind: ConfigMap, name: {name}}}, do: freeze, for: 2m, {victim}");
             kill_during(&entry, &own, &create(name), || is_frozen(words) && exists(name));
             wait_for_release(|| !is_frozen(words));
@@ -73,14 +83,23 @@ fn it_perturbs_only_its_own_clusters_and_lets_go_when_it_is_killed() {
         Command::new("kind").args(["load", "docker-image", UNUSED_IMAGE, "--name", "other"]).succeed();
         let has_image = || docker(&format!("exec {NODE} crictl images")).succeed().contains("registry.test/unused");
         wait_until("the image", has_image);
-        kill_during("when: {kind: ConfigMap, name: images}, do: collectImages", &own, &create("images"), || !has_image());
+        kill_during("when: {kind: ConfigMap, name: images}, do: collectImages", &own, &create("images"), || {
+            !has_image()
+        });
         wait_for_release(|| exists("images"));
 
         let apiserver = || docker(&format!("exec {NODE} crictl ps --quiet --name kube-apiserver")).succeed();
         let before = apiserver();
-        kill_during("when: {kind: ConfigMap, name: restart}, do: restart, pod: kube-system/kube-apiserver-*", &own, &create("restart"), || true);
+        kill_during(
+            "when: {kind: ConfigMap, name: restart}, do: restart, pod: kube-system/kube-apiserver-*",
+            &own,
+            &create("restart"),
+            || true,
+        );
         wait_for_release(|| !is_frozen("kube-apiserver\0"));
-        wait_until("another API server", || ![before.as_str(), ""].contains(&apiserver().as_str()) && exists("restart"));
+        wait_until("another API server", || {
+            ![before.as_str(), ""].contains(&apiserver().as_str()) && exists("restart")
+        });
 
         let quota = || docker("inspect --format {{.HostConfig.CpuQuota}} own-control-plane").attempt();
         let create_cluster = format!("kind create cluster --name own --image kindest/node:v{NODE_VERSION}");

@@ -98,7 +98,9 @@ fn the_report_opens_with_its_failures_and_a_link_to_one_survives_a_reload() {
         hostile_run(&scratch("hostile"));
         let pages = [("hostile", scratch("hostile"), 10), ("real", real_run("faults-workload"), 22)];
         let mut browser = Browser::start();
-        for (name, page, failures) in pages.map(|(name, run, failures)| (name, page(name, "diagnose", &[run]), failures)) {
+        for (name, page, failures) in
+            pages.map(|(name, run, failures)| (name, page(name, "diagnose", &[run]), failures))
+        {
             for width in WIDTHS {
                 browser.open(&page, width);
                 browser.screenshot(&format!("{name}-{width}"), 1400);
@@ -138,7 +140,10 @@ fn intermittent_runs() -> Vec<PathBuf> {
         let mut results = junit(&[Spec { name: "Moon".into(), start: at(0), failure, ..Spec::default() }]);
         if day == 5 {
             let retry = format!("Attempt #1 Failed.  Retrying @ {0}\n> Enter [It] Moon @ {0}\n</system-err>", at(3));
-            results = regex::Regex::new("(?s)<failure>.*</failure>").unwrap().replace(&results, "").replace("</system-err>", &retry);
+            results = regex::Regex::new("(?s)<failure>.*</failure>")
+                .unwrap()
+                .replace(&results, "")
+                .replace("</system-err>", &retry);
         }
         let folder = scratch(&format!("days/{day}"));
         put(&folder, "junit.xml", results);
@@ -178,7 +183,8 @@ fn the_triage_page_opens_with_its_groups_and_keeps_hostile_text_as_text() {
         }
         let real = ["faults-management", "faults-workload", "green-self-hosted", "red-image-gc"].map(real_run);
         let mut browser = Browser::start();
-        for (name, page) in [("hostile", page("hostile", "triage", &hostile)), ("real", page("real", "triage", &real))] {
+        for (name, page) in [("hostile", page("hostile", "triage", &hostile)), ("real", page("real", "triage", &real))]
+        {
             for width in WIDTHS {
                 browser.open(&page, width);
                 browser.screenshot(&format!("{name}-{width}"), 1400);

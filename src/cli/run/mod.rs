@@ -94,7 +94,8 @@ pub(crate) async fn run(options: Options) -> Result<u8, Box<dyn Error>> {
     }
     let plan = options.perturb.as_deref().map(load_plan).transpose()?;
     let write_log = options.write_log.as_ref().map(File::create).transpose()?;
-    let perturber = (plan.is_some() || write_log.is_some()).then(|| Perturber::new(plan.unwrap_or_default(), write_log));
+    let perturber =
+        (plan.is_some() || write_log.is_some()).then(|| Perturber::new(plan.unwrap_or_default(), write_log));
     if options.kubeconfig.is_some() {
         Target { kubeconfig: options.kubeconfig.clone(), context: None }.connect().await?;
     }
@@ -110,8 +111,14 @@ struct Controller {
 
 impl Controller {
     /// Returns once the command may start. `command` gets the command's process ID.
-    fn start(options: &Options, folder: Option<Folder>, perturber: Option<Perturber>, command: Arc<OnceLock<i32>>) -> Self {
-        let (started, rules, guards, stop_early) = (now(), load_rules(&options.policy), options.guards.clone().into(), options.stop_early);
+    fn start(
+        options: &Options,
+        folder: Option<Folder>,
+        perturber: Option<Perturber>,
+        command: Arc<OnceLock<i32>>,
+    ) -> Self {
+        let (started, rules, guards, stop_early) =
+            (now(), load_rules(&options.policy), options.guards.clone().into(), options.stop_early);
         let mut policy = options.policy.policy();
         if perturber.is_some() {
             policy.mode = options.policy.mode.unwrap_or(Mode::Observe);
@@ -132,7 +139,18 @@ impl Controller {
             let existing_cluster = async { Some(target?.client().await.ok()?.0) }.await;
             let on_ready = Box::new(move || _ = ready_sender.send(()));
             let on_hopeless = stop_early.then(|| Box::new(stop_command) as _);
-            let protection = Protection { policy, rules, guards, baseline, existing_cluster, host, folder, perturber, on_ready, on_hopeless };
+            let protection = Protection {
+                policy,
+                rules,
+                guards,
+                baseline,
+                existing_cluster,
+                host,
+                folder,
+                perturber,
+                on_ready,
+                on_hopeless,
+            };
             report_sender.send(controller::protect(protection, async { stop_receiver.await.ok() }).await)
         };
         // If the thread cannot start, the channel closes and the wait ends at once.

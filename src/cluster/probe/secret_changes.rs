@@ -28,8 +28,12 @@ impl SecretChanges {
             let api = Api::<PartialObjectMeta<Secret>>::namespaced(client.clone(), &key.namespace);
             let events = watcher(api, watcher::Config::default().fields(&format!("metadata.name={}", key.name)));
             // An error counts too, so that a watch that keeps failing turns into polling.
-            let is_news = |event: &watcher::Result<_>| !matches!(event, Ok(watcher::Event::Init | watcher::Event::InitApply(_)));
-            (key.clone(), events.default_backoff().filter(move |event| std::future::ready(is_news(event))).map(drop).boxed())
+            let is_news =
+                |event: &watcher::Result<_>| !matches!(event, Ok(watcher::Event::Init | watcher::Event::InitApply(_)));
+            (
+                key.clone(),
+                events.default_backoff().filter(move |event| std::future::ready(is_news(event))).map(drop).boxed(),
+            )
         });
     }
 

@@ -84,7 +84,8 @@ impl WebhookProber {
             observations.send(ClusterUpdate::WebhookProbed(self.backend.clone(), result.into())).await;
 
             // Wait for the delay to pass, or for the target or the Secret to change.
-            secret_changes.watch(&client, secret.as_ref().map(|secret| &secret.key).filter(|_| self.options.may_watch_secrets));
+            secret_changes
+                .watch(&client, secret.as_ref().map(|secret| &secret.key).filter(|_| self.options.may_watch_secrets));
             let next_probe = Instant::now() + delay;
             loop {
                 tokio::select! {

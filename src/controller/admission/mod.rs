@@ -143,8 +143,12 @@ impl Admission {
         perturber: Option<Perturber>,
         send_query: impl Fn(GuardQuery) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let handler =
-            AdmissionHandler { clusters: watch::Sender::default(), send_query: Arc::new(send_query), metrics, perturber };
+        let handler = AdmissionHandler {
+            clusters: watch::Sender::default(),
+            send_query: Arc::new(send_query),
+            metrics,
+            perturber,
+        };
         let tls = watch::Sender::default();
         let mut exposure =
             Exposure { url: options.webhook_url, service: installation.service.clone(), host_port: None };
@@ -229,7 +233,8 @@ impl Admission {
         for ((id, _), registration) in &mut self.registrations {
             if registration.plan.is_none() && perturber.may_perturb(id) {
                 let Registration { token, connection, observations, .. } = registration;
-                let (registrar, endpoints) = (PlanRegistrar { perturber: perturber.clone(), token: token.clone() }, watch::Sender::default());
+                let (registrar, endpoints) =
+                    (PlanRegistrar { perturber: perturber.clone(), token: token.clone() }, watch::Sender::default());
                 let task = spawn(registrar.run(connection.clone(), observations.clone(), endpoints.subscribe()));
                 registration.plan = Some((endpoints, task));
             }

@@ -25,8 +25,15 @@ pub(super) const PATH: &str = "perturb";
 const NAME: &str = "deflake-perturbations";
 const GAP: &str = "writes are not perturbed";
 /// These are written all the time, or are questions and no writes.
-const UNRECORDED_KINDS: [&str; 7] =
-    ["Event", "FlakeDiagnosis", "Lease", "SelfSubjectAccessReview", "SubjectAccessReview", "TokenRequest", "TokenReview"];
+const UNRECORDED_KINDS: [&str; 7] = [
+    "Event",
+    "FlakeDiagnosis",
+    "Lease",
+    "SelfSubjectAccessReview",
+    "SubjectAccessReview",
+    "TokenRequest",
+    "TokenReview",
+];
 
 /// Where the API server might reach deflake, best first, and the `caBundle`.
 pub(super) type Endpoints = (Vec<Address>, String);
@@ -37,7 +44,12 @@ pub(super) struct PlanRegistrar {
 }
 
 impl PlanRegistrar {
-    pub async fn run(self, connection: ClusterClient, observations: ObservationSender, mut endpoints: watch::Receiver<Endpoints>) {
+    pub async fn run(
+        self,
+        connection: ClusterClient,
+        observations: ObservationSender,
+        mut endpoints: watch::Receiver<Endpoints>,
+    ) {
         let mut backoff = Backoff::default();
         loop {
             let client = connection.client().await;
@@ -63,12 +75,14 @@ impl PlanRegistrar {
         let api = Api::all(client.clone());
         for address in addresses {
             let match_spec = WebhookMatchSpec::default();
-            let builder = ConfigurationBuilder { match_spec: &match_spec, address, token: &self.token, ca_bundle, owners: &[] };
+            let builder =
+                ConfigurationBuilder { match_spec: &match_spec, address, token: &self.token, ca_bundle, owners: &[] };
             // Each step has a probe of its own, so the second shows that the API server has loaded the whole configuration.
             for (step, webhook) in [("address", None), ("plan", self.webhook(&builder))] {
                 let labels = [(GuardKind::PROBE_LABEL.to_owned(), format!("{step}-{}", &self.token[..8]))].into();
                 let selector = LabelSelector { match_labels: Some(labels), ..LabelSelector::default() };
-                let probe_webhook = ValidatingWebhook { object_selector: Some(selector.clone()), ..builder.webhook(GuardKind::Probe) };
+                let probe_webhook =
+                    ValidatingWebhook { object_selector: Some(selector.clone()), ..builder.webhook(GuardKind::Probe) };
                 let configuration = ValidatingWebhookConfiguration {
                     metadata: builder.metadata(NAME),
                     webhooks: Some(webhook.into_iter().chain([probe_webhook]).collect()),

@@ -163,8 +163,10 @@ impl EventLoop {
     ) -> Result<(), admission::Error> {
         let metrics = self.publisher.metrics.clone();
         let perturber = self.perturbations.as_ref().map(|scope| scope.perturber.clone());
-        self.guards =
-            Some(GuardManager::open(options, installation, &self.settings.policy, self.sender.clone(), metrics, perturber).await?);
+        self.guards = Some(
+            GuardManager::open(options, installation, &self.settings.policy, self.sender.clone(), metrics, perturber)
+                .await?,
+        );
         Ok(())
     }
 

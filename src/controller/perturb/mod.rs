@@ -63,7 +63,14 @@ fn role_of(id: &ClusterId) -> ClusterRole {
 impl Perturber {
     pub fn new(plan: Plan, write_log: Option<File>) -> Self {
         let unfired = |(number, perturbation): (usize, _)| {
-            (0, PerturbationResult { number, description: ToString::to_string(perturbation), ..PerturbationResult::default() })
+            (
+                0,
+                PerturbationResult {
+                    number,
+                    description: ToString::to_string(perturbation),
+                    ..PerturbationResult::default()
+                },
+            )
         };
         let state = State { progress: (1..).zip(&plan.perturbations).map(unfired).collect(), ..State::default() };
         let (write_log, command, ended) = (write_log.map(Arc::new), Arc::default(), CancellationToken::new());

@@ -11,7 +11,8 @@ use crate::util::tasks::now;
 
 /// `None` for a dry run, and for deflake's own writes.
 pub(super) fn write_of(request: &Request, cluster: ClusterRole) -> Option<Write> {
-    let is_own = request.options.as_ref().is_some_and(|options| options.0["fieldManager"] == crate::cluster::FIELD_MANAGER);
+    let is_own =
+        request.options.as_ref().is_some_and(|options| options.0["fieldManager"] == crate::cluster::FIELD_MANAGER);
     let verb = match request.operation {
         _ if request.dry_run || is_own => return None,
         Operation::Create => Verb::Create,
@@ -46,7 +47,10 @@ pub(super) fn refusal(code: u16, request: &Request) -> Status {
         409 => Status::failure(&conflict, reason::CONFLICT),
         429 => {
             let details: Option<StatusDetails> = serde_json::from_value(json!({"retryAfterSeconds": 1})).ok();
-            Status { details, ..Status::failure("Too many requests, please try again later.", reason::TOO_MANY_REQUESTS) }
+            Status {
+                details,
+                ..Status::failure("Too many requests, please try again later.", reason::TOO_MANY_REQUESTS)
+            }
         }
         _ => Status::failure("Internal error occurred: the request could not be completed", reason::INTERNAL_ERROR),
     }

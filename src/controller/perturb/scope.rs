@@ -56,7 +56,12 @@ impl PerturbationScope {
 }
 
 /// `None` unless the node is in one of the command's clusters. A CAPD node starts before its cluster can be watched.
-fn role_of_node(node: &Container, roots: &BTreeSet<ClusterId>, own: &[&ClusterId], world: &World) -> Option<ClusterRole> {
+fn role_of_node(
+    node: &Container,
+    roots: &BTreeSet<ClusterId>,
+    own: &[&ClusterId],
+    world: &World,
+) -> Option<ClusterRole> {
     let kind_cluster = ClusterId::root_named(&node.cluster);
     if !node.cluster.is_empty() && roots.contains(&kind_cluster) {
         return Some(role_of(&kind_cluster));

@@ -53,7 +53,8 @@ impl Reach {
     }
 
     fn node(&self, name: &str) -> Result<NodeContainer, String> {
-        let (docker, id) = self.docker.as_ref().zip(self.nodes.get(name)).ok_or(format!("node {name} is not in Docker"))?;
+        let (docker, id) =
+            self.docker.as_ref().zip(self.nodes.get(name)).ok_or(format!("node {name} is not in Docker"))?;
         Ok(NodeContainer::new(docker.clone(), id.clone()))
     }
 
@@ -78,7 +79,8 @@ impl Reach {
             let statuses = pod.status.and_then(|status| status.container_statuses).unwrap_or_default();
             let ids = statuses.iter().filter_map(|it| it.container_id.as_ref()?.strip_prefix("containerd://"));
             // The ID becomes an argument of ctr.
-            let ids: Vec<_> = ids.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())).map(String::from).collect();
+            let ids: Vec<_> =
+                ids.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())).map(String::from).collect();
             if let Some(node) = pod.spec.and_then(|spec| spec.node_name).filter(|_| !ids.is_empty()) {
                 containers.entry(node).or_default().extend(ids);
             }

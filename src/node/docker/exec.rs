@@ -92,8 +92,7 @@ impl NodeContainer {
 
     /// Yields whenever a long-running command writes to stdout. Dropping the stream ends the command.
     pub async fn follow(&self, argv: &[&str]) -> Result<impl Stream<Item = Result<()>> + use<>> {
-        let Exec { output, input, .. } =
-            self.start(&until_input_closes(argv)).await?;
+        let Exec { output, input, .. } = self.start(&until_input_closes(argv)).await?;
         Ok(output.try_filter_map(move |chunk| {
             // The stream owns stdin, because closing stdin ends the command.
             let _kept_open = &input;

@@ -69,14 +69,8 @@ pub(super) fn build(run: &Run<'_>, mut lanes: Vec<Lane>) -> Chart {
                 names.push(name.to_owned());
             }
         }
-        if let Some((start, failed)) = test.start.zip(test.failure.as_ref().and_then(|failure| failure.time))
-        {
-            chart.failures.push(Failure {
-                test: test.name.clone(),
-                names,
-                start,
-                failed,
-            });
+        if let Some((start, failed)) = test.start.zip(test.failure.as_ref().and_then(|failure| failure.time)) {
+            chart.failures.push(Failure { test: test.name.clone(), names, start, failed });
         }
         chart.lanes.extend(test_lanes(test));
     }

@@ -42,7 +42,10 @@ pub(super) fn of_failed_tests(run: &Run<'_>, owners: &Owners<'_>, rules: &RuleSe
     let mut of_passing_tests = UsualErrors::default();
     for (index, _) in tests.iter().enumerate().filter(|(_, test)| test.status == TestStatus::Passed) {
         // A passing test's own files may not have been read, and the answer must be the same either way.
-        errors.only_of(index).filter(|named| named.is_in_a_shared_log).for_each(|named| of_passing_tests.add(&named.error.message, named.error.lasted()));
+        errors
+            .only_of(index)
+            .filter(|named| named.is_in_a_shared_log)
+            .for_each(|named| of_passing_tests.add(&named.error.message, named.error.lasted()));
     }
     let investigator = Investigator { run, owners, errors, of_passing_tests, rules };
 

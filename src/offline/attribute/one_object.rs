@@ -33,12 +33,24 @@ pub(crate) fn investigate_at(
             add_recorded(&mut sources, world, &|_| true);
         } else {
             sources.described = &parsed.described;
-            sources.clusters.extend(run.dumps(&[DumpPhase::AfterSpec, DumpPhase::DeletionTimedOut, DumpPhase::NotBySuite]));
+            sources.clusters.extend(run.dumps(&[
+                DumpPhase::AfterSpec,
+                DumpPhase::DeletionTimedOut,
+                DumpPhase::NotBySuite,
+            ]));
         }
         let is_it = |other: &ObjectRef| (&other.kind, &other.name) == (&object.kind, &object.name);
-        let holder = sources.clusters.iter().find(|(_, facts)| facts.objects_in(&object.namespace).iter().any(|view| is_it(&view.object)));
+        let holder = sources
+            .clusters
+            .iter()
+            .find(|(_, facts)| facts.objects_in(&object.namespace).iter().any(|view| is_it(&view.object)));
         let root = Some((holder.and_then(|(place, _)| place.clone()), object.clone()));
-        run.without_secrets(investigate(Question { root, end: Some(time), ..Question::default() }, &sources, Vec::new(), rules))
+        run.without_secrets(investigate(
+            Question { root, end: Some(time), ..Question::default() },
+            &sources,
+            Vec::new(),
+            rules,
+        ))
     };
     let mut found = None;
     if let Some(recording) = parsed.recordings.iter().find(|it| (it.start..=it.end).contains(&time)) {

@@ -89,7 +89,9 @@ impl<'a> Run<'a> {
         for file in &self.parsed.error_logs {
             let path = &file.source.parsed_path;
             let place = file.log.cluster.as_deref().or_else(|| self.name_in_path(path)).map(String::from);
-            let is_in_a_shared_log = path.cluster.is_none() || (path.cluster_unless_shared().is_none() && path.namespace.as_deref().is_none_or(is_shared_namespace));
+            let is_in_a_shared_log = path.cluster.is_none()
+                || (path.cluster_unless_shared().is_none()
+                    && path.namespace.as_deref().is_none_or(is_shared_namespace));
             errors.extend(file.log.errors.iter().map(|error| {
                 let mentions =
                     Mentions { cluster: error.cluster.clone(), namespace: error.namespace.clone(), object: None };

@@ -17,12 +17,15 @@ pub(super) fn entries(lines: &[(LogRef, String)], object: &ObjectRef, anchor: Op
     let (mut entries, mut positions) = (Vec::<Entry>::new(), HashMap::new());
     let ObjectRef { namespace, name, .. } = object;
     for (source, raw) in lines {
-        let unescaped = source.path.to_lowercase().ends_with(".xml").then(|| quick_xml::escape::unescape(raw).ok()).flatten();
+        let unescaped =
+            source.path.to_lowercase().ends_with(".xml").then(|| quick_xml::escape::unescape(raw).ok()).flatten();
         let line = Line::parse(unescaped.as_deref().unwrap_or(raw));
         // Tests that run side by side give their objects the same names.
         let is_of_another = |other: &String| !is_shared_namespace(other) && !line.text.contains(namespace);
         // A journal has its node's name before every message.
-        if !line.message.contains(name) || (!namespace.is_empty() && line.mentions().namespace.as_ref().is_some_and(is_of_another)) {
+        if !line.message.contains(name)
+            || (!namespace.is_empty() && line.mentions().namespace.as_ref().is_some_and(is_of_another))
+        {
             continue;
         }
         let of_a_step = || ginkgo_time(line.message.rsplit_once(" @ ")?.1);

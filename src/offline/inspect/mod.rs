@@ -77,27 +77,50 @@ pub(crate) fn inspect(
     at: Option<Moment>,
     rules: &Arc<RuleSet>,
 ) -> Result<Story, String> {
-    let (mut objects, mut observations, mut lines, mut gaps) = (Vec::new(), Vec::new(), Vec::new(), parsed.gaps.clone());
+    let (mut objects, mut observations, mut lines, mut gaps) =
+        (Vec::new(), Vec::new(), Vec::new(), parsed.gaps.clone());
     for (source, sighting) in find_sightings(inputs, &wanted.name).map_err(|error| error.to_string())? {
         match sighting {
             Sighting::Dumped(object) => objects.push((source, object)),
             Sighting::Recorded(observation) => observations.push((source, *observation)),
             Sighting::Logged(line) => lines.push((source, line)),
-            Sighting::Cut => gaps.push(format!("{}: too many lines name it, so those from line {} on are left out", source.path, source.line)),
+            Sighting::Cut => gaps.push(format!(
+                "{}: too many lines name it, so those from line {} on are left out",
+                source.path, source.line
+            )),
         }
     }
     let (states, events) = recorded::read(observations, &wanted.name);
-    let known = objects.iter().map(|(_, object)| dumped::subject_of(object)).chain(states.iter().chain(&events).map(|(object, _)| object.clone()));
+    let known = objects
+        .iter()
+        .map(|(_, object)| dumped::subject_of(object))
+        .chain(states.iter().chain(&events).map(|(object, _)| object.clone()));
     let object = wanted.choose_among(known.filter(|object| object.name == wanted.name).collect(), !lines.is_empty())?;
-    let is_it = |other: &ObjectRef| (&other.kind, &other.namespace, &other.name) == (&object.kind, &object.namespace, &object.name);
+    let is_it = |other: &ObjectRef| {
+        (&other.kind, &other.namespace, &other.name) == (&object.kind, &object.namespace, &object.name)
+    };
 
-    let mut entries: Vec<_> = states.into_iter().chain(events).filter(|(about, _)| is_it(about)).map(|(_, entry)| entry).collect();
+    let mut entries: Vec<_> =
+        states.into_iter().chain(events).filter(|(about, _)| is_it(about)).map(|(_, entry)| entry).collect();
     // A recording has every state, and a dump only the last.
     let has_states = entries.iter().any(|entry| entry.kind == EntryKind::State);
     let dumps = objects.iter().filter(|(_, dump)| is_it(&dumped::subject_of(dump)));
-    let mut dumped_state = dumps.clone().find(|(_, dump)| dump["kind"] != "Event").filter(|_| !has_states).and_then(|(_, dump)| ObjectView::decode(dump)).map(|view| recorded::state_of(&view));
-    entries.extend(dumps.flat_map(|(source, dump)| dumped::entries(dump, source)).filter(|it| !has_states || it.kind != EntryKind::State));
-    let anchor = entries.iter().find_map(|entry| entry.time).or(parsed.tests.iter().find_map(|test| test.start)).or(parsed.job.started);
+    let mut dumped_state = dumps
+        .clone()
+        .find(|(_, dump)| dump["kind"] != "Event")
+        .filter(|_| !has_states)
+        .and_then(|(_, dump)| ObjectView::decode(dump))
+        .map(|view| recorded::state_of(&view));
+    entries.extend(
+        dumps
+            .flat_map(|(source, dump)| dumped::entries(dump, source))
+            .filter(|it| !has_states || it.kind != EntryKind::State),
+    );
+    let anchor = entries
+        .iter()
+        .find_map(|entry| entry.time)
+        .or(parsed.tests.iter().find_map(|test| test.start))
+        .or(parsed.job.started);
     entries.extend(logged::entries(&lines, &object, anchor));
 
     let secrets = KnownSecrets::new(&parsed.secrets);
@@ -113,7 +136,12 @@ pub(crate) fn inspect(
 
     let mut story = Story { object, at: None, entries, gaps };
     if let Some(moment) = at {
-        story.narrow_to(moment.near(story.entries.iter().find_map(|entry| entry.time).or(anchor))?, dumped_state, parsed, rules);
+        story.narrow_to(
+            moment.near(story.entries.iter().find_map(|entry| entry.time).or(anchor))?,
+            dumped_state,
+            parsed,
+            rules,
+        );
         story.at.iter_mut().flat_map(|at| &mut at.evidence).for_each(|item| make_safe(&mut item.message));
     }
     Ok(story)
@@ -121,7 +149,13 @@ pub(crate) fn inspect(
 
 impl Story {
     /// `dumped_state` is set if only dumps show the object.
-    fn narrow_to(&mut self, time: Timestamp, dumped_state: Option<String>, parsed: ParsedArtifacts, rules: &Arc<RuleSet>) {
+    fn narrow_to(
+        &mut self,
+        time: Timestamp,
+        dumped_state: Option<String>,
+        parsed: ParsedArtifacts,
+        rules: &Arc<RuleSet>,
+    ) {
         let has_come = |entry: &Entry| entry.time.is_some_and(|its| its <= time);
         let states = || self.entries.iter().filter(|entry| entry.kind == EntryKind::State);
         let is_as_dumped = states().all(has_come);

@@ -20,7 +20,10 @@ pub(super) fn read(observations: Vec<(LogRef, Observation)>, name: &str) -> (Abo
         if let ClusterUpdate::Events(WatchEvent::Apply(key, event)) = update {
             let entry = Entry::new(EntryKind::Event, Some(event.first), format!("Warning: {}", event.message), &source);
             let last = Some(event.last).filter(|last| *last != event.first);
-            events.insert((id.clone(), key.clone()), (event.object.clone(), Entry { count: event.count.max(1), last, ..entry }));
+            events.insert(
+                (id.clone(), key.clone()),
+                (event.object.clone(), Entry { count: event.count.max(1), last, ..entry }),
+            );
             continue;
         }
         let id = id.clone();
@@ -33,7 +36,8 @@ pub(super) fn read(observations: Vec<(LogRef, Observation)>, name: &str) -> (Abo
         world.observe(observation);
         let facts = &world.clusters[&id];
         let views = facts.namespaces().into_iter().chain([""]).flat_map(|namespace| facts.objects_in(namespace));
-        let mut now: BTreeMap<_, _> = views.filter(|view| view.object.name == name).map(|view| (view.object.clone(), state_of(&view))).collect();
+        let mut now: BTreeMap<_, _> =
+            views.filter(|view| view.object.name == name).map(|view| (view.object.clone(), state_of(&view))).collect();
         for (_, object) in latest.keys().filter(|(cluster, _)| *cluster == id) {
             now.entry(object.clone()).or_insert_with(|| "Gone".into());
         }
@@ -60,7 +64,12 @@ pub(super) fn state_of(view: &ObjectView) -> String {
     let mut parts = Vec::from_iter(view.deleted.map(|_| deleting(&view.finalizers)));
     parts.extend(view.paused_by.iter().map(|by| format!("Paused by {by}")));
     parts.extend(view.extras.pull_failure.iter().map(|failure| format!("Cannot pull {}", failure.image.short())));
-    parts.extend(view.extras.crash.iter().map(|crash| format!("Container {} has exited, after {} restarts", crash.container, crash.restart_count)));
+    parts.extend(
+        view.extras
+            .crash
+            .iter()
+            .map(|crash| format!("Container {} has exited, after {} restarts", crash.container, crash.restart_count)),
+    );
     parts.extend(view.unready.iter().map(|unready| format!("Not ready: {}", unready.condition)));
     parts.extend(view.has_no_status.then(|| "It has no status".into()));
     if parts.is_empty() { "No condition reports a problem".into() } else { parts.join(". ") }

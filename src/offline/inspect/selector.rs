@@ -41,7 +41,8 @@ impl ObjectName {
                 && self.namespace.as_ref().is_none_or(|namespace| *namespace == object.namespace)
         };
         let as_typed = |objects: &mut dyn Iterator<Item = &ObjectRef>| {
-            let names = objects.map(|it| format!("{}/{}/{}", it.namespace, it.kind, it.name).trim_start_matches('/').to_owned());
+            let names = objects
+                .map(|it| format!("{}/{}/{}", it.namespace, it.kind, it.name).trim_start_matches('/').to_owned());
             names.collect::<BTreeSet<_>>()
         };
         let matching = as_typed(&mut known.iter().filter(is_wanted));
@@ -51,7 +52,9 @@ impl ObjectName {
             None if !known.is_empty() => {
                 Err(format!("the run has no such object. It has {}", list_all(as_typed(&mut known.iter()))))
             }
-            None if is_logged => Ok(ObjectRef::new("", &self.kind, self.namespace.as_deref().unwrap_or_default(), &self.name)),
+            None if is_logged => {
+                Ok(ObjectRef::new("", &self.kind, self.namespace.as_deref().unwrap_or_default(), &self.name))
+            }
             None => Err(format!("no file of the run names {:?}", self.name)),
         }
     }

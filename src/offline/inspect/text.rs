@@ -10,7 +10,12 @@ use crate::rules::investigation::with_repeats;
 fn write_row(terminal: &mut Terminal, time: Option<Timestamp>, kind: &str, message: &str, source: Option<&LogRef>) {
     let time = time.map(|time| time.strftime("%T").to_string()).unwrap_or_default();
     let source = source.map(|log| format!(" ({}:{})", log.path, log.line)).unwrap_or_default();
-    terminal.line(&[(FAINT, &format!("  {time:<8} ")), (STRONG, &format!("{kind:<7} ")), (PLAIN, message), (FAINT, &source)]);
+    terminal.line(&[
+        (FAINT, &format!("  {time:<8} ")),
+        (STRONG, &format!("{kind:<7} ")),
+        (PLAIN, message),
+        (FAINT, &source),
+    ]);
 }
 
 impl Story {
@@ -23,7 +28,8 @@ impl Story {
             }
             terminal.line(&[(STRONG, "Until then:")]);
         } else {
-            let day = self.entries.iter().find_map(|entry| entry.time).map(|time| time.strftime(", from %F UTC").to_string());
+            let day =
+                self.entries.iter().find_map(|entry| entry.time).map(|time| time.strftime(", from %F UTC").to_string());
             terminal.line(&[(STRONG, &format!("{}{}", self.object, day.unwrap_or_default()))]);
         }
         for Entry { time, kind, message, count, last, source } in &self.entries {

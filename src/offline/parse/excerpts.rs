@@ -10,8 +10,8 @@ use regex::bytes::Regex;
 use super::Input;
 use super::bytes::decode::{head, in_blocks, peek, utf8};
 use crate::api::LogRef;
-use crate::report::{Excerpt, Excerpts};
 use crate::report::artifact_path::SAVED_LOGS;
+use crate::report::{Excerpt, Excerpts};
 use crate::util::text::{KnownSecrets, printable, redact, shorten};
 
 const MAX_EXCERPTS: usize = 400;
@@ -62,10 +62,13 @@ pub(crate) fn read_excerpts<'a>(
             let is_dump = path.to_lowercase().ends_with(".yaml");
             let (mut reader, _) = peek(reader, if is_dump { MAX_DUMP_BYTES } else { 0 });
             let dump = String::from_utf8_lossy(head(&reader)).into_owned();
-            let marked: Vec<_> = lines.iter().map(|(line, message)| (*line, quoted_line(&dump, *line, message))).collect();
-            let windows: BTreeMap<_, _> = windows(&mut reader, &marked.iter().map(|(_, marked)| *marked).collect()).into_iter().collect();
+            let marked: Vec<_> =
+                lines.iter().map(|(line, message)| (*line, quoted_line(&dump, *line, message))).collect();
+            let windows: BTreeMap<_, _> =
+                windows(&mut reader, &marked.iter().map(|(_, marked)| *marked).collect()).into_iter().collect();
             for (line, marked) in marked {
-                let excerpt = windows.get(&marked).map(|window| Excerpt { marked, lines: safe_lines(window, marked, secrets) });
+                let excerpt =
+                    windows.get(&marked).map(|window| Excerpt { marked, lines: safe_lines(window, marked, secrets) });
                 excerpts.extend(excerpt.map(|excerpt| (LogRef { path: (*path).into(), line }, excerpt)));
             }
         });
@@ -84,7 +87,10 @@ fn quoted_line(dump: &str, name_line: i64, message: &str) -> i64 {
             (start, best) = (number, None);
         }
         let entry = line.trim_start_matches([' ', '-']);
-        let value = ["message: ", "reason: "].iter().find_map(|key| entry.strip_prefix(key)).or(entry.contains('/').then_some(entry));
+        let value = ["message: ", "reason: "]
+            .iter()
+            .find_map(|key| entry.strip_prefix(key))
+            .or(entry.contains('/').then_some(entry));
         let value = value.unwrap_or_default().trim_matches(['"', '\'']);
         if number > start && value.len() > best.map_or(MIN_QUOTE, |(length, _)| length) && message.contains(value) {
             best = Some((value.len(), number));
@@ -160,7 +166,10 @@ mod tests {
     fn a_dump_is_marked_where_it_has_the_quoted_words_and_in_the_cited_object() {
         let object = "- apiVersion: v1\n  metadata:\n    name: a\n  status:\n    reason: NoPlumLeft\n    message: 'the plum is gone'\n";
         let marked = |line, message| quoted_line(&object.repeat(2), line, message);
-        assert_eq!([marked(3, "NoPlumLeft: the plum is gone"), marked(9, "NoPlumLeft"), marked(9, "a pear")], [6, 11, 9]);
+        assert_eq!(
+            [marked(3, "NoPlumLeft: the plum is gone"), marked(9, "NoPlumLeft"), marked(9, "a pear")],
+            [6, 11, 9]
+        );
     }
 
     #[test]

@@ -66,7 +66,8 @@ pub(crate) fn read(
         on_input_read();
         files
     };
-    let mut files: Vec<_> = reader_threads()?.install(|| inputs.par_iter().with_max_len(1).flat_map_iter(read_one).collect());
+    let mut files: Vec<_> =
+        reader_threads()?.install(|| inputs.par_iter().with_max_len(1).flat_map_iter(read_one).collect());
     // Sorting makes the result independent of an archive's order. A journal duplicates other logs, so it goes last and
     // reports cite the original.
     files.sort_by(|(a, _), (b, _)| (a.ends_with("journal.log"), a).cmp(&(b.ends_with("journal.log"), b)));

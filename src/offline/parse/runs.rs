@@ -60,7 +60,8 @@ fn join_logs_and_artifacts(roots: &mut BTreeSet<String>, files: &[ParsedFile]) {
     let job_logs = files.iter().map(|(path, _)| path).filter(|path| is_github_job_log(&path[folder_of(path).len()..]));
     // The archive has a file for each job, and may have a folder of steps beside it.
     let folders: BTreeSet<_> = job_logs.map(|path| folder_of(path)).collect();
-    let logs: Vec<_> = folders.iter().filter(|folder| !folder.is_empty() && !folders.contains(&*parent_of(folder))).collect();
+    let logs: Vec<_> =
+        folders.iter().filter(|folder| !folder.is_empty() && !folders.contains(&*parent_of(folder))).collect();
     for log in &logs {
         let run = parent_of(log);
         let is_alone = logs.iter().filter(|other| other.starts_with(&run)).count() == 1;
@@ -74,7 +75,9 @@ fn join_logs_and_artifacts(roots: &mut BTreeSet<String>, files: &[ParsedFile]) {
 
 /// Such as `0_e2e (v1.32).txt`.
 fn is_github_job_log(file: &str) -> bool {
-    file.strip_suffix(".txt").and_then(|stem| stem.split_once('_')).is_some_and(|(number, _)| number.parse::<u16>().is_ok())
+    file.strip_suffix(".txt")
+        .and_then(|stem| stem.split_once('_'))
+        .is_some_and(|(number, _)| number.parse::<u16>().is_ok())
 }
 
 /// The outermost of these folders that holds the path.

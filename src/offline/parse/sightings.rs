@@ -35,7 +35,11 @@ pub(crate) fn find_sightings(inputs: &[Input], name: &str) -> std::io::Result<Ve
     let of_input = |input: &Input| {
         let mut found = Vec::new();
         input.unpack(&mut |file, content| {
-            let source = Source { path: file.name.clone(), parsed_path: ArtifactPath::of(&file.whole_path), named_by_user: false };
+            let source = Source {
+                path: file.name.clone(),
+                parsed_path: ArtifactPath::of(&file.whole_path),
+                named_by_user: false,
+            };
             if let Some(reader) = content.ok().filter(|_| is_of_the_run(&source, &file.whole_path)) {
                 read(&source, reader, name, &mut found);
             }
@@ -47,11 +51,15 @@ pub(crate) fn find_sightings(inputs: &[Input], name: &str) -> std::io::Result<Ve
 
 /// deflake's reports only repeat the other files.
 fn is_of_the_run(source: &Source, whole_path: &str) -> bool {
-    let is_beside_the_reports = whole_path.rsplit('/').nth(1).is_some_and(is_deflake_folder) && source.parsed_path.names_no_cluster_node_or_pod();
+    let is_beside_the_reports = whole_path.rsplit('/').nth(1).is_some_and(is_deflake_folder)
+        && source.parsed_path.names_no_cluster_node_or_pod();
     match source.parsed_path.file_kind {
         FileKind::Skipped => whole_path.contains(SAVED_LOGS),
         FileKind::Template | FileKind::FinalReport => false,
-        _ => !(is_beside_the_reports && ["deflake.log", "diagnoses.json", "junit.deflake.xml"].contains(&source.file_name())),
+        _ => {
+            !(is_beside_the_reports
+                && ["deflake.log", "diagnoses.json", "junit.deflake.xml"].contains(&source.file_name()))
+        }
     }
 }
 
@@ -64,8 +72,15 @@ fn read(source: &Source, reader: &mut dyn Read, name: &str, found: &mut Vec<(Log
     if documents::looks_like_objects(&start) && documents::has_data_extension(source) {
         let text = plain_text(head(&peek(reader, MAX_DOCUMENT).0));
         let objects = if text.contains(name) { documents::objects_with_lines(source, &text) } else { Vec::new() };
-        let is_about_it = |object: &Value| ["metadata.name", "involvedObject.name", "regarding.name"].iter().any(|path| object.text(path) == name);
-        found.extend(objects.into_iter().filter(|(object, _)| is_about_it(object)).map(|(object, line)| (source.at(line), Sighting::Dumped(object))));
+        let is_about_it = |object: &Value| {
+            ["metadata.name", "involvedObject.name", "regarding.name"].iter().any(|path| object.text(path) == name)
+        };
+        found.extend(
+            objects
+                .into_iter()
+                .filter(|(object, _)| is_about_it(object))
+                .map(|(object, line)| (source.at(line), Sighting::Dumped(object))),
+        );
         return;
     }
     let is_recording = recording::looks_like_recording(&start);

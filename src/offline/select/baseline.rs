@@ -61,7 +61,9 @@ pub(crate) fn mark_what_is_new(results: &mut [RunResult], others: &[RunResult]) 
     for Run { report, .. } in results.iter_mut().flat_map(|result| &mut result.run) {
         for test in &mut report.tests {
             let id = report.items.iter().find(|item| item.name() == test.diagnosis).map(group_id).unwrap_or_default();
-            let relevant = others.iter().filter(|(run, ids)| ids.contains(&id) || run.tests.iter().any(|(name, _)| *name == test.name));
+            let relevant = others
+                .iter()
+                .filter(|(run, ids)| ids.contains(&id) || run.tests.iter().any(|(name, _)| *name == test.name));
             let same_failure = others.iter().filter(|(_, ids)| ids.contains(&id)).count();
             test.baseline = Some(InBaseline { runs: relevant.count(), same_failure });
         }

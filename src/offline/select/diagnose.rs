@@ -113,7 +113,9 @@ impl Reader {
         let mut sources = resolve_arguments(&[argument.into()], self.since, Grouping::Together, &self.storage).await;
         let source = sources.pop().filter(|_| sources.is_empty()).ok_or(RunError::NotOneRun)?;
         let (inputs, gaps) = match source.map_err(|unresolved| unresolved.error)? {
-            RunSource::Remote(location) => remote::download_whole(self.storage.get()?, &location, &self.rules, &self.progress).await?,
+            RunSource::Remote(location) => {
+                remote::download_whole(self.storage.get()?, &location, &self.rules, &self.progress).await?
+            }
             RunSource::Local(paths) => local::list_inputs(&paths)?,
             RunSource::RemoteFile(file) => (vec![download_file(self.storage.get()?, &file).await?], Vec::new()),
         };

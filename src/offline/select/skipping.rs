@@ -16,12 +16,20 @@ use crate::rules::{RuleSet, literals_of_defects};
 static DEFECT: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| AhoCorasick::new(literals_of_defects()).ok());
 
 /// Returns how many files it has taken out. Several runs, and a run whose results do not say how it went, are read whole.
-pub(super) async fn skip_passed_tests(inputs: &mut Vec<Input>, rules: &Arc<RuleSet>, progress: &Progress) -> Result<usize, RunError> {
+pub(super) async fn skip_passed_tests(
+    inputs: &mut Vec<Input>,
+    rules: &Arc<RuleSet>,
+    progress: &Progress,
+) -> Result<usize, RunError> {
     let is_of_a_cluster = |input: &Input| ArtifactPath::of(&input.name).cluster.is_some();
     if !inputs.iter().any(is_of_a_cluster) {
         return Ok(0);
     }
-    let results: Vec<_> = inputs.iter().filter(|input| is_beside_the_clusters(&input.name) && !input.name.ends_with("timeline.jsonl")).cloned().collect();
+    let results: Vec<_> = inputs
+        .iter()
+        .filter(|input| is_beside_the_clusters(&input.name) && !input.name.ends_with("timeline.jsonl"))
+        .cloned()
+        .collect();
     let runs = read_evidence(results.into(), Vec::new(), rules.clone(), progress).await?;
     let [(_, results)] = &runs[..] else { return Ok(0) };
     if !results.tests_account_for_the_run() {

@@ -118,7 +118,9 @@ fn group_paths(paths: Vec<PathBuf>, grouping: Grouping) -> Vec<RunSource> {
         Grouping::Separate => {
             let mut groups: Vec<Vec<PathBuf>> = Vec::new();
             for path in &paths {
-                let is_of_its_run = |group: &&mut Vec<PathBuf>| group[0].parent() == path.parent() && is_zip(&group[0]) && is_one_download(path, &paths);
+                let is_of_its_run = |group: &&mut Vec<PathBuf>| {
+                    group[0].parent() == path.parent() && is_zip(&group[0]) && is_one_download(path, &paths)
+                };
                 match groups.iter_mut().find(is_of_its_run) {
                     Some(group) => group.push(path.clone()),
                     None => groups.push(vec![path.clone()]),
@@ -135,7 +137,9 @@ fn is_zip(path: &Path) -> bool {
 
 /// Whether it is one of the archives of a GitHub Actions run: beside it, exactly one is named as GitHub names a run's log.
 fn is_one_download(path: &Path, paths: &[PathBuf]) -> bool {
-    let is_log = |other: &&PathBuf| is_zip(other) && other.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"logs"));
+    let is_log = |other: &&PathBuf| {
+        is_zip(other) && other.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"logs"))
+    };
     is_zip(path) && paths.iter().filter(|other| other.parent() == path.parent()).filter(is_log).count() == 1
 }
 

@@ -141,7 +141,8 @@ impl Group {
         // A plan forces the failure, so its runs say nothing of how often that comes by itself.
         let came_by_itself = runs.iter().any(|run| run.plan.is_none() && self.runs.contains(&run.name));
         let runs: Vec<_> = runs.iter().copied().filter(|run| run.plan.is_none() || !came_by_itself).collect();
-        let failures: Vec<_> = self.failures.iter().filter(|failure| runs.iter().any(|run| run.name == failure.run)).collect();
+        let failures: Vec<_> =
+            self.failures.iter().filter(|failure| runs.iter().any(|run| run.name == failure.run)).collect();
         self.history = History::of(&failures, &runs);
         self.known_url = self.example.known_url().map(String::from);
         if self.known_url.is_some() {

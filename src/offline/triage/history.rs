@@ -216,9 +216,18 @@ mod tests {
             ("...xox", "2 of 6 runs; its specs have not passed since it began"),
             ("x.x", "2 of 3 runs; fails now and then"),
             ("x...xx.x", "4 of 8 runs; fails now and then, more often of late"),
-            ("x.x.x.x.", "4 of 8 runs; fails now and then, at a steady rate; passed in 1 run since, and it would take 5 to show that it is gone"),
-            ("xx....", "2 of 6 runs; fails now and then, less often of late; passed in 4 runs since, and it would take 8 to show that it is gone"),
-("xxxxx.......", "5 of 12 runs; fails now and then, less often of late; passed in 7 runs since, which shows with 95% confidence that it is gone"),
+            (
+                "x.x.x.x.",
+                "4 of 8 runs; fails now and then, at a steady rate; passed in 1 run since, and it would take 5 to show that it is gone",
+            ),
+            (
+                "xx....",
+                "2 of 6 runs; fails now and then, less often of late; passed in 4 runs since, and it would take 8 to show that it is gone",
+            ),
+            (
+                "xxxxx.......",
+                "5 of 12 runs; fails now and then, less often of late; passed in 7 runs since, which shows with 95% confidence that it is gone",
+            ),
         ] {
             let history = History {
                 failed: results.matches(FAILED).count(),

@@ -5,16 +5,18 @@ use std::fmt::Write;
 
 use super::Triage;
 use super::group::Group;
-use crate::api::Origin;
+use crate::api::{FlakeDiagnosis, Origin};
+use crate::facts::is_shared_namespace;
 use crate::report::markdown::{self, escape};
-use crate::report::{Field, reference_field, spec_name};
+use crate::report::{Field, spec_name};
 use crate::util::text::{printable, shorten};
 
 /// GitHub's limit is 256 characters.
 const MAX_TITLE_LENGTH: usize = 200;
 
 pub(super) fn drafts(triage: &Triage) -> String {
-    let not_filed: Vec<_> = triage.groups.iter().chain(&triage.flaky).filter(|group| group.known_url.is_none()).collect();
+    let not_filed: Vec<_> =
+        triage.groups.iter().chain(&triage.flaky).filter(|group| group.known_url.is_none()).collect();
     if not_filed.is_empty() {
         return format!("{}, so there is no issue to draft.\n", triage.headline());
     }
@@ -24,17 +26,40 @@ pub(super) fn drafts(triage: &Triage) -> String {
 /// A test flakes if it also passes. With a single run to go by, only a cause in the environment shows that it would.
 fn is_a_flake(triage: &Triage, group: &Group) -> bool {
     let passed_on_retry = triage.flaky.iter().any(|flaky| flaky.id == group.id);
-    passed_on_retry || group.history.also_passes() || (group.history.failed == 1 && group.origin == Some(Origin::Environment))
+    passed_on_retry
+        || group.history.also_passes()
+        || (group.history.failed == 1 && group.origin == Some(Origin::Environment))
+}
+
+/// The reason, without the names that differ from one run to the next: those of Pods, and of a test's own objects.
+fn title(diagnosis: &FlakeDiagnosis) -> String {
+    let status = diagnosis.status();
+    let named = status.evidence.iter().filter_map(|item| item.object_ref.as_ref());
+    let mut title = status.summary.trim_end_matches('.').to_owned();
+    for object in named.chain([&diagnosis.spec.subject]) {
+        let is_in_every_run =
+            is_shared_namespace(&object.namespace) && !["Pod", "Node"].contains(&object.kind.as_str());
+        let article = if object.kind.starts_with(['A', 'E', 'I', 'O']) { "an" } else { "a" };
+        let short = if is_in_every_run {
+            format!("{} {}", object.kind, object.name)
+        } else {
+            format!("{article} {}", object.kind)
+        };
+        if let Some(rest) = title.strip_prefix(&object.to_string()) {
+            title = short.replacen('a', "A", usize::from(!is_in_every_run)) + rest;
+        }
+        title = title.replace(&object.to_string(), &short);
+    }
+    shorten(&title, MAX_TITLE_LENGTH)
 }
 
 fn draft(triage: &Triage, group: &Group) -> String {
     let (verb, label) = if is_a_flake(triage, group) { ("flaking", "flake") } else { ("failing", "failing-test") };
-    let title = shorten(group.example.status().summary.trim_end_matches('.'), MAX_TITLE_LENGTH);
-    let mut page = format!("# {}\n\n### Which jobs are {verb}?\n\n", escape(&title));
+    let mut page = format!("# {}\n\n### Which jobs are {verb}?\n\n", escape(&title(&group.example)));
     write_jobs(&mut page, triage, group);
     let _ = write!(page, "\n### Which tests are {verb}?\n\n");
     for test in group.tests_with_rates() {
-        let _ = writeln!(page, "- Test {}", escape(spec_name(&test)));
+        let _ = writeln!(page, "- **Test:** {}", escape(spec_name(&test)));
     }
     if group.tests.is_empty() {
         page.push_str("The failure is outside the tests.\n");
@@ -51,13 +76,13 @@ fn write_jobs(page: &mut String, triage: &Triage, group: &Group) {
     let runs: Vec<_> = triage.runs.iter().filter(|run| group.runs.contains(&run.name)).collect();
     let jobs: BTreeSet<_> = runs.iter().filter_map(|run| run.job.as_ref()).collect();
     for job in jobs {
-        let _ = writeln!(page, "- Job {}", escape(job));
+        let _ = writeln!(page, "- **Job:** {}", escape(job));
     }
     // A local path means nothing to the issue's readers.
     for run in runs {
         let _ = match &run.url {
-            Some(url) => writeln!(page, "- Run <{url}>"),
-            None => writeln!(page, "- Run {}", escape(run.short_name())),
+            Some(url) => writeln!(page, "- **Run:** <{url}>"),
+            None => writeln!(page, "- **Run:** {}", escape(run.short_name())),
         };
     }
 }
@@ -76,11 +101,12 @@ fn write_reason(page: &mut String, group: &Group) {
 fn write_anything_else(page: &mut String, group: &Group) {
     page.push_str("\n### Anything else we need to know?\n");
     let status = group.example.status();
-    let mut fields = vec![Field::new("Status", group.status_text()), Field::new("deflake's ID for this failure", &group.id)];
+    let mut fields =
+        vec![Field::new("Status", group.status_text()), Field::new("deflake's ID for this failure", &group.id)];
     // The advice for a failure with no known cause is about using deflake.
     fields.extend(group.origin.map(|_| Field::new("Advice", &status.advice)));
     fields.retain(|field| !field.text.is_empty());
-    fields.extend(status.references.iter().map(reference_field));
+    // Links to failures that are only similar are left out, because GitHub would mention the new issue in each of them.
     markdown::write_fields(page, &fields);
     if let Some(plan) = &group.plan {
         page.push_str("\nIt happened under this plan for `deflake run --perturb`:\n\n");

@@ -19,7 +19,11 @@ impl Rate {
     }
 
     /// How many passes in a row show that this rate is gone.
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is positive, and about three times `runs` at most")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "it is positive, and about three times `runs` at most"
+    )]
     pub fn passes_needed(self) -> usize {
         let chance_of_a_pass = f64::from(self.runs - self.failed) / f64::from(self.runs);
         (CHANCE_OF_LUCK.ln() / chance_of_a_pass.ln()).ceil().max(1.0) as usize

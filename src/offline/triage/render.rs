@@ -93,7 +93,10 @@ impl Triage {
         }
         for group in &self.flaky {
             let runs = count(group.runs.len(), "run");
-            notes.push(Field::new("Flaky", format!("{} passed on retry in {runs}: {}", list(&group.tests), group.reason())));
+            notes.push(Field::new(
+                "Flaky",
+                format!("{} passed on retry in {runs}: {}", list(&group.tests), group.reason()),
+            ));
         }
         notes
     }

@@ -52,22 +52,34 @@ impl Layout {
     /// `None` if nothing in the report has a duration.
     pub fn of(report: &Report, answers: &[Answer<'_>]) -> Option<Self> {
         let perturbations = report.coverage.iter().flat_map(|coverage| &coverage.perturbations);
-        let of_deflake: Vec<_> = report.items.iter().filter_map(diagnosis_lane).chain(perturbations.filter_map(perturbation_lane)).collect();
+        let of_deflake: Vec<_> =
+            report.items.iter().filter_map(diagnosis_lane).chain(perturbations.filter_map(perturbation_lane)).collect();
         let failure_of = |answer: &Answer<'_>| {
             let test = answer.test?;
             report.chart.failures.iter().find(|failure| failure.test == test.name && Some(failure.failed) == test.time)
         };
         let failures: Vec<_> = answers.iter().map(failure_of).collect();
-        let blamed: Vec<_> = answers.iter().zip(&failures).flat_map(|(answer, failure)| blamed_lanes(answer, *failure, &report.chart.lanes)).collect();
-        let mut lanes: Vec<_> =
-            report.chart.lanes.iter().chain(&of_deflake).chain(&blamed).filter(|lane| !lane.intervals.is_empty()).collect();
+        let blamed: Vec<_> = answers
+            .iter()
+            .zip(&failures)
+            .flat_map(|(answer, failure)| blamed_lanes(answer, *failure, &report.chart.lanes))
+            .collect();
+        let mut lanes: Vec<_> = report
+            .chart
+            .lanes
+            .iter()
+            .chain(&of_deflake)
+            .chain(&blamed)
+            .filter(|lane| !lane.intervals.is_empty())
+            .collect();
         let intervals = || lanes.iter().flat_map(|lane| &lane.intervals);
         let start = intervals().map(|interval| interval.start).min()?;
         let end =
             intervals().map(|interval| interval.end.unwrap_or(interval.start)).max().filter(|end| *end > start)?;
 
         let whole_run = || View::new(start.strftime("%F UTC").to_string(), start, start, end);
-        let of_failures = failures.iter().map(|failure| failure.map_or_else(whole_run, |failure| View::of(failure, start)));
+        let of_failures =
+            failures.iter().map(|failure| failure.map_or_else(whole_run, |failure| View::of(failure, start)));
         let views = std::iter::once(whole_run()).chain(of_failures).collect();
         // An error that the run got over is no failure, and red would say that it is.
         let has_passed = report.judgement.verdict == Verdict::Passed && answers.is_empty();
@@ -92,7 +104,9 @@ pub(in crate::report) fn view_classes(is_shown: impl Iterator<Item = bool>) -> S
 fn views_of(owner: &Owner, failures: &[Option<&Failure>]) -> String {
     match owner {
         Owner::AllTests => "always".into(),
-        Owner::Cluster(name) => view_classes(failures.iter().map(|it| it.is_none_or(|failure| failure.names.contains(name)))),
+        Owner::Cluster(name) => {
+            view_classes(failures.iter().map(|it| it.is_none_or(|failure| failure.names.contains(name))))
+        }
         Owner::Test(name) => view_classes(failures.iter().map(|it| it.is_none_or(|failure| failure.test == *name))),
     }
 }
@@ -103,7 +117,12 @@ fn blamed_lanes(answer: &Answer<'_>, failure: Option<&Failure>, lanes: &[Lane]) 
     let object = item.object_ref.as_ref()?;
     let is_its_lane = |lane: &Lane| lane.name == object.name && lane.section.kind() == Some(&object.kind);
     let intervals = vec![Interval::new(item.time?, failure.failed, State::Failing, &item.message)];
-    let lane = Lane { section: Section::Blamed, name: format!("{} {}", object.kind, object.name), owner: Owner::Test(failure.test.clone()), intervals };
+    let lane = Lane {
+        section: Section::Blamed,
+        name: format!("{} {}", object.kind, object.name),
+        owner: Owner::Test(failure.test.clone()),
+        intervals,
+    };
     (!lanes.iter().any(is_its_lane)).then_some(lane)
 }
 
@@ -123,7 +142,12 @@ fn diagnosis_lane(diagnosis: &FlakeDiagnosis) -> Option<Lane> {
 fn perturbation_lane(result: &PerturbationResult) -> Option<Lane> {
     let fired = result.fired.as_ref()?;
     let intervals = vec![Interval::new(fired.start, fired.end, State::Action, result.to_string())];
-    Some(Lane { section: Section::Deflake, name: format!("Perturbation {}", result.number), owner: Owner::AllTests, intervals })
+    Some(Lane {
+        section: Section::Deflake,
+        name: format!("Perturbation {}", result.number),
+        owner: Owner::AllTests,
+        intervals,
+    })
 }
 
 fn seconds(time: Timestamp, since: Timestamp) -> f64 {

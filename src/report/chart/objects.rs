@@ -192,11 +192,17 @@ fn of_capi(section: Section, view: &CapiView) -> Change {
         }
         _ if view.paused => (State::Neutral, "Paused".into(), view.paused_by_clusterctl),
         (None, Some(unready)) => {
-            let state = if unready.kind == UnreadyKind::Error && !is_usual(&unready.condition.message) { State::Failing } else { State::InProgress };
+            let state = if unready.kind == UnreadyKind::Error && !is_usual(&unready.condition.message) {
+                State::Failing
+            } else {
+                State::InProgress
+            };
             (state, unready.condition.to_string(), Some(unready.condition_since))
         }
         // A new object has no condition yet that could be false.
-        (None, None) if view.node.is_none() && !view.control_plane_initialized => (State::InProgress, "Provisioning".into(), view.last_progress),
+        (None, None) if view.node.is_none() && !view.control_plane_initialized => {
+            (State::InProgress, "Provisioning".into(), view.last_progress)
+        }
         (None, None) => (State::Ready, "Ready".into(), view.last_progress),
     };
     Change { section, name: view.object.name.clone(), owner: Owner::Cluster(view.cluster.clone()), state, label, since }

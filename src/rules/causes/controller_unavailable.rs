@@ -18,8 +18,7 @@ pub(crate) static CONTROLLER_UNAVAILABLE: Cause = Cause {
                for a reason other than memory or a lost lease. In artifacts, the kubelet backs off from restarting its container \
                when a test fails on its webhook.",
     action: "None.",
-    advice: "If it exits, read its last error, or run `kubectl logs --previous`: a flag that its version lacks is a common reason. If it \
-             has no Pod, look at its Deployment's replicas and at its ReplicaSet's Events.",
+    advice: "Get one Pod of its Deployment to stay running. Until then its webhooks refuse every request, and nothing reconciles its objects.",
     references: &[],
     effects: &[
         EffectKind::WebhookRefused,

@@ -72,7 +72,7 @@ pub(super) static DELETION_STUCK: Cause = Cause {
                provider other than CAPD may be waiting on a cloud. A Cluster that waits on one of the e2e suite's finalizers, \
                or on a lifecycle hook, is exempt.",
     action: "None. The diagnosis names the deepest object that blocks the deletion.",
-    advice: "Read the log of the controller that owns the finalizer or the hook. It is often waiting for something that was deleted first.",
+    advice: "Only the controller that owns the finalizer or the hook removes it. Check that it runs, and that nothing it needs was deleted first.",
     references: &[("https://github.com/kubernetes-sigs/cluster-api/issues/7559", &[])],
     effects: &[EffectKind::DeletionBlocked],
 };

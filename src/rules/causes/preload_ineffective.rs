@@ -20,8 +20,8 @@ pub(super) static IMAGE_PRELOAD_INEFFECTIVE: Cause = Cause {
                pull has failed as not found for 60 s, and the node has a side-loaded image of the same base name under another registry or tag. \
                In a log, kind, CAPD or ctr says why a load failed.",
     action: "None.",
-    advice: "Set imagePullPolicy to IfNotPresent, and load the image under exactly the name that the Pod uses. A tag of latest, or no \
-             tag, makes Always the default.",
+    advice: "A Pod uses a preloaded image only under exactly the name that it was loaded with, and only if its imagePullPolicy is not \
+             Always. Always is the default for the tag latest, and for no tag.",
     references: &[
         ("https://github.com/kubernetes-sigs/kind/issues/328", &[]),
         ("https://github.com/kubernetes-sigs/cluster-api/pull/12907", &[]),

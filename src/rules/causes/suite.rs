@@ -37,11 +37,10 @@ static VERSION_SKEW: Cause = Cause {
     meaning: "The versions of two components are incompatible.",
     evidence: "Confirmed when kubeadm, clusterctl or Docker refuses a version. Likely when a component is given a \
                flag, a feature gate or an API version that it does not have, or when the kubelet forbids the API \
-               server's own client.",
+               server's own client, which takes a newer KCP or a binding to the ClusterRole system:kubelet-api-admin.",
     action: "None.",
     advice: "Make the node image, spec.version, kubeadm, clusterctl and the providers agree with Cluster API's table \
-             of supported versions, and pin any that follow \"latest\". If kube-apiserver-kubelet-client is forbidden, \
-             upgrade KCP, or bind that user to the ClusterRole system:kubelet-api-admin.",
+             of supported versions, remove the flags that they no longer have, and pin any that follow \"latest\".",
     // The versions after a URL are the first Cluster API releases that contain its fix.
     references: &[
         ("https://github.com/kubernetes-sigs/cluster-api/issues/13770", &["v1.11.11", "v1.12.8", "v1.13.2", "v1.14.0"]),

@@ -11,7 +11,6 @@ use super::webhook_down::{CERT_MANAGER_GRACE, is_cert_manager};
 use crate::api::{Link, ObjectRef, Origin};
 use crate::facts::{Backend, BackendHistory, BundleTrust, DryRunResult, NamespacedName, ProbeResult};
 use crate::rules::{Cause, EffectKind, Finding, Remedy, Rule, Scope};
-use crate::util::text::count;
 
 pub(super) static RULE: Rule = Rule { causes: &[&WEBHOOK_CERT_MISMATCH], check: Some(check), ..Rule::EMPTY };
 
@@ -75,8 +74,7 @@ fn finding(backend: &Backend, history: &BackendHistory, last_change: Option<Time
     let stale_pods: Vec<_> = probe.stale_pods().collect();
     let stale_bundles: Vec<_> = probe.lagging_configurations().collect();
     let summary = if !stale_bundles.is_empty() && probe.secret.is_some() {
-        let configurations = count(stale_bundles.len(), "configuration");
-        format!("The CA of the webhook at {backend} is not injected into {configurations}.")
+        format!("The CA of the webhook at {backend} is not injected, so the API server does not trust it.")
     } else if let Some(pod) = stale_pods.first() {
         format!("{pod} still serves an old certificate, which the API server no longer trusts.")
     } else {

@@ -169,7 +169,9 @@ impl Investigation {
             Some(format!("`deflake inspect RUN {}`", format!("{namespace}/{kind}/{name}").trim_start_matches('/')))
         };
         match (self.reason(), self.blocker().and_then(inspect)) {
-            (Some(reason), _) => Some(inspect(reason).map(|it| format!("{it} shows what led up to this.")).unwrap_or_default()),
+            (Some(reason), _) => {
+                Some(inspect(reason).map(|it| format!("{it} shows what led up to this.")).unwrap_or_default())
+            }
             (None, Some(command)) => Some(format!(
                 "{command} lists every line about it, and --baseline shows what differs from a green run."
             )),

@@ -11,13 +11,13 @@ use regex::Regex;
 
 use super::custom_rules::CustomRule;
 use super::log_literals::{LOG_EVENT_LITERALS, SAVED_DIAGNOSIS};
+use super::log_pattern::Strength;
 use super::pattern_match::Matched;
 use super::prefilter::{LiteralPrefilter, lines_with_a_match};
 use crate::facts::APISERVER_LITERALS;
 use crate::rules::causes::RULES;
-use crate::rules::{LogPattern, PatternMatch};
-use super::log_pattern::Strength;
 use crate::rules::is_defect;
+use crate::rules::{LogPattern, PatternMatch};
 use crate::util::text::pattern;
 
 /// Everything of interest on one line.

@@ -43,16 +43,21 @@ impl GivingUp {
         let mut earlier = std::mem::take(&mut self.suspects);
         let gets_a_chance = |Diagnosis { history, .. }: &Diagnosis| {
             history.condition(REMEDIATING).is_some()
-                || history.remediations.iter().any(|it| it.outcome == crate::api::Outcome::Succeeded && now.duration_since(it.time) < NO_PROGRESS_FOR)
+                || history.remediations.iter().any(|it| {
+                    it.outcome == crate::api::Outcome::Succeeded && now.duration_since(it.time) < NO_PROGRESS_FOR
+                })
         };
         if diagnoses.any(gets_a_chance) {
             return None;
         }
-        for (id, facts) in world.clusters.iter().filter(|(_, facts)| facts.is_synced() && facts.capi.is_synced() && !facts.deleting) {
+        for (id, facts) in
+            world.clusters.iter().filter(|(_, facts)| facts.is_synced() && facts.capi.is_synced() && !facts.deleting)
+        {
             let scope = &Scope { id, facts, world, now, awaits_webhooks: false, stall_after: NO_PROGRESS_FOR };
             let (recent, evaluation) = (&mut BTreeMap::new(), &mut Evaluation::default());
             let mut stalls = Stalls { recent, evaluation, rules, scope, active: &[] };
-            for cluster in facts.capi.clusters().filter(|cluster| cluster_api::stalled_since(scope, cluster).is_some()) {
+            for cluster in facts.capi.clusters().filter(|cluster| cluster_api::stalled_since(scope, cluster).is_some())
+            {
                 let suspect = (id.clone(), cluster.key());
                 let found = stalls.investigate(&cluster.object, Some(&suspect.1));
                 let Some(reason) = found.reason().filter(|it| !it.is_off_the_path && !it.only_follows) else {
@@ -60,7 +65,11 @@ impl GivingUp {
                     continue;
                 };
                 let signature = found.signature();
-                let since = earlier.remove(&suspect).flatten().filter(|(old, _)| *old == signature).map_or(now, |(_, since)| since);
+                let since = earlier
+                    .remove(&suspect)
+                    .flatten()
+                    .filter(|(old, _)| *old == signature)
+                    .map_or(now, |(_, since)| since);
                 if now.duration_since(since) >= SAME_REASON_FOR {
                     return Some(format!("{} makes no progress. {}", cluster.object, reason.item().message));
                 }

@@ -77,7 +77,9 @@ impl Browser {
         self.evaluate("window.isStale = true");
         self.events.clear();
         self.call("Page.reload", &json!({}));
-        wait_until("the page to load again", || self.evaluate("!window.isStale && document.readyState == 'complete'") == true);
+        wait_until("the page to load again", || {
+            self.evaluate("!window.isStale && document.readyState == 'complete'") == true
+        });
     }
 
     /// The page's own policy forbids scripts, but does not apply to the debugger.

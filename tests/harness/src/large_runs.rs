@@ -20,14 +20,18 @@ pub fn recorded(name: &str) -> Files {
 
 fn append(folder: &Path, path: &str, content: &[u8]) {
     match std::fs::File::options().append(true).open(folder.join(path)) {
-        Ok(mut shared) if Path::new(path).extension().is_some_and(|it| it == "log" || it == "txt") => shared.write_all(content).unwrap(),
+        Ok(mut shared) if Path::new(path).extension().is_some_and(|it| it == "log" || it == "txt") => {
+            shared.write_all(content).unwrap()
+        }
         _ => put(folder, path, content),
     }
 }
 
 /// Copies the run under new names until the copies have this many bytes.
 pub fn write_copies(folder: &Path, run: &Files, bytes: usize) {
-    let generated = Regex::new(r"(?-u)\b(quick-start|md-scale|md-remediation|kcp-remediation|self-hosted)-([a-z0-9]{6})\b").unwrap();
+    let generated =
+        Regex::new(r"(?-u)\b(quick-start|md-scale|md-remediation|kcp-remediation|self-hosted)-([a-z0-9]{6})\b")
+            .unwrap();
     let title = Regex::new(r"\[It\] ").unwrap();
     for copy in 0..bytes.div_ceil(run.iter().map(|(_, content)| content.len()).sum()) {
         let rename = |text: &[u8]| generated.replace_all(text, format!("$1-${{2}}{copy}").as_bytes()).into_owned();

@@ -56,7 +56,13 @@ impl Management {
         self.wait_until_provisioned(release, name);
     }
 
-    pub fn cluster_template(&self, release: Release, name: &str, workload: &Cluster, edit: impl FnOnce(&mut Value)) -> Vec<Value> {
+    pub fn cluster_template(
+        &self,
+        release: Release,
+        name: &str,
+        workload: &Cluster,
+        edit: impl FnOnce(&mut Value),
+    ) -> Vec<Value> {
         let (machine, template) =
             (format!("{}Machine", release.provider), format!("{}MachineTemplate", release.provider));
         let [mut cluster, infrastructure, _] = release.cluster_objects(name, &workload.kubeconfig);

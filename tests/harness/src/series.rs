@@ -28,7 +28,9 @@ impl Series {
         let first = [&[template.namespace_object()][..], &resource_set(template, "@NAME@")].concat();
         // With a ClusterClass, the Cluster and its binding are moved in random order. An owner puts the Cluster last every time.
         let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "addon", "uid": "@OWNER@"}]);
-        let mut objects = source.cluster_template(template, "@NAME@", &target.cluster, |cluster| cluster["metadata"]["ownerReferences"] = owners);
+        let mut objects = source.cluster_template(template, "@NAME@", &target.cluster, |cluster| {
+            cluster["metadata"]["ownerReferences"] = owners
+        });
         objects.retain(|object| object["kind"] != "Namespace");
         let folder = format!("templates-{}", release.name);
         for (name, items) in [("first.json", first), ("cluster.json", objects)] {
@@ -38,13 +40,32 @@ impl Series {
 
         let [source, target] = [source, target].map(|it| PathBuf::from(&it.cluster.kubeconfig));
         let options = format!("{GUARDS} --kubeconfig {}", source.display()).split(' ').map(String::from).collect();
-        let paths = [repository("tests/races/move.sh"), cache(&format!("capi/{}/clusterctl", release.name)), source, target, scratch(&folder)];
-        Self { options, command: paths.iter().map(|path| path.display().to_string()).chain(moves_back.then(|| "back".into())).collect() }
+        let paths = [
+            repository("tests/races/move.sh"),
+            cache(&format!("capi/{}/clusterctl", release.name)),
+            source,
+            target,
+            scratch(&folder),
+        ];
+        Self {
+            options,
+            command: paths
+                .iter()
+                .map(|path| path.display().to_string())
+                .chain(moves_back.then(|| "back".into()))
+                .collect(),
+        }
     }
 
     fn deflake(&self, words: &str, out: &str) -> Command {
         let mut command = Command::new(&*DEFLAKE);
-        command.args(words.split_whitespace()).arg("--out").arg(logs().join(out)).args(&self.options).arg("--").args(&self.command);
+        command
+            .args(words.split_whitespace())
+            .arg("--out")
+            .arg(logs().join(out))
+            .args(&self.options)
+            .arg("--")
+            .args(&self.command);
         command
     }
 
@@ -52,7 +73,8 @@ impl Series {
     pub fn repeat(&self, out: &str, runs: usize, flags: &str) -> Value {
         let start = Instant::now();
         let output = self.deflake(&format!("repeat -o json --runs {runs} {flags}"), out).output().unwrap();
-        let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+        let report: Value = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
         say(&format!("{out}: {} of {runs} failed, in {:.0?}", report["failed"], start.elapsed()));
         for group in report["groups"].as_array().unwrap() {
             say(&format!("  {} {}", group["id"], group["example"]["status"]["summary"]));
@@ -86,6 +108,7 @@ impl Series {
 /// A copy of a run's log as the job would have left it without deflake, which has no trace of the plan.
 pub fn log_without_deflake(run: &Path) -> String {
     let log = std::fs::read_to_string(run.join("build-log.txt")).unwrap();
-    let of_the_command = log.split("\n\ndeflake: ").next().unwrap().lines().filter(|line| !line.starts_with("deflake: "));
+    let of_the_command =
+        log.split("\n\ndeflake: ").next().unwrap().lines().filter(|line| !line.starts_with("deflake: "));
     write("red/build-log.txt", of_the_command.collect::<Vec<_>>().join("\n") + "\n+ EXIT_VALUE=1\n")
 }

@@ -108,9 +108,17 @@ impl Suite {
         let folder = cache("e2e").join(release());
         let in_release = |name: &str| folder.join(name).display().to_string();
         let mut line = ["sh", "-c", script, &in_release("ginkgo")].map(String::from).to_vec();
-        line.extend("-v --trace --no-color --fail-on-empty --timeout=110m --junit-report=junit.e2e_suite.1.xml".split(' ').map(String::from));
+        line.extend(
+            "-v --trace --no-color --fail-on-empty --timeout=110m --junit-report=junit.e2e_suite.1.xml"
+                .split(' ')
+                .map(String::from),
+        );
         line.extend(self.ginkgo_flags.clone());
-        line.extend([in_release("e2e.test"), "--".into(), format!("-e2e.source={}", repository("tests/e2e").display())]);
+        line.extend([
+            in_release("e2e.test"),
+            "--".into(),
+            format!("-e2e.source={}", repository("tests/e2e").display()),
+        ]);
         line.push(format!("-e2e.release={}", folder.display()));
         line.extend(self.suite_flags.iter().map(|(name, value)| format!("-e2e.{name}={value}")));
         line
@@ -124,9 +132,12 @@ impl Suite {
         let artifacts = logs().join("artifacts");
         let mut line = Vec::new();
         match protection {
-            Protection::Run(flags) => line.extend([DEFLAKE.as_str(), "run"].into_iter().chain(flags.split_whitespace()).chain(["--"]).map(String::from)),
+            Protection::Run(flags) => line.extend(
+                [DEFLAKE.as_str(), "run"].into_iter().chain(flags.split_whitespace()).chain(["--"]).map(String::from),
+            ),
             Protection::Chart(flags) => {
-                self = self.script("after-kind", &readme_install(flags)).script("before-teardown", &save_chart_results());
+                self =
+                    self.script("after-kind", &readme_install(flags)).script("before-teardown", &save_chart_results());
             }
             Protection::None => {}
         }

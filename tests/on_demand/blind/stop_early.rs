@@ -49,7 +49,10 @@ fn run_one_fault() {
         return figure(&mutation.id, "not stopped");
     };
     let (waited, timeout) = (step[2].parse::<SignedDuration>().unwrap(), timeout(mutation.site.phase, &step[1]));
-    figure(&mutation.id, format!("stopped after {} of {} s, in {:?}: {reason}", waited.as_secs(), timeout.as_secs(), &step[1]));
+    figure(
+        &mutation.id,
+        format!("stopped after {} of {} s, in {:?}: {reason}", waited.as_secs(), timeout.as_secs(), &step[1]),
+    );
     if waited * 2 <= timeout {
         std::fs::write(logs().join("saved-half"), "").unwrap();
     }

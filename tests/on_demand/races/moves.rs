@@ -11,7 +11,8 @@ const MAX_SEARCH_RUNS: usize = 12;
 /// `pair` keeps the ports of two pairs of clusters apart.
 fn moves(release: Release, pair: u16, moves_back: bool) -> Series {
     let target = Management::with_controllers(&format!("target-{pair}"), 7443 + pair, release, None, 1);
-    let source = Management::with_controllers(&format!("source-{pair}"), 6443 + pair, release, Some(&target.cluster), 1);
+    let source =
+        Management::with_controllers(&format!("source-{pair}"), 6443 + pair, release, Some(&target.cluster), 1);
     Series::of_moves(&source, &target, release, moves_back)
 }
 
