@@ -63,7 +63,7 @@ impl Report {
             .iter()
             .filter_map(|test| Some(Answer { test: Some(test), diagnosis: by_name.get(&*test.diagnosis)? }));
         let outside_tests = self.details().into_iter().map(|detail| detail.diagnosis);
-        let outside_tests = outside_tests.filter(|item| self.judgement.is_failure(item) && !self.explains_a_test(item));
+        let outside_tests = outside_tests.filter(|item| self.judgement.is_failure(item) && !Self::explains_a_test(item));
         of_tests.chain(outside_tests.map(|diagnosis| Answer { test: None, diagnosis })).collect()
     }
 
@@ -71,7 +71,7 @@ impl Report {
         let key = |item: &'a FlakeDiagnosis| {
             let spec = &item.spec;
             let is_distinct =
-                self.explains_a_test(item) || crate::rules::is_defect(&spec.cause) || item.status().origin.is_none();
+                Self::explains_a_test(item) || crate::rules::is_defect(&spec.cause) || item.status().origin.is_none();
             (!is_distinct).then_some((&spec.cause, &spec.cluster, self.judgement.is_failure(item)))
         };
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -88,7 +88,7 @@ impl Report {
         self.items.iter().filter_map(detail).collect()
     }
 
-    fn explains_a_test(&self, item: &FlakeDiagnosis) -> bool {
+    fn explains_a_test(item: &FlakeDiagnosis) -> bool {
         !item.status().tests.is_empty() || item.is_only_flaky()
     }
 

@@ -31,9 +31,9 @@ const FULL: u64 = 10;
 /// The same seed gives the same order. With a target, it only breaks ties.
 pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<Perturbation> {
     let mut steps: BTreeMap<Trigger, Vec<&Write>> = BTreeMap::new();
-    let mut writers: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    let mut users_by_kind: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for write in writes {
-        writers.entry(&write.kind).or_default().extend((!is_kubernetes(write)).then_some(write.user.as_str()));
+        users_by_kind.entry(&write.kind).or_default().extend((!is_kubernetes(write)).then_some(write.user.as_str()));
         if let Some(trigger) = trigger_of(write) {
             steps.entry(trigger).or_default().push(write);
         }
@@ -53,7 +53,7 @@ pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<
         let is_same_work =
             |other: &&Write| first.is_by_the_command() && other.time.duration_since(first.time).abs() <= SAME_WORK;
         let relevance = bears_on_it(&first.kind).max(if of_the_command.iter().any(is_same_work) { 4 } else { 1 });
-        let contention = match writers[first.kind.as_str()].len() {
+        let contention = match users_by_kind[first.kind.as_str()].len() {
             _ if is_kubernetes(first) => 1,
             ..=1 => 3,
             _ => FULL,

@@ -57,8 +57,8 @@ pub(crate) async fn repeat(
         summary.outlasted += usize::from(trial.failures.iter().any(|failure| failure.is_outlasted));
         summary.passed_unperturbed += usize::from(!trial.has_failed && trial.firings.contains(&None));
         spent += record.took;
-        let left = spent.mul_f64((runs - summary.runs) as f64 / summary.runs as f64);
-        let left = SignedDuration::from_secs(left.as_secs().cast_signed());
+        let left = spent.as_secs() * (runs - summary.runs) as u64 / summary.runs as u64;
+        let left = SignedDuration::from_secs(left.cast_signed());
         (runner.say)(&format!("run {} of {runs}, with about {left:#} left, {}", summary.runs, trial.describe()));
         result.drop_page_data();
         results.push(result);

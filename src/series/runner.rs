@@ -134,9 +134,12 @@ impl Runner {
             command.arg("--write-log").arg(folder.join(WRITES));
         }
         // `make test-e2e ARTIFACTS=DIR` would override the variable.
-        let with_own_artifacts = |argument: &OsString| match argument.as_encoded_bytes().starts_with(b"ARTIFACTS=") {
-            true => [OsStr::new("ARTIFACTS="), artifacts.as_os_str()].join(OsStr::new("")),
-            false => argument.clone(),
+        let with_own_artifacts = |argument: &OsString| {
+            if argument.as_encoded_bytes().starts_with(b"ARTIFACTS=") {
+                [OsStr::new("ARTIFACTS="), artifacts.as_os_str()].join(OsStr::new(""))
+            } else {
+                argument.clone()
+            }
         };
         command.arg("--").args(self.command.iter().map(with_own_artifacts)).env("ARTIFACTS", &artifacts);
         // In a group of its own, it gets each signal once, from here.

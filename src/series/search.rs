@@ -51,16 +51,16 @@ pub(super) struct Search<'a, T> {
 impl<T: Trials> Search<'_, T> {
     /// Returns once the target's race is confirmed, or nothing is left to try.
     pub async fn run(&mut self, seed: u64, shard: Shard) -> Result<(), Stop> {
-        let (reference, mut seen) = self.reference_run().await?;
+        let (reference, mut known_failures) = self.reference_run().await?;
         let mut waiting = candidates::draw(&reference.writes, self.target, seed);
         waiting.retain(|it| shard.has(candidates::hash(&format!("{:?}", it.when))));
         let mut batches = batches(waiting);
         while let Some(perturbations) = batches.pop_front() {
             let plan = Plan { perturbations };
             let trial = self.trials.run(&plan, "trying").await?;
-            let is_wanted = |id: &str| self.target.map_or(!seen.contains(id), |target| target.id == id);
+            let is_wanted = |id: &str| self.target.map_or(!known_failures.contains(id), |target| target.id == id);
             let suspects = if let Some(failure) = trial.race(is_wanted).cloned() {
-                seen.insert(failure.id.clone());
+                known_failures.insert(failure.id.clone());
                 self.races.push(self.race_of(&plan, &trial, failure));
                 self.shrink().await?;
                 self.confirm().await?;

@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::api::FlakeDiagnosis;
 use crate::offline::select::Run;
 use crate::report::signature::group_id;
-use crate::rules::investigation::Fact;
+use crate::rules::investigation::{Fact, Investigation};
 use crate::util::text::list;
 
 #[derive(Clone, Debug, Default)]
@@ -57,7 +57,7 @@ impl Target {
         let in_the_chain = status.chain.iter().filter_map(|link| link.object_ref.as_ref());
         let objects = found.into_iter().flat_map(|found| &found.on_the_path).chain(in_the_chain);
         let cannot_pull =
-            found.into_iter().flat_map(|found| found.evidence()).any(|it| matches!(it.fact, Fact::CannotPull { .. }));
+            found.into_iter().flat_map(Investigation::evidence).any(|it| matches!(it.fact, Fact::CannotPull { .. }));
         Ok(Self {
             id: group_id(diagnosis),
             summary: status.summary.clone(),

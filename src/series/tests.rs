@@ -89,9 +89,9 @@ async fn it_aims_at_the_kind_that_the_failure_names_and_keeps_only_what_counts()
 
 #[tokio::test]
 async fn a_failure_with_another_signature_neither_counts_nor_hides_the_wanted_one() {
-    let fails = |plan: &Plan| match plan.perturbations.iter().any(|it| matches!(it.action, Action::Delay(_))) {
-        true => Some(("other", false)),
-        false => freezes_after(plan, "Kind7").then_some(("wanted", false)),
+    let fails = |plan: &Plan| {
+        let delays = plan.perturbations.iter().any(|it| matches!(it.action, Action::Delay(_)));
+        if delays { Some(("other", false)) } else { freezes_after(plan, "Kind7").then_some(("wanted", false)) }
     };
     let (races, _) = search(Some("kind7"), "1/1", fails).await;
     assert_eq!(

@@ -36,8 +36,13 @@ impl PerturbationScope {
         let has_begun = self.perturber.0.command.get().is_some();
         for node in world.docker.containers.values().filter(|container| container.is_running_node()) {
             let role = role_of_node(node, &roots, &own, world);
-            if (role.is_some() || !has_begun) && self.started.insert(node.id.clone()) && has_begun {
-                role.into_iter().for_each(|role| self.perturber.on_node_start(node, role));
+            // A node that ran before the command began has not started on its behalf.
+            if !has_begun {
+                self.started.insert(node.id.clone());
+            } else if let Some(role) = role
+                && self.started.insert(node.id.clone())
+            {
+                self.perturber.on_node_start(node, role);
             }
         }
     }

@@ -34,7 +34,7 @@ impl FromStr for ObjectName {
 
 impl ObjectName {
     /// `known` has the objects of this name whose state or Events were saved. As in kubectl, the kind can be plural or in lower case.
-    pub(super) fn choose_among(&self, known: BTreeSet<ObjectRef>, is_logged: bool) -> Result<ObjectRef, String> {
+    pub(super) fn choose_among(&self, known: &BTreeSet<ObjectRef>, is_logged: bool) -> Result<ObjectRef, String> {
         let typed = self.kind.split('.').next().unwrap_or_default().to_lowercase();
         let is_wanted = |object: &&ObjectRef| {
             typed.strip_prefix(&object.kind.to_lowercase()).is_some_and(|rest| matches!(rest, "" | "s" | "es"))

@@ -137,10 +137,11 @@ impl History {
         if let passes @ 1.. = self.results.rsplit(FAILED).next().unwrap_or_default().matches(PASSED).count() {
             let _ = write!(text, "; passed in {} since", count(passes, "run"));
             if let Some(needed) = Rate::new(self.failed, self.ran).map(Rate::passes_needed) {
-                let _ = match needed > passes {
-                    true => write!(text, ", and it would take {needed} to show that it is gone"),
-                    false => write!(text, ", which shows with 95% confidence that it is gone"),
-                };
+                if needed > passes {
+                    let _ = write!(text, ", and it would take {needed} to show that it is gone");
+                } else {
+                    text.push_str(", which shows with 95% confidence that it is gone");
+                }
             }
         }
         text

@@ -62,7 +62,7 @@ impl Layout {
         let blamed: Vec<_> = answers
             .iter()
             .zip(&failures)
-            .flat_map(|(answer, failure)| blamed_lanes(answer, *failure, &report.chart.lanes))
+            .filter_map(|(answer, failure)| blamed_lanes(answer, *failure, &report.chart.lanes))
             .collect();
         let mut lanes: Vec<_> = report
             .chart

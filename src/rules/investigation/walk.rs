@@ -111,9 +111,11 @@ impl<'a> Walk<'a> {
         if is_root || (is_in_trouble && (object.is_known || !own.is_empty() || object.kind() == "Service")) {
             self.found.on_the_path.push(object.view.object.clone());
         }
+        // In v1beta1 a control plane can report no problem while one of its Machines does.
+        let has_an_unsettled_machine = parts.iter().any(|part| part.is_machine() && part.view.is_unsettled());
         let below = Via {
             path: [&via.path[..], std::slice::from_ref(&object.view.object)].concat(),
-            is_off_the_path: via.is_off_the_path || !(is_in_trouble || is_root),
+            is_off_the_path: via.is_off_the_path || !(is_in_trouble || is_root || has_an_unsettled_machine),
             is_awaited: is_in_trouble,
             runs_it: false,
             is_deleting: via.is_deleting || (object.is_cluster() && object.view.deleted.is_some()),

@@ -256,3 +256,32 @@ WatchEvent::Apply(object.key(), ObjectView::decode(&object).unwrap())
     links.sort_unstable();
     assert_eq!(links, [1, 2]);
 }
+
+/// The second at which `--stop-early` gives up on a Machine whose control plane reports no problem.
+fn gives_up_at(message: impl Fn(i64) -> &'static str) -> Option<i64> {
+    let mut manager = Manager::new();
+    manager.apply(&owned_by(capi("KubeadmControlPlane", "cp", json!({})), "Cluster", "c1"));
+    (1..600).find(|second| {
+        let condition = json!({"type": "Ready", "status": "False", "severity": "Error", "reason": "CreationFailed",
+            "message": message(*second), "lastTransitionTime": time(0)});
+        let machine = owned_by(capi("Machine", "m", json!({})), "KubeadmControlPlane", "cp");
+        manager.apply(&with(machine, "status", json!({"conditions": [condition]})));
+        manager.until(*second);
+        manager.engine.reason_to_give_up(manager.now).is_some()
+    })
+}
+
+#[test]
+fn it_gives_up_only_on_a_cluster_whose_reason_stays_the_same() {
+    assert_eq!(gives_up_at(|_| "failed to create: quota exceeded"), Some(120));
+    let changing = |second| if second % 40 < 20 { "failed to create: quota exceeded" } else { "failed to boot: no disk" };
+    assert_eq!(gives_up_at(changing), None);
+}
+
+#[test]
+fn it_never_gives_up_on_a_cluster_that_only_waits() {
+    let mut manager = Manager::new();
+    manager.apply(&machine("False", "Bootstrapping", 0));
+    assert_eq!(manager.until(600).len(), 1);
+    assert_eq!([600, 700].map(|second| manager.engine.reason_to_give_up(time(second))), [None, None]);
+}

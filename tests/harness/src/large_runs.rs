@@ -21,7 +21,7 @@ pub fn recorded(name: &str) -> Files {
 fn append(folder: &Path, path: &str, content: &[u8]) {
     match std::fs::File::options().append(true).open(folder.join(path)) {
         Ok(mut shared) if Path::new(path).extension().is_some_and(|it| it == "log" || it == "txt") => {
-            shared.write_all(content).unwrap()
+            shared.write_all(content).unwrap();
         }
         _ => put(folder, path, content),
     }

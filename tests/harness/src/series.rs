@@ -29,7 +29,7 @@ impl Series {
         // With a ClusterClass, the Cluster and its binding are moved in random order. An owner puts the Cluster last every time.
         let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "addon", "uid": "@OWNER@"}]);
         let mut objects = source.cluster_template(template, "@NAME@", &target.cluster, |cluster| {
-            cluster["metadata"]["ownerReferences"] = owners
+            cluster["metadata"]["ownerReferences"] = owners;
         });
         objects.retain(|object| object["kind"] != "Namespace");
         let folder = format!("templates-{}", release.name);

@@ -12,8 +12,8 @@ use harness::*;
 
 use crate::cluster_api::{row, run_rows, start_engine};
 
-/// Faults of the development seeds that fail their spec while a Cluster is being created, scaled or upgraded, and leave an error.
-const FAULTS: &str = "1-010,1-003,1-004,2-008,2-003,1-013,1-008,2-002,2-012,2-006,1-009,2-009";
+/// The faults of the development seeds that leave an error while a Cluster is being created, scaled or upgraded.
+const FAULTS: &str = "1-010,1-008,2-012,1-009,2-003,2-009,2-010,1-004,2-008";
 
 /// The timeout that Cluster API's test/e2e/config/docker.yaml gives the step.
 fn timeout(phase: Phase, step: &str) -> SignedDuration {

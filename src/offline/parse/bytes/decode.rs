@@ -72,8 +72,12 @@ pub(crate) fn read_text_file(path: &Path, limit: u64) -> io::Result<String> {
 /// Whether the file has one of these strings, or could have: it is packed, not in UTF-8, or cannot be read.
 pub(crate) fn may_contain(file: impl Read, literals: &aho_corasick::AhoCorasick) -> bool {
     let (reader, error) = peek(file, FORMAT_DETECTION_BYTES);
-    let mut is_found = error.is_some() || is_binary(head(&reader));
-    is_found || in_blocks(reader, |block| is_found = is_found || literals.is_match(block)).is_err() || is_found
+    if error.is_some() || is_binary(head(&reader)) {
+        return true;
+    }
+    let mut is_found = false;
+    let outcome = in_blocks(reader, |block| is_found = is_found || literals.is_match(block));
+    is_found || outcome.is_err()
 }
 
 /// NULs alone do not make a file binary: a crash leaves a long run of them in a log, and Cluster API's log collector leaves the
