@@ -67,7 +67,7 @@ e2e-programs:
 	@# The release that clusterctl upgrades from.
 	@$(if $(filter-out v1.9,$(CAPI)),$(if $(filter published,$(IMAGES)),,DEFLAKE_E2E_CAPI=v1.9 tests/e2e/install.sh suite providers moves >/dev/null))
 
-e2e: e2e-programs ## Run Cluster API's specs on real kind and CAPD, under deflake; see docs/e2e.md (slow)
+e2e: e2e-programs ## Run Cluster API's specs on real kind and CAPD, under deflake; see docs/testing.md (slow)
 	$(E2E) --test e2e -- --nocapture healthy::
 
 e2e-blind: ## Draw COUNT faults from SEED, inject them into three suites, and score deflake's answers; see docs/testing.md (slow)
@@ -82,7 +82,7 @@ e2e-faults: e2e-programs ## Inject faults into those specs, and score deflake's 
 e2e-flakes: e2e-programs ## Fail the self-hosted spec by two real flakes, and then let deflake prevent them (slow)
 	$(E2E) --test e2e -- --nocapture --test-threads 2 flakes::$(ONLY)
 
-e2e-races: ## Fail RUNS runs by the plan of each real race, or of RACE, and pass without it and with its fix; see docs/e2e.md (very slow)
+e2e-races: ## Fail RUNS runs by the plan of each real race, or of RACE, and pass without it and with its fix (very slow)
 	$(E2E) --test races -- --nocapture --test-threads 1 race_$(subst -,_,$(RACE))
 
 e2e-search: ## Have `deflake reproduce` find those plans again, from a red run's log (slow)

@@ -34,7 +34,7 @@ for page in causes:causes-doc commands:cli-doc fields:api-doc; do
   emit "docs/${page%:*}.md" <<<"$text"
 done
 
-EXAMPLE=$("$deflake" diagnose examples/run | grep -E '^[0-9]+ of |^ +(1|3|8|10)\. |^ +Advice:' | sed -E 's/^(.{129}).{4,}/\1.../')
+EXAMPLE=$("$deflake" diagnose examples/run | grep -E '^Verdict: |^ +(1|3|8|10)\. |^ +Advice:' | sed -E 's/^(.{129}).{4,}/\1.../')
 readme=$(EXAMPLE=$EXAMPLE awk '/^```$/ { skip = 0 } !skip; /^\$ deflake diagnose examples\/run$/ { print ENVIRON["EXAMPLE"]; skip = 1 }' README.md)
 emit README.md <<<"$readme"
 

@@ -1,4 +1,4 @@
-//! `deflake inspect`: one object's story from a finished run, in time order. docs/artifacts.md describes its JSON.
+//! `deflake inspect`: one object's story from a finished run, in time order. docs/red-job.md describes its JSON.
 
 mod dumped;
 mod logged;

@@ -1,4 +1,4 @@
-// Package e2e runs Cluster API's exported specs unchanged, as a provider's suite does. docs/e2e.md describes how to run it.
+// Package e2e runs Cluster API's exported specs unchanged, as a provider's suite does. docs/testing.md describes how to run it.
 package e2e
 
 import (

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Process;
 
-/// Prints one figure for docs/performance.md.
+/// Prints one figure for tests/scores/measured.yaml.
 pub fn figure(what: &str, value: impl std::fmt::Display) {
     println!("FIGURE {what}: {value}");
 }

@@ -1,4 +1,4 @@
-//! Cluster API's own specs on real kind and CAPD. docs/e2e.md has the make targets.
+//! Cluster API's own specs on real kind and CAPD. docs/testing.md has the make targets.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod audit;

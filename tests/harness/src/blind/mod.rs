@@ -1,5 +1,5 @@
 //! The blind benchmark: faults that a seed draws from real manifests and processes, and the score of deflake's answers.
-//! docs/blind.md describes it.
+//! docs/testing.md describes it.
 
 mod actions;
 mod draw;

@@ -1,0 +1,72 @@
+# What the slow commands have printed, for docs/results.md. After a new run, replace its section, and run `make generate`.
+# Unless a method says otherwise, the machine had two virtual cores of an AMD EPYC, which deflake shared with every cluster.
+
+- title: Pasted bug reports
+  command: deflake diagnose -
+  method: |
+    The pasted output of 30 public GitHub reports whose text decides the cause. The causes are model-labelled, from what each thread
+    concluded. The reports are not in this repository, so these figures cannot be reproduced from it.
+  columns: [Try, Named, Not named, Wrong cause]
+  rows:
+    - [First, "22", "8", "0"]
+    - ["With rules that have drawn on them, as a regression test", "28", "2", "0"]
+
+- title: Races
+  command: make e2e-races
+  method: |
+    Each plan is in `tests/races`. The two moves use the real clusterctl and core controller, with a stand-in for the infrastructure
+    provider. The third is Cluster API's quick-start spec on kind and CAPD. Each cell is the number of failed runs.
+  columns: [Race, Release, With the plan, Without it, With the plan and the fix, The fix]
+  rows:
+    - [binding-order, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
+    - [finalizer-comes-back, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
+    - [template-applied-again, v1.9.4, 1 of 1, 0 of 1, 0 of 1, The same change in our suite's proxy]
+
+- title: Searches
+  command: make e2e-search
+  method: |
+    `deflake reproduce` gets only the log of one red run. Its runs include a reference run and three that confirm the plan. The search was
+    written with these races in mind, so this is a regression test.
+  columns: [Race, Runs, Time]
+  rows:
+    - [binding-order, "5", 5 min 9 s]
+    - [finalizer-comes-back, "5", 2 min 37 s]
+
+- title: Flakes that deflake prevents
+  command: make trials
+  method: |
+    Each flake is forced 20 times without deflake and 20 times with it, so the first count is not how often a job meets it. The provider,
+    the registry and the webhook are stand-ins, and the processor was an Intel Xeon. The two races were forced by holding a write; the
+    trials now use plans for that, and have not been repeated. Fifty healthy moves gave no diagnosis, denial or repair.
+  columns: [Flake, Fail without, Fail with]
+  rows:
+    - [A kubelet collects a preloaded image, "20", "0"]
+    - [A webhook's certificate is rotated, "9", "0"]
+    - [A move creates a binding before its Cluster, "20", "0"]
+    - [A provider ignores the pause, "20", "0"]
+    - [KubeadmControlPlane's hook is orphaned, "20", "0"]
+    - [A machine is deleted before it has an owner, "20", "0"]
+
+- title: Faults of deflake itself
+  command: make trials test-capi
+  method: |
+    Each trial checks that no diagnosis is lost or duplicated, and that nothing is repaired that should not be.
+  columns: [Fault, Result]
+  rows:
+    - [The controller is killed 20 times during repairs, Each of 20 machines is repaired and has one diagnosis]
+    - ["The agent is killed during 30 imports, and containerd restarts", All 30 images are pinned]
+    - ["An API server or etcd restarts, hangs or answers 429", A fault after each is diagnosed once]
+    - ["1,000 Pods fail on one lost image", "One diagnosis, 8 writes, 1.5 s of CPU"]
+    - [64 clusters come and go in 30 minutes, "Memory, tasks and file descriptors do not grow"]
+    - [deflake is frozen during a move of 5 s, "The move takes 6.1 s, or 30.6 s with the shield"]
+
+- title: Beside other tools
+  command: make bench ONLY=peers
+  method: |
+    65 recorded failures, with a green run as the baseline. A true line has the words of the fault's truth. deflake's evidence was tuned on
+    these faults, and its row predates today's order of evidence. The other tools get only the spec's own files and the shared logs.
+  columns: [Tool, Shows a true line, "Its rank: median, worst", "Lines to read: median, most"]
+  rows:
+    - ["`deflake diagnose --baseline`", "61", "3, 8", "10, 16"]
+    - [logreduce 0.6.1, "57", "18, 118", "112, 384"]
+    - ["`grep -i error`", "44", "22, 1,117", "329, 2,077"]
