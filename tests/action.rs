@@ -121,13 +121,22 @@ fn a_green_command_passes_with_no_cause() {
 
 #[test]
 fn a_real_green_run_passes_and_a_real_red_one_has_an_annotation_for_each_failure() {
-    for (run, status, verdict, annotations) in [("green-self-hosted", 0, "Passed", 0), ("faults-management", 1, "Failed", 8)] {
+    for (run, status, verdict, annotations) in
+        [("green-self-hosted", 0, "Passed", 0), ("faults-management", 1, "Failed", 8)]
+    {
         let job = Job::new();
-        let suite = format!(r#"tar -xmJf "$CHECKOUT/tests/runs/{run}.tar.xz" --strip-components 2 -C _artifacts; exit {status}"#);
+        let suite = format!(
+            r#"tar -xmJf "$CHECKOUT/tests/runs/{run}.tar.xz" --strip-components 2 -C _artifacts; exit {status}"#
+        );
         let outcome = job.act(&suite, &[]);
         outcome.is(status, "");
         assert_eq!(job.output("verdict"), verdict);
-        assert_eq!(outcome.log.lines().filter(|line| line.starts_with("::error ")).count(), annotations, "{}", outcome.log);
+        assert_eq!(
+            outcome.log.lines().filter(|line| line.starts_with("::error ")).count(),
+            annotations,
+            "{}",
+            outcome.log
+        );
         assert!(job.read("summary").contains(&format!("Verdict: {verdict}.")));
     }
 }

@@ -63,7 +63,8 @@ impl Report {
             .iter()
             .filter_map(|test| Some(Answer { test: Some(test), diagnosis: by_name.get(&*test.diagnosis)? }));
         let outside_tests = self.details().into_iter().map(|detail| detail.diagnosis);
-        let outside_tests = outside_tests.filter(|item| self.judgement.is_failure(item) && !Self::explains_a_test(item));
+        let outside_tests =
+            outside_tests.filter(|item| self.judgement.is_failure(item) && !Self::explains_a_test(item));
         of_tests.chain(outside_tests.map(|diagnosis| Answer { test: None, diagnosis })).collect()
     }
 

@@ -97,7 +97,8 @@ impl Report {
     /// What deflake did to the run, and what was wrong with the host. The latter may explain a failure, so it is shown only for one.
     pub(super) fn notes(&self) -> Vec<Field> {
         let Some(coverage) = &self.coverage else { return Vec::new() };
-        let mut notes: Vec<_> = coverage.stopped_early.iter().map(|reason| Field::new("Stopped early", reason)).collect();
+        let mut notes: Vec<_> =
+            coverage.stopped_early.iter().map(|reason| Field::new("Stopped early", reason)).collect();
         notes.extend(coverage.perturbations.iter().map(|result| Field::new("Perturbation", result.to_string())));
         notes.extend(coverage.prevented.iter().map(|note| Field::new("Prevented", note)));
         let has_failed = coverage.command_status.is_some_and(|status| status != 0);

@@ -103,6 +103,6 @@ fn a_stall_that_the_commands_error_does_not_name_is_not_its_reason() {
 fn a_drafts_title_leaves_out_the_names_that_differ_from_run_to_run() {
     let run = crate::real_runs::Run::unpack("faults-management");
     let drafts = stdout(deflake(&["triage", "-o", "issue"]).arg(run.artifacts()).output().unwrap());
-    let title = "# A DockerMachine is held by finalizer dockermachine.infrastructure.cluster.x-k8s.io\n";
+    let title = "# A DockerMachine is held by finalizer dockermachine.infrastructure.cluster.x-k8s.io. The controller in a Pod in capd-system shut down";
     assert!(drafts.contains(title) && !drafts.contains("github.com"), "{drafts}");
 }

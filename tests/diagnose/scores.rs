@@ -41,7 +41,8 @@ fn measurements() -> String {
     let section = |Measurement { title, command, method, columns, rows }| {
         assert!(rows.iter().all(|row| row.len() == columns.len()), "{title}");
         let rule = vec!["---".to_owned(); columns.len()];
-        let table: Vec<_> = [columns, rule].into_iter().chain(rows).map(|row| format!("| {} |\n", row.join(" | "))).collect();
+        let table: Vec<_> =
+            [columns, rule].into_iter().chain(rows).map(|row| format!("| {} |\n", row.join(" | "))).collect();
         format!("## {title}\n\n```sh\n{command}\n```\n\n{method}\n{}", table.concat())
     };
     all.into_iter().map(section).collect::<Vec<_>>().join("\n")

@@ -70,3 +70,19 @@
     - ["`deflake diagnose --baseline`", "61", "3, 8", "10, 16"]
     - [logreduce 0.6.1, "57", "18, 118", "112, 384"]
     - ["`grep -i error`", "44", "22, 1,117", "329, 2,077"]
+
+- title: Stopping early
+  command: make e2e-stop-early
+  method: |
+    Each fault of the blind benchmark has a suite to itself, with Cluster API's own timeouts. They are development faults that leave an error
+    while a Cluster waits. Every suite still collected its artifacts and cleaned up. A fault with no error is waited out.
+  columns: [Fault, The spec waited for, Stopped after, Timeout]
+  rows:
+    - [1-004 exhausted-quota, Scaling, 135 s, 300 s]
+    - [1-008 failing-command, Scaling, 123 s, 300 s]
+    - [1-009 bad-value, Scaling, 146 s, 300 s]
+    - [2-009 unknown-flag, Scaling, 137 s, 300 s]
+    - [1-010 missing-image, The control plane, 136 s, 600 s]
+    - [2-003 missing-image, The control plane, 123 s, 600 s]
+    - [2-012 failing-command, The control plane, 147 s, 600 s]
+    - [2-008 exhausted-quota, An upgrade, 126 s, "1,200 s"]

@@ -95,7 +95,8 @@ pub(crate) fn inspect(
         .iter()
         .map(|(_, object)| dumped::subject_of(object))
         .chain(states.iter().chain(&events).map(|(object, _)| object.clone()));
-    let object = wanted.choose_among(&known.filter(|object| object.name == wanted.name).collect(), !lines.is_empty())?;
+    let object =
+        wanted.choose_among(&known.filter(|object| object.name == wanted.name).collect(), !lines.is_empty())?;
     let is_it = |other: &ObjectRef| {
         (&other.kind, &other.namespace, &other.name) == (&object.kind, &object.namespace, &object.name)
     };

@@ -5,14 +5,14 @@ use std::fmt::Write;
 
 use super::Triage;
 use super::group::Group;
-use crate::api::{FlakeDiagnosis, Origin};
+use crate::api::{FlakeDiagnosis, ObjectRef, Origin};
 use crate::facts::is_shared_namespace;
 use crate::report::markdown::{self, escape};
 use crate::report::{Field, spec_name};
 use crate::util::text::{printable, shorten};
 
 /// GitHub's limit is 256 characters.
-const MAX_TITLE_LENGTH: usize = 200;
+const MAX_TITLE_LENGTH: usize = 250;
 
 pub(super) fn drafts(triage: &Triage) -> String {
     let not_filed: Vec<_> =
@@ -37,16 +37,15 @@ fn title(diagnosis: &FlakeDiagnosis) -> String {
     let named = status.evidence.iter().filter_map(|item| item.object_ref.as_ref());
     let mut title = status.summary.trim_end_matches('.').to_owned();
     for object in named.chain([&diagnosis.spec.subject]) {
-        let is_in_every_run =
-            is_shared_namespace(&object.namespace) && !["Pod", "Node"].contains(&object.kind.as_str());
-        let article = if object.kind.starts_with(['A', 'E', 'I', 'O']) { "an" } else { "a" };
-        let short = if is_in_every_run {
-            format!("{} {}", object.kind, object.name)
-        } else {
-            format!("{article} {}", object.kind)
+        let ObjectRef { kind, namespace, name, .. } = object;
+        let article = if kind.starts_with(['A', 'E', 'I', 'O']) { "an" } else { "a" };
+        let short = match (is_shared_namespace(namespace), kind.as_str()) {
+            (false, _) | (true, "Node") => format!("{article} {kind}"),
+            (true, "Pod") => format!("a Pod in {namespace}"),
+            (true, _) => format!("{kind} {name}"),
         };
         if let Some(rest) = title.strip_prefix(&object.to_string()) {
-            title = short.replacen('a', "A", usize::from(!is_in_every_run)) + rest;
+            title = short.strip_prefix('a').map_or(short.clone(), |tail| format!("A{tail}")) + rest;
         }
         title = title.replace(&object.to_string(), &short);
     }

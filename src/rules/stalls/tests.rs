@@ -274,7 +274,8 @@ fn gives_up_at(message: impl Fn(i64) -> &'static str) -> Option<i64> {
 #[test]
 fn it_gives_up_only_on_a_cluster_whose_reason_stays_the_same() {
     assert_eq!(gives_up_at(|_| "failed to create: quota exceeded"), Some(120));
-    let changing = |second| if second % 40 < 20 { "failed to create: quota exceeded" } else { "failed to boot: no disk" };
+    let changing =
+        |second| if second % 40 < 20 { "failed to create: quota exceeded" } else { "failed to boot: no disk" };
     assert_eq!(gives_up_at(changing), None);
 }
 

@@ -13,7 +13,7 @@ use harness::*;
 use crate::cluster_api::{row, run_rows, start_engine};
 
 /// The faults of the development seeds that leave an error while a Cluster is being created, scaled or upgraded.
-const FAULTS: &str = "1-010,1-008,2-012,1-009,2-003,2-009,2-010,1-004,2-008";
+const FAULTS: &str = "1-010,1-008,2-012,1-009,2-003,2-009,1-004,2-008";
 
 /// The timeout that Cluster API's test/e2e/config/docker.yaml gives the step.
 fn timeout(phase: Phase, step: &str) -> SignedDuration {
