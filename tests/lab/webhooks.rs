@@ -66,7 +66,7 @@ fn expect_timeout(cluster: &Cluster, cause: &str, detail: &str) {
         let output = cluster.deflake("wait webhooks --timeout 2s").output().unwrap();
         let report = String::from_utf8(output.stdout).unwrap();
         output.status.code() == Some(1)
-            && report.contains("\n1 diagnosis")
+            && report.contains(". 1 diagnosis")
             && report.contains(&format!("\n{cause} ("))
             && report.contains(detail)
     });

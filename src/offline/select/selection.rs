@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use crate::facts::NamespacedName;
 use crate::facts::is_shared_namespace;
 use crate::offline::attribute::prints_name;
-use crate::offline::parse::{ArtifactPath, FileKind, MatchSpan, ParsedArtifacts, Test};
+use crate::offline::parse::{ArtifactPath, FileKind, MatchSpan, ParsedArtifacts, Test, is_suite_node};
 use crate::rules::PatternMatch;
 
 pub(super) struct Selection {
@@ -40,10 +40,11 @@ impl Selection {
             && failed_tests.iter().all(|test| all_owners.iter().any(|name| prints_name(test, name)));
         let mut unwanted = if every_failure_has_an_owner { all_owners } else { logged_by_others };
         // A failure of the suite as a whole can have its reason in any cluster.
-        let concerns_every_cluster = failed_tests.iter().any(|test| test.owns_suite_output(results));
+        let concerns_every_cluster = failed_tests.iter().any(|test| is_suite_node(&test.name));
         unwanted.retain(|name| !concerns_every_cluster && !wanted.contains(name));
 
-        let needs_suite_output = !results_are_conclusive || concerns_every_cluster;
+        let needs_suite_output =
+            !results_are_conclusive || failed_tests.iter().any(|test| test.owns_suite_output(results));
         Self { unwanted, needs_suite_output }
     }
 

@@ -19,6 +19,7 @@ const SHORT_COMMIT: usize = 10;
 // What `History::results` has for each run.
 const FAILED: char = 'x';
 const PASSED: char = '.';
+const PASSED_ON_RETRY: char = '~';
 const FAILED_OTHERWISE: char = 'o';
 
 #[derive(Debug, Default, Serialize)]
@@ -92,7 +93,12 @@ impl History {
                 return Some(FAILED);
             }
             let any_passed = tests.iter().filter_map(|test| has_passed(run, *test)).max()?;
-            Some(if any_passed { PASSED } else { FAILED_OTHERWISE })
+            let was_retried = tests.iter().flatten().any(|test| run.tests.get(*test) == Some(&TestStatus::Flaky));
+            Some(match (any_passed, was_retried) {
+                (true, true) => PASSED_ON_RETRY,
+                (true, false) => PASSED,
+                (false, _) => FAILED_OTHERWISE,
+            })
         };
         let by_run: Vec<_> = runs.iter().filter_map(|run| Some((*run, result(run)?))).collect();
         let results: String = by_run.iter().map(|(_, result)| result).collect();
@@ -115,11 +121,11 @@ impl History {
 
     /// Whether its specs pass in between. One failure after passes counts, since nothing shows yet that it stays.
     pub fn also_passes(&self) -> bool {
-        self.pattern != Pattern::Constant && self.results.contains(PASSED)
+        self.pattern != Pattern::Constant && self.results.contains([PASSED, PASSED_ON_RETRY])
     }
 
     pub fn describe(&self) -> String {
-        let since_first = self.results.trim_start_matches([PASSED, FAILED_OTHERWISE]);
+        let since_first = self.results.trim_start_matches(|result| result != FAILED);
         let mut text = format!("{} of {}", self.failed, count(self.ran, "run"));
         text += match self.pattern {
             Pattern::Once => "",
@@ -134,7 +140,10 @@ impl History {
             Some(Trend::Steady) => ", at a steady rate",
             None => "",
         };
-        if let passes @ 1.. = self.results.rsplit(FAILED).next().unwrap_or_default().matches(PASSED).count() {
+        // A first attempt that failed may be this very failure, so only clean passes count towards a cure.
+        if let passes @ 1.. =
+            self.results.rsplit([FAILED, PASSED_ON_RETRY]).next().unwrap_or_default().matches(PASSED).count()
+        {
             let _ = write!(text, "; passed in {} since", count(passes, "run"));
             if let Some(needed) = Rate::new(self.failed, self.ran).map(Rate::passes_needed) {
                 if needed > passes {
@@ -149,16 +158,17 @@ impl History {
 
     pub fn describe_results(&self) -> String {
         let other = if self.results.contains(FAILED_OTHERWISE) { ", o another failure" } else { "" };
-        format!("{} (oldest first: x this failure{other}, . a pass)", self.results)
+        let retry = if self.results.contains(PASSED_ON_RETRY) { ", ~ a pass on retry" } else { "" };
+        format!("{} (oldest first: x this failure{other}{retry}, . a pass)", self.results)
     }
 }
 
 impl Pattern {
     fn of(results: &str) -> Self {
-        let since_first = results.trim_start_matches([PASSED, FAILED_OTHERWISE]);
+        let since_first = results.trim_start_matches(|result| result != FAILED);
         match since_first.matches(FAILED).count() {
             ..=1 => Self::Once,
-            _ if since_first.contains(PASSED) => Self::Intermittent,
+            _ if since_first.contains([PASSED, PASSED_ON_RETRY]) => Self::Intermittent,
             _ => Self::Constant,
         }
     }
@@ -211,6 +221,7 @@ mod tests {
     fn failing_every_time_is_told_from_failing_now_and_then() {
         for (results, expected) in [
             ("..x", "1 of 3 runs"),
+            (".x.x~", "2 of 5 runs; fails now and then"),
             (".x..", "1 of 4 runs; passed in 2 runs since, and it would take 11 to show that it is gone"),
             ("xxx", "3 of 3 runs; fails every time"),
             ("..oxx", "2 of 5 runs; fails every time since it began"),
