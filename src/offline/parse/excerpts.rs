@@ -87,11 +87,9 @@ fn quoted_line(dump: &str, name_line: i64, message: &str) -> i64 {
             (start, best) = (number, None);
         }
         let entry = line.trim_start_matches([' ', '-']);
-        let value = ["message: ", "reason: "]
-            .iter()
-            .find_map(|key| entry.strip_prefix(key))
-            .or(entry.contains('/').then_some(entry));
-        let value = value.unwrap_or_default().trim_matches(['"', '\'']);
+        // A finalizer, or one line of a longer message, has no key.
+        let value = ["message: ", "reason: "].iter().find_map(|key| entry.strip_prefix(key)).unwrap_or(entry);
+        let value = value.trim_matches(['"', '\'']);
         if number > start && value.len() > best.map_or(MIN_QUOTE, |(length, _)| length) && message.contains(value) {
             best = Some((value.len(), number));
         }
@@ -170,6 +168,8 @@ mod tests {
             [marked(3, "NoPlumLeft: the plum is gone"), marked(9, "NoPlumLeft"), marked(9, "a pear")],
             [6, 11, 9]
         );
+        let block = "name: a\nreason: NoPlumLeft\nmessage: |-\n  the orchard is bare because:\n  * it is winter\n";
+        assert_eq!(quoted_line(block, 1, "NoPlumLeft: the orchard is bare because: it is winter"), 4);
     }
 
     #[test]
