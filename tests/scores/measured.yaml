@@ -86,3 +86,38 @@
     - [2-003 missing-image, The control plane, 123 s, 600 s]
     - [2-012 failing-command, The control plane, 147 s, 600 s]
     - [2-008 exhausted-quota, An upgrade, 126 s, "1,200 s"]
+
+- title: Live cost
+  command: make bench
+  method: |
+    The image's static binary. These figures predate the following of workloads and custom resources, and the watch that has replaced the
+    polling of Secrets. Requests are counted in the audit log, a watch as one. The 20 clusters are real API servers whose Pods are not run.
+  columns: [Work, deflake, Beside]
+  rows:
+    - ["`deflake run` around the quick-start spec, CPU", "2.0 s, 1.1%", "The whole job: 179 s"]
+    - ["The same, requests to the management cluster", "773, 9.0%", "The whole job: 8,580"]
+    - ["A healthy `clusterctl move` with the guards on, median of 12", 3.25 s, "Without deflake: 3.37 s"]
+    - ["From a fault in the API to its diagnosis, p99 of 200", 37 ms, "A bare watch and create: 18 ms"]
+    - ["The controller with 20 clusters and 5,000 Pods, at its peak", 43.7 MiB, "At rest with one cluster: 22.4 MiB"]
+    - [The agent at rest, 11.6 MiB, ""]
+    - ["From an import to its pin, median of 30", 3.5 ms, "`ctr images label`: 10.3 ms"]
+
+- title: Green specs
+  command: make e2e
+  method: |
+    Cluster API's own specs under `deflake run`, on kind and CAPD. Each run had no diagnosis and no gap. Only the first is of today's code.
+    It ran with `--stop-early`, which stopped nothing, and left a recording of 14.3 MiB.
+  columns: [Release, containerd, Specs that passed]
+  rows:
+    - [v1.9, "1.7", "All 11 default specs in one run, in 28 minutes"]
+    - [v1.9, "1.7", "Quick start and self-hosted, with the chart"]
+    - [v1.12, "2.1", "Quick start, MachineDeployment scale and both remediations"]
+
+- title: Flakes in the self-hosted spec
+  command: make e2e-flakes
+  method: |
+    One run of each, on kind and CAPD.
+  columns: [Flake, Unprotected, In remediate mode]
+  rows:
+    - [The kubelet collects the providers' images, The spec fails, It passes]
+    - [cainjector stops in the move's target, "`clusterctl move` fails with an x509 error", It passes]
