@@ -121,3 +121,13 @@
   rows:
     - [The kubelet collects the providers' images, The spec fails, It passes]
     - [cainjector stops in the move's target, "`clusterctl move` fails with an x509 error", It passes]
+
+- title: Reading a large run
+  command: make bench ONLY=gibibyte
+  method: |
+    Recorded runs are copied under new names up to 1 GiB. Each copied cluster belongs to a spec, and the shared logs grow with the copies.
+    Times are the best of five, with the files in the page cache. The binary was that of `cargo install`, without link-time optimisation.
+  columns: [Failed specs, "`deflake diagnose`", ripgrep with a dozen strings, Ratio, Peak memory]
+  rows:
+    - [Three, 5.5 s, 0.53 s, "10x; the target of 3x is missed", "156 MiB; the target of 150 is missed"]
+    - [All, 40.8 s, 0.45 s, "91x; the target of 12x is missed", Not measured]
