@@ -386,6 +386,13 @@ fn write_name(f: &mut fmt::Formatter<'_>, namespace: &str, name: &str) -> fmt::R
     if namespace.is_empty() { write!(f, "{name}") } else { write!(f, "{namespace}/{name}") }
 }
 
+impl ObjectRef {
+    /// `NAMESPACE/KIND/NAME` or `KIND/NAME`, as `deflake inspect` takes it.
+    pub fn as_argument(&self) -> String {
+        format!("{}/{}/{}", self.namespace, self.kind, self.name).trim_start_matches('/').to_owned()
+    }
+}
+
 impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ", self.kind)?;

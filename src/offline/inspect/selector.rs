@@ -41,9 +41,7 @@ impl ObjectName {
                 && self.namespace.as_ref().is_none_or(|namespace| *namespace == object.namespace)
         };
         let as_typed = |objects: &mut dyn Iterator<Item = &ObjectRef>| {
-            let names = objects
-                .map(|it| format!("{}/{}/{}", it.namespace, it.kind, it.name).trim_start_matches('/').to_owned());
-            names.collect::<BTreeSet<_>>()
+            objects.map(ObjectRef::as_argument).collect::<BTreeSet<_>>()
         };
         let matching = as_typed(&mut known.iter().filter(is_wanted));
         match known.iter().rfind(is_wanted) {

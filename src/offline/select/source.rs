@@ -118,8 +118,9 @@ fn group_paths(paths: Vec<PathBuf>, grouping: Grouping) -> Vec<RunSource> {
         Grouping::Separate => {
             let mut groups: Vec<Vec<PathBuf>> = Vec::new();
             for path in &paths {
+                let is_a_download = is_one_download(path, &paths);
                 let is_of_its_run = |group: &&mut Vec<PathBuf>| {
-                    group[0].parent() == path.parent() && is_zip(&group[0]) && is_one_download(path, &paths)
+                    is_a_download && group[0].parent() == path.parent() && is_zip(&group[0])
                 };
                 match groups.iter_mut().find(is_of_its_run) {
                     Some(group) => group.push(path.clone()),

@@ -164,10 +164,7 @@ impl Investigation {
 
     /// What is left to do for a failure with no known cause. `None` if only logs were read, so that the general advice still holds.
     fn advice(&self) -> Option<String> {
-        let inspect = |item: &Evidence| {
-            let ObjectRef { namespace, kind, name, .. } = item.object.as_ref()?;
-            Some(format!("`deflake inspect RUN {}`", format!("{namespace}/{kind}/{name}").trim_start_matches('/')))
-        };
+        let inspect = |item: &Evidence| Some(format!("`deflake inspect RUN {}`", item.object.as_ref()?.as_argument()));
         match (self.reason(), self.blocker().and_then(inspect)) {
             (Some(reason), _) => {
                 Some(inspect(reason).map(|it| format!("{it} shows what led up to this.")).unwrap_or_default())
