@@ -32,18 +32,28 @@ pub(crate) struct Write {
 impl Write {
     /// The namespace and the name of the writer's service account, if it has one.
     pub fn service_account(&self) -> Option<(&str, &str)> {
-        self.user.split_once('/').filter(|(namespace, _)| !namespace.contains(':'))
+        service_account(&self.user)
     }
 
-    /// Whether the writer is neither a Pod nor a part of Kubernetes, and so is taken to be the wrapped command.
     pub fn is_by_the_command(&self) -> bool {
-        self.service_account().is_none() && !self.user.starts_with("system:")
+        is_the_command(&self.user)
     }
+}
+
+/// Whether the user is neither a service account nor a part of Kubernetes, and so is taken to be the wrapped command.
+pub(crate) fn is_the_command(user: &str) -> bool {
+    service_account(user).is_none() && !user.starts_with("system:")
+}
+
+fn service_account(user: &str) -> Option<(&str, &str)> {
+    user.split_once('/').filter(|(namespace, _)| !namespace.contains(':'))
 }
 
 impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}s {}", self.user, self.verb, ObjectRef::new("", &self.kind, &self.namespace, &self.name))
+        // The API server puts the write of a Namespace in that namespace.
+        let namespace = if self.kind == "Namespace" { "" } else { &self.namespace };
+        write!(f, "{} {}s {}", self.user, self.verb, ObjectRef::new("", &self.kind, namespace, &self.name))
     }
 }
 

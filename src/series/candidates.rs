@@ -22,14 +22,17 @@ const SLOW_BOOT: SignedDuration = SignedDuration::from_secs(20);
 const MAX_TIMES: usize = 4;
 /// A client that loses a race may try again, and has to lose each time. Clients give up after about ten tries.
 const RETRIES: usize = 12;
-/// The command's writes within this time are one piece of work, such as applying a template.
+/// One writer's writes within this time are one piece of work, such as applying a template.
 const SAME_WORK: SignedDuration = SignedDuration::from_secs(2);
+
+/// Sends a controller down the error path of one write, at which it has done only part of its work.
+pub(super) const REFUSE_ONCE: Action = Action::Refuse { code: 500, length: None };
 
 /// Each factor of a score is from 1 to this.
 const FULL: u64 = 10;
 
-/// The same seed gives the same order. With a target, it only breaks ties.
-pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<Perturbation> {
+/// Each has its score, and the highest comes first. The same seed gives the same order. With a target, it only breaks ties.
+pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<(u64, Perturbation)> {
     let mut steps: BTreeMap<Trigger, Vec<&Write>> = BTreeMap::new();
     let mut users_by_kind: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for write in writes {
@@ -44,15 +47,14 @@ pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<
         Some(_) => 1,
         None => FULL,
     };
-    let of_the_command: Vec<_> =
-        writes.iter().filter(|it| it.is_by_the_command() && bears_on_it(&it.kind) > 1).collect();
+    let relevant: Vec<_> = writes.iter().filter(|it| bears_on_it(&it.kind) > 1).collect();
 
     let mut scored = Vec::new();
     for (when, writes) in steps {
         let first = writes[0];
         let is_same_work =
-            |other: &&Write| first.is_by_the_command() && other.time.duration_since(first.time).abs() <= SAME_WORK;
-        let relevance = bears_on_it(&first.kind).max(if of_the_command.iter().any(is_same_work) { 4 } else { 1 });
+            |other: &&Write| other.user == first.user && other.time.duration_since(first.time).abs() <= SAME_WORK;
+        let relevance = bears_on_it(&first.kind).max(if relevant.iter().any(is_same_work) { 4 } else { 1 });
         let contention = match users_by_kind[first.kind.as_str()].len() {
             _ if is_kubernetes(first) => 1,
             ..=1 => 3,
@@ -62,6 +64,8 @@ pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<
             let is_repeated = matches!(action, Action::Delay(_) | Action::Freeze(..));
             let times =
                 is_repeated.then_some(if writes.len() > MAX_TIMES { MAX_TIMES } else { writes.len() + RETRIES });
+            // A writer needs no second party to mishandle an error.
+            let contention = if action == REFUSE_ONCE && !is_kubernetes(first) { FULL } else { contention };
             scored.push((
                 relevance * contention * effect_of(&when) * weight,
                 Perturbation { when: when.clone(), action, times },
@@ -71,11 +75,12 @@ pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<
     scored.extend(on_nodes(writes, target));
     // A kind or a field that a plan cannot name is left out.
     scored.retain(|(_, it)| Plan::parse(&Plan { perturbations: vec![it.clone()] }.to_yaml(&[])).is_ok());
-    scored.sort_by_cached_key(|(score, it)| {
-        let luck = hash(&format!("{seed} {it}"));
-        (Reverse(if target.is_some() { *score } else { score * (1 + luck % FULL) }), luck)
-    });
-    scored.into_iter().map(|(_, perturbation)| perturbation).collect()
+    let luck = |perturbation: &Perturbation| hash(&format!("{seed} {perturbation}"));
+    if target.is_none() {
+        scored.iter_mut().for_each(|(score, it)| *score *= 1 + luck(it) % FULL);
+    }
+    scored.sort_by_cached_key(|(score, it)| (Reverse(*score), luck(it)));
+    scored
 }
 
 pub(super) fn hash(text: &str) -> u64 {
@@ -125,7 +130,7 @@ fn actions_for(write: &Write) -> Vec<(Action, u64)> {
         ];
     }
     let restart = (!is_kubernetes(write)).then_some((Action::Restart(Victim::Writer), 2));
-    [(Action::Delay(PAUSE), 8), (refuse(OUTAGE), 4)].into_iter().chain(restart).collect()
+    [(Action::Delay(PAUSE), 8), (REFUSE_ONCE, 5), (refuse(OUTAGE), 4)].into_iter().chain(restart).collect()
 }
 
 fn on_nodes(writes: &[Write], target: Option<&Target>) -> Vec<(u64, Perturbation)> {

@@ -2,6 +2,7 @@
 //!
 //! Each run is a `deflake run` in a process and a folder of its own, which is then diagnosed like any finished run.
 
+mod batches;
 mod candidates;
 mod order;
 mod outlasting;

@@ -13,7 +13,7 @@ use crate::util::text::pattern;
 /// How Gomega, `go test` and most others say how long they waited.
 static WAITED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)timed out after ((?:[\d.]+(?:h|ms|m|s))+)"));
 /// What the API server puts before the message of a plan's refusal.
-const REFUSED_BY_THE_PLAN: &str = "perturb.deflake.dev";
+pub(super) const REFUSED_BY_THE_PLAN: &str = "perturb.deflake.dev";
 /// A client that was refused this often did try again, and ran out of tries.
 const TRIES_OF_A_PATIENT_CLIENT: usize = 3;
 /// A wait that ran out during a freeze is reported just after it.

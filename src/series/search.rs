@@ -2,16 +2,15 @@
 //!
 //! What it tries next depends only on how the earlier runs went. So it resumes by going through those runs again, from their folders.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
+use super::batches::batches;
 use super::trial::{Failure, Trial};
 use super::{Shard, Stop, Target, candidates, order};
 use crate::plan::{Action, Perturbation, Plan};
 
-/// Runs are slow, so each tries several perturbations. Two more runs then find the one that counts.
-const BATCH: usize = 4;
 /// How many runs of the final plan must fail in the same way, with none that does not.
 pub(super) const CONFIRMATIONS: usize = 3;
 const MAX_REFERENCE_RUNS: usize = 3;
@@ -53,7 +52,7 @@ impl<T: Trials> Search<'_, T> {
     pub async fn run(&mut self, seed: u64, shard: Shard) -> Result<(), Stop> {
         let (reference, mut known_failures) = self.reference_run().await?;
         let mut waiting = candidates::draw(&reference.writes, self.target, seed);
-        waiting.retain(|it| shard.has(candidates::hash(&format!("{:?}", it.when))));
+        waiting.retain(|(_, it)| shard.has(candidates::hash(&format!("{:?}", it.when))));
         let mut batches = batches(waiting);
         while let Some(perturbations) = batches.pop_front() {
             let plan = Plan { perturbations };
@@ -70,6 +69,14 @@ impl<T: Trials> Search<'_, T> {
                 let guilty = self.races.last().map_or(&[][..], |race| &race.plan.perturbations);
                 let rest = plan.perturbations.iter().filter(|it| guilty.iter().all(|other| other.when != it.when));
                 vec![rest.cloned().collect()]
+            } else if let Some(fatal) = trial.fatal_refusal(&plan) {
+                // The failure names its own perturbation. A command that gave up at the first refusal is likely to do so at the next.
+                let mut rest = plan.perturbations;
+                rest.remove(fatal);
+                if trial.firings.iter().flatten().count() == 1 && !rest.is_empty() {
+                    batches.push_back(std::mem::take(&mut rest));
+                }
+                vec![rest]
             } else if trial.has_failed && plan.perturbations.len() > 1 {
                 // Another failure may have ended the run before the wanted one could come.
                 plan.perturbations.chunks(plan.perturbations.len().div_ceil(2)).map(Vec::from).collect()
@@ -123,7 +130,21 @@ impl<T: Trials> Search<'_, T> {
         self.races.last().map(|race| race.plan.perturbations.clone()).unwrap_or_default()
     }
 
+    /// Most races need one perturbation. If one half of the suspects does not give the failure, it is taken to be in the other.
+    async fn bisect(&mut self) -> Result<(), Stop> {
+        let mut suspects = self.current();
+        while suspects.len() > 1 {
+            let others = suspects.split_off(suspects.len() / 2);
+            suspects = if self.try_instead(suspects).await? { self.current() } else { others };
+        }
+        if suspects != self.current() {
+            self.try_instead(suspects).await?;
+        }
+        Ok(())
+    }
+
     async fn shrink(&mut self) -> Result<(), Stop> {
+        self.bisect().await?;
         'smaller: while let all @ [_, _, ..] = &self.current()[..] {
             let halves = all.chunks(all.len().div_ceil(2)).map(Vec::from);
             let all_but = |index: usize| [&all[..index], &all[index + 1..]].concat();
@@ -167,16 +188,4 @@ fn gentler(perturbation: &Perturbation) -> Option<Perturbation> {
         _ => return None,
     };
     Some(Perturbation { action, ..perturbation.clone() })
-}
-
-/// Two perturbations of one write would hide each other, so they go into different batches.
-fn batches(candidates: Vec<Perturbation>) -> VecDeque<Vec<Perturbation>> {
-    let mut batches: VecDeque<Vec<Perturbation>> = VecDeque::new();
-    for candidate in candidates {
-        match batches.iter_mut().find(|batch| batch.len() < BATCH && batch.iter().all(|it| it.when != candidate.when)) {
-            Some(batch) => batch.push(candidate),
-            None => batches.push_back(vec![candidate]),
-        }
-    }
-    batches
 }

@@ -46,6 +46,7 @@ impl<F: FnMut(&Plan) -> Option<(&'static str, bool)>> Trials for Suite<F> {
             summary: String::new(),
             time: time(200),
             is_outlasted,
+            quotes_a_refusal: id == "refused",
         };
         let failures = Vec::from_iter((self.fails)(plan).map(failure));
         let firing = |_| Some(Firing { start: time(0), end: time(3), times: 1, on: String::new() });
@@ -79,8 +80,8 @@ async fn it_aims_at_the_kind_that_the_failure_names_and_keeps_only_what_counts()
     let (races, plans) =
         search(Some("kind7s"), "1/1", |plan| freezes_after(plan, "Kind7").then_some(("wanted", false))).await;
     let [race] = &races[..] else { panic!("{races:?}") };
-    assert!(race.is_confirmed() && race.plan.perturbations.len() == 1 && freezes_after(&plans[1], "Kind7"));
-    assert_eq!(plans.len(), 7);
+    assert!(race.is_confirmed() && race.plan.perturbations.len() == 1);
+    assert!(plans.len() <= 9, "{plans:#?}");
     assert_eq!(
         race.sentence,
         "It fails if sys/manager updates Kind7 ns/a (metadata.finalizers) after admin creates Kind7 ns/a, and before the writer's next step."
@@ -98,6 +99,23 @@ async fn a_failure_with_another_signature_neither_counts_nor_hides_the_wanted_on
         races.iter().map(|race| (race.failure.id.as_str(), race.is_confirmed())).collect::<Vec<_>>(),
         [("wanted", true)]
     );
+}
+
+#[tokio::test]
+async fn an_error_path_of_a_kind_that_the_failure_does_not_name_is_found_although_the_command_never_retries() {
+    let refuses = |plan: &Plan, user: &str, kind: Option<&str>| {
+        let mut refused =
+            plan.perturbations.iter().filter(|it| matches!(it.action, Action::Refuse { .. })).map(|it| &it.when);
+        refused.any(|when| {
+            when.user.as_deref() == Some(user) && kind.is_none_or(|kind| when.kind.as_deref() == Some(kind))
+        })
+    };
+    let fails = |plan: &Plan| {
+        let leaks = refuses(plan, "sys/manager", Some("Kind3")).then_some(("wanted", false));
+        refuses(plan, "admin", None).then_some(("refused", false)).or(leaks)
+    };
+    let (races, plans) = search(Some("kind7"), "1/1", fails).await;
+    assert!(races[0].is_confirmed() && races[0].plan.perturbations.len() == 1 && plans.len() <= 12, "{plans:#?}");
 }
 
 #[tokio::test]

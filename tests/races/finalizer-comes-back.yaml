@@ -2,6 +2,6 @@
 # stays in the source. Fixed by https://github.com/kubernetes-sigs/cluster-api/pull/11814.
 deflakePlan: 1
 perturbations:
-  - when: {user: admin, verb: update, kind: Machine, changes: metadata.finalizers, cluster: management}
+  - when: {user: "*admin", verb: update, kind: Machine, changes: metadata.finalizers, cluster: management}
     do: freeze
     for: 2s

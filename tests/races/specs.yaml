@@ -15,6 +15,8 @@
 - name: late-status
   spec: quick-start
   workers: 1
+  # Upstream's spec checks owners and finalizers first, so its workers are ready by the time of this check.
+  whenProvisioned: kubectl wait machinesets --all --namespace "$NAMESPACE" --for 'jsonpath={.status.readyReplicas}=1' --timeout 120s
   checkResourceVersions: true
 
 - name: images-collected

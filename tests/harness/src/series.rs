@@ -57,6 +57,21 @@ impl Series {
         }
     }
 
+    /// A script in tests/races, which is given the cluster's kubeconfig and a file with these objects.
+    pub fn of_script(name: &str, management: &Management, objects: &[Value]) -> Self {
+        let (kubeconfig, list) =
+            (&management.cluster.kubeconfig, json!({"apiVersion": "v1", "kind": "List", "items": objects}));
+        let template = write(&format!("{}.template.json", management.cluster.name), list.to_string());
+        Self {
+            options: format!("{GUARDS} --kubeconfig {kubeconfig}").split(' ').map(String::from).collect(),
+            command: vec![
+                repository(&format!("tests/races/{name}.sh")).display().to_string(),
+                kubeconfig.clone(),
+                template,
+            ],
+        }
+    }
+
     fn deflake(&self, words: &str, out: &str) -> Command {
         let mut command = Command::new(&*DEFLAKE);
         command
@@ -96,6 +111,16 @@ impl Series {
         assert_eq!((&report["failed"], &report["passedUnperturbed"]), (&json!(0), &json!(0)));
     }
 
+    /// Checks that `reproduce` finds and confirms a plan, given only the log of a run that this race has failed.
+    pub fn expect_search_to_find(&self, name: &str, budget: &str) {
+        const MAX_RUNS: usize = 12;
+        self.expect_race(name, 1);
+        let red = log_without_deflake(&logs().join("with-plan/run-001"));
+        let (status, _) = self.reproduce("search", &format!("--like {red} --budget {budget}"));
+        assert_eq!(status, 0);
+        assert!(!logs().join(format!("search/run-{:03}", MAX_RUNS + 1)).exists());
+    }
+
     /// Returns the exit status and all that it printed.
     pub fn reproduce(&self, out: &str, flags: &str) -> (i32, String) {
         let mut process = self.deflake(&format!("reproduce {flags}"), out).start(out);
@@ -106,7 +131,7 @@ impl Series {
 }
 
 /// A copy of a run's log as the job would have left it without deflake, which has no trace of the plan.
-pub fn log_without_deflake(run: &Path) -> String {
+fn log_without_deflake(run: &Path) -> String {
     let log = std::fs::read_to_string(run.join("build-log.txt")).unwrap();
     let of_the_command =
         log.split("\n\ndeflake: ").next().unwrap().lines().filter(|line| !line.starts_with("deflake: "));

@@ -1,12 +1,8 @@
 //! Races between the real clusterctl and the real core controller. The infrastructure provider is a stand-in.
 
-use super::{perturb, runs};
-use harness::series::{Series, log_without_deflake};
+use super::{PROGRAMS, perturb, runs};
+use harness::series::Series;
 use harness::*;
-
-const PROGRAMS: [&str; 2] = ["move_programs", "e2e/moves"];
-/// `reproduce` has to find and confirm a plan within this many runs.
-const MAX_SEARCH_RUNS: usize = 12;
 
 /// `pair` keeps the ports of two pairs of clusters apart.
 fn moves(release: Release, pair: u16, moves_back: bool) -> Series {
@@ -26,14 +22,7 @@ fn race(name: &str, broken: Release, fixed: Release, moves_back: bool) {
 }
 
 fn search(name: &str, broken: Release, moves_back: bool) {
-    in_lab_with(&PROGRAMS, || {
-        let series = moves(broken, 0, moves_back);
-        series.expect_race(name, 1);
-        let red = log_without_deflake(&logs().join("with-plan/run-001"));
-        let (status, _) = series.reproduce("search", &format!("--like {red} --budget 12m"));
-        assert_eq!(status, 0);
-        assert!(!logs().join(format!("search/run-{:03}", MAX_SEARCH_RUNS + 1)).exists());
-    });
+    in_lab_with(&PROGRAMS, || moves(broken, 0, moves_back).expect_search_to_find(name, "12m"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{TRIALS, compare};
+use super::{compare, trials};
 use harness::moves::{source_and_target, start_deflake};
 use harness::series::{Series, plan};
 use harness::*;
@@ -28,13 +28,13 @@ fn guard_both(source: &Management, target: &Management, release: Release) -> Pro
 /// Whether each run of the series fails. `fails` is given each run's folder, and whether its command failed.
 fn under_plan(series: &Series, name: &str, protected: bool, fails: impl Fn(&Path, bool) -> bool) -> Vec<bool> {
     let mode = if protected { "remediate" } else { "observe" };
-    let report = series.repeat(mode, TRIALS, &format!("--mode {mode} --perturb {}", plan(name).display()));
+    let report = series.repeat(mode, trials(), &format!("--mode {mode} --perturb {}", plan(name).display()));
     assert_eq!(report["passedUnperturbed"], 0);
     let outcome = |number| {
         let run = logs().join(format!("{mode}/run-{number:03}"));
         fails(&run, runs::diagnose(&run)["coverage"]["commandStatus"] != 0)
     };
-    (1..=TRIALS).map(outcome).collect()
+    (1..=trials()).map(outcome).collect()
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn an_orphaned_hook() {
         compare("orphaned hook", |protected| {
             let (mut dice, _deflake) = (Dice::seeded(), protected.then(|| cluster.start_controller(GUARDS)));
             let releases: Vec<_> =
-                (0..TRIALS).map(|number| in_namespace(V1_8, format!("{protected}-{number}"))).collect();
+                (0..trials()).map(|number| in_namespace(V1_8, format!("{protected}-{number}"))).collect();
             for release in &releases {
                 management.create_cluster(*release, release.namespace, cluster, |_| ());
             }
@@ -115,7 +115,7 @@ fn an_ownerless_machine() {
                 dice.pause(500);
                 (cluster.delete_ownerless_machine(&format!("{protected}-{number}"), &[CAPD_FINALIZER]), Instant::now())
             };
-            outlive_the_suite(&cluster, &(0..TRIALS).map(delete).collect::<Vec<_>>())
+            outlive_the_suite(&cluster, &(0..trials()).map(delete).collect::<Vec<_>>())
         });
     });
 }

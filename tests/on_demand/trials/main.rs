@@ -5,17 +5,19 @@ mod capi;
 mod faults;
 mod node;
 
-use harness::figure;
+use harness::{e2e_setting, figure};
 
-const TRIALS: usize = 20;
+fn trials() -> usize {
+    e2e_setting("RUNS", "20").parse().unwrap()
+}
 
 /// Runs both arms. `fails` is given whether deflake is there, and gives the outcome of each trial.
 fn compare(flake: &str, mut fails: impl FnMut(bool) -> Vec<bool>) {
     let [without, with] = [false, true].map(|protected| {
         let outcomes = fails(protected);
-        assert_eq!(outcomes.len(), TRIALS);
+        assert_eq!(outcomes.len(), trials());
         outcomes.into_iter().filter(|failed| *failed).count()
     });
-    figure(flake, format!("{without} of {TRIALS} fail without deflake, {with} with"));
+    figure(flake, format!("{without} of {} fail without deflake, {with} with", trials()));
     assert!(without > 0 && with == 0);
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use super::{TRIALS, compare};
+use super::{compare, trials};
 use harness::*;
 
 /// An older clusterctl gives up on a write after this long.
@@ -31,7 +31,7 @@ fn a_collected_image() {
                 let _ = node.ctr(&format!("images remove {image}")).attempt();
                 failed
             };
-            (0..TRIALS).map(trial).collect()
+            (0..trials()).map(trial).collect()
         });
     });
 }
@@ -44,7 +44,7 @@ fn a_stale_certificate() {
         let node = Node::start(&cluster, "node-1");
         node.load(&webhook_image());
         cluster.install_crd();
-        let webhooks: Vec<_> = (0..TRIALS).map(|number| format!("webhook-{number}")).collect();
+        let webhooks: Vec<_> = (0..trials()).map(|number| format!("webhook-{number}")).collect();
         for name in &webhooks {
             cluster.webhook(name).deploy();
         }
