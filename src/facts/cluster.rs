@@ -1,12 +1,14 @@
 //! Holds everything that is known of one cluster, and applies each observed change to it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::cluster_api::providers::Providers;
 use super::logs::ErrorLog;
 use super::nodes::node::NodeHistory;
+use super::object::Names;
 use super::{
     ArtifactFacts, Backend, BackendHistory, CapiFacts, ClusterId, ClusterUpdate, Crash, EndpointSliceView,
     EventCategory, EventView, ImageName, NamespacedName, NodeView, ObjectView, PodView, Readiness, RuntimeReport,
@@ -86,11 +88,14 @@ pub(crate) struct ClusterFacts {
 
     /// Set if the cluster is known from a finished run's files instead of watches.
     pub artifacts: Option<ArtifactFacts>,
+    /// Worked out when first needed after a change.
+    pub(super) names: OnceLock<Names>,
 }
 
 impl ClusterFacts {
     /// `source` is the file and line that show the update, if it comes from artifacts.
     pub(super) fn apply(&mut self, update: ClusterUpdate, now: Timestamp, source: Option<LogRef>) {
+        self.names.take();
         match update {
             ClusterUpdate::Reachable { uid } => self.regain_contact(uid),
             ClusterUpdate::Unreachable(reason) => self.lose_contact(reason, now),

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(super) use self::of_cluster::Names;
 use self::unready::last_improvement;
 pub(crate) use self::unready::{Condition, Unready, UnreadyKind};
 use super::raw::capi::CapiObject;

@@ -6,6 +6,13 @@ use super::{Condition, Extras, ObjectView, Unready, UnreadyKind};
 use crate::api::ObjectRef;
 use crate::facts::{CapiView, ClusterFacts, NamespacedName, NodeView, PodView, Store};
 
+/// Every investigation starts from these, and it takes a pass over all objects to list them.
+#[derive(Debug)]
+pub(crate) struct Names {
+    namespaces: Vec<String>,
+    clusters: BTreeSet<NamespacedName>,
+}
+
 impl ClusterFacts {
     /// With `""`, the objects that have no namespace.
     pub fn objects_in(&self, namespace: &str) -> Vec<ObjectView> {
@@ -20,11 +27,32 @@ impl ClusterFacts {
         pods.chain(nodes).chain(capi).chain(others.cloned()).collect()
     }
 
-    /// The namespaces that have objects.
-    pub fn namespaces(&self) -> BTreeSet<&str> {
-        let others = self.followed.values().flat_map(Store::values).map(|view| &view.object);
-        let objects = self.capi.objects().map(|view| &view.object).chain(others);
-        objects.map(|object| &*object.namespace).chain(self.pods.iter().map(|(key, _)| &*key.namespace)).collect()
+    /// The namespaces that have objects, in order.
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.names().namespaces.iter().map(String::as_str)
+    }
+
+    /// The Clusters of which there is any object.
+    pub fn cluster_keys(&self) -> &BTreeSet<NamespacedName> {
+        &self.names().clusters
+    }
+
+    fn names(&self) -> &Names {
+        self.names.get_or_init(|| {
+            let others = self.followed.values().flat_map(Store::values).map(|view| &view.object);
+            let objects = self.capi.objects().map(|view| &view.object).chain(others);
+            let namespaces =
+                objects.map(|object| &object.namespace).chain(self.pods.iter().map(|(key, _)| &key.namespace));
+            Names {
+                namespaces: namespaces.collect::<BTreeSet<_>>().into_iter().cloned().collect(),
+                clusters: self
+                    .capi
+                    .objects()
+                    .filter(|view| !view.cluster.is_empty())
+                    .map(CapiView::cluster_key)
+                    .collect(),
+            }
+        })
     }
 
     fn capi_object(&self, view: &CapiView) -> ObjectView {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
+use rayon::prelude::*;
 use regex::Regex;
 
 use super::moments;
@@ -56,7 +57,7 @@ pub(super) fn of_failed_tests(run: &Run<'_>, owners: &Owners<'_>, rules: &RuleSe
             found.extend(investigator.investigate(index, Some((world, time))).map(|it| (index, it)));
         });
     }
-    found.extend(waiting.into_iter().filter_map(|index| Some((index, investigator.investigate(index, None)?))));
+    found.par_extend(waiting.into_par_iter().filter_map(|index| Some((index, investigator.investigate(index, None)?))));
     found
 }
 
@@ -83,8 +84,8 @@ impl Investigator<'_> {
     }
 
     fn names_of(&self, index: usize) -> Vec<&str> {
-        let is_own = |name: &&String| self.owners.ownership(index, std::slice::from_ref(name)) == Ownership::Own;
-        let by_title = self.run.known_names.iter().filter(is_own).map(String::as_str);
+        let by_title =
+            self.owners.names_owned_by(index).iter().copied().filter(|name| self.run.known_names.contains(*name));
         Vec::from_iter(self.run.parsed.tests[index].possible_object_names().chain(by_title).collect::<BTreeSet<_>>())
     }
 

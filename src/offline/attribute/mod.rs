@@ -32,7 +32,6 @@ use std::sync::Arc;
 
 use self::candidate::Candidate;
 pub(crate) use self::one_object::investigate_at;
-pub(crate) use self::ownership::prints_name;
 pub(crate) use self::profile::{Baseline, FailureDetails};
 use self::run::Run;
 use self::with_results::Explained;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::candidate::{Candidate, FaultStatus};
 use super::log_matches;
-use super::ownership::prints_name;
 use super::run::Run;
 use crate::api::{Link, ObjectRef};
 use crate::facts::find_lost_lease_line;
@@ -124,9 +123,13 @@ pub(super) fn leftover_containers(run: &Run<'_>) -> Option<Candidate> {
 /// A container's name starts with its cluster's, so the spec is the one that prints the longest start of it.
 fn spec_of<'a>(run: &Run<'a>, container: &str) -> Option<&'a str> {
     let starts = std::iter::once(container).chain(container.rmatch_indices('-').map(|(dash, _)| &container[..dash]));
-    let mut printers = starts
-        .filter(|start| start.contains('-'))
-        .map(|start| run.parsed.tests.iter().filter(|test| prints_name(test, start)).collect::<Vec<_>>());
+    let mut printers = starts.filter(|start| start.contains('-')).map(|start| {
+        run.parsed
+            .tests
+            .iter()
+            .filter(|test| test.possible_object_names().any(|name| name == start))
+            .collect::<Vec<_>>()
+    });
     match printers.find(|tests| !tests.is_empty())?[..] {
         [only] => Some(&only.name),
         _ => None,

@@ -19,14 +19,6 @@ pub(super) enum Ownership {
     OtherTest,
 }
 
-/// Whether the test prints the name, alone or as the start of one of its objects' names.
-pub(crate) fn prints_name(test: &Test, name: &str) -> bool {
-    let first_word_from = |start: &str| test.words.get(test.words.partition_point(|word| **word < *start));
-    let prefix = format!("{name}-");
-    first_word_from(name).is_some_and(|word| **word == *name)
-        || first_word_from(&prefix).is_some_and(|word| word.starts_with(&prefix))
-}
-
 /// Evidence that is indexed by test, so that a test need not look at what plainly belongs to another.
 pub(super) struct ByTest<'a, T> {
     of_one_test: BTreeMap<usize, Vec<&'a T>>,
@@ -49,6 +41,8 @@ pub(super) struct Owners<'a> {
     tests_by_name: BTreeMap<&'a str, Vec<usize>>,
     /// For each test, the known names that it prints. Those that fewer other tests print come first.
     printed: Vec<Vec<&'a str>>,
+    /// For each test, the names that it alone owns.
+    own: Vec<Vec<&'a str>>,
 }
 
 impl<'a> Owners<'a> {
@@ -68,8 +62,13 @@ impl<'a> Owners<'a> {
         for names in &mut printed {
             names.sort_by_key(|name| tests_by_name[name].len());
         }
-        let mut owners = Self { tests_by_name, printed };
+        let mut owners = Self { tests_by_name, own: vec![Vec::new(); printed.len()], printed };
         owners.match_by_title(&run.parsed.tests);
+        for (name, tests) in &owners.tests_by_name {
+            if let [only] = tests[..] {
+                owners.own[only].push(name);
+            }
+        }
         owners
     }
 
@@ -89,6 +88,10 @@ impl<'a> Owners<'a> {
 
     pub fn names_printed_by(&self, test: usize) -> &[&'a str] {
         &self.printed[test]
+    }
+
+    pub fn names_owned_by(&self, test: usize) -> &[&'a str] {
+        &self.own[test]
     }
 
     pub fn index<T, N: AsRef<[String]>>(

@@ -35,7 +35,7 @@ pub(super) fn read(observations: Vec<(LogRef, Observation)>, name: &str) -> (Abo
         world.observe(Observation::of_cluster(time, &id, ClusterUpdate::CapiCrds(crds.clone())));
         world.observe(observation);
         let facts = &world.clusters[&id];
-        let views = facts.namespaces().into_iter().chain([""]).flat_map(|namespace| facts.objects_in(namespace));
+        let views = facts.namespaces().chain([""]).flat_map(|namespace| facts.objects_in(namespace));
         let mut now: BTreeMap<_, _> =
             views.filter(|view| view.object.name == name).map(|view| (view.object.clone(), state_of(&view))).collect();
         for (_, object) in latest.keys().filter(|(cluster, _)| *cluster == id) {

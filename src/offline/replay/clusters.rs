@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::facts::{ClusterId, ClusterUpdate, NamespacedName, WatchEvent};
+use crate::facts::{CapiView, ClusterId, ClusterUpdate, NamespacedName, WatchEvent};
 use crate::offline::parse::DumpedObject;
 
 #[derive(Debug, Default)]
@@ -13,18 +13,18 @@ pub(crate) struct ClusterIndex {
     pub paused: BTreeSet<String>,
 }
 
+pub(super) fn capi_view(dumped: &DumpedObject) -> Option<&CapiView> {
+    let ClusterUpdate::Capi(_, event) = dumped.update.as_deref()? else { return None };
+    if let WatchEvent::Apply(_, view) = &**event { Some(view) } else { None }
+}
+
 impl ClusterIndex {
     pub fn new(objects: &[DumpedObject]) -> Self {
         let mut index = Self::default();
-        for dumped in objects {
-            if let Some(ClusterUpdate::Capi(_, event)) = dumped.update.as_deref()
-                && let WatchEvent::Apply(_, view) = &**event
-                && !view.cluster.is_empty()
-            {
-                index.by_name.insert(view.cluster.clone(), view.cluster_key());
-                if view.is_cluster() && view.paused {
-                    index.paused.insert(view.cluster.clone());
-                }
+        for view in objects.iter().filter_map(capi_view).filter(|view| !view.cluster.is_empty()) {
+            index.by_name.insert(view.cluster.clone(), view.cluster_key());
+            if view.is_cluster() && view.paused {
+                index.paused.insert(view.cluster.clone());
             }
         }
         index

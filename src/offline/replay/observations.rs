@@ -6,6 +6,7 @@ use std::iter::once;
 use jiff::Timestamp;
 
 use super::ClusterIndex;
+use super::clusters::capi_view;
 use crate::facts::{
     ClusterId, ClusterUpdate, MoveLogEntry, NamespacedName, NodeLogEvent, Observation, PodView, Update, WatchEvent,
 };
@@ -48,7 +49,8 @@ impl Converter<'_> {
     pub fn add_cluster(&mut self, id: &ClusterId, files: ClusterFiles<'_>) {
         self.schedule.at_start.push(Box::new(once(Observation::new(self.start, Update::ClusterAdded(id.clone())))));
         self.add_at_start(id, ClusterUpdate::ReadFromArtifacts { is_partial_dump: self.is_partial_dump });
-        for cluster in self.clusters.all() {
+        let names: BTreeSet<_> = files.objects.iter().filter_map(capi_view).map(|view| &view.cluster).collect();
+        for cluster in names.into_iter().filter_map(|name| self.clusters.get(name)) {
             // Files that the suite did not write do not say which cluster they came from, so all are taken to be from one.
             let managed = if self.is_partial_dump { id.clone() } else { self.clusters.id(Some(&cluster.name)) };
             self.add_at_start(id, ClusterUpdate::Manages(cluster.clone(), managed));

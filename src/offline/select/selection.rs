@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use crate::facts::NamespacedName;
 use crate::facts::is_shared_namespace;
-use crate::offline::attribute::prints_name;
 use crate::offline::parse::{ArtifactPath, FileKind, MatchSpan, ParsedArtifacts, Test, is_suite_node};
 use crate::rules::PatternMatch;
 
@@ -37,7 +36,7 @@ impl Selection {
 
         // A name that no test logs may belong to a failed test, unless every failed test is known to have other names.
         let every_failure_has_an_owner = results_are_conclusive
-            && failed_tests.iter().all(|test| all_owners.iter().any(|name| prints_name(test, name)));
+            && failed_tests.iter().all(|test| test.possible_object_names().any(|name| all_owners.contains(name)));
         let mut unwanted = if every_failure_has_an_owner { all_owners } else { logged_by_others };
         // A failure of the suite as a whole can have its reason in any cluster.
         let concerns_every_cluster = failed_tests.iter().any(|test| is_suite_node(&test.name));
@@ -98,5 +97,5 @@ fn owners(path: &str) -> Vec<String> {
 
 /// The names that appear in the output of at least one of the tests.
 fn names_logged_by(tests: &[&Test], names: &BTreeSet<String>) -> BTreeSet<String> {
-    names.iter().filter(|name| tests.iter().any(|test| prints_name(test, name))).cloned().collect()
+    tests.iter().flat_map(|test| test.possible_object_names()).filter_map(|name| names.get(name)).cloned().collect()
 }

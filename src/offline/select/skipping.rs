@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::sync::{Arc, LazyLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use rayon::prelude::*;
 
 use super::run::read_evidence;
@@ -13,7 +13,9 @@ use crate::offline::parse::{ArtifactPath, FileKind, Input, is_beside_the_cluster
 use crate::rules::{RuleSet, literals_of_defects};
 
 /// A panic or a data race is a failure in any test's logs. Searching for one is many times faster than reading the log.
-static DEFECT: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| AhoCorasick::new(literals_of_defects()).ok());
+/// The library uses SIMD only for leftmost matches.
+static DEFECT: LazyLock<Option<AhoCorasick>> =
+    LazyLock::new(|| AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(literals_of_defects()).ok());
 
 /// Returns how many files it has taken out. Several runs, and a run whose results do not say how it went, are read whole.
 pub(super) async fn skip_passed_tests(

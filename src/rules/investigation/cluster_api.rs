@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::clues::Clues;
 use super::graph::{Graph, Object};
 use crate::api::ObjectRef;
-use crate::facts::{CapiView, cluster_ref};
+use crate::facts::cluster_ref;
 
 /// For the providers in Cluster API's own repository, the start of their kinds and the namespace of their controllers.
 const IN_TREE_CONTROLLERS: [(&str, &str); 6] = [
@@ -41,14 +41,8 @@ impl Object {
 pub(super) fn clusters(graph: &Graph<'_>, clues: &Clues, is_wanted: impl Fn(&str) -> bool) -> Vec<Rc<Object>> {
     let mut found = BTreeMap::new();
     for (place, facts) in graph.clusters() {
-        let keys: BTreeSet<_> = facts
-            .capi
-            .objects()
-            .filter(|view| !view.cluster.is_empty() && is_wanted(&view.cluster))
-            .map(CapiView::cluster_key)
-            .collect();
-        for key in keys {
-            found.entry((key.name.clone(), place)).or_insert_with(|| graph.get_or_unknown(place, cluster_ref(&key)));
+        for key in facts.cluster_keys().iter().filter(|key| is_wanted(&key.name)) {
+            found.entry((key.name.clone(), place)).or_insert_with(|| graph.get_or_unknown(place, cluster_ref(key)));
         }
     }
     let of_clues = clues.iter().filter_map(|(_, clue)| clue.place.as_ref().or(clue.cluster.as_ref()));
