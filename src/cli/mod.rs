@@ -209,5 +209,5 @@ fn print(text: &str) -> io::Result<()> {
 
 /// Prints to stderr. Errors are ignored so that a closed stderr cannot change the exit status.
 fn print_message(message: &str) {
-    let _ = writeln!(io::stderr(), "deflake: {}", printable(message));
+    let _ = writeln!(io::stderr(), "{}{}", crate::report::marks::MESSAGE, printable(message));
 }

@@ -8,6 +8,7 @@ pub(crate) mod html;
 pub(crate) mod junit;
 pub(crate) mod known;
 pub(crate) mod markdown;
+pub(crate) mod marks;
 
 pub(crate) mod signature;
 pub(crate) mod text;

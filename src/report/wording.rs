@@ -33,7 +33,7 @@ impl Report {
         if self.judgement.verdict == Verdict::Unknown && !self.judgement.has_unread_results() {
             return self.totals();
         }
-        format!("Verdict: {:?}. {}", self.judgement.verdict, self.totals())
+        format!("{}{:?}. {}", super::marks::VERDICT, self.judgement.verdict, self.totals())
     }
 
     fn totals(&self) -> String {

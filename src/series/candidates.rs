@@ -22,7 +22,7 @@ const SLOW_BOOT: SignedDuration = SignedDuration::from_secs(20);
 const MAX_TIMES: usize = 4;
 /// A client that loses a race may try again, and has to lose each time. Clients give up after about ten tries.
 const RETRIES: usize = 12;
-/// One writer's writes within this time are one piece of work, such as applying a template.
+/// The command's writes within this time are one piece of work, such as applying a template.
 const SAME_WORK: SignedDuration = SignedDuration::from_secs(2);
 
 /// Sends a controller down the error path of one write, at which it has done only part of its work.
@@ -47,23 +47,20 @@ pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<
         Some(_) => 1,
         None => FULL,
     };
-    let relevant: Vec<_> = writes.iter().filter(|it| bears_on_it(&it.kind) > 1).collect();
 
     let mut scored = Vec::new();
-    for (when, writes) in steps {
-        let first = writes[0];
-        let is_same_work =
-            |other: &&Write| other.user == first.user && other.time.duration_since(first.time).abs() <= SAME_WORK;
-        let relevance = bears_on_it(&first.kind).max(if relevant.iter().any(is_same_work) { 4 } else { 1 });
+    for (when, step) in steps {
+        let first = step[0];
+        let is_part_of_it = same_work(first, writes).any(|other| bears_on_it(&other.kind) > 1);
+        let relevance = bears_on_it(&first.kind).max(if is_part_of_it { 4 } else { 1 });
         let contention = match users_by_kind[first.kind.as_str()].len() {
             _ if is_kubernetes(first) => 1,
-            ..=1 => 3,
+            ..=1 if first.is_by_the_command() => 3,
+            // A controller has several workers, which can race each other.
+            ..=1 => 6,
             _ => FULL,
         };
-        for (action, weight) in actions_for(first) {
-            let is_repeated = matches!(action, Action::Delay(_) | Action::Freeze(..));
-            let times =
-                is_repeated.then_some(if writes.len() > MAX_TIMES { MAX_TIMES } else { writes.len() + RETRIES });
+        for (action, times, weight) in actions_for(first, step.len()) {
             // A writer needs no second party to mishandle an error.
             let contention = if action == REFUSE_ONCE && !is_kubernetes(first) { FULL } else { contention };
             scored.push((
@@ -118,19 +115,35 @@ fn effect_of(trigger: &Trigger) -> u64 {
     }
 }
 
+/// The writer's other writes in the same piece of work. A controller does many pieces at once, so only the two nearest count.
+fn same_work<'a>(write: &'a Write, all: &'a [Write]) -> impl Iterator<Item = &'a Write> {
+    let own: Vec<_> = all.iter().filter(|other| other.user == write.user).collect();
+    let place = own.iter().position(|other| std::ptr::eq(*other, write)).unwrap_or_default();
+    let is_near = move |(index, other): &(usize, &Write)| {
+        other.time.duration_since(write.time).abs() <= SAME_WORK
+            && (write.is_by_the_command() || index.abs_diff(place) == 1)
+    };
+    own.into_iter().enumerate().filter(is_near).map(|(_, other)| other)
+}
+
+/// Each action for a step of this many writes, with how often it fires and its weight.
+///
 /// The command writes in sequence, so freezing it after a write holds up whatever it would do next. A controller works on many
-/// objects at once, so only a delay moves one of its writes past its others.
-fn actions_for(write: &Write) -> Vec<(Action, u64)> {
+/// objects at once, so only a delay moves one of its writes past its others. Delaying them all keeps their order among themselves.
+fn actions_for(write: &Write, writes: usize) -> Vec<(Action, Option<usize>, u64)> {
     let refuse = |length| Action::Refuse { code: 500, length: Some(length) };
+    let each = Some(if writes > MAX_TIMES { MAX_TIMES } else { writes + RETRIES });
     if write.is_by_the_command() {
         return vec![
-            (Action::Freeze(Victim::Writer, PAUSE), FULL),
-            (refuse(SHORT_OUTAGE), 5),
-            (Action::Delay(PAUSE), 3),
+            (Action::Freeze(Victim::Writer, PAUSE), each, FULL),
+            (refuse(SHORT_OUTAGE), None, 5),
+            (Action::Delay(PAUSE), each, 3),
         ];
     }
-    let restart = (!is_kubernetes(write)).then_some((Action::Restart(Victim::Writer), 2));
-    [(Action::Delay(PAUSE), 8), (REFUSE_ONCE, 5), (refuse(OUTAGE), 4)].into_iter().chain(restart).collect()
+    let mut actions = vec![(Action::Delay(PAUSE), None, 8), (REFUSE_ONCE, None, 5), (refuse(OUTAGE), None, 4)];
+    actions.extend((writes > 1).then_some((Action::Delay(PAUSE), each, 4)));
+    actions.extend((!is_kubernetes(write)).then_some((Action::Restart(Victim::Writer), None, 2)));
+    actions
 }
 
 fn on_nodes(writes: &[Write], target: Option<&Target>) -> Vec<(u64, Perturbation)> {

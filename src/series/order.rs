@@ -12,6 +12,7 @@ pub(super) fn sentence(plan: &Plan, trial: &Trial, target: Option<&Target>) -> S
             Action::Restart(ref victim) => format!("{victim} restarts right after {}", fired.on),
             Action::SlowBoot(length) => format!("{}, and is slow for {length:#}", fired.on),
             Action::CollectImages { .. } => format!("the kubelet collects images before {}", fired.on),
+            Action::Refuse { length: None, .. } => format!("the API server returns an error when {}", fired.on),
             Action::Freeze(_, length) => overtaking(perturbation, fired, &trial.writes, target)
                 .unwrap_or_else(|| format!("{length:#} pass after {}", fired.on)),
             _ => overtaking(perturbation, fired, &trial.writes, target)

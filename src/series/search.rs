@@ -70,13 +70,11 @@ impl<T: Trials> Search<'_, T> {
                 let rest = plan.perturbations.iter().filter(|it| guilty.iter().all(|other| other.when != it.when));
                 vec![rest.cloned().collect()]
             } else if let Some(fatal) = trial.fatal_refusal(&plan) {
-                // The failure names its own perturbation. A command that gave up at the first refusal is likely to do so at the next.
+                // The failure names its own perturbation. A command that gives up at one refusal is likely to do so at the next.
                 let mut rest = plan.perturbations;
                 rest.remove(fatal);
-                if trial.firings.iter().flatten().count() == 1 && !rest.is_empty() {
-                    batches.push_back(std::mem::take(&mut rest));
-                }
-                vec![rest]
+                batches.extend((!rest.is_empty()).then_some(rest));
+                Vec::new()
             } else if trial.has_failed && plan.perturbations.len() > 1 {
                 // Another failure may have ended the run before the wanted one could come.
                 plan.perturbations.chunks(plan.perturbations.len().div_ceil(2)).map(Vec::from).collect()

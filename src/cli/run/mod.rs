@@ -28,6 +28,7 @@ use crate::controller::publish::Folder;
 use crate::controller::{self, Baseline, Perturber, Protection};
 use crate::node::docker::{Docker, DockerError};
 use crate::node::host;
+use crate::report::marks::{MESSAGE, ONLY_A_WARNING};
 use crate::report::{Format, Report, wants_colour};
 use crate::rules::RuleSet;
 use crate::rules::policy::Mode;
@@ -216,7 +217,7 @@ fn wrap(options: Options, perturber: Option<&Perturber>) -> u8 {
 
 /// A mistake in the rules or the cause names is only a warning, because it must not keep the command from running.
 fn load_rules(policy: &PolicyOptions) -> Arc<RuleSet> {
-    let warn = |problem: &str| print_message(&format!("{problem}. The command runs anyway."));
+    let warn = |problem: &str| print_message(&format!("{problem}. {ONLY_A_WARNING}"));
     match policy.rules.load() {
         Ok(rules) => {
             if let Err(problem) = policy.check_causes(&rules) {
@@ -257,7 +258,7 @@ async fn baseline(docker: Result<Docker, DockerError>, start: Timestamp) -> Base
     match async { docker?.containers().await }.await {
         Ok(containers) => Baseline::Containers(containers.into_iter().map(|container| container.id).collect()),
         Err(error) => {
-            print_message(&format!("{error} {ONLY_DOCKER}. The command runs anyway."));
+            print_message(&format!("{error} {ONLY_DOCKER}. {ONLY_A_WARNING}"));
             Baseline::Time(start)
         }
     }
@@ -268,7 +269,7 @@ fn warn_of_host_problems(checks: &[HostCheck]) {
     let problems = checks.iter().filter(|check| check.is_problem() && check.name != host::DOCKER_CHECK);
     let messages: Vec<_> = problems.map(|check| check.message.as_str()).collect();
     if !messages.is_empty() {
-        print_message(&format!("{}. `deflake doctor` prints the fixes. The command runs anyway.", messages.join("; ")));
+        print_message(&format!("{}. `deflake doctor` prints the fixes. {ONLY_A_WARNING}", messages.join("; ")));
     }
 }
 
@@ -278,10 +279,10 @@ fn warn_of_no_final_report(reason: &str) {
     ));
 }
 
-/// Prints to stderr, because stdout belongs to the command.
+/// Prints to stderr, because stdout belongs to the command. A message always follows the report, and so marks its end in the job's log.
 fn print_summary(report: Option<String>, folder: Option<Folder>, is_saved: bool) {
     match report {
-        Some(text) => drop(write!(std::io::stderr(), "\ndeflake: {text}")),
+        Some(text) => drop(write!(std::io::stderr(), "\n{MESSAGE}{text}")),
         None => print_message("the controller did not finish, so the results may be incomplete"),
     }
     match folder.filter(|folder| !folder.has_failed()) {
@@ -292,6 +293,6 @@ fn print_summary(report: Option<String>, folder: Option<Folder>, is_saved: bool)
                 folder.path.display()
             ));
         }
-        None => {}
+        None => print_message("the results were not saved"),
     }
 }

@@ -30,7 +30,8 @@ impl PerturbationScope {
         self.foreign.retain(|id| !roots.contains(id));
 
         let nodes_of = |id| world.node_containers(id).map(|node| (node.name.clone(), node.id.clone())).collect();
-        let clusters: BTreeMap<_, _> = own.iter().map(|id| ((*id).clone(), nodes_of(id))).collect();
+        let clusters: BTreeMap<_, _> =
+            own.iter().filter(|id| is_the_only_connection(id, world)).map(|id| ((*id).clone(), nodes_of(id))).collect();
         self.perturber.set_clusters(clusters, docker.cloned());
 
         let has_begun = self.perturber.0.command.get().is_some();
@@ -60,6 +61,14 @@ impl PerturbationScope {
     }
 }
 
+/// A cluster that manages itself is reached a second time, until its answer shows that it is the same one. That connection would
+/// replace the first one's webhook with its own, and then be dropped.
+fn is_the_only_connection(id: &ClusterId, world: &World) -> bool {
+    let facts = &world.clusters[id];
+    let mut above = world.clusters.iter().filter(|(other, _)| other.as_str().len() < id.as_str().len());
+    facts.has_answered && !above.any(|(_, other)| other.uid.is_some() && other.uid == facts.uid)
+}
+
 /// `None` unless the node is in one of the command's clusters. A CAPD node starts before its cluster can be watched.
 fn role_of_node(
     node: &Container,
@@ -76,4 +85,27 @@ fn role_of_node(
         clusters.any(|cluster| world.containers_of(manager, &cluster.key()).any(|it| it.id == node.id))
     };
     own.iter().any(has_its_machine).then_some(ClusterRole::Workload)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::facts::{ClusterUpdate, NamespacedName, Observation, Update};
+    use crate::plan::Plan;
+    use crate::testing::time;
+
+    #[test]
+    fn a_second_connection_to_a_cluster_that_manages_itself_never_gets_the_webhook() {
+        let home = ClusterId::home();
+        let [itself, other] = ["itself", "other"].map(|name| home.child(&NamespacedName::new("ns", name)));
+        let (mut world, mut scope) = (World::default(), PerturbationScope::new(Perturber::new(Plan::default(), None)));
+        for (id, uid, expected) in [(home, "a", true), (itself, "a", false), (other, "b", true)] {
+            world.observe(Observation::new(time(0), Update::ClusterAdded(id.clone())));
+            scope.reconcile(&world, None);
+            assert!(!scope.perturber.may_perturb(&id));
+            world.observe(Observation::of_cluster(time(0), &id, ClusterUpdate::Reachable { uid: Some(uid.into()) }));
+            scope.reconcile(&world, None);
+            assert_eq!(scope.perturber.may_perturb(&id), expected, "{id}");
+        }
+    }
 }

@@ -12,6 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::log_context::{entry_mentions, lines_before, text_lines, unwrapped_message};
 use super::output_tail::OutputTail;
+use super::own_output::OwnOutput;
 use super::readiness::ReadinessTracker;
 use super::stack_trace::first_own_frame;
 use crate::facts::NodeLogEvent;
@@ -61,9 +62,11 @@ pub(crate) fn read_with_results(
     parsed: &mut ParsedArtifacts,
 ) -> io::Result<()> {
     let (mut log, mut console) = (LogScan::new(source, 1), Console::new(source, rules));
+    let mut own_output = OwnOutput::default();
     let outcome = in_blocks(reader, |block| {
-        log.read_block(block, rules);
-        console.read_block(block);
+        let block = own_output.blank(block);
+        log.read_block(&block, rules);
+        console.read_block(&block);
     });
     let results = console.finish();
     // An excerpt is different: whoever cut it out chose its lines for their bearing on the failure.

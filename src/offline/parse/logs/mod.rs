@@ -6,5 +6,6 @@ pub(super) mod log;
 pub(super) mod log_context;
 pub(super) mod log_event;
 pub(super) mod output_tail;
+mod own_output;
 pub(super) mod readiness;
 pub(super) mod stack_trace;
