@@ -9,8 +9,10 @@ use crate::plan::{Action, Perturbation, is_the_command};
 /// Only perturbations of one class share a run.
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
-    /// It changes an order of events. Too many of these slow both parties of a race alike.
+    /// It holds up a party again and again, or for long. Too many of these slow both parties of a race alike.
     Timing,
+    /// It moves one write of a controller past whatever comes next.
+    LateWrite,
     /// A correct controller tries again at once, so it costs no time and changes no order.
     ErrorPath,
     /// A command that does not try again ends there, before anything later can fire.
@@ -24,13 +26,18 @@ impl Class {
                 Self::RefusalOfTheCommand
             }
             action if *action == REFUSE_ONCE => Self::ErrorPath,
+            Action::Delay(_) if perturbation.times.is_none() => Self::LateWrite,
             _ => Self::Timing,
         }
     }
 
     /// Each doubling costs one more run, to find the perturbation that counts.
     fn batch_size(self) -> usize {
-        if self == Self::ErrorPath { 16 } else { 4 }
+        match self {
+            Self::ErrorPath => 16,
+            Self::LateWrite => 8,
+            Self::Timing | Self::RefusalOfTheCommand => 4,
+        }
     }
 }
 

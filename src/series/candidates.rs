@@ -14,6 +14,8 @@ use crate::util::digest::sha256_hex;
 
 /// Long enough for any controller to act on what it sees.
 const PAUSE: SignedDuration = SignedDuration::from_secs(3);
+/// Longer than the intervals at which tests poll, so that a test too can overtake the write.
+const LATE: SignedDuration = SignedDuration::from_secs(8);
 /// Long enough for a controller to give up on one try and go on, and for a client to start its work again.
 const OUTAGE: SignedDuration = SignedDuration::from_secs(40);
 const SHORT_OUTAGE: SignedDuration = SignedDuration::from_secs(10);
@@ -140,8 +142,8 @@ fn actions_for(write: &Write, writes: usize) -> Vec<(Action, Option<usize>, u64)
             (Action::Delay(PAUSE), each, 3),
         ];
     }
-    let mut actions = vec![(Action::Delay(PAUSE), None, 8), (REFUSE_ONCE, None, 5), (refuse(OUTAGE), None, 4)];
-    actions.extend((writes > 1).then_some((Action::Delay(PAUSE), each, 4)));
+    let mut actions = vec![(Action::Delay(LATE), None, 8), (REFUSE_ONCE, None, 5), (refuse(OUTAGE), None, 2)];
+    actions.extend((writes > 1).then_some((Action::Delay(PAUSE), each, 3)));
     actions.extend((!is_kubernetes(write)).then_some((Action::Restart(Victim::Writer), None, 2)));
     actions
 }

@@ -27,7 +27,9 @@ pub(super) fn outlasts(perturbation: &Perturbation, fired: &Firing, failure: &st
     if is_refusal && failure.contains(REFUSED_BY_THE_PLAN) {
         return fired.times >= TRIES_OF_A_PATIENT_CLIENT;
     }
-    let was_in_force = fired.start <= failed && failed.duration_since(fired.end) <= MOMENT;
+    // A writer that keeps being refused backs off, so its next try can come as late again as all its tries so far.
+    let back_off = if is_refusal { fired.end.duration_since(fired.start) } else { SignedDuration::ZERO };
+    let was_in_force = fired.start <= failed && failed.duration_since(fired.end) <= back_off + MOMENT;
     let waited = WAITED.captures(failure).and_then(|found| found[1].parse::<SignedDuration>().ok());
     let took_most_of_the_wait = waited.is_some_and(|waited| {
         let wait_began = failed.saturating_sub(waited).unwrap_or(failed);

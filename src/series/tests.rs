@@ -158,6 +158,8 @@ fn a_perturbation_outlasts_a_wait_that_it_fills_or_a_client_that_keeps_trying() 
         (&freeze, 1, "the binding is not found", 20, false),
         (&refuse, 10, refused, 15, true),
         (&refuse, 1, refused, 0, false),
+        (&refuse, 12, "timed out waiting for the Machine to go", 35, true),
+        (&refuse, 12, "timed out waiting for the Machine to go", 100, false),
     ] {
         let perturbation = Perturbation { when: Trigger::default(), action: action.clone(), times: None };
         let fired = Firing { start: time(0), end: time(20), times, on: String::new() };
