@@ -85,7 +85,7 @@ e2e-flakes: e2e-programs ## Fail the self-hosted spec by two real flakes, and th
 e2e-races: ## Fail RUNS runs by the plan of each real race, or of RACE, and pass without it and with its fix (very slow)
 	$(E2E) --test races -- --nocapture --test-threads 1 race_$(subst -,_,$(RACE))
 
-e2e-search: ## Have `deflake reproduce` find those plans again, from a red run's log (slow)
+e2e-search: ## Have `deflake reproduce` search for those plans, from a red run's log (slow)
 	$(E2E) --test races -- --nocapture --test-threads 1 search_$(subst -,_,$(RACE))
 
 e2e-hunt: ## Hunt for races in the newest clusterctl and core controller, by SEED and for BUDGET (slow)

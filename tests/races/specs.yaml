@@ -14,9 +14,16 @@
 
 - name: late-status
   spec: quick-start
-  workers: 1
-  # Upstream's spec checks owners and finalizers first, so its workers are ready by the time of this check.
-  whenProvisioned: kubectl wait machinesets --all --namespace "$NAMESPACE" --for 'jsonpath={.status.readyReplicas}=1' --timeout 120s
+  # The worker comes last, so that no other late write makes the check start again. Upstream's spec checks owners and finalizers first,
+  # so its objects have settled by then too.
+  whenProvisioned: |
+    in_namespace() { kubectl --namespace "$NAMESPACE" "$@"; }
+    versions() { in_namespace get cluster-api --output 'jsonpath={..resourceVersion}'; }
+    is_quiet() { [[ $(versions) == "$(versions)" ]]; }
+    in_namespace wait kubeadmcontrolplanes --all --for condition=ControlPlaneComponentsHealthy --timeout 120s
+    in_namespace scale machinedeployments --all --replicas 1
+    in_namespace wait machinesets --all --for 'jsonpath={.status.readyReplicas}=1' --timeout 180s
+    wait_until is_quiet
   checkResourceVersions: true
 
 - name: images-collected

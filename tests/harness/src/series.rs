@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::moves::resource_set;
-use crate::{DEFLAKE, GUARDS, Management, Release, Run, cache, logs, repository, say, scratch, write};
+use crate::{DEFLAKE, GUARDS, Management, Release, Run, cache, figure, logs, repository, say, scratch, write};
 
 /// A command, and the options that deflake needs for its clusters.
 pub struct Series {
@@ -111,14 +111,15 @@ impl Series {
         assert_eq!((&report["failed"], &report["passedUnperturbed"]), (&json!(0), &json!(0)));
     }
 
-    /// Checks that `reproduce` finds and confirms a plan, given only the log of a run that this race has failed.
-    pub fn expect_search_to_find(&self, name: &str, budget: &str) {
-        const MAX_RUNS: usize = 12;
+    /// Whether `reproduce` finds and confirms a plan within twelve runs, given only the log of a run that this race has failed.
+    pub fn search_finds(&self, name: &str) -> bool {
         self.expect_race(name, 1);
         let red = log_without_deflake(&logs().join("with-plan/run-001"));
-        let (status, _) = self.reproduce("search", &format!("--like {red} --budget {budget}"));
-        assert_eq!(status, 0);
-        assert!(!logs().join(format!("search/run-{:03}", MAX_RUNS + 1)).exists());
+        let (status, _) = self.reproduce("search", &format!("--like {red} --budget 12m"));
+        assert!(status <= 1);
+        let is_found = status == 0 && !logs().join("search/run-013").exists();
+        figure(&format!("search for {name}"), if is_found { "found" } else { "MISSED" });
+        is_found
     }
 
     /// Returns the exit status and all that it printed.

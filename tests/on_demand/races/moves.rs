@@ -22,7 +22,7 @@ fn race(name: &str, broken: Release, fixed: Release, moves_back: bool) {
 }
 
 fn search(name: &str, broken: Release, moves_back: bool) {
-    in_lab_with(&PROGRAMS, || moves(broken, 0, moves_back).expect_search_to_find(name, "12m"));
+    in_lab_with(&PROGRAMS, || assert!(moves(broken, 0, moves_back).search_finds(name)));
 }
 
 #[test]

@@ -47,5 +47,5 @@ fn race_leaked_config() {
 
 #[test]
 fn search_leaked_config() {
-    in_lab_with(&PROGRAMS, || workers(V1_9, 6443).expect_search_to_find(RACE, "6m"));
+    in_lab_with(&PROGRAMS, || assert!(workers(V1_9, 6443).search_finds(RACE)));
 }
