@@ -14,30 +14,55 @@
 - title: Races
   command: make e2e-races
   method: |
-    Each plan is in `tests/races`. The two moves use the real clusterctl and core controller, with a stand-in for the infrastructure
-    provider. The third is Cluster API's quick-start spec on kind and CAPD. Each cell is the number of failed runs.
+    Each plan is in `tests/races`, with a link to its fix. The first three fail Cluster API's own specs on kind and CAPD. The others fail
+    scripts of ours around the real core controller and clusterctl, with a stand-in for the infrastructure provider. Each cell is the
+    number of failed runs.
   columns: [Race, Release, With the plan, Without it, With the plan and the fix, The fix]
   rows:
+    - [template-applied-again, v1.9.4, 5 of 5, 0 of 1, 0 of 1, The same change in our suite's proxy]
+    - [images-collected, v1.9.4, 5 of 5, 0 of 1, 0 of 1, deflake's pins]
+    - [late-status, v1.9.4, 5 of 5, 0 of 1, 0 of 1, v1.12.2]
     - [binding-order, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
+    - [lost-binding-entry, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
+    - [late-node, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
+    - [late-timeout, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
     - [finalizer-comes-back, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
-    - [template-applied-again, v1.9.4, 1 of 1, 0 of 1, 0 of 1, The same change in our suite's proxy]
+    - [leaked-config, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
+    - [taint-comes-back, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
+    - [stale-node-refs, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
 
 - title: Searches
   command: make e2e-search
   method: |
-    `deflake reproduce` gets only the log of one red run. Its runs include a reference run and three that confirm the plan. The search was
-    written with these races in mind, so this is a regression test.
-  columns: [Race, Runs, Time]
+    `deflake reproduce` gets only the log of one red run. Its runs include a reference run and three that confirm the plan. Six races
+    were new to the search, and its first try found none of them within 12 runs. It has since been tuned on the first six rows, so the
+    finds are a regression test. Two or three labs shared the two cores.
+  columns: [Race, First try, Now]
   rows:
-    - [binding-order, "5", 5 min 9 s]
-    - [finalizer-comes-back, "5", 2 min 37 s]
+    - [binding-order, The search was written for it, "Found in 6 runs and 5 min 53 s, before the latest tuning"]
+    - [finalizer-comes-back, The search was written for it, Found in 9 runs and 5 min 51 s]
+    - [leaked-config, Not found in 28 runs, Found in 9 runs and 2 min 38 s]
+    - [lost-binding-entry, Not found in 15 runs, Found in 8 runs and 4 min 49 s]
+    - [late-node, Not found in 12 runs, Not repeated]
+    - [late-timeout, Not found in 12 runs, Not repeated]
+    - [taint-comes-back, Not found in 17 runs, The same]
+    - [stale-node-refs, Not found in 12 runs, The same]
+
+- title: Hunt
+  command: make e2e-hunt SEED=1 BUDGET=17m
+  method: |
+    A Cluster is created, moved and moved back, with the real clusterctl and core controller and a stand-in provider. In each failure,
+    several delays together outlasted a wait of 25 s, and deflake did not count it.
+  columns: [Release, Runs, Races, False alarms]
+  rows:
+    - [v1.14.2, "22", "0", "3"]
 
 - title: Flakes that deflake prevents
   command: make trials
   method: |
     Each flake is forced 20 times without deflake and 20 times with it, so the first count is not how often a job meets it. The provider,
-    the registry and the webhook are stand-ins, and the processor was an Intel Xeon. The two races were forced by holding a write; the
-    trials now use plans for that, and have not been repeated. Fifty healthy moves gave no diagnosis, denial or repair.
+    the registry and the webhook are stand-ins, and the processor was an Intel Xeon. The two races were forced by holding a write. The
+    trials now use plans for that, which in two runs of each gave the same results. Fifty healthy moves gave no diagnosis, denial or repair.
   columns: [Flake, Fail without, Fail with]
   rows:
     - [A kubelet collects a preloaded image, "20", "0"]
@@ -127,7 +152,9 @@
   method: |
     Recorded runs are copied under new names up to 1 GiB. Each copied cluster belongs to a spec, and the shared logs grow with the copies.
     Times are the best of five, with the files in the page cache. The binary was that of `cargo install`, without link-time optimisation.
+    With three failures, about 45% of the time goes on the shared logs, 20% on searching the other logs for panics, and 15% on listing
+    the files. With all 1,276 failed, nearly 90% goes on parsing, in which no function has more than 6%.
   columns: [Failed specs, "`deflake diagnose`", ripgrep with a dozen strings, Ratio, Peak memory]
   rows:
-    - [Three, 5.5 s, 0.53 s, "10x; the target of 3x is missed", "156 MiB; the target of 150 is missed"]
-    - [All, 40.8 s, 0.45 s, "91x; the target of 12x is missed", Not measured]
+    - [Three, 3.9 s, 0.42 s, "9x; the target of 3x is missed", 138 MiB]
+    - [All, 17.9 s, 0.58 s, "31x; the target of 12x is missed", "445 MiB; the target of 300 is missed"]

@@ -2,9 +2,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod addons;
-mod moves;
 mod cloud_node;
 mod machine_pool;
+mod moves;
 mod short_lived_machine;
 mod specs;
 mod volume_timeout;
