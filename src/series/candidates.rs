@@ -76,7 +76,9 @@ pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<
     scored.retain(|(_, it)| Plan::parse(&Plan { perturbations: vec![it.clone()] }.to_yaml(&[])).is_ok());
     let luck = |perturbation: &Perturbation| hash(&format!("{seed} {perturbation}"));
     if target.is_none() {
-        scored.iter_mut().for_each(|(score, it)| *score *= 1 + luck(it) % FULL);
+        for (score, perturbation) in &mut scored {
+            *score *= 1 + luck(perturbation) % FULL;
+        }
     }
     scored.sort_by_cached_key(|(score, it)| (Reverse(*score), luck(it)));
     scored
