@@ -1,4 +1,4 @@
-//! A race within the real MachinePool controller. The script plays the pool's infrastructure provider.
+//! A race within the real `MachinePool` controller. The script plays the pool's infrastructure provider.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! A race between a change to a MachineDeployment and the deletion of its Machine. The infrastructure provider is a stand-in.
+//! A race between a change to a `MachineDeployment` and the deletion of its Machine. The infrastructure provider is a stand-in.
 
 use serde_json::json;
 
