@@ -4,12 +4,9 @@
 # Usage: addons.sh KUBECONFIG TEMPLATE
 # The template has @NAME@ for the name of the namespace and the Cluster. The Cluster's API server is the management cluster's own.
 set -euo pipefail
-kubeconfig=$1 template=$2
 name=addons-$RANDOM$RANDOM
-
-in_cluster() {
-  kubectl --kubeconfig "$kubeconfig" --namespace "$name" "$@"
-}
+# shellcheck source=tests/races/common.sh
+source "$(dirname "$0")/common.sh"
 
 # install_addon ADDON
 install_addon() {
@@ -49,17 +46,8 @@ addons_are_recorded() {
   [[ $actual == "cni csi" ]]
 }
 
-# within SECONDS CONDITION
-within() {
-  local end=$((SECONDS + $1))
-  until "$2"; do
-    ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
-    sleep 0.5
-  done
-}
-
 # The Cluster is not paused at the end, because that would have its add-ons reconciled, and change what the test saw.
-sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false --filename -
+create_from_template
 in_cluster wait clusters --all --for condition=ControlPlaneInitialized --timeout 60s
 install_addon cni
 install_addon csi

@@ -4,16 +4,11 @@
 # Usage: cloud-node.sh KUBECONFIG TEMPLATE
 # The template has @NAME@ for the name of the namespace and the Cluster, and a Node @NAME@-worker with the taints that it registers with.
 set -euo pipefail
-kubeconfig=$1 template=$2
 name=cloud-$RANDOM$RANDOM
 node=$name-worker
-
-in_cluster() {
-  kubectl --kubeconfig "$kubeconfig" --namespace "$name" "$@"
-}
-
-# Keeps the controller from spending the next runs' time on this one's Cluster.
-trap 'in_cluster patch cluster "$name" --type merge --patch "{\"spec\": {\"paused\": true}}" >/dev/null 2>&1 || true' EXIT
+# shellcheck source=tests/races/common.sh
+source "$(dirname "$0")/common.sh"
+trap pause_cluster EXIT
 
 machine_has_found_its_node() {
   [[ -n $(in_cluster get events --field-selector reason=SuccessfulSetNodeRef --output name) ]]
@@ -36,16 +31,7 @@ node_is_initialized() {
   [[ -z $actual ]]
 }
 
-# within SECONDS CONDITION
-within() {
-  local end=$((SECONDS + $1))
-  until "$2"; do
-    ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
-    sleep 0.5
-  done
-}
-
-sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false --filename -
+create_from_template
 problem="timed out waiting for the Machine's Node"
 within 90 machine_has_found_its_node
 initialize_node

@@ -4,15 +4,10 @@
 # Usage: machine-pool.sh KUBECONFIG TEMPLATE
 # The template has @NAME@ for the name of the namespace, the Cluster and the pool, and has the Nodes @NAME@-old and @NAME@-new.
 set -euo pipefail
-kubeconfig=$1 template=$2
 name=pool-$RANDOM$RANDOM
-
-in_cluster() {
-  kubectl --kubeconfig "$kubeconfig" --namespace "$name" "$@"
-}
-
-# Keeps the controller from spending the next runs' time on this one's Cluster.
-trap 'in_cluster patch cluster "$name" --type merge --patch "{\"spec\": {\"paused\": true}}" >/dev/null 2>&1 || true' EXIT
+# shellcheck source=tests/races/common.sh
+source "$(dirname "$0")/common.sh"
+trap pause_cluster EXIT
 
 # set_status KIND STATUS
 set_status() {
@@ -32,16 +27,7 @@ has_the_new_node() {
   [[ $nodes == "$name-new" ]]
 }
 
-# within SECONDS CONDITION
-within() {
-  local end=$((SECONDS + $1))
-  until "$2"; do
-    ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
-    sleep 0.5
-  done
-}
-
-sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false --filename -
+create_from_template
 in_cluster wait clusters --all --for condition=ControlPlaneInitialized --timeout 90s
 
 # The pool starts out with its first Node on record. A plan then need not count writes, which an API server may admit twice.

@@ -4,17 +4,12 @@
 # Usage: short-lived-machine.sh KUBECONFIG TEMPLATE
 # The template has @NAME@ for the name of the namespace and the Cluster, and a DockerMachine @NAME@-spare that no Machine uses yet.
 set -euo pipefail
-kubeconfig=$1 template=$2
 name=scale-$RANDOM$RANDOM
 machine=$name-spare node=$name-host
 hook=pre-terminate.delete.hook.machine.cluster.x-k8s.io/host
-
-in_cluster() {
-  kubectl --kubeconfig "$kubeconfig" --namespace "$name" "$@"
-}
-
-# Keeps the controller from spending the next runs' time on this one's Cluster.
-trap 'in_cluster patch cluster "$name" --type merge --patch "{\"spec\": {\"paused\": true}}" >/dev/null 2>&1 || true' EXIT
+# shellcheck source=tests/races/common.sh
+source "$(dirname "$0")/common.sh"
+trap pause_cluster EXIT
 
 # The stand-in provider deletes its own Nodes, which most providers leave to Cluster API. So the script plays this host and its kubelet.
 start_host() {
@@ -53,16 +48,7 @@ has_one_node() {
   ((nodes == 1))
 }
 
-# within SECONDS CONDITION
-within() {
-  local end=$((SECONDS + $1))
-  until "$2"; do
-    ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
-    sleep 0.5
-  done
-}
-
-sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false --filename -
+create_from_template
 in_cluster wait clusters --all --for condition=ControlPlaneInitialized --timeout 60s
 start_host
 create_machine

@@ -5,15 +5,11 @@
 # Usage: volume-timeout.sh KUBECONFIG TEMPLATE [SECONDS]
 # The template has @NAME@ for the name of the namespace and the Cluster. SECONDS is how long the deletion may take.
 set -euo pipefail
-kubeconfig=$1 template=$2 patience=${3:-18}
+patience=${3:-18}
 name=pool-$RANDOM$RANDOM
-
-in_cluster() {
-  kubectl --kubeconfig "$kubeconfig" --namespace "$name" "$@"
-}
-
-# Keeps the controller from spending the next runs' time on this one's Cluster.
-trap 'in_cluster patch cluster "$name" --type merge --patch "{\"spec\": {\"paused\": true}}" >/dev/null 2>&1 || true' EXIT
+# shellcheck source=tests/races/common.sh
+source "$(dirname "$0")/common.sh"
+trap pause_cluster EXIT
 
 worker_has_a_node() {
   local found
@@ -30,16 +26,7 @@ worker_is_gone() {
   [[ -z $phase ]]
 }
 
-# within SECONDS CONDITION
-within() {
-  local end=$((SECONDS + $1))
-  until "$2"; do
-    ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
-    sleep 0.5
-  done
-}
-
-sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false --filename -
+create_from_template
 in_cluster wait clusters --all --for condition=ControlPlaneInitialized --timeout 60s
 problem="timed out waiting for the MachineDeployment's Machine to have a Node"
 within 60 worker_has_a_node

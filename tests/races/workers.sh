@@ -4,15 +4,10 @@
 # Usage: workers.sh KUBECONFIG TEMPLATE
 # The template has @NAME@ for the name of the namespace and the Cluster.
 set -euo pipefail
-kubeconfig=$1 template=$2
 name=workers-$RANDOM$RANDOM
-
-in_cluster() {
-  kubectl --kubeconfig "$kubeconfig" --namespace "$name" "$@"
-}
-
-# Keeps the controller from spending the next runs' time on this one's Cluster.
-trap 'in_cluster patch cluster "$name" --type merge --patch "{\"spec\": {\"paused\": true}}" >/dev/null 2>&1 || true' EXIT
+# shellcheck source=tests/races/common.sh
+source "$(dirname "$0")/common.sh"
+trap pause_cluster EXIT
 
 has_a_worker() {
   [[ -n $(in_cluster get machines --selector cluster.x-k8s.io/deployment-name --output name) ]]
@@ -26,16 +21,7 @@ owners_are_machines() {
   return 1
 }
 
-# within SECONDS CONDITION
-within() {
-  local end=$((SECONDS + $1))
-  until "$2"; do
-    ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
-    sleep 0.5
-  done
-}
-
-sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false --filename -
+create_from_template
 in_cluster wait clusters --all --for condition=ControlPlaneInitialized --timeout 60s
 problem="timed out waiting for the MachineDeployment's Machine"
 within 60 has_a_worker

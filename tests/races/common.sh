@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# What the tests of the core controller share. Each sets `name`, for its namespace and its Cluster, and then sources this file.
+: "${name:?}"
+kubeconfig=$1 template=$2
+# What `within` reports if it gives up. A condition can set it to what it last saw.
+problem=
+
+in_cluster() {
+  kubectl --kubeconfig "$kubeconfig" --namespace "$name" "$@"
+}
+
+create_from_template() {
+  sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false --filename -
+}
+
+# Keeps the controller from spending the next runs' time on this one's Cluster.
+pause_cluster() {
+  in_cluster patch cluster "$name" --type merge --patch '{"spec": {"paused": true}}' >/dev/null 2>&1 || true
+}
+
+# within SECONDS CONDITION
+within() {
+  local end=$((SECONDS + $1))
+  until "$2"; do
+    ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
+    sleep 0.5
+  done
+}
