@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::Report;
+use super::marks::MESSAGE;
 use crate::util::text::{pattern, printable};
 
 /// Where a hosted runner, a self-hosted one and a job's container have the checkout.
@@ -13,7 +14,7 @@ static CHECKOUT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^.*?/(?:work|_work
 
 pub(super) fn render(report: &Report) -> String {
     let workspace = std::env::var("GITHUB_WORKSPACE").unwrap_or_default();
-    let mut text = format!("deflake: {}\n", printable(&report.headline()));
+    let mut text = format!("{MESSAGE}{}\n", printable(&report.headline()));
     for answer in report.answers() {
         let level = if answer.is_flaky() || answer.diagnosis.known_url().is_some() { "warning" } else { "error" };
         let location = answer.test.and_then(|test| test.location.as_deref());

@@ -10,7 +10,7 @@ use super::ending::{LogEnding, entries_from_the_end};
 use super::entry::{Entry, Format, error_format, is_continuation};
 use super::message::{MAX_ERROR_LENGTH, ends_a_go_program};
 use super::services::ServiceEvent;
-use super::{Line, decisive_line, failure_rank, roll_over_year, template};
+use super::{Line, Repeats, decisive_line, failure_rank, roll_over_year, template, time_between};
 use crate::api::ObjectRef;
 use crate::facts::{Json, NamespacedName};
 use crate::util::text::prefix::without_prefixes;
@@ -18,8 +18,6 @@ use crate::util::text::{printable, redact, shorten};
 
 /// When a log has this many different errors, the older half goes, apart from those that were repeated.
 const MAX_ERRORS: usize = 4000;
-/// A pause of this length ends a series of repeats. Retries back off, so a long series allows a pause of twice its own length.
-const MAX_PAUSE: SignedDuration = SignedDuration::from_secs(60);
 const MAX_RESTART: SignedDuration = SignedDuration::from_secs(20);
 /// How many lines are searched for the time of a line that has none, or for the last output of a service.
 const LOOK_BACK_LINES: usize = 20;
@@ -91,7 +89,7 @@ impl ErrorLog {
 
 impl LoggedError {
     pub fn lasted(&self) -> SignedDuration {
-        self.first.zip(self.last).map_or(SignedDuration::ZERO, |(first, last)| last.duration_since(first))
+        time_between(self.first, self.last)
     }
 }
 
@@ -226,14 +224,11 @@ impl ErrorCollector {
         let mentions = Line { text, ..Line::default() }.mentions();
         let template = template(&describe(&entry.message, &entry.error)) ^ u64::from(exit.is_some());
         let key = (template, mentions.cluster.clone(), entry.object.clone());
-        if let Some((known, last_line)) = self.latest.get(&key).map(|index| &mut self.errors[*index]) {
-            let pause = time.zip(known.last).map(|(time, last)| time.duration_since(last));
-            if pause.is_none_or(|pause| pause <= MAX_PAUSE.max(known.lasted() * 2)) {
-                known.count += 1;
-                known.last = known.last.max(time);
-                *last_line = self.line;
-                return;
-            }
+        if let Some((known, last_line)) = self.latest.get(&key).map(|index| &mut self.errors[*index])
+            && (Repeats { first: &mut known.first, last: &mut known.last, count: &mut known.count }).extend(time)
+        {
+            *last_line = self.line;
+            return;
         }
         if self.errors.len() >= MAX_ERRORS {
             self.make_room();

@@ -6,6 +6,7 @@ mod errors;
 mod line;
 mod masking;
 mod message;
+mod repeats;
 mod services;
 mod time;
 
@@ -14,4 +15,5 @@ pub(crate) use self::errors::{ErrorCollector, ErrorLog, Exit, LoggedError};
 pub(crate) use self::line::{Line, Mentions, strip_ci_prefixes};
 pub(crate) use self::masking::{ending, mask, template};
 pub(crate) use self::message::{decisive_line, failure_rank, last_error_line, status_code};
+pub(crate) use self::repeats::{MAX_PAUSE, Repeats, time_between};
 pub(crate) use self::time::{complete_date, dated, dateless, ginkgo_time, has_year, roll_over_year};

@@ -3,20 +3,14 @@
 //! Undetermined is the cause that deflake reports when the evidence shows no known one. A hint is a match span whose log pattern
 //! points to a cause, however weakly.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use crate::api::{MAX_CANDIDATES, ObjectRef};
 use crate::offline::parse::{MatchKind, MatchSpan};
+use crate::rules::investigation::service_in;
 use crate::rules::{EffectKind, Finding, PatternMatch, causal_steps};
-use crate::util::text::pattern;
 
 /// How many symptoms give their advice.
 const MAX_ADVICE: usize = 2;
 const GENERAL_ADVICE: &str = "Once you know the cause, a rule in a --rules file can name it next time.";
-
-static SERVICE_URL: LazyLock<Regex> = LazyLock::new(|| pattern(r"https://([a-z0-9-]+)\.([a-z0-9-]+)\.svc\b"));
 
 /// The webhook Service that a failed call names.
 pub(super) fn webhook_service_in(span: &MatchSpan) -> Option<ObjectRef> {
@@ -24,7 +18,7 @@ pub(super) fn webhook_service_in(span: &MatchSpan) -> Option<ObjectRef> {
     if !text.contains("webhook") {
         return None;
     }
-    SERVICE_URL.captures(text).map(|url| ObjectRef::new("", "Service", &url[2], &url[1]))
+    service_in(text).map(|service| ObjectRef::new("", "Service", &service.namespace, &service.name))
 }
 
 /// What the span shows to be broken, if it is a symptom.

@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::results::merge;
 use super::{ArtifactPath, FileKind, LogEventKind, Recording, Test, TestStatus, Version, may_hold_results};
 use crate::api::{Coverage, FlakeDiagnosis, Link, LogRef, ObjectRef, PerturbationResult, TestResult};
-use crate::facts::logs::ErrorLog;
 pub(crate) use crate::facts::logs::Mentions;
+use crate::facts::logs::{ErrorLog, time_between};
 use crate::facts::{ApiserverLog, ClusterUpdate, NamespacedName, ObjectView};
 use crate::report::chart::Lane;
 use crate::rules::{Diagnosis, PatternMatch};
@@ -71,7 +71,7 @@ pub(crate) enum MatchKind {
 
 impl MatchSpan {
     pub fn lasted(&self) -> SignedDuration {
-        self.first.zip(self.last).map_or(SignedDuration::ZERO, |(first, last)| last.duration_since(first))
+        time_between(self.first, self.last)
     }
 
     pub fn pattern_match(&self) -> Option<&PatternMatch> {

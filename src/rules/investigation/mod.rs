@@ -26,7 +26,7 @@ pub(crate) use self::clues::{Logged, stopped_containers};
 pub(crate) use self::evidence::{Evidence, Fact, Role};
 use self::graph::Graph;
 pub(crate) use self::graph::{Place, Sources};
-pub(crate) use self::roles::is_timeout;
+pub(crate) use self::roles::{is_timeout, service_in};
 pub(crate) use self::usual::{UsualErrors, is_usual};
 use self::walk::Walk;
 pub(crate) use self::wording::{sentence, with_frame, with_repeats};

@@ -65,7 +65,7 @@ pub(super) fn of_exit(exit: &Exit, error: &str) -> Role {
 }
 
 /// The Service that a failed call was to.
-pub(super) fn service_in(error: &str) -> Option<NamespacedName> {
+pub(crate) fn service_in(error: &str) -> Option<NamespacedName> {
     SERVICE_HOST.captures(error).map(|host| NamespacedName::new(&host[2], &host[1]))
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::log_context::{entry_mentions, lines_before, text_lines, unwrapped_message};
 use super::output_tail::OutputTail;
@@ -16,7 +16,7 @@ use super::own_output::OwnOutput;
 use super::readiness::ReadinessTracker;
 use super::stack_trace::first_own_frame;
 use crate::facts::NodeLogEvent;
-use crate::facts::logs::{ErrorCollector, ErrorLog, Line, LogEnding, roll_over_year, template};
+use crate::facts::logs::{ErrorCollector, ErrorLog, Line, LogEnding, MAX_PAUSE, Repeats, roll_over_year, template};
 use crate::offline::parse::bytes::decode::{MAX_LINE, count_newlines, in_blocks};
 use crate::offline::parse::parsed::{
     FileErrors, LogEvent, LogTimeRange, MatchKind, MatchSpan, Mentions, ParsedArtifacts, Source,
@@ -35,8 +35,6 @@ const MAX_SPANS_PER_PATTERN: usize = 500;
 const MANAGER_SHUTDOWN: [&str; 3] =
     ["proceeding to shutdown the manager", "stop sequence was engaged", "stopped leading"];
 const MAX_LOG_EVENTS: usize = 20_000;
-/// A pause of this length ends a span. Retries back off, so a long span allows a pause of twice its own length.
-const MAX_PAUSE: SignedDuration = SignedDuration::from_secs(60);
 /// How many lines are parsed to detect a log's format, or to find a nearby timestamp.
 const SAMPLE_LINES: usize = 40;
 
@@ -265,15 +263,11 @@ impl LogScan {
             .then(|| frame.map_or_else(|| template(line.message).to_string(), String::from));
         let key = (pattern_match.pattern_id, mentions, defect);
         let span_count = self.spans_per_pattern.entry(pattern_match.pattern_id).or_default();
-        if let Some((span, last_line)) = self.latest_spans.get(&key).map(|index| &mut self.match_spans[*index]) {
-            let pause = time.zip(span.last).map(|(time, last)| time.duration_since(last));
-            if pause.is_none_or(|pause| pause <= MAX_PAUSE.max(span.lasted() * 2)) {
-                span.first = span.first.or(time);
-                span.last = span.last.max(time);
-                span.count += 1;
-                *last_line = number;
-                return;
-            }
+        if let Some((span, last_line)) = self.latest_spans.get(&key).map(|index| &mut self.match_spans[*index])
+            && (Repeats { first: &mut span.first, last: &mut span.last, count: &mut span.count }).extend(time)
+        {
+            *last_line = number;
+            return;
         }
         if *span_count >= MAX_SPANS_PER_PATTERN {
             self.overflowed = true;
