@@ -9,7 +9,7 @@ use crate::api::Outcome;
 use crate::controller::publish::Folder;
 use crate::facts::{Json, View, WatchEvent};
 use crate::rules::policy::CauseMode;
-use crate::rules::recording::Step;
+use crate::rules::recording::StepReader;
 use crate::rules::{Diagnosis, History};
 use crate::testing::{mock_api, node, ownerless_machine, pod_failing, pod_running, synced, time};
 
@@ -159,8 +159,9 @@ async fn replaying_the_recording_gives_the_same_diagnoses() {
     crate::util::output::written().await;
 
     let mut engine = Engine::new(Arc::default(), EngineOptions::default(), DiagnosisTracker::default());
+    let mut steps = StepReader::default();
     for line in std::fs::read_to_string(folder.path.join("timeline.jsonl")).unwrap().lines().skip(1) {
-        engine.replay(serde_json::from_str::<Step<Observation>>(line).unwrap());
+        engine.replay(steps.read(line.as_bytes()).unwrap());
     }
 
     assert_eq!(engine.tracker.published().map(Diagnosis::to_object).collect::<Vec<_>>(), [live[0].to_object()]);

@@ -12,7 +12,7 @@ use super::bytes::decode::in_blocks;
 use super::parsed::{ParsedArtifacts, Source};
 use crate::facts::{ClusterUpdate, Observation, Update};
 use crate::report::chart::ObjectLanes;
-use crate::rules::recording::{Header, Step, TRUNCATED, VERSION, VERSION_KEY};
+use crate::rules::recording::{Header, Step, StepReader, TRUNCATED, VERSION, VERSION_KEY};
 use crate::rules::{DiagnosisTracker, Engine, EvidenceSource, RuleSet};
 use crate::util::text::count;
 
@@ -39,7 +39,8 @@ impl Recording {
     }
 
     pub fn observations(&self) -> impl Iterator<Item = Observation> {
-        self.lines.split(|byte| *byte == b'\n').filter_map(|line| match serde_json::from_slice(line) {
+        let mut steps = StepReader::default();
+        self.lines.split(|byte| *byte == b'\n').filter_map(move |line| match steps.read(line) {
             Ok(Step::Observe(observation)) => Some(observation),
             _ => None,
         })
@@ -62,6 +63,7 @@ pub(super) fn replay(
     let mut replay = Replay {
         rules,
         engine: None,
+        steps: StepReader::default(),
         lanes: ObjectLanes::default(),
         recording: Recording::default(),
         refusal: None,
@@ -93,6 +95,7 @@ struct Replay<'a> {
     rules: &'a Arc<RuleSet>,
     /// Started by the header line.
     engine: Option<Engine>,
+    steps: StepReader,
     lanes: ObjectLanes,
     recording: Recording,
     /// Why the header was not accepted.
@@ -110,7 +113,7 @@ impl Replay<'_> {
             return self.read_header(line);
         }
         let Some(engine) = &mut self.engine else { return };
-        match serde_json::from_slice::<Step<Observation>>(line) {
+        match self.steps.read(line) {
             Ok(step) => {
                 if let Step::Observe(observation) = &step {
                     self.lanes.observe(observation);

@@ -16,7 +16,7 @@ use super::{ArtifactPath, FileKind, Input, recording};
 use crate::api::LogRef;
 use crate::facts::{Json, Observation};
 use crate::report::artifact_path::{SAVED_LOGS, is_deflake_folder};
-use crate::rules::recording::Step;
+use crate::rules::recording::{Step, StepReader};
 
 /// Of one file. A controller in a hot loop can log a name millions of times.
 const MAX_LINES: usize = 50_000;
@@ -83,17 +83,21 @@ fn read(source: &Source, reader: &mut dyn Read, name: &str, found: &mut Vec<(Log
         );
         return;
     }
-    let is_recording = recording::looks_like_recording(&start);
+    let mut steps = recording::looks_like_recording(&start).then(StepReader::default);
     let (finder, mut lines_before, mut kept) = (Finder::new(name), 0, 0);
     // The first pass has reported any file that cannot be read to its end.
     let _ = in_blocks(reader, |block| {
         let lines = block.split_inclusive(|byte| *byte == b'\n');
-        for (index, line) in lines.enumerate().filter(|(_, line)| has_word(line, &finder)).take(MAX_LINES + 1 - kept) {
+        // A line of a recording may hold only a change, so every one before it has to be read.
+        let lines = lines.map(|line| (line, steps.as_mut().map(|steps| steps.read(line))));
+        for (index, (line, step)) in
+            lines.enumerate().filter(|(_, (line, _))| has_word(line, &finder)).take(MAX_LINES + 1 - kept)
+        {
             kept += 1;
-            let sighting = match is_recording.then(|| serde_json::from_slice(line)) {
+            let sighting = match step {
                 _ if kept > MAX_LINES => Sighting::Cut,
                 None => Sighting::Logged(String::from_utf8_lossy(&strip_colours(line)).into_owned()),
-                Some(Ok(Step::Observe(observation))) => Sighting::Recorded(observation),
+                Some(Ok(Step::Observe(observation))) => Sighting::Recorded(Box::new(observation)),
                 Some(_) => continue,
             };
             found.push((source.at(lines_before + index + 1), sighting));

@@ -3,19 +3,21 @@
 //! Users keep these files, so the serialized names of the steps and of everything in an `Observation` must stay readable. An
 //! observation holds only the fields that rules read, with their text already redacted, and nothing of a Secret but its name.
 
-use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+mod changes;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::changes::StepReader;
+use self::changes::Written;
 use super::EngineOptions;
 use super::policy::DEFAULT_STALL_AFTER;
-use crate::facts::{ClusterId, ClusterUpdate, NamespacedName, Observation, Update, WatchEvent};
+use crate::facts::{ClusterId, ClusterUpdate, Observation, Update, WatchEvent};
 
 /// The version of the format. It must be raised for any change that an earlier release could not read. Format 2 adds
-/// the followed objects and the host's pressure, and keeps the fields of a condition apart. Format 3 adds perturbations.
-pub(crate) const VERSION: u32 = 3;
+/// the followed objects and the host's pressure, and keeps the fields of a condition apart. Format 3 adds perturbations, and format 4
+/// writes only what has changed in a view.
+pub(crate) const VERSION: u32 = 4;
 /// The key by which a file is recognised as a recording.
 pub(crate) const VERSION_KEY: &str = "deflakeTimeline";
 /// Recording stops at this size.
@@ -74,48 +76,41 @@ pub(crate) struct Recorder {
     lines: Vec<u8>,
     /// How many more bytes may be recorded. `None` once recording has stopped.
     room: Option<usize>,
-    /// A hash of each Cluster API object's last recorded view. Most writes change no field that a view has.
-    views: BTreeMap<(ClusterId, String, NamespacedName), u64>,
+    written: Written,
 }
 
 impl Recorder {
     pub fn new(max_bytes: usize) -> Self {
-        Self { lines: Vec::new(), room: Some(max_bytes), views: BTreeMap::new() }
+        Self { lines: Vec::new(), room: Some(max_bytes), written: Written::default() }
     }
 
     pub(super) fn record(&mut self, step: &Step<&Observation>) {
-        let Some(room) = self.room.filter(|_| !self.repeats(step)) else { return };
-        let start = self.lines.len();
-        let written = serde_json::to_writer(&mut self.lines, step);
-        self.lines.push(b'\n');
-        self.room = room.checked_sub(self.lines.len() - start);
-        if written.is_err() || self.room.is_none() {
-            // A later step could be misread without this one, so the recording ends here.
-            self.lines.truncate(start);
-            self.truncate();
-        }
-    }
-
-    fn repeats(&mut self, step: &Step<&Observation>) -> bool {
-        let Step::Observe(Observation { update, .. }) = step else { return false };
-        match update {
-            Update::Cluster(id, ClusterUpdate::Capi(crd, event)) => match &**event {
-                WatchEvent::Apply(key, view) => {
-                    let hash = BuildHasherDefault::<DefaultHasher>::default()
-                        .hash_one(serde_json::to_vec(view).unwrap_or_default());
-                    return self.views.insert((id.clone(), crd.clone(), key.clone()), hash) == Some(hash)
-                        && view.reverted.is_empty();
+        let Some(room) = self.room else { return };
+        let Ok(mut line) = serde_json::to_value(step) else { return self.truncate() };
+        let has_changed = self.written.shorten(&mut line);
+        if let Step::Observe(Observation { update, .. }) = step {
+            match update {
+                Update::ClusterAdded(id)
+                | Update::ClusterRemoved(id)
+                | Update::Cluster(id, ClusterUpdate::CapiCrds(_)) => {
+                    self.written.forget_cluster(id);
                 }
-                WatchEvent::Delete(key) => drop(self.views.remove(&(id.clone(), crd.clone(), key.clone()))),
-                // A list has to confirm every object.
-                _ => self.views.retain(|(cluster, of_crd, _), _| (cluster, of_crd) != (id, crd)),
-            },
-            Update::ClusterAdded(id) | Update::ClusterRemoved(id) | Update::Cluster(id, ClusterUpdate::CapiCrds(_)) => {
-                self.views.retain(|(cluster, ..), _| cluster != id);
+                // Most writes to a Cluster API object change no field that its view has.
+                Update::Cluster(_, ClusterUpdate::Capi(_, event))
+                    if !has_changed && matches!(&**event, WatchEvent::Apply(_, view) if view.reverted.is_empty()) =>
+                {
+                    return;
+                }
+                _ => {}
             }
-            _ => {}
         }
-        false
+        let line = format!("{line}\n");
+        self.room = room.checked_sub(line.len());
+        match self.room {
+            Some(_) => self.lines.extend(line.bytes()),
+            // A later step could be misread without this one, so the recording ends here.
+            None => self.truncate(),
+        }
     }
 
     /// Ends the recording early, and marks it as incomplete.
@@ -136,7 +131,49 @@ impl Recorder {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
     use super::*;
+    use crate::facts::NamespacedName;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn views_that_are_written_as_changes_are_read_back_whole(events in prop::collection::vec((0..2, 0..2, 0..8), 0..40)) {
+            let (mut recorder, mut reader) = (Recorder::new(MAX_BYTES), StepReader::default());
+            for (cluster, name, event) in events {
+                let key = json!({"namespace": "ns", "name": format!("object-{name}")});
+                let event = match event {
+                    0 => json!("relist"),
+                    1 => json!({"delete": key}),
+                    2 => json!({"apply": [key, {}]}),
+                    number => json!({"apply": [key, {"uid": "u", "finalizers": [format!("f{}", number % 3)]}]}),
+                };
+                let update = json!({"cluster": [format!("cluster-{cluster}"), {"objects": ["widgets", event]}]});
+                let observation = serde_json::from_value(json!({"time": Timestamp::UNIX_EPOCH, "update": update})).unwrap();
+                let step = Step::Observe(&observation);
+                recorder.record(&step);
+                prop_assert_eq!(json!(reader.read(&recorder.take_lines()).unwrap()), json!(step));
+            }
+        }
+    }
+
+    #[test]
+    fn a_change_has_only_its_own_fields_and_is_not_read_without_the_view_that_it_changes() {
+        let mut recorder = Recorder::new(MAX_BYTES);
+        let [first, second] = ["node-a", "node-b"].map(|node| {
+            let pod = json!({"uid": "the-same", "node": node});
+            let update = json!({"cluster": ["kind", {"pods": {"apply": [{"namespace": "ns", "name": "a"}, pod]}}]});
+            let observation = serde_json::from_value(json!({"time": Timestamp::UNIX_EPOCH, "update": update})).unwrap();
+            recorder.record(&Step::Observe(&observation));
+            String::from_utf8(recorder.take_lines()).unwrap()
+        });
+        assert!(first.contains("the-same") && second.contains(r#"{"node":"node-b"},[]]"#), "{second}");
+        assert!(StepReader::default().read(second.as_bytes()).is_err());
+    }
 
     #[test]
     fn a_view_that_has_not_changed_is_recorded_again_only_after_a_relist_or_a_deletion() {
