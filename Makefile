@@ -21,7 +21,7 @@ GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
 FORMAT = cargo fmt --all -- src/rules/causes/*.rs
 
-.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-blind e2e-faults e2e-flakes e2e-races e2e-search e2e-hunt e2e-stop-early test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
+.PHONY: format help build static image chart unit lab-programs test-programs test-binaries test e2e e2e-programs e2e-operator e2e-guide e2e-blind e2e-faults e2e-flakes e2e-races e2e-search e2e-hunt e2e-stop-early test-capi test-pages test-install test-dockerfile test-oldest test-upgrade bench trials capi-trials other-trials fuzz demo demo-programs demo-build lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' Makefile
@@ -70,6 +70,9 @@ e2e-programs:
 e2e: e2e-programs ## Run Cluster API's specs on real kind and CAPD, under deflake; see docs/testing.md (slow)
 	$(E2E) --test e2e -- --nocapture healthy::
 
+e2e-operator: ## Run kubebuilder's suite and a Chainsaw suite with no fault, under deflake (slow)
+	$(E2E) --test blind -- --nocapture green::
+
 e2e-blind: ## Draw COUNT faults from SEED, inject them into three suites, and score deflake's answers; see docs/testing.md (slow)
 	$(E2E) --test blind -- --nocapture --exact blind
 
@@ -90,6 +93,9 @@ e2e-search: ## Have `deflake reproduce` search for those plans, from a red run's
 
 e2e-hunt: ## Hunt for races in the newest clusterctl and core controller, by SEED and for BUDGET (slow)
 	$(E2E) --test races -- --nocapture hunt
+
+e2e-guide: ## Follow docs/reproducing.md from a red run of a real race to the proof of its fix (slow)
+	$(E2E) --test races -- --nocapture guide
 
 test-capi: lab-programs ## Test the guards and repairs against the real clusterctl, Cluster API controllers and cainjector (slow)
 	@tests/lab/install.sh capi_programs cert_manager >/dev/null

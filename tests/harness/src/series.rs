@@ -1,6 +1,6 @@
 //! Runs a command under `deflake repeat` and `deflake reproduce`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
@@ -111,10 +111,27 @@ impl Series {
         assert_eq!((&report["failed"], &report["passedUnperturbed"]), (&json!(0), &json!(0)));
     }
 
+    /// Fails a run by this race, and saves its log as the job would have left it without deflake, with no trace of the plan.
+    pub fn save_red_run(&self, name: &str) -> String {
+        self.expect_race(name, 1);
+        let log = std::fs::read_to_string(logs().join("with-plan/run-001/build-log.txt")).unwrap();
+        let of_the_command =
+            log.split("\n\ndeflake: ").next().unwrap().lines().filter(|line| !line.starts_with("deflake: "));
+        write("red-run/build-log.txt", of_the_command.collect::<Vec<_>>().join("\n") + "\n+ EXIT_VALUE=1\n")
+    }
+
+    /// Runs a `deflake` command line where `make test-e2e` is this series' command. Returns the exit status and all that it printed.
+    pub fn as_make_target(&self, line: &str) -> (i32, String) {
+        write("Makefile", format!("test-e2e:\n\t{}\n", self.command.join(" ")));
+        let words: Vec<_> = line.split(' ').collect();
+        let mut command = Command::new(&*DEFLAKE);
+        command.arg(words[1]).args(&self.options).args(&words[2..]).current_dir(scratch(""));
+        finish(&mut command, words[1])
+    }
+
     /// Whether `reproduce` finds and confirms a plan within twelve runs, given only the log of a run that this race has failed.
     pub fn search_finds(&self, name: &str) -> bool {
-        self.expect_race(name, 1);
-        let red = log_without_deflake(&logs().join("with-plan/run-001"));
+        let red = self.save_red_run(name);
         let (status, _) = self.reproduce("search", &format!("--like {red} --budget 12m"));
         assert!(status <= 1);
         let is_found = status == 0 && !logs().join("search/run-013").exists();
@@ -124,17 +141,13 @@ impl Series {
 
     /// Returns the exit status and all that it printed.
     pub fn reproduce(&self, out: &str, flags: &str) -> (i32, String) {
-        let mut process = self.deflake(&format!("reproduce {flags}"), out).start(out);
-        let status = process.wait_without_limit().code().unwrap();
-        println!("{}", process.log());
-        (status, process.log())
+        finish(&mut self.deflake(&format!("reproduce {flags}"), out), out)
     }
 }
 
-/// A copy of a run's log as the job would have left it without deflake, which has no trace of the plan.
-fn log_without_deflake(run: &Path) -> String {
-    let log = std::fs::read_to_string(run.join("build-log.txt")).unwrap();
-    let of_the_command =
-        log.split("\n\ndeflake: ").next().unwrap().lines().filter(|line| !line.starts_with("deflake: "));
-    write("red/build-log.txt", of_the_command.collect::<Vec<_>>().join("\n") + "\n+ EXIT_VALUE=1\n")
+fn finish(command: &mut Command, name: &str) -> (i32, String) {
+    let mut process = command.start(name);
+    let status = process.wait_without_limit().code().unwrap();
+    println!("{}", process.log());
+    (status, process.log())
 }

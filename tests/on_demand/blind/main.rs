@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod cluster_api;
+mod green;
 mod operator;
 mod stop_early;
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use super::DEFLAKE_FLAGS;
 use harness::blind::*;
 use harness::runs::put;
 use harness::*;
@@ -26,12 +27,12 @@ fn save_scripts(namespace: &str, site: &Site) {
     put(&logs(), &format!("scripts/{namespace}/undo"), undo);
 }
 
-fn copy_project() {
+pub fn copy_project() {
     Command::new("cp").arg("-r").args([cache("e2e/operator/project"), scratch("project")]).succeed();
 }
 
 /// Runs a function of tests/e2e/operator/jobs.sh under `deflake run`. Returns an attempt that spans the job, and the job's log.
-fn run_job(lab: &LabFolder, job: &str) -> (Attempt, String) {
+pub fn run_job(lab: &LabFolder, job: &str, flags: &str) -> (Attempt, String) {
     let engine = Docker::start();
     for image in ["cache", "curl"] {
         engine.load(&cache(&format!("e2e/images/operator/{image}.tar")));
@@ -40,7 +41,7 @@ fn run_job(lab: &LabFolder, job: &str) -> (Attempt, String) {
     Command::new("mount").args(["-t", "tmpfs", "tmpfs", "/tmp"]).succeed();
     let start = Timestamp::now();
     let mut deflake = Command::new(&*DEFLAKE);
-    deflake.arg("run").args(crate::DEFLAKE_FLAGS.split(' ')).arg("--");
+    deflake.arg("run").args(flags.split_whitespace()).arg("--");
     deflake.arg(repository("tests/e2e/operator/jobs.sh")).arg(job).current_dir(scratch("project"));
     deflake
         .env("ARTIFACTS", lab.artifacts())
@@ -66,7 +67,7 @@ pub fn run_kubebuilder(lab: &LabFolder, mutation: &Mutation, manifests: &Manifes
         write("project/config/default/kustomization.yaml", "resources: [operator.yaml]");
     }
     save_scripts(OPERATOR_NAMESPACE, &mutation.site);
-    let (attempt, log) = run_job(lab, "kubebuilder");
+    let (attempt, log) = run_job(lab, "kubebuilder", DEFLAKE_FLAGS);
 
     // Ginkgo prints a failure in full below the spec's title, where it ends with its location.
     let log = anstream::adapter::strip_str(&log).to_string();
@@ -83,25 +84,25 @@ fn namespace_of(mutation: &Mutation) -> String {
 }
 
 /// Writes a copy of the Chainsaw test, with the objects that it applies first and those that it upgrades to.
-fn write_chainsaw_test(mutation: &Mutation, manifests: &Manifests) {
-    let (name, site) = (namespace_of(mutation), &mutation.site);
+pub fn write_chainsaw_test(name: &str, first: &[Value], later: &[Value]) {
     let test = fs::read_to_string(repository("tests/e2e/operator/chainsaw-test.yaml")).unwrap();
-    write(&format!("project/test/chainsaw/{name}/chainsaw-test.yaml"), test.replace("TEST-NAME", &name));
-    let edited = manifests.edited(Part::Sample, site);
-    let first = if site.phase == Phase::Upgrade { &manifests.0[&Part::Sample] } else { &edited };
+    write(&format!("project/test/chainsaw/{name}/chainsaw-test.yaml"), test.replace("TEST-NAME", name));
     write(&format!("project/test/chainsaw/{name}/first.yaml"), as_documents(first));
-    let mut client = edited.iter().find(|object| object["kind"] == "Deployment").unwrap().clone();
+    let mut client = later.iter().find(|object| object["kind"] == "Deployment").unwrap().clone();
     client["spec"]["template"]["metadata"]["annotations"] = json!({"example.com/release": "2"});
     write(&format!("project/test/chainsaw/{name}/upgraded.yaml"), as_documents(&[client]));
-    save_scripts(&name, site);
 }
 
 pub fn run_chainsaw(lab: &LabFolder, mutations: &[Mutation], manifests: &Manifests) {
     copy_project();
     for mutation in mutations {
-        write_chainsaw_test(mutation, manifests);
+        let (name, site) = (namespace_of(mutation), &mutation.site);
+        let edited = manifests.edited(Part::Sample, site);
+        let first = if site.phase == Phase::Upgrade { &manifests.0[&Part::Sample] } else { &edited };
+        write_chainsaw_test(&name, first, &edited);
+        save_scripts(&name, site);
     }
-    let (attempt, _) = run_job(lab, "chainsaw");
+    let (attempt, _) = run_job(lab, "chainsaw", DEFLAKE_FLAGS);
 
     let junit = fs::read_to_string(lab.artifacts().join("chainsaw-report.xml")).unwrap();
     for mutation in mutations {

@@ -45,6 +45,24 @@ fn search_finalizer_comes_back() {
     search("finalizer-comes-back", V1_9, true);
 }
 
+/// The commands of docs/reproducing.md.
+#[test]
+fn guide() {
+    in_lab_with(&PROGRAMS, || {
+        let broken = moves(V1_4, 0, false);
+        broken.save_red_run("binding-order");
+        assert_eq!(broken.as_make_target("deflake reproduce --like red-run --budget 2h -- make test-e2e").0, 0);
+
+        let (status, output) =
+            broken.as_make_target("deflake run --perturb deflake-reproduce/plan.yaml -- make test-e2e");
+        assert!(status != 0 && output.contains(". Fired "));
+
+        let proof = "deflake repeat --runs 5 --was 5/5 --perturb deflake-reproduce/plan.yaml -- make test-e2e";
+        let (status, output) = moves(V1_9, 1, false).as_make_target(proof);
+        assert!(status == 0 && output.contains("is gone"));
+    });
+}
+
 /// What it finds is for a person to judge.
 #[test]
 fn hunt() {
