@@ -106,6 +106,12 @@ fn strip_stream_headers(text: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+/// Text that is copied from a web page or a chat has no-break spaces, in its indentation above all.
+fn plain_spaces(text: &[u8]) -> Cow<'_, [u8]> {
+    static NO_BREAK_SPACE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\u{a0}").ok());
+    NO_BREAK_SPACE.as_ref().map_or(Cow::Borrowed(text), |space| space.replace_all(text, &b" "[..]))
+}
+
 pub(crate) fn count_newlines(bytes: &[u8]) -> usize {
     memchr::memchr_iter(b'\n', bytes).count()
 }
@@ -128,12 +134,12 @@ pub(crate) fn in_blocks(mut reader: impl Read, mut on_block: impl FnMut(&[u8])) 
             }
         }
         if matches!(bytes_read, Ok(0) | Err(_)) {
-            on_block(&strip_colours(&strip_stream_headers(&block)));
+            on_block(&plain_spaces(&strip_colours(&strip_stream_headers(&block))));
             return bytes_read.map(|_| long_lines);
         }
         if let Some(newline) = memchr::memrchr(b'\n', &block[carried..]) {
             let end = carried + newline + 1;
-            on_block(&strip_colours(&strip_stream_headers(&block[..end])));
+            on_block(&plain_spaces(&strip_colours(&strip_stream_headers(&block[..end]))));
             block.drain(..end);
         } else if block.len() > MAX_LINE && !is_skipping_line {
             block.truncate(MAX_LINE);
@@ -184,8 +190,9 @@ mod tests {
         #[test]
         fn every_encoding_and_colour_gives_the_same_text(text in "[ -~é世\n]{1,76}") {
             let with_bom = format!("\u{feff}{text}");
-            let saved: [Vec<u8>; 5] = [
+            let saved: [Vec<u8>; 6] = [
                 text.clone().into(),
+                text.replace(' ', "\u{a0}").into(),
                 format!("\x1b[1;31m{text}\x1b[0m").into(),
                 utf16(&with_bom, u16::to_le_bytes),
                 utf16(&with_bom, u16::to_be_bytes),
