@@ -45,8 +45,11 @@ fn the_recorded_runs_score_as_before() {
         for (path, content) in files(&lab.0) {
             assert!(!FORBIDDEN.is_match(&content), "{path}");
         }
-        // The Chainsaw suite is held out, so no change to the code may be steered by its score.
+        // Development runs leave the Chainsaw suite out, so it has no score here. Its log and its JUnit report both have each test.
         if lab.mutations()[0].suite == TestSuite::Chainsaw {
+            let report = diagnose_without_own_folder(&lab.artifacts());
+            let failed = lab.cases().iter().filter(|case| case.attempt.failure.is_some()).count();
+            assert_eq!(report["coverage"]["artifacts"]["testsFailed"], failed);
             Vec::new()
         } else {
             score_cases(&lab.cases(), &lab.reports_of_today())

@@ -8,6 +8,8 @@ use crate::facts::is_shared_namespace;
 const PLACEHOLDER: &str = "_";
 /// The end of an error says what happened only if it has this many words. "no such file or directory" alone does not.
 const MIN_ENDING_WORDS: usize = 6;
+/// The scheduler goes on from why a Pod fits no node to why evicting others would not help, which is alike for many reasons.
+const PREEMPTION: &str = " preemption: ";
 
 /// The text with `_` in place of what differs between two occurrences of one error.
 pub(crate) fn mask(text: &str) -> String {
@@ -23,8 +25,12 @@ pub(crate) fn template(text: &str) -> u64 {
 
 /// The last clauses of an error. Each layer that passes an error on puts its own words in front, so one error can begin in many ways.
 pub(crate) fn ending(error: &str) -> &str {
-    let has_enough_words =
-        |rest: &&str| masked_words(rest).filter(|word| *word != PLACEHOLDER).count() >= MIN_ENDING_WORDS;
+    let error = error.split_once(PREEMPTION).map_or(error, |(why_no_node_fits, _)| why_no_node_fits);
+    let has_enough_words = |rest: &&str| {
+        // A last clause of one word is a class of errors, such as gRPC's "unknown".
+        let told = rest.rsplit_once(": ").filter(|(_, last)| !last.contains(' ')).map_or(*rest, |(told, _)| told);
+        masked_words(told).filter(|word| *word != PLACEHOLDER).count() >= MIN_ENDING_WORDS
+    };
     error.rmatch_indices(": ").map(|(colon, _)| &error[colon + 2..]).find(has_enough_words).unwrap_or(error)
 }
 
@@ -85,6 +91,16 @@ mod tests {
     fn an_error_ends_the_same_however_it_is_wrapped() {
         let error = "the plum p-1 is not ripe yet: try later";
         assert_eq!(ending(&format!("cannot pick: in the garden: {error}")), error);
+    }
+
+    #[test]
+    fn an_ending_has_what_tells_two_errors_apart() {
+        let missing = "stat /opt/till: no such file or directory: unknown";
+        assert_eq!(ending(&format!("error during container init: {missing}")), missing);
+        let no_room = "0/1 nodes are available: 1 Insufficient cpu.";
+        let whole =
+            format!("{no_room} preemption: 0/1 nodes are available: 1 No preemption victims found for incoming pod.");
+        assert_eq!(ending(&whole), no_room);
     }
 
     proptest! {

@@ -90,3 +90,37 @@ pub(super) fn end_of_longest_wait(
     let (length, until) = pauses.into_iter().max()?;
     until.checked_sub(MARGIN.min(length)).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::offline::parse::read_bytes;
+
+    /// The errors that a failure at second 30 sees, if the logs were read at these seconds.
+    fn errors_seen(readings: &[(i64, &str)]) -> Vec<String> {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let observe = |second, update| json!({"observe": {"time": at(second), "update": update}});
+        let mut lines = vec![json!({"deflakeTimeline": 4}), observe(0, json!({"clusterAdded": "kind"}))];
+        for (second, message) in readings {
+            let logs = json!({"errorLogs": [null, [{"errors": [{"message": message}]}]]});
+            lines.push(observe(*second, json!({"cluster": ["kind", logs]})));
+        }
+        let text = lines.iter().map(|line| line.to_string() + "\n").collect::<String>();
+        let (_, parsed) = read_bytes(text.as_bytes(), &std::sync::Arc::default(), at(0)).remove(0);
+        let mut seen = Vec::new();
+        at_each(&parsed.recordings[0], vec![(at(30), ())], |(), world, _| {
+            let logs = world.clusters.values().flat_map(|facts| facts.error_logs.values().flatten());
+            seen.extend(logs.flat_map(|log| &log.errors).map(|error| error.message.clone()));
+        });
+        seen
+    }
+
+    #[test]
+    fn logs_that_are_read_just_after_a_failure_count_but_replace_no_earlier_reading() {
+        assert_eq!(errors_seen(&[(35, "just after")]), ["just after"]);
+        assert_eq!(errors_seen(&[(20, "before"), (35, "during the teardown")]), ["before"]);
+        assert_eq!(errors_seen(&[(50, "long after")]), [""; 0]);
+    }
+}

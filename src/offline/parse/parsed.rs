@@ -134,8 +134,15 @@ pub(crate) struct LeftoverContainer {
 /// Something that could not be read, and why.
 #[derive(Clone, Debug)]
 pub(crate) struct Gap {
+    pub path: String,
     pub message: String,
     pub may_hold_results: bool,
+}
+
+impl Gap {
+    pub fn new(path: String, reason: impl std::fmt::Display, may_hold_results: bool) -> Self {
+        Self { message: format!("{path}: {reason}"), path, may_hold_results }
+    }
 }
 
 /// What Prow records of a run.
@@ -288,14 +295,14 @@ impl ParsedArtifacts {
         !self.run_failures.is_empty() && self.job.passed != Some(true) && !self.has_failed_test()
     }
 
-    pub fn add_gap(&mut self, Gap { message, may_hold_results }: Gap) {
+    pub fn add_gap(&mut self, Gap { message, may_hold_results, .. }: Gap) {
         if may_hold_results { &mut self.unread_results } else { &mut self.gaps }.push(message);
     }
 
     /// For a file that could not be read, or not to its end.
     pub(super) fn note_unreadable(&mut self, source: &Source, reason: &dyn std::fmt::Display) {
         let may_hold_results = source.named_by_user || may_hold_results(&source.path);
-        self.add_gap(Gap { message: format!("{}: {reason}", source.path), may_hold_results });
+        self.add_gap(Gap::new(source.path.clone(), reason, may_hold_results));
     }
 
     pub(super) fn note_unread_results(&mut self, source: &Source, line: usize, reason: &str) {

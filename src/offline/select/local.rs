@@ -31,7 +31,7 @@ pub(super) fn list_inputs(paths: &[PathBuf]) -> Result<(Vec<Input>, Vec<Gap>), R
             Ok(files) => inputs.extend(files),
             Err(source) if paths.len() == 1 => return Err(RunError::Unreadable { path: display_name(path), source }),
             Err(error) => {
-                gaps.push(Gap { message: format!("{}: {error}", display_name(path)), may_hold_results: true });
+                gaps.push(Gap::new(display_name(path), error, true));
             }
         }
     }

@@ -105,8 +105,11 @@ impl<'a> RunDownload<'a> {
                 Ok(file) => self.inputs.push(Input::copy_of(&object.path, file)),
                 Err(error) if on_error == OnError::Fail => return Err(error.into()),
                 Err(error) => {
-                    self.gaps
-                        .push(Gap { message: error.to_string(), may_hold_results: may_hold_results(&object.path) });
+                    self.gaps.push(Gap {
+                        path: object.path.clone(),
+                        message: error.to_string(),
+                        may_hold_results: may_hold_results(&object.path),
+                    });
                 }
             }
         }

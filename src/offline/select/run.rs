@@ -114,9 +114,9 @@ pub(super) async fn read_evidence(
 ) -> Result<Vec<(String, ParsedArtifacts)>, RunError> {
     let bar = progress.reading(inputs.len());
     let mut runs = tokio::task::spawn_blocking(move || parse::read(&inputs, &rules, now(), &|| bar.inc(1))).await??;
-    // Each gap goes to the run whose folder it names, or else to the first run.
+    // Each gap goes to the run in whose folder it is, or else to the first run.
     for gap in gaps {
-        let index = runs.iter().position(|(folder, _)| gap.message.starts_with(&format!("{folder}/"))).unwrap_or(0);
+        let index = runs.iter().position(|(folder, _)| gap.path.starts_with(&format!("{folder}/"))).unwrap_or(0);
         runs[index].1.add_gap(gap);
     }
     Ok(runs)

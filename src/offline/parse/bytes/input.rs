@@ -61,7 +61,7 @@ impl Input {
                 // Only a folder's content shows by its path whether it is among a cluster's logs.
                 let may_hold_results =
                     if is_folder { may_hold_results(&format!("{name}/a.xml")) } else { is_result_file(&name) };
-                gaps.push(Gap { message: format!("{name}: {reason}"), may_hold_results });
+                gaps.push(Gap::new(name, reason, may_hold_results));
             };
             let entry = match entry {
                 Ok(entry) => entry,

@@ -44,8 +44,9 @@ pub(super) fn location(text: &str) -> Option<String> {
 /// Each value that Gomega dumps is shortened by itself, so that the matcher between or after them is kept.
 pub(super) fn one_line(text: &str) -> String {
     let text = redact(text.trim_start().trim_start_matches("[FAILED] "));
-    let mut lines =
-        text.lines().enumerate().take_while(|(index, line)| *index == 0 || !gives_location(line)).peekable();
+    // Chainsaw draws a line above and below the object that differs.
+    let lines = text.lines().filter(|line| !(line.len() > 3 && line.bytes().all(|byte| byte == b'-')));
+    let mut lines = lines.enumerate().take_while(|(index, line)| *index == 0 || !gives_location(line)).peekable();
     let mut parts = Vec::new();
     while let Some((index, line)) = lines.next() {
         let mut own = vec![line];

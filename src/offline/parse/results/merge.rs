@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::test::{Test, TestStatus};
+use super::test::{SUBTESTS_OF_RUNNERS, Test, TestStatus};
 use crate::api::{Link, ObjectRef, TEST_KIND};
 use crate::offline::parse::parsed::ParsedArtifacts;
 use crate::util::text::shorten;
@@ -140,11 +140,10 @@ fn missing_from(known: &[Test], from_better_formats: usize, report: Report) -> V
     missing
 }
 
-/// What two reports of one test have in common. Ginkgo can be told to leave `[It]` and the labels out of the names in JUnit, and kuttl
-/// and Chainsaw print each test as a subtest of their own.
+/// What two reports of one test have in common. Ginkgo can be told to leave `[It]` and the labels out of the names in JUnit.
 fn bare_name(name: &str) -> &str {
     let mut name =
-        ["[It] ", "kuttl/harness/", "chainsaw/"].iter().find_map(|start| name.strip_prefix(start)).unwrap_or(name);
+        ["[It] "].into_iter().chain(SUBTESTS_OF_RUNNERS).find_map(|start| name.strip_prefix(start)).unwrap_or(name);
     while let Some((before_labels, _)) = name.strip_suffix(']').and_then(|name| name.rsplit_once(" [")) {
         name = before_labels;
     }

@@ -6,6 +6,9 @@ use crate::api::{Link, LogRef};
 use crate::facts::logs::{ErrorLog, template};
 use crate::offline::parse::parsed::{MatchSpan, ParsedArtifacts};
 
+/// kuttl and Chainsaw print each test as a subtest of their own.
+pub(super) const SUBTESTS_OF_RUNNERS: [&str; 2] = ["kuttl/harness/", "chainsaw/"];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TestStatus {
     Passed,
@@ -73,6 +76,7 @@ impl Test {
         // Go tests of one name are common in different packages, whereas the name of a spec or of a package is its own.
         by_place.unwrap_or_else(|| {
             other.name.starts_with('[')
+                || SUBTESTS_OF_RUNNERS.iter().any(|start| other.name.starts_with(start))
                 || own.message.contains(&theirs.message)
                 || theirs.message.contains(&own.message)
         })
