@@ -1,15 +1,20 @@
 //! Leaves the names, numbers and addresses out of a message, so that one error compares equal for any object and in any run.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::status_code;
 use crate::facts::is_shared_namespace;
+use crate::util::text::pattern;
 
 const PLACEHOLDER: &str = "_";
 /// The end of an error says what happened only if it has this many words. "no such file or directory" alone does not.
 const MIN_ENDING_WORDS: usize = 6;
-/// The scheduler goes on from why a Pod fits no node to why evicting others would not help, which is alike for many reasons.
-const PREEMPTION: &str = " preemption: ";
+/// Kubernetes' programs add these to errors of any kind: the scheduler, why evicting other Pods would not help, and containerd, the code
+/// of gRPC's that means nothing.
+static AFTERWORD: LazyLock<Regex> = LazyLock::new(|| pattern(r" preemption: .*|: unknown\W*$"));
 
 /// The text with `_` in place of what differs between two occurrences of one error.
 pub(crate) fn mask(text: &str) -> String {
@@ -25,13 +30,14 @@ pub(crate) fn template(text: &str) -> u64 {
 
 /// The last clauses of an error. Each layer that passes an error on puts its own words in front, so one error can begin in many ways.
 pub(crate) fn ending(error: &str) -> &str {
-    let error = error.split_once(PREEMPTION).map_or(error, |(why_no_node_fits, _)| why_no_node_fits);
-    let has_enough_words = |rest: &&str| {
-        // A last clause of one word is a class of errors, such as gRPC's "unknown".
-        let told = rest.rsplit_once(": ").filter(|(_, last)| !last.contains(' ')).map_or(*rest, |(told, _)| told);
-        masked_words(told).filter(|word| *word != PLACEHOLDER).count() >= MIN_ENDING_WORDS
-    };
+    let has_enough_words =
+        |rest: &&str| masked_words(rest).filter(|word| *word != PLACEHOLDER).count() >= MIN_ENDING_WORDS;
     error.rmatch_indices(": ").map(|(colon, _)| &error[colon + 2..]).find(has_enough_words).unwrap_or(error)
+}
+
+/// What two failures must share to have failed with the same error.
+pub(crate) fn error_signature(error: &str) -> String {
+    mask(ending(&AFTERWORD.replace(error, "")))
 }
 
 fn masked_words(text: &str) -> impl Iterator<Item = &str> {
@@ -94,13 +100,19 @@ mod tests {
     }
 
     #[test]
-    fn an_ending_has_what_tells_two_errors_apart() {
-        let missing = "stat /opt/till: no such file or directory: unknown";
-        assert_eq!(ending(&format!("error during container init: {missing}")), missing);
-        let no_room = "0/1 nodes are available: 1 Insufficient cpu.";
-        let whole =
-            format!("{no_room} preemption: 0/1 nodes are available: 1 No preemption victims found for incoming pod.");
-        assert_eq!(ending(&whole), no_room);
+    fn a_signature_has_what_tells_two_errors_apart() {
+        for (error, expected) in [
+            (
+                "error during container init: exec: stat /opt/till: no such file or directory: unknown",
+                "stat /opt/till no such file or directory",
+            ),
+            (
+                "0/1 nodes are available: 1 Insufficient cpu. preemption: 0/1 nodes are available: 1 No preemption victims found for incoming pod.",
+                "_ nodes are available _ Insufficient cpu",
+            ),
+        ] {
+            assert_eq!(error_signature(error), expected);
+        }
     }
 
     proptest! {

@@ -7,7 +7,7 @@ use super::log_matches;
 use super::run::Run;
 use crate::api::{Link, ObjectRef};
 use crate::facts::find_lost_lease_line;
-use crate::facts::logs::{Exit, ending, mask};
+use crate::facts::logs::{Exit, error_signature};
 use crate::offline::parse::{FileKind, LeftoverContainer, MatchSpan};
 
 use crate::rules::investigation::sentence;
@@ -90,7 +90,7 @@ fn crashes(run: &Run<'_>, known: &[Diagnosis]) -> Vec<Diagnosis> {
                 let finding = Finding::new(&CONTROLLER_PANIC, pod.pod_ref(), summary);
                 let finding = Finding {
                     chain: vec![link],
-                    signature: mask(ending(&error.message)),
+                    signature: error_signature(&error.message),
                     source: EvidenceSource::LogPattern,
                     ..finding
                 };

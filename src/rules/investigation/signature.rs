@@ -3,7 +3,7 @@
 //! Users keep hashes of it in their known-failures files. A change that gives a failure another signature needs a new prefix for those.
 
 use super::{Evidence, Fact, Failure, Investigation, Role};
-use crate::facts::logs::{Exit, ending, mask};
+use crate::facts::logs::{Exit, error_signature, mask};
 
 impl Investigation {
     pub fn signature(&self) -> String {
@@ -34,7 +34,7 @@ fn of_evidence(Evidence { fact, object, .. }: &Evidence) -> String {
     match (fact, fact.error()) {
         (Fact::CannotPull { image, .. }, _) => format!("cannot pull {}", image.repository()),
         (Fact::Crash(crash), _) if crash.out_of_memory => format!("{who} is OOMKilled"),
-        (_, Some(error)) => mask(ending(error)),
+        (_, Some(error)) => error_signature(error),
         (Fact::Unready(condition), None) => format!("{who}: {} {}", condition.type_, condition.reason),
         (Fact::Deleting { finalizers, .. }, None) => format!("held by finalizer {}", finalizers.join(", ")),
         (Fact::Exit { exit: Exit::Container { name, .. } | Exit::ContainerDown { name, .. }, .. }, None) => {

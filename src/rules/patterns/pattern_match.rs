@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 use super::log_pattern::Strength;
 use crate::api::{Confidence, ObjectRef, Origin};
-use crate::facts::logs::{ending, mask, status_code};
+use crate::facts::logs::{error_signature, status_code};
 use crate::rules::investigation::sentence;
 use crate::rules::{CauseDescription, EffectKind, Finding, LogPattern, is_defect};
 
@@ -121,7 +121,7 @@ impl PatternMatch {
                 text.split(' ').find_map(status_code).map(|code| format!("HTTP {code}")).unwrap_or_default()
             }
             Some(file) => format!("at {file}"),
-            None => mask(ending(text)),
+            None => error_signature(text),
         };
         Some(finding)
     }
