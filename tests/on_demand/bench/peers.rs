@@ -43,9 +43,12 @@ fn logreduce(model: &Path, spec: &Path) -> Vec<String> {
     lines
 }
 
+/// The first paragraph is the verdict, which names every failed test.
 fn diagnosis_of(fault: &Fault, text_report: &str) -> Vec<String> {
-    let diagnosis =
-        text_report.split("\n\n").find(|diagnosis| diagnosis.contains(&format!("With fault {} in ", fault.name)));
+    let diagnosis = text_report
+        .split("\n\n")
+        .skip(1)
+        .find(|diagnosis| diagnosis.contains(&format!("With fault {} in ", fault.name)));
     diagnosis.unwrap().lines().map(String::from).collect()
 }
 
