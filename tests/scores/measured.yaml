@@ -115,17 +115,18 @@
 - title: Live cost
   command: make bench
   method: |
-    The image's static binary. These figures predate the following of workloads and custom resources, and the watch that has replaced the
-    polling of Secrets. Requests are counted in the audit log, a watch as one. The 20 clusters are real API servers whose Pods are not run.
+    The image's static binary. Requests are counted in the audit log, a watch as one. Of the 599, 245 are watches, which are renewed every
+    55 s so that a dead connection is noticed, and 117 are lists. 91 check the API server's readiness, and 51 read a new CRD. The 20 clusters
+    are real API servers whose Pods are not run.
   columns: [Work, deflake, Beside]
   rows:
-    - ["`deflake run` around the quick-start spec, CPU", "2.0 s, 1.1%", "The whole job: 179 s"]
-    - ["The same, requests to the management cluster", "773, 9.0%", "The whole job: 8,580"]
-    - ["A healthy `clusterctl move` with the guards on, median of 12", 3.25 s, "Without deflake: 3.37 s"]
-    - ["From a fault in the API to its diagnosis, p99 of 200", 37 ms, "A bare watch and create: 18 ms"]
-    - ["The controller with 20 clusters and 5,000 Pods, at its peak", 43.7 MiB, "At rest with one cluster: 22.4 MiB"]
-    - [The agent at rest, 11.6 MiB, ""]
-    - ["From an import to its pin, median of 30", 3.5 ms, "`ctr images label`: 10.3 ms"]
+    - ["`deflake run` around the quick-start spec, CPU", "3.2 s, 1.4%; the target of 1% is missed", "The whole job: 236 s"]
+    - ["The same, requests to the management cluster", "599, 7.1%; the target of 3% is missed", "The whole job: 8,408"]
+    - ["A healthy `clusterctl move` with the guards on, median of 12", 5.05 s, "Without deflake: 4.46 s"]
+    - ["From a fault in the API to its diagnosis, p99 of 200", 48 ms, "A bare watch and create: 28 ms"]
+    - ["The controller with 20 clusters and 5,000 Pods, at its peak", "48.5 MiB; the target of 48 is missed", "At rest with one cluster: 23.0 MiB"]
+    - [The agent at rest, 10.9 MiB, ""]
+    - ["From an import to its pin, median of 30", 5.3 ms, "`ctr images label`: 19.9 ms"]
 
 - title: Green specs
   command: make e2e
@@ -151,10 +152,24 @@
   command: make bench ONLY=gibibyte
   method: |
     Recorded runs are copied under new names up to 1 GiB. Each copied cluster belongs to a spec, and the shared logs grow with the copies.
-    Times are the best of five, with the files in the page cache. The binary was that of `cargo install`, without link-time optimisation.
+    Times are the best of five, with the files in the page cache, and the binary is the image's.
     With three failures, about 45% of the time goes on the shared logs, 20% on searching the other logs for panics, and 15% on listing
     the files. With all 1,276 failed, nearly 90% goes on parsing, in which no function has more than 6%.
   columns: [Failed specs, "`deflake diagnose`", ripgrep with a dozen strings, Ratio, Peak memory]
   rows:
-    - [Three, 3.9 s, 0.42 s, "9x; the target of 3x is missed", 138 MiB]
-    - [All, 17.9 s, 0.58 s, "31x; the target of 12x is missed", "445 MiB; the target of 300 is missed"]
+    - [Three, 2.95 s, 0.39 s, "7.5x; the target of 3x is missed", 130 MiB]
+    - [All, 13.9 s, 0.42 s, "33x; the target of 12x is missed", "434 MiB; the target of 300 is missed"]
+
+- title: Ten times the input
+  command: make bench ONLY=ten_times
+  method: |
+    The target is at most 11 times the time, and for logs 1.2 times the memory. That one is missed: about three quarters of the growth
+    comes from the nodes' logs.
+  columns: [Input, Usual size, Time, Peak memory]
+  rows:
+    - [The logs of a recorded run, 10 copies of each line, 6.9x, 62 to 140 MiB]
+    - [Objects, "2,000", 9.5x, 40 to 195 MiB]
+    - [Machines with a diagnosis, "500", 7.6x, 24 to 101 MiB]
+    - [Failed specs, "50", 3.6x, 30 to 46 MiB]
+    - [Runs in `triage`, "50", 6.6x, 48 to 114 MiB]
+    - ["Deleting Machines, in one evaluation by the controller", "500", 8.6x, ""]
