@@ -131,11 +131,11 @@
 - title: Green specs
   command: make e2e
   method: |
-    Cluster API's own specs under `deflake run`, on kind and CAPD. Each run had no diagnosis and no gap. Only the first is of today's code.
-    It ran with `--stop-early`, which stopped nothing, and left a recording of 14.3 MiB.
+    Cluster API's own specs under `deflake run`, on kind and CAPD. Each run had no diagnosis and no gap. Only the first row is of today's
+    design. It ran with `--stop-early`, which stopped nothing. Its recording takes 9.4 MiB, which would be 31 MiB for 36 specs.
   columns: [Release, containerd, Specs that passed]
   rows:
-    - [v1.9, "1.7", "All 11 default specs in one run, in 28 minutes"]
+    - [v1.9, "1.7", "All 11 default specs in one run, twice"]
     - [v1.9, "1.7", "Quick start and self-hosted, with the chart"]
     - [v1.12, "2.1", "Quick start, MachineDeployment scale and both remediations"]
 

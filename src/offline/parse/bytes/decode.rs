@@ -91,9 +91,9 @@ pub(crate) fn is_binary(head: &[u8]) -> bool {
     has_many_nul_runs || has_many_controls
 }
 
-/// Whether the byte is a control character other than NUL, whitespace and escape.
+/// Whether the byte is a control character other than NUL, whitespace, and what programs send to a terminal: bell, backspace and escape.
 fn is_unusual_control(byte: u8) -> bool {
-    matches!(byte, 0x01..=0x08 | 0x0e..=0x1a | 0x1c..=0x1f)
+    matches!(byte, 0x01..=0x06 | 0x0e..=0x1a | 0x1c..=0x1f)
 }
 
 /// Cluster API's log collector copies a node's logs out of `docker exec` with the stream's 8-byte headers, which fall anywhere in a line.
@@ -171,6 +171,12 @@ mod tests {
         let (text, long_lines) = read(&[b"a\n", &*vec![b'x'; 3 * MAX_LINE], b"\nb"].concat());
         assert_eq!((text.len(), long_lines), (MAX_LINE + 4, 1));
         assert!(text.ends_with(b"x\nb"));
+    }
+
+    #[test]
+    fn a_log_whose_lines_each_rub_out_their_prefix_is_text() {
+        let chainsaws = format!("    l.go:52: {}| 13:14:43 | cart | CREATE | OK\n", "\x08".repeat(9));
+        assert!(!is_binary(chainsaws.repeat(50).as_bytes()));
     }
 
     #[test]
