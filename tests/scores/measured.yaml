@@ -173,3 +173,22 @@
     - [Failed specs, "50", 3.6x, 30 to 46 MiB]
     - [Runs in `triage`, "50", 6.6x, 48 to 114 MiB]
     - ["Deleting Machines, in one evaluation by the controller", "500", 8.6x, ""]
+
+- title: Installing
+  command: cargo install --locked --path .
+  method: |
+    A build from nothing. The target is a quarter less time than at commit b5f4890. Optimising deflake's own code for size just meets it, but
+    makes `diagnose` twice as slow, so today's settings miss it. Their build shared the cores with a suite, and has no wall time.
+  columns: [Build, Wall time, CPU]
+  rows:
+    - [b5f4890, 543 s, "1,031 s"]
+    - [Today's, "", "1,294 s"]
+    - ["Today's, optimised for size", 407 s, 760 s]
+
+- title: Fuzzing
+  command: make fuzz
+  method: |
+    One target feeds every parser. It shared the cores with builds and suites, and so had a sixth of one.
+  columns: [Wall time, CPU, Inputs, Crashes]
+  rows:
+    - [66 min, 11 min, "48,010", "0"]
