@@ -12,8 +12,8 @@ use crate::util::text::pattern;
 const PLACEHOLDER: &str = "_";
 /// The end of an error says what happened only if it has this many words. "no such file or directory" alone does not.
 const MIN_ENDING_WORDS: usize = 6;
-/// Kubernetes' programs add these to errors of any kind: the scheduler, why evicting other Pods would not help, and containerd, the code
-/// of gRPC's that means nothing.
+/// Endings that many different errors share. The scheduler adds why evicting other Pods would not help, and containerd adds the status
+/// code `unknown`.
 static AFTERWORD: LazyLock<Regex> = LazyLock::new(|| pattern(r" preemption: .*|: unknown\W*$"));
 
 /// The text with `_` in place of what differs between two occurrences of one error.
