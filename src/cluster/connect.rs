@@ -9,11 +9,12 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::core::Status;
 use kube::{Client, Config};
 use tower::BoxError;
-use tower::util::MapResultLayer;
+use tower::util::{MapRequestLayer, MapResultLayer};
 
 use super::ApiError;
 use super::calls::raw::get_text;
 use super::calls::request::call_once;
+use super::watch::lengthen_watch;
 use crate::util::net::is_loopback;
 use crate::util::text::{root_error, sanitize};
 
@@ -100,7 +101,10 @@ pub(crate) fn client(mut config: Config) -> Result<Client, ApiError> {
     let user_agent = http::HeaderValue::from_static(concat!("deflake/", env!("CARGO_PKG_VERSION")));
     config.headers.push((http::header::USER_AGENT, user_agent));
     let builder = ClientBuilder::try_from(config).map_err(|error| ApiError::without_status(root_error(&error)))?;
-    Ok(builder.with_layer(&MapResultLayer::new(keep_retry_after)).build())
+    Ok(builder
+        .with_layer(&MapResultLayer::new(keep_retry_after))
+        .with_layer(&MapRequestLayer::new(lengthen_watch))
+        .build())
 }
 
 /// Turns a 429 response into an error that holds its Retry-After header. kube's own errors drop the headers, and a server

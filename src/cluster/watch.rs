@@ -19,8 +19,11 @@ use super::crd::crd_name;
 use super::{ApiError, ObservationSender};
 use crate::facts::{ClusterUpdate, DELETION_CRDS, View, WatchEvent};
 
-/// A watch whose connection dies silently sees nothing until it is renewed, which by default takes five minutes.
-const WATCH_TIMEOUT_SECONDS: u32 = 55;
+/// A watch whose connection dies silently sees nothing, so one that is quiet for about this long is renewed. On a live connection, the
+/// API server sends a bookmark every minute.
+const QUIET_SECONDS: u32 = 65;
+/// How long a watch that is not quiet lasts. client-go's last from five to ten minutes.
+const WATCH_SECONDS: u32 = 600;
 /// After retrying for this long, a failing list becomes a coverage gap, and a failing watch starts again with a list.
 const PERSISTENT_FAILURE_AFTER: Duration = Duration::from_secs(3);
 
@@ -51,7 +54,7 @@ where
     V: View + Clone + Debug + Send + 'static,
 {
     let api = Api::all_with(client.clone(), resource);
-    let config = watcher::Config::default().fields(field_selector).page_size(PAGE_SIZE).timeout(WATCH_TIMEOUT_SECONDS);
+    let config = watcher::Config::default().fields(field_selector).page_size(PAGE_SIZE).timeout(QUIET_SECONDS);
     let watch = Watch {
         events: watcher::watcher(api.clone(), config.clone()).boxed(),
         api,
@@ -61,6 +64,15 @@ where
         backoff: TimedBackoff::default(),
     };
     futures::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
+}
+
+/// kube's watcher has one setting for both times, and would renew each of a cluster's fifty watches every minute.
+pub(super) fn lengthen_watch<B>(mut request: http::Request<B>) -> http::Request<B> {
+    let [short, long] = [QUIET_SECONDS, WATCH_SECONDS].map(|seconds| format!("watch=true&timeoutSeconds={seconds}&"));
+    if let Ok(uri) = request.uri().to_string().replace(&short, &long).parse() {
+        *request.uri_mut() = uri;
+    }
+    request
 }
 
 fn unwatched_gap(resource: &ApiResource) -> String {
@@ -143,6 +155,16 @@ mod tests {
     use crate::cluster::resource_of;
     use crate::facts::{ClusterId, NodeView};
     use crate::testing::mock_api;
+
+    #[test]
+    fn the_watch_that_kube_asks_for_is_lengthened() {
+        let params = kube::api::WatchParams::default().timeout(QUIET_SECONDS);
+        let request = lengthen_watch(kube::core::Request::new("/api/v1/pods").watch(&params, "7").unwrap());
+        assert_eq!(
+            request.uri(),
+            "/api/v1/pods?&watch=true&timeoutSeconds=600&allowWatchBookmarks=true&resourceVersion=7"
+        );
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_watch_that_keeps_failing_is_marked_stale_and_becomes_a_gap() {
