@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 pub(crate) use self::file::MAX_PLAN_FILE;
-pub(crate) use self::write::{Write, changed_fields, is_the_command};
+pub(crate) use self::write::{Write, changed_fields};
 
 /// An API server gives a write 34 s in all, and a webhook at most 30 s.
 pub(crate) const MAX_DELAY: SignedDuration = SignedDuration::from_secs(25);

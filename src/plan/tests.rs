@@ -67,6 +67,7 @@ fn a_trigger_matches_by_every_field_that_it_has() {
         time: time(0),
         cluster: ClusterRole::Management,
         user: "capi-system/capi-manager".into(),
+        manager: None,
         verb: Verb::Update,
         kind: "Machine".into(),
         namespace: "e2e-1".into(),

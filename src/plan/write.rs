@@ -21,6 +21,8 @@ pub(crate) struct Write {
     pub cluster: ClusterRole,
     /// A service account is `NAMESPACE/NAME`.
     pub user: String,
+    /// The field manager, which tells apart the programs that share a user. A deletion has none.
+    pub manager: Option<String>,
     pub verb: Verb,
     pub kind: String,
     pub namespace: String,
@@ -32,21 +34,18 @@ pub(crate) struct Write {
 impl Write {
     /// The namespace and the name of the writer's service account, if it has one.
     pub fn service_account(&self) -> Option<(&str, &str)> {
-        service_account(&self.user)
+        self.user.split_once('/').filter(|(namespace, _)| !namespace.contains(':'))
     }
 
-    pub fn is_by_the_command(&self) -> bool {
-        is_the_command(&self.user)
+    /// Whether the user is neither a service account nor a part of Kubernetes, as the wrapped command is.
+    pub fn is_by_an_administrator(&self) -> bool {
+        self.service_account().is_none() && !self.user.starts_with("system:")
     }
-}
 
-/// Whether the user is neither a service account nor a part of Kubernetes, and so is taken to be the wrapped command.
-pub(crate) fn is_the_command(user: &str) -> bool {
-    service_account(user).is_none() && !user.starts_with("system:")
-}
-
-fn service_account(user: &str) -> Option<(&str, &str)> {
-    user.split_once('/').filter(|(namespace, _)| !namespace.contains(':'))
+    /// What tells the written object from all others.
+    pub fn object(&self) -> (ClusterRole, &str, &str, &str) {
+        (self.cluster, &self.kind, &self.namespace, &self.name)
+    }
 }
 
 impl fmt::Display for Write {

@@ -1,64 +1,128 @@
 //! Puts perturbations together into runs. Runs are slow, so each tries as many as will not hide one another.
 
-use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
-use super::candidates::REFUSE_ONCE;
-use crate::plan::{Action, Perturbation, is_the_command};
+use super::candidates::{Aim, Candidate, SAME_WORK};
+use super::steps::Step;
+use super::suspects;
+use super::trial::Trial;
+use crate::plan::{Plan, Verb};
 
-/// Only perturbations of one class share a run.
-#[derive(Clone, Copy, PartialEq)]
-enum Class {
-    /// It holds up a party again and again, or for long. Too many of these slow both parties of a race alike.
-    Timing,
-    /// It moves one write of a controller past whatever comes next.
-    LateWrite,
-    /// A correct controller tries again at once, so it costs no time and changes no order.
-    ErrorPath,
-    /// A command that does not try again ends there, before anything later can fire.
-    RefusalOfTheCommand,
+/// The delays that a test meets within one wait add up.
+const DELAYS_IN_A_STAGE: usize = 2;
+/// A controller saves an object's conditions, spec and status in a write each.
+const WRITES_OF_ONE_SAVE: usize = 3;
+/// A perturbation that is this much less likely than another is more likely to hide it than to give the failure.
+const MAX_SPREAD: u64 = 16;
+/// What a score is divided by, when a run has made its perturbation much less likely.
+const DOUBT: u64 = 8;
+
+pub(super) type Batch<'a> = Vec<Candidate<'a>>;
+
+/// The batches that are still to be tried.
+pub(super) struct Queue<'a>(Vec<Batch<'a>>);
+
+pub(super) fn plan_of(batch: &[Candidate]) -> Plan {
+    Plan { perturbations: batch.iter().map(|it| it.perturbation.clone()).collect() }
 }
 
-impl Class {
-    fn of(perturbation: &Perturbation) -> Self {
-        match &perturbation.action {
-            Action::Refuse { .. } if perturbation.when.user.as_deref().is_some_and(is_the_command) => {
-                Self::RefusalOfTheCommand
+impl<'a> Queue<'a> {
+    /// Takes the candidates in the order of their scores.
+    pub fn new(candidates: impl IntoIterator<Item = Candidate<'a>>) -> Self {
+        let mut batches: Vec<Batch> = Vec::new();
+        for candidate in candidates {
+            match batches.iter_mut().find(|batch| has_room(batch, &candidate)) {
+                Some(batch) => batch.push(candidate),
+                None => batches.push(vec![candidate]),
             }
-            action if *action == REFUSE_ONCE => Self::ErrorPath,
-            Action::Delay(_) if perturbation.times.is_none() => Self::LateWrite,
-            _ => Self::Timing,
         }
+        Self(batches)
     }
 
-    /// Each doubling costs one more run, to find the perturbation that counts.
-    fn batch_size(self) -> usize {
-        match self {
-            Self::ErrorPath => 16,
-            Self::LateWrite => 8,
-            Self::Timing | Self::RefusalOfTheCommand => 4,
+    /// Takes out the batch whose scores add up to the most.
+    pub fn pop(&mut self) -> Option<Batch<'a>> {
+        let best = (0..self.0.len()).rev().max_by_key(|index| self.0[*index].iter().map(|it| it.score).sum::<u64>())?;
+        Some(self.0.remove(best))
+    }
+
+    pub fn push(&mut self, batch: Batch<'a>) {
+        self.0.extend((!batch.is_empty()).then_some(batch));
+    }
+
+    /// Puts back what a run without the wanted failure has not ruled out.
+    pub fn put_back(&mut self, mut batch: Batch<'a>, trial: &Trial) {
+        if let Some(fatal) = trial.fatal_refusal(&plan_of(&batch)) {
+            // A command that gives up at one refusal is likely to do so at the next.
+            batch.remove(fatal);
+            self.push(batch);
+            return self.doubt(Aim::RefusedCommand, DOUBT);
+        }
+        if !trial.has_failed {
+            // Scores compare best within one aim, so the aims take turns.
+            self.doubt(batch[0].aim, 2);
+            self.try_rivalries_apart(&batch, trial);
+        }
+        let mut fired = suspects::ranked(&batch, trial);
+        batch.retain(|it| fired.iter().all(|other| other.perturbation != it.perturbation));
+        if fired.is_empty() {
+            return;
+        } else if !trial.has_failed {
+            // The others may have changed the run so that these writes never came.
+            batch.iter_mut().for_each(|it| it.score /= DOUBT);
+        } else if fired.len() > 1 {
+            // Another failure may have ended the run before the wanted one could come. Its suspects are set apart, and all have had a try.
+            fired.iter_mut().for_each(|it| it.score /= DOUBT);
+            let others = fired.split_off(suspects::likelier_half(&fired));
+            self.0.extend([fired, others]);
+        }
+        self.push(batch);
+    }
+
+    fn doubt(&mut self, aim: Aim, divisor: u64) {
+        self.0.iter_mut().flatten().filter(|it| it.aim == aim).for_each(|it| it.score = it.score.div_ceil(divisor));
+    }
+
+    /// If the run passed although it lost the races for objects of several kinds, one loss may have made up for another.
+    fn try_rivalries_apart(&mut self, batch: &[Candidate<'a>], trial: &Trial) {
+        let mut by_kind: BTreeMap<_, Batch> = BTreeMap::new();
+        for (candidate, firing) in batch.iter().zip(&trial.firings) {
+            if firing.as_ref().is_some_and(|fired| suspects::met_a_rival(&candidate.perturbation, fired, &trial.writes))
+            {
+                let likelier = Candidate { score: candidate.score * suspects::SIGN_OF_HARM, ..candidate.clone() };
+                by_kind.entry(&candidate.perturbation.when.kind).or_default().push(likelier);
+            }
+        }
+        if by_kind.len() > 1 {
+            self.0.extend(by_kind.into_values());
         }
     }
 }
 
-/// Takes the candidates in the order of their scores, and gives first the batch whose scores add up to the most.
-pub(super) fn batches(candidates: Vec<(u64, Perturbation)>) -> VecDeque<Vec<Perturbation>> {
-    let mut batches: Vec<(u64, Vec<Perturbation>)> = Vec::new();
-    for (score, candidate) in candidates {
-        let class = Class::of(&candidate);
-        // Two perturbations of one write would hide each other.
-        let has_room = |batch: &[Perturbation]| {
-            batch.len() < class.batch_size()
-                && batch.iter().all(|it| Class::of(it) == class && it.when != candidate.when)
-        };
-        match batches.iter_mut().find(|(_, batch)| has_room(batch)) {
-            Some((sum, batch)) => {
-                *sum += score;
-                batch.push(candidate);
-            }
-            None => batches.push((score, vec![candidate])),
-        }
+fn has_room(batch: &[Candidate], new: &Candidate) -> bool {
+    // Their times add up, and must stay short of the test's waits.
+    let size = match new.aim {
+        Aim::ErrorPath => 24,
+        Aim::LateWrite | Aim::LateCommand | Aim::PausedCommand => 8,
+        Aim::Slowness | Aim::RefusedCommand => 4,
+    };
+    let stage = |it: &Candidate| it.step.map(|step| step.stage);
+    batch.len() < size
+        && batch[0].score <= new.score * MAX_SPREAD
+        && batch.iter().all(|it| it.aim == new.aim && !hide_each_other(it, new))
+        && (new.aim != Aim::LateWrite || batch.iter().filter(|it| stage(it) == stage(new)).count() < DELAYS_IN_A_STAGE)
+}
+
+/// Whatever delays a rival undoes the race with it. Two delayed writes of one object keep their order, and a save that is refused whole leaves nothing half done.
+fn hide_each_other(one: &Candidate, other: &Candidate) -> bool {
+    let Some((first, second)) = one.step.zip(other.step) else { return false };
+    let holds_up_its_rival = |held: &Candidate, step: &Step| {
+        held.step.zip(held.rival).is_some_and(|(own, rival)| (own.write.time..=rival).contains(&step.write.time))
+    };
+    if holds_up_its_rival(one, second) || holds_up_its_rival(other, first) {
+        return true;
     }
-    batches.sort_by_key(|(sum, _)| Reverse(*sum));
-    batches.into_iter().map(|(_, batch)| batch).collect()
+    let is_one_save = first.revision.abs_diff(second.revision) < WRITES_OF_ONE_SAVE
+        && first.write.time.duration_since(second.write.time).abs() <= SAME_WORK;
+    let is_created = [first, second].iter().any(|step| step.write.verb == Verb::Create);
+    first.write.object() == second.write.object() && !is_created && (one.aim != Aim::ErrorPath || is_one_save)
 }

@@ -1,176 +1,273 @@
-//! Draws perturbations from the writes of a passing run, the most promising first.
+//! Draws perturbations from the steps of a passing run, and scores how likely each is to give the failure.
 //!
-//! A step is all the writes that one trigger selects. A race needs two parties, so a step is promising if others write the same kind,
-//! if it changes what makes others act, and if its kind bears on the failure.
+//! A score is the product of four factors: whether the step bears on the failure, whether others act on it, how surely its trigger
+//! selects it, and whether the steps around it give this action something to break.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::Target;
-use crate::plan::{Action, ClusterRole, Perturbation, Plan, Trigger, Verb, Victim, Write};
+use super::steps::{Party, SUMMARY, Step, effect_of};
+use crate::plan::{Action, ClusterRole, Perturbation, Plan, Trigger, Verb, Victim};
 use crate::util::digest::sha256_hex;
 
 /// Long enough for any controller to act on what it sees.
 const PAUSE: SignedDuration = SignedDuration::from_secs(3);
-/// Longer than the intervals at which tests poll, so that a test too can overtake the write.
-const LATE: SignedDuration = SignedDuration::from_secs(8);
+/// Long enough for a test too to take its next step.
+const LATE: SignedDuration = SignedDuration::from_secs(6);
+/// A controller's first retries read a cache that lacks its own last writes, and so repeat the whole of its work. This outlasts them.
+const HICCUP: SignedDuration = SignedDuration::from_secs(1);
 /// Long enough for a controller to give up on one try and go on, and for a client to start its work again.
 const OUTAGE: SignedDuration = SignedDuration::from_secs(40);
 const SHORT_OUTAGE: SignedDuration = SignedDuration::from_secs(10);
 const SLOW_BOOT: SignedDuration = SignedDuration::from_secs(20);
-/// A step's first writes are all perturbed, because their order differs from run to run.
+/// The first writes that a trigger matches are perturbed together, because their order differs from run to run.
 const MAX_TIMES: usize = 4;
 /// A client that loses a race may try again, and has to lose each time. Clients give up after about ten tries.
 const RETRIES: usize = 12;
-/// The command's writes within this time are one piece of work, such as applying a template.
-const SAME_WORK: SignedDuration = SignedDuration::from_secs(2);
+/// A party's writes within this time can be one piece of work, such as applying a template.
+pub(super) const SAME_WORK: SignedDuration = SignedDuration::from_secs(1);
+/// These take hundreds of runs, which is more than a night's search.
+const MAX_CANDIDATES: usize = 2000;
 
-/// Sends a controller down the error path of one write, at which it has done only part of its work.
-pub(super) const REFUSE_ONCE: Action = Action::Refuse { code: 500, length: None };
-
-/// Each factor of a score is from 1 to this.
+/// The usual range of each factor is from 1 to this.
 const FULL: u64 = 10;
 
-/// Each has its score, and the highest comes first. The same seed gives the same order. With a target, it only breaks ties.
-pub(super) fn draw(writes: &[Write], target: Option<&Target>, seed: u64) -> Vec<(u64, Perturbation)> {
-    let mut steps: BTreeMap<Trigger, Vec<&Write>> = BTreeMap::new();
-    let mut users_by_kind: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for write in writes {
-        users_by_kind.entry(&write.kind).or_default().extend((!is_kubernetes(write)).then_some(write.user.as_str()));
-        if let Some(trigger) = trigger_of(write) {
-            steps.entry(trigger).or_default().push(write);
-        }
-    }
-    let bears_on_it = |kind: &str| match target {
-        Some(target) if target.names(kind) => FULL,
-        Some(target) if target.kinds_on_the_path.contains(kind) => 5,
-        Some(_) => 1,
-        None => FULL,
-    };
+/// What a perturbation is meant to bring about. Only those of one aim share a run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Aim {
+    /// To move one write of a controller past whatever comes next.
+    LateWrite,
+    /// The same for the command, which must be on time to get ahead of a controller.
+    LateCommand,
+    /// To stop a controller when it has done only part of its work. A correct one is done a moment later.
+    ErrorPath,
+    /// To let the controllers act between two writes of the command.
+    PausedCommand,
+    /// To have the command start its work again. One that does not try again ends there.
+    RefusedCommand,
+    /// To hold up a party again and again, or for long.
+    Slowness,
+}
 
-    let mut scored = Vec::new();
-    for (when, step) in steps {
-        let first = step[0];
-        let is_part_of_it = same_work(first, writes).any(|other| bears_on_it(&other.kind) > 1);
-        let relevance = bears_on_it(&first.kind).max(if is_part_of_it { 4 } else { 1 });
-        let contention = match users_by_kind[first.kind.as_str()].len() {
-            _ if is_kubernetes(first) => 1,
-            ..=1 if first.is_by_the_command() => 3,
-            // A controller has several workers, which can race each other.
-            ..=1 => 6,
-            _ => FULL,
-        };
-        for (action, times, weight) in actions_for(first, step.len()) {
-            // A writer needs no second party to mishandle an error.
-            let contention = if action == REFUSE_ONCE && !is_kubernetes(first) { FULL } else { contention };
-            scored.push((
-                relevance * contention * effect_of(&when) * weight,
-                Perturbation { when: when.clone(), action, times },
-            ));
-        }
-    }
-    scored.extend(on_nodes(writes, target));
-    // A kind or a field that a plan cannot name is left out.
-    scored.retain(|(_, it)| Plan::parse(&Plan { perturbations: vec![it.clone()] }.to_yaml(&[])).is_ok());
-    let luck = |perturbation: &Perturbation| hash(&format!("{seed} {perturbation}"));
+#[derive(Clone, Debug)]
+pub(super) struct Candidate<'a> {
+    pub score: u64,
+    pub aim: Aim,
+    pub perturbation: Perturbation,
+    /// `None` for a perturbation of nodes.
+    pub step: Option<&'a Step<'a>>,
+    /// For a delay, the time of the later write whose change the delayed one would undo.
+    pub rival: Option<Timestamp>,
+}
+
+/// The highest score comes first. The same seed gives the same order. With a target, it only breaks ties.
+pub(super) fn draw<'a>(steps: &'a [Step<'a>], target: Option<&Target>, seed: u64) -> Vec<Candidate<'a>> {
+    let of_step = |index| Surroundings::of(steps, index, target).candidates();
+    let mut drawn: Vec<_> = (0..steps.len()).flat_map(of_step).chain(on_nodes(steps, target)).collect();
+    let luck = |candidate: &Candidate| hash(&format!("{seed} {}", candidate.perturbation));
     if target.is_none() {
-        for (score, perturbation) in &mut scored {
-            *score *= 1 + luck(perturbation) % FULL;
+        for candidate in &mut drawn {
+            candidate.score *= 1 + luck(candidate) % FULL;
         }
     }
-    scored.sort_by_cached_key(|(score, it)| (Reverse(*score), luck(it)));
-    scored
+    drawn.sort_by_cached_key(|it| (Reverse(it.score), luck(it)));
+    // A kind or a field that a plan cannot name is left out.
+    let is_valid =
+        |it: &Candidate| Plan::parse(&Plan { perturbations: vec![it.perturbation.clone()] }.to_yaml(&[])).is_ok();
+    drawn.into_iter().filter(is_valid).take(MAX_CANDIDATES).collect()
 }
 
 pub(super) fn hash(text: &str) -> u64 {
     u64::from_str_radix(&sha256_hex(text)[..15], 16).unwrap_or_default()
 }
 
-fn is_kubernetes(write: &Write) -> bool {
-    write.user.starts_with("system:")
-        || write.service_account().is_some_and(|(namespace, _)| namespace == "kube-system")
+struct Surroundings<'a, 't> {
+    step: &'a Step<'a>,
+    before: &'a [Step<'a>],
+    after: &'a [Step<'a>],
+    target: Option<&'t Target>,
 }
 
-/// It leaves out the names, which differ from run to run. `None` for an update that changes nothing.
-fn trigger_of(write: &Write) -> Option<Trigger> {
-    let starts = ["metadata.finalizers", "metadata.ownerReferences", "spec", "status", ""];
-    let field = starts.iter().find_map(|start| write.changes.iter().find(|field| field.starts_with(start)));
-    let changes = field.map(|field| if field.starts_with("status") { "status".into() } else { field.clone() });
-    let user = if write.user.starts_with("system:node:") { "system:node:*" } else { &write.user };
-    (changes.is_some() || write.verb != Verb::Update).then(|| Trigger {
-        user: Some(user.into()),
-        verb: Some(write.verb),
-        kind: Some(write.kind.clone()),
-        changes,
-        deleting: write.deleting.then_some(true),
-        cluster: Some(write.cluster),
-        ..Trigger::default()
-    })
-}
-
-/// How surely another party acts on such a write.
-fn effect_of(trigger: &Trigger) -> u64 {
-    match trigger.changes.as_deref() {
-        None | Some("metadata.finalizers" | "metadata.ownerReferences") => FULL,
-        Some(field) if field.starts_with("spec") => 8,
-        Some(_) => 5,
+impl<'a, 't> Surroundings<'a, 't> {
+    fn of(steps: &'a [Step<'a>], index: usize, target: Option<&'t Target>) -> Self {
+        Self { step: &steps[index], before: &steps[..index], after: &steps[index + 1..], target }
     }
-}
 
-/// The writer's other writes in the same piece of work. A controller does many pieces at once, so only the two nearest count.
-fn same_work<'a>(write: &'a Write, all: &'a [Write]) -> impl Iterator<Item = &'a Write> {
-    let own: Vec<_> = all.iter().filter(|other| other.user == write.user).collect();
-    let place = own.iter().position(|other| std::ptr::eq(*other, write)).unwrap_or_default();
-    let is_near = move |(index, other): &(usize, &Write)| {
-        other.time.duration_since(write.time).abs() <= SAME_WORK
-            && (write.is_by_the_command() || index.abs_diff(place) == 1)
-    };
-    own.into_iter().enumerate().filter(is_near).map(|(_, other)| other)
-}
-
-/// Each action for a step of this many writes, with how often it fires and its weight.
-///
-/// The command writes in sequence, so freezing it after a write holds up whatever it would do next. A controller works on many
-/// objects at once, so only a delay moves one of its writes past its others. Delaying them all keeps their order among themselves.
-fn actions_for(write: &Write, writes: usize) -> Vec<(Action, Option<usize>, u64)> {
-    let refuse = |length| Action::Refuse { code: 500, length: Some(length) };
-    let each = Some(if writes > MAX_TIMES { MAX_TIMES } else { writes + RETRIES });
-    if write.is_by_the_command() {
-        return vec![
-            (Action::Freeze(Victim::Writer, PAUSE), each, FULL),
-            (refuse(SHORT_OUTAGE), None, 5),
-            (Action::Delay(PAUSE), each, 3),
-        ];
-    }
-    let mut actions = vec![(Action::Delay(LATE), None, 8), (REFUSE_ONCE, None, 5), (refuse(OUTAGE), None, 2)];
-    actions.extend((writes > 1).then_some((Action::Delay(PAUSE), each, 3)));
-    actions.extend((!is_kubernetes(write)).then_some((Action::Restart(Victim::Writer), None, 2)));
-    actions
-}
-
-fn on_nodes(writes: &[Write], target: Option<&Target>) -> Vec<(u64, Perturbation)> {
-    let is_on_the_path = |kind| target.is_none_or(|target| target.kinds_on_the_path.contains(kind));
-    let mut scored = Vec::new();
-    for cluster in [ClusterRole::Management, ClusterRole::Workload] {
-        let creation_of = |kind: &str| {
-            writes.iter().find(|it| {
-                it.cluster == cluster && it.verb == Verb::Create && it.kind == kind && it.is_by_the_command()
-            })
+    /// The command writes in sequence, so freezing it after a write holds up whatever it would do next. A controller works on many
+    /// objects at once, so only a delay moves one of its writes past its others. Delaying them all keeps their order among themselves.
+    fn candidates(&self) -> Vec<Candidate<'a>> {
+        let Some(when) = &self.step.when else { return Vec::new() };
+        let refuse = |length| Action::Refuse { code: 500, length: Some(length) };
+        let relevance = self.relevance();
+        let is_the_command = self.step.party == Party::Command;
+        let rival = self.overtakers().find(|other| self.would_undo(other));
+        let delay = match rival {
+            Some(_) => 2 * FULL * self.bears_on_it(self.step),
+            None => self.worth_of_a_delay(relevance),
         };
-        // A preloaded image is at risk until the Deployment that uses it exists.
-        if let Some(when) = creation_of("Deployment").and_then(trigger_of) {
-            let score = if target.is_some_and(|target| target.misses_an_image) { 2 * FULL.pow(4) } else { FULL.pow(2) };
-            scored.push((score, Perturbation { when, action: Action::CollectImages { node: None }, times: None }));
+        // Most of what follows a write of the command is the answer to it, which cannot come first.
+        let (aim, worth) = if is_the_command { (Aim::LateCommand, delay / 2) } else { (Aim::LateWrite, delay) };
+        let mut options = vec![(aim, Action::Delay(LATE), None, worth)];
+        if !is_the_command {
+            options.push((Aim::ErrorPath, refuse(HICCUP), None, relevance * self.work_left_half_done()));
         }
-        if cluster == ClusterRole::Workload
-            && writes.iter().any(|write| write.cluster == cluster && write.kind == "Node")
-        {
-            let when = Trigger { node: Some("*".into()), cluster: Some(cluster), ..Trigger::default() };
-            let score = if is_on_the_path("Machine") { 3 * FULL.pow(3) } else { FULL.pow(2) };
-            scored.push((score, Perturbation { when, action: Action::SlowBoot(SLOW_BOOT), times: Some(MAX_TIMES) }));
+        // These last, or fire again, and so reach the trigger's later matches too.
+        if when.nth.is_none() {
+            let repeats = self.after.iter().filter(|other| when.matches(other.write)).take(MAX_TIMES).count();
+            let each = Some(if repeats == MAX_TIMES { MAX_TIMES } else { 1 + repeats + RETRIES });
+            if is_the_command {
+                let freeze = Action::Freeze(Victim::Writer, PAUSE);
+                options.push((Aim::PausedCommand, freeze, each, relevance * self.work_left_open()));
+                options.push((Aim::RefusedCommand, refuse(SHORT_OUTAGE), None, relevance * 3));
+            } else {
+                options.push((Aim::Slowness, refuse(OUTAGE), None, relevance * 2));
+                options.extend((repeats > 0).then_some((Aim::Slowness, Action::Delay(PAUSE), each, relevance * 2)));
+                let has_a_pod = self.step.party == Party::Controller && self.step.write.service_account().is_some();
+                options.extend(has_a_pod.then_some((Aim::Slowness, Action::Restart(Victim::Writer), None, relevance)));
+            }
+        }
+        // Kubernetes' own controllers have been through every order of events in far more runs than the provider's.
+        let maturity = if self.step.party == Party::Kubernetes { FULL } else { 1 };
+        let certainty = FULL + 1 - when.nth.unwrap_or(1) as u64;
+        let candidate = |(aim, action, times, worth): (_, _, _, u64)| Candidate {
+            score: worth * self.step.effect() * certainty / maturity,
+            aim,
+            perturbation: Perturbation { when: when.clone(), action, times },
+            step: Some(self.step),
+            rival: rival.filter(|_| aim == Aim::LateWrite).map(|rival| rival.write.time),
+        };
+        options.into_iter().map(candidate).collect()
+    }
+
+    fn bears_on_it(&self, step: &Step) -> u64 {
+        let Some(target) = self.target else { return FULL };
+        let names_a_field = step.write.changes.iter().any(|field| target.names_the_field(field));
+        match &step.write.kind {
+            kind if target.names(kind) && names_a_field => 2 * FULL,
+            kind if target.names(kind) => FULL,
+            kind if target.kinds_on_the_path.contains(kind) => 5,
+            _ => 1,
         }
     }
-    scored
+
+    /// What a write does to its own object counts, and by half what the rest of the same work does.
+    fn relevance(&self) -> u64 {
+        let of_the_work = self.same_work().map(|other| self.bears_on_it(other) / 2).max().unwrap_or_default();
+        let relevance = self.bears_on_it(self.step).max(of_the_work);
+        if self.is_written_over() { relevance.div_ceil(2) } else { relevance }
+    }
+
+    /// Whether the writer sets all of these fields again later, which can mend whatever went wrong with this write.
+    fn is_written_over(&self) -> bool {
+        let own = self.step.write;
+        let later = self.after.iter().filter(|it| it.write.object() == own.object() && it.has_the_writer_of(self.step));
+        let is_set_again = |field| later.clone().any(|it| it.write.changes.contains(field));
+        own.verb == Verb::Update && own.changes.iter().all(is_set_again)
+    }
+
+    fn is_within(&self, other: &Step, length: SignedDuration) -> bool {
+        other.write.time.duration_since(self.step.write.time).abs() <= length
+    }
+
+    /// The writer's other writes of any effect in the same piece of work. A controller does many pieces at once, so only the nearest
+    /// two count.
+    fn same_work(&self) -> impl Iterator<Item = &'a Step<'a>> {
+        let reach = if self.step.party == Party::Command { usize::MAX } else { 1 };
+        let is_near = |other: &&Step| self.is_within(other, SAME_WORK);
+        let is_own = |other: &&Step| other.has_the_writer_of(self.step) && other.effect() > SUMMARY;
+        let earlier = self.before.iter().rev().take_while(is_near).filter(is_own).take(reach);
+        earlier.chain(self.after.iter().take_while(is_near).filter(is_own).take(reach))
+    }
+
+    /// An error does harm if the writer has done, or goes on to do, something else. A creation or a deletion is the hardest to repeat
+    /// or to take back.
+    fn work_left_half_done(&self) -> u64 {
+        let is_final = |step: &Step| step.write.verb != Verb::Update;
+        match self.same_work().map(is_final).max() {
+            Some(true) if is_final(self.step) => 2 * FULL,
+            Some(true) => FULL,
+            Some(false) if is_final(self.step) => FULL,
+            Some(false) => 6,
+            None => 4,
+        }
+    }
+
+    /// A pause does harm if the command is not done with the object, which a controller then finds half changed.
+    fn work_left_open(&self) -> u64 {
+        let is_revisited = self
+            .same_work()
+            .any(|other| other.write.time > self.step.write.time && other.write.object() == self.step.write.object());
+        if is_revisited { 2 * FULL } else { 3 }
+    }
+
+    fn overtakers(&self) -> impl Iterator<Item = &'a Step<'a>> {
+        self.after.iter().take_while(|other| self.is_within(other, LATE))
+    }
+
+    /// Whether this step, if it came after the other, would put back a value from before it.
+    fn would_undo(&self, other: &Step) -> bool {
+        let is_own = other.has_the_writer_of(self.step);
+        // A controller has several workers, which race once the command has given a second one a reason to run.
+        let is_another_worker = self.step.party == Party::Controller && other.stage > self.step.stage;
+        // A patch merges the keys of labels and annotations, and replaces a list whole. One worker writes an object's status.
+        let can_be_lost = |field: &String| match field.as_str() {
+            "metadata.labels" | "metadata.annotations" => false,
+            field => effect_of(Some(field)) > SUMMARY && !(is_own && field.starts_with("status")),
+        };
+        (!is_own || is_another_worker)
+            && other.write.object() == self.step.write.object()
+            && other.write.changes.iter().any(|field| self.step.write.changes.contains(field) && can_be_lost(field))
+    }
+
+    /// A delay does harm by what gets ahead of the write. That step may be the one that bears on the failure.
+    fn worth_of_a_delay(&self, relevance: u64) -> u64 {
+        let by_overtaker = |other: &Step| {
+            let is_same_object = other.write.object() == self.step.write.object();
+            let weight = match (other.party, other.write.verb) {
+                _ if other.has_the_writer_of(self.step) => 0,
+                (_, Verb::Delete) if is_same_object => FULL,
+                (Party::Command, Verb::Delete) => FULL,
+                (Party::Command, Verb::Update) => 5,
+                _ if is_same_object => 4,
+                _ => 0,
+            };
+            // Before each of its steps, the command may wait for this write.
+            let chances_to_wait = (other.stage - self.step.stage).max(1) as u64;
+            weight * relevance.max(self.bears_on_it(other) / 2) / chances_to_wait
+        };
+        // The test's own reads can get ahead too, and no webhook sees those.
+        self.overtakers().map(by_overtaker).max().unwrap_or_default().max(2 * relevance)
+    }
+}
+
+fn on_nodes(steps: &[Step], target: Option<&Target>) -> Vec<Candidate<'static>> {
+    let is_on_the_path = |kind| target.is_none_or(|target| target.kinds_on_the_path.contains(kind));
+    let mut drawn = Vec::new();
+    let mut add = |score, when, action, times| {
+        drawn.push(Candidate {
+            score,
+            aim: Aim::Slowness,
+            perturbation: Perturbation { when, action, times },
+            step: None,
+            rival: None,
+        });
+    };
+    for cluster in [ClusterRole::Management, ClusterRole::Workload] {
+        let in_cluster = || steps.iter().filter(|step| step.write.cluster == cluster);
+        // A preloaded image is at risk until the Deployment that uses it exists.
+        let first_deployment = in_cluster()
+            .find(|it| it.party == Party::Command && it.write.verb == Verb::Create && it.write.kind == "Deployment");
+        if let Some(when) = first_deployment.and_then(|step| step.when.clone()) {
+            let score = if target.is_some_and(|target| target.misses_an_image) { FULL.pow(6) } else { FULL.pow(2) };
+            add(score, when, Action::CollectImages { node: None }, None);
+        }
+        if cluster == ClusterRole::Workload && in_cluster().any(|step| step.write.kind == "Node") {
+            let when = Trigger { node: Some("*".into()), cluster: Some(cluster), ..Trigger::default() };
+            let score = if is_on_the_path("Machine") { FULL.pow(4) } else { FULL.pow(2) };
+            add(score, when, Action::SlowBoot(SLOW_BOOT), Some(MAX_TIMES));
+        }
+    }
+    drawn
 }

@@ -10,6 +10,8 @@ mod repeat;
 mod reproduce;
 mod runner;
 mod search;
+mod steps;
+mod suspects;
 mod target;
 #[cfg(test)]
 mod tests;

@@ -6,9 +6,11 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::batches::batches;
+use super::batches::{Queue, plan_of};
+use super::candidates::Candidate;
+use super::steps::steps;
 use super::trial::{Failure, Trial};
-use super::{Shard, Stop, Target, candidates, order};
+use super::{Shard, Stop, Target, candidates, order, suspects};
 use crate::plan::{Action, Perturbation, Plan};
 
 /// How many runs of the final plan must fail in the same way, with none that does not.
@@ -51,37 +53,28 @@ impl<T: Trials> Search<'_, T> {
     /// Returns once the target's race is confirmed, or nothing is left to try.
     pub async fn run(&mut self, seed: u64, shard: Shard) -> Result<(), Stop> {
         let (reference, mut known_failures) = self.reference_run().await?;
-        let mut waiting = candidates::draw(&reference.writes, self.target, seed);
-        waiting.retain(|(_, it)| shard.has(candidates::hash(&format!("{:?}", it.when))));
-        let mut batches = batches(waiting);
-        while let Some(perturbations) = batches.pop_front() {
-            let plan = Plan { perturbations };
+        let steps = steps(&reference.writes);
+        let is_ours = |it: &Candidate| shard.has(candidates::hash(&format!("{:?}", it.perturbation.when)));
+        let mut queue = Queue::new(candidates::draw(&steps, self.target, seed).into_iter().filter(is_ours));
+        while let Some(mut batch) = queue.pop() {
+            let plan = plan_of(&batch);
             let trial = self.trials.run(&plan, "trying").await?;
             let is_wanted = |id: &str| self.target.map_or(!known_failures.contains(id), |target| target.id == id);
-            let suspects = if let Some(failure) = trial.race(is_wanted).cloned() {
-                known_failures.insert(failure.id.clone());
-                self.races.push(self.race_of(&plan, &trial, failure));
-                self.shrink().await?;
-                self.confirm().await?;
-                if self.target.is_some() && self.races.last().is_some_and(Race::is_confirmed) {
-                    return Ok(());
-                }
-                let guilty = self.races.last().map_or(&[][..], |race| &race.plan.perturbations);
-                let rest = plan.perturbations.iter().filter(|it| guilty.iter().all(|other| other.when != it.when));
-                vec![rest.cloned().collect()]
-            } else if let Some(fatal) = trial.fatal_refusal(&plan) {
-                // The failure names its own perturbation. A command that gives up at one refusal is likely to do so at the next.
-                let mut rest = plan.perturbations;
-                rest.remove(fatal);
-                batches.extend((!rest.is_empty()).then_some(rest));
-                Vec::new()
-            } else if trial.has_failed && plan.perturbations.len() > 1 {
-                // Another failure may have ended the run before the wanted one could come.
-                plan.perturbations.chunks(plan.perturbations.len().div_ceil(2)).map(Vec::from).collect()
-            } else {
-                Vec::new()
+            let Some(failure) = trial.race(is_wanted).cloned() else {
+                queue.put_back(batch, &trial);
+                continue;
             };
-            suspects.into_iter().rev().filter(|batch| !batch.is_empty()).for_each(|batch| batches.push_front(batch));
+            known_failures.insert(failure.id.clone());
+            self.races.push(self.race_of(&plan, &trial, failure));
+            self.bisect(suspects::ranked(&batch, &trial)).await?;
+            self.shrink().await?;
+            self.confirm().await?;
+            if self.target.is_some() && self.races.last().is_some_and(Race::is_confirmed) {
+                return Ok(());
+            }
+            let guilty = self.current();
+            batch.retain(|it| guilty.iter().all(|other| other.when != it.perturbation.when));
+            queue.push(batch);
         }
         Ok(())
     }
@@ -129,20 +122,25 @@ impl<T: Trials> Search<'_, T> {
     }
 
     /// Most races need one perturbation. If one half of the suspects does not give the failure, it is taken to be in the other.
-    async fn bisect(&mut self) -> Result<(), Stop> {
-        let mut suspects = self.current();
-        while suspects.len() > 1 {
-            let others = suspects.split_off(suspects.len() / 2);
-            suspects = if self.try_instead(suspects).await? { self.current() } else { others };
+    async fn bisect(&mut self, mut suspects: Vec<Candidate<'_>>) -> Result<(), Stop> {
+        loop {
+            let current = self.current();
+            suspects.retain(|it| current.contains(&it.perturbation));
+            if suspects.len() <= 1 {
+                break;
+            }
+            let others = suspects.split_off(suspects::likelier_half(&suspects));
+            if !self.try_instead(plan_of(&suspects).perturbations).await? {
+                suspects = others;
+            }
         }
-        if suspects != self.current() {
-            self.try_instead(suspects).await?;
+        if self.current().len() > 1 && !suspects.is_empty() {
+            self.try_instead(plan_of(&suspects).perturbations).await?;
         }
         Ok(())
     }
 
     async fn shrink(&mut self) -> Result<(), Stop> {
-        self.bisect().await?;
         'smaller: while let all @ [_, _, ..] = &self.current()[..] {
             let halves = all.chunks(all.len().div_ceil(2)).map(Vec::from);
             let all_but = |index: usize| [&all[..index], &all[index + 1..]].concat();

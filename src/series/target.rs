@@ -71,6 +71,11 @@ impl Target {
         })
     }
 
+    /// Whether the failure names the last part of a field, such as `taints` of `spec.taints`.
+    pub(super) fn names_the_field(&self, field: &str) -> bool {
+        field.rsplit('.').next().is_some_and(|name| self.words.contains(&name.to_lowercase()))
+    }
+
     /// Whether the reason is about this kind, or the failure names it or its resource.
     pub(super) fn names(&self, kind: &str) -> bool {
         let word = kind.to_lowercase();

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 
 use super::outlasting::outlasts;
 use super::search::{Race, Search, Trials};
+use super::steps::{Party, steps};
 use super::trial::{Failure, Trial};
 use super::*;
 use crate::api::Firing;
@@ -16,23 +17,27 @@ struct Suite<F> {
     plans: Vec<Plan>,
 }
 
-/// The command creates ten kinds, and a controller then gives each a finalizer.
-fn writes() -> Vec<Write> {
-    let write = |second, user: &str, verb, changes: &[&str]| Write {
+fn write(second: i64, user: &str, verb: Verb, kind: &str, changes: &[&str]) -> Write {
+    Write {
         time: time(second),
         cluster: ClusterRole::Management,
         user: user.into(),
+        manager: None,
         verb,
-        kind: format!("Kind{}", second / 10),
+        kind: kind.into(),
         namespace: "ns".into(),
         name: "a".into(),
         changes: changes.iter().map(ToString::to_string).collect(),
         deleting: false,
-    };
+    }
+}
+
+/// The command creates ten kinds, and a controller then gives each a finalizer.
+fn writes() -> Vec<Write> {
     let pair = |n: i64| {
         [
-            write(n * 10, "admin", Verb::Create, &[]),
-            write(n * 10 + 1, "sys/manager", Verb::Update, &["metadata.finalizers"]),
+            write(n * 10, "admin", Verb::Create, &format!("Kind{n}"), &[]),
+            write(n * 10 + 1, "sys/manager", Verb::Update, &format!("Kind{n}"), &["metadata.finalizers"]),
         ]
     };
     (0..10).flat_map(pair).collect()
@@ -143,6 +148,38 @@ async fn a_hunt_goes_on_after_a_find_and_its_shards_share_no_perturbation() {
     };
     let (all, first, second) = (tried("1/1").await, tried("1/2").await, tried("2/2").await);
     assert!(!first.is_empty() && !second.is_empty() && all.iter().all(|it| first.contains(it) != second.contains(it)));
+}
+
+#[test]
+fn an_administrators_write_is_a_controllers_if_it_has_a_controllers_field_manager() {
+    let by = |manager: &str, write| Write { manager: Some(manager.into()), ..write };
+    let writes = [
+        by("kubectl", write(0, "admin", Verb::Create, "Machine", &[])),
+        by("manager", write(1, "admin", Verb::Update, "Node", &["spec.taints"])),
+        by("manager", write(2, "sys/manager", Verb::Update, "Machine", &["status.nodeRef"])),
+        write(3, "admin", Verb::Delete, "Machine", &[]),
+        write(4, "admin", Verb::Delete, "Node", &[]),
+    ];
+    let of_the_command: Vec<_> = steps(&writes).iter().map(|step| step.party == Party::Command).collect();
+    assert_eq!(of_the_command, [true, false, false, true, false]);
+}
+
+#[test]
+fn a_later_write_is_selected_by_a_field_that_is_new_or_else_by_its_count() {
+    let changes: [&[&str]; 3] = [&["status.phase"], &["status.nodeRef", "status.phase"], &["status.phase"]];
+    let writes = changes.map(|fields| write(0, "sys/manager", Verb::Update, "Machine", fields));
+    let aims: Vec<_> = steps(&writes).into_iter().filter_map(|step| step.when).map(|it| (it.changes, it.nth)).collect();
+    let field = |name: &str| Some(format!("status.{name}"));
+    assert_eq!(aims, [(field("phase"), None), (field("nodeRef"), None), (field("phase"), Some(3))]);
+}
+
+#[test]
+fn the_writes_of_one_save_are_refused_in_different_runs() {
+    let writes = ["spec.replicas", "status.replicas"].map(|it| write(0, "sys/manager", Verb::Update, "Pool", &[it]));
+    let steps = steps(&writes);
+    let refusals = candidates::draw(&steps, None, 1).into_iter().filter(|it| it.aim == candidates::Aim::ErrorPath);
+    let mut queue = batches::Queue::new(refusals);
+    assert_eq!(std::iter::from_fn(|| queue.pop()).map(|batch| batch.len()).collect::<Vec<_>>(), [1, 1]);
 }
 
 #[test]

@@ -170,14 +170,18 @@ impl Perturber {
     /// Counts a match for each trigger that has one, and returns the indices of the perturbations that fire now.
     fn due(&self, matches: impl Fn(&Trigger) -> bool) -> Vec<usize> {
         let mut state = self.state();
-        let mut due = Vec::new();
-        for (index, perturbation) in self.0.plan.perturbations.iter().enumerate().filter(|(_, it)| matches(&it.when)) {
-            let (count, result) = &mut state.progress[index];
-            *count += 1;
+        let perturbations = &self.0.plan.perturbations;
+        let matching: Vec<_> = (0..perturbations.len()).filter(|index| matches(&perturbations[*index].when)).collect();
+        let fires = |index: &usize| {
+            let (count, result) = &state.progress[*index];
             let since_first = result.fired.as_ref().map(|fired| now().duration_since(fired.start)).unwrap_or_default();
-            if perturbation.fires_at(*count, since_first) && !self.0.ended.is_cancelled() {
-                due.push(index);
-            }
+            perturbations[*index].fires_at(count + 1, since_first) && !self.0.ended.is_cancelled()
+        };
+        let due: Vec<_> = matching.iter().copied().filter(fires).collect();
+        // A refused write comes again. If each try counted, one refusal would move the `nth` of all the others.
+        let is_refused = due.iter().any(|index| matches!(perturbations[*index].action, Action::Refuse { .. }));
+        for index in if is_refused { &due } else { &matching } {
+            state.progress[*index].0 += 1;
         }
         due
     }

@@ -30,7 +30,7 @@ impl Reach {
     pub async fn freeze(&self, victim: &Victim, write: &Write, length: SignedDuration) -> Result<Vec<Hold>, String> {
         match victim {
             Victim::Processes(name) => self.freeze_processes(Some(name), length).await,
-            Victim::Writer if write.is_by_the_command() => self.freeze_processes(None, length).await,
+            Victim::Writer if write.is_by_an_administrator() => self.freeze_processes(None, length).await,
             _ => self.hold_pods(&FREEZE_CONTAINER, victim, write, length).await,
         }
     }

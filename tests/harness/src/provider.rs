@@ -87,7 +87,10 @@ impl Provider {
             if kind.ends_with("Machine") {
                 super::artifacts::klog(&self.log, &format!(r#""Deleting machine container" {kind}="{key}""#));
             }
-            let _ = self.workload.delete(&format!("/api/v1/nodes/{name}"));
+            let node = format!("/api/v1/nodes/{name}");
+            if !self.workload.lacks(&node) {
+                self.workload.delete(&node)?;
+            }
             return self.api.patch(path, &json!({"metadata": {"finalizers": null}}));
         }
         let spec = if kind == "Machine" {
@@ -95,8 +98,8 @@ impl Provider {
         } else {
             json!({"controlPlaneEndpoint": {"host": LAB_IP, "port": 6443}})
         };
-        if kind == "Machine" {
-            let _ = self.workload.call("POST", "/api/v1/nodes", &json!({"metadata": {"name": name}, "spec": spec}));
+        if kind == "Machine" && self.workload.lacks(&format!("/api/v1/nodes/{name}")) {
+            self.workload.call("POST", "/api/v1/nodes", &json!({"metadata": {"name": name}, "spec": spec}))?;
         }
         self.api.patch(path, &json!({"metadata": {"finalizers": [CAPD_FINALIZER]}, "spec": spec}))?;
         self.api.patch(&status, &json!({"status": {"ready": true, "initialization": {"provisioned": true}}}))
