@@ -51,15 +51,10 @@ impl<'a> Queue<'a> {
 
     /// Puts back what a run without the wanted failure has not ruled out.
     pub fn put_back(&mut self, mut batch: Batch<'a>, trial: &Trial) {
-        if let Some(fatal) = trial.fatal_refusal(&plan_of(&batch)) {
-            // A command that gives up at one refusal is likely to do so at the next.
-            batch.remove(fatal);
-            self.push(batch);
-            return self.doubt(Aim::RefusedCommand, DOUBT);
-        }
+        let aim = batch[0].aim;
         if !trial.has_failed {
             // Scores compare best within one aim, so the aims take turns.
-            self.doubt(batch[0].aim, 2);
+            self.doubt(aim, 2);
             self.try_rivalries_apart(&batch, trial);
         }
         let mut fired = suspects::ranked(&batch, trial);
@@ -76,6 +71,10 @@ impl<'a> Queue<'a> {
             self.0.extend([fired, others]);
         }
         self.push(batch);
+        if trial.has_failed && aim == Aim::RefusedCommand {
+            // A command that gives up at one refusal is likely to do so at the next.
+            self.doubt(aim, DOUBT);
+        }
     }
 
     fn doubt(&mut self, aim: Aim, divisor: u64) {
@@ -102,8 +101,9 @@ fn has_room(batch: &[Candidate], new: &Candidate) -> bool {
     // Their times add up, and must stay short of the test's waits.
     let size = match new.aim {
         Aim::ErrorPath => 24,
+        Aim::HastyCommand => 14,
         Aim::LateWrite | Aim::LateCommand | Aim::PausedCommand => 8,
-        Aim::Slowness | Aim::RefusedCommand => 4,
+        Aim::LastingError | Aim::Slowness | Aim::RefusedCommand => 4,
     };
     let stage = |it: &Candidate| it.step.map(|step| step.stage);
     batch.len() < size
@@ -112,17 +112,21 @@ fn has_room(batch: &[Candidate], new: &Candidate) -> bool {
         && (new.aim != Aim::LateWrite || batch.iter().filter(|it| stage(it) == stage(new)).count() < DELAYS_IN_A_STAGE)
 }
 
-/// Whatever delays a rival undoes the race with it. Two delayed writes of one object keep their order, and a save that is refused whole leaves nothing half done.
 fn hide_each_other(one: &Candidate, other: &Candidate) -> bool {
     let Some((first, second)) = one.step.zip(other.step) else { return false };
+    let is_close = first.write.time.duration_since(second.write.time).abs() <= SAME_WORK;
+    let is_same_object = first.write.object() == second.write.object()
+        && [first, second].iter().all(|step| step.write.verb != Verb::Create);
     let holds_up_its_rival = |held: &Candidate, step: &Step| {
         held.step.zip(held.rival).is_some_and(|(own, rival)| (own.write.time..=rival).contains(&step.write.time))
     };
-    if holds_up_its_rival(one, second) || holds_up_its_rival(other, first) {
-        return true;
+    match one.aim {
+        Aim::HastyCommand => false,
+        // A save that is refused whole leaves nothing half done.
+        Aim::ErrorPath => is_same_object && is_close && first.revision.abs_diff(second.revision) < WRITES_OF_ONE_SAVE,
+        // One error that a controller does try again has it try the rest again too.
+        Aim::LastingError => is_close && first.has_the_writer_of(second),
+        // Two held writes of one object keep their order.
+        _ => is_same_object || holds_up_its_rival(one, second) || holds_up_its_rival(other, first),
     }
-    let is_one_save = first.revision.abs_diff(second.revision) < WRITES_OF_ONE_SAVE
-        && first.write.time.duration_since(second.write.time).abs() <= SAME_WORK;
-    let is_created = [first, second].iter().any(|step| step.write.verb == Verb::Create);
-    first.write.object() == second.write.object() && !is_created && (one.aim != Aim::ErrorPath || is_one_save)
 }

@@ -37,12 +37,16 @@ const FULL: u64 = 10;
 /// What a perturbation is meant to bring about. Only those of one aim share a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Aim {
-    /// To move one write of a controller past whatever comes next.
+    /// To have the command take its next step before the controllers have caught up. The test waits out the delays that it minds.
+    HastyCommand,
+    /// To move one write of a controller past those of others, or past the test's last look.
     LateWrite,
-    /// The same for the command, which must be on time to get ahead of a controller.
+    /// The same for a write of the command, which must be on time for the other aims.
     LateCommand,
     /// To stop a controller when it has done only part of its work. A correct one is done a moment later.
     ErrorPath,
+    /// To have a controller give up on one write, or put it off.
+    LastingError,
     /// To let the controllers act between two writes of the command.
     PausedCommand,
     /// To have the command start its work again. One that does not try again ends there.
@@ -103,12 +107,14 @@ impl<'a, 't> Surroundings<'a, 't> {
         let relevance = self.relevance();
         let is_the_command = self.step.party == Party::Command;
         let rival = self.overtakers().find(|other| self.would_undo(other));
-        let delay = match rival {
-            Some(_) => 2 * FULL * self.bears_on_it(self.step),
-            None => self.worth_of_a_delay(relevance),
+        // The test's own reads can get ahead of any write, and no webhook sees those.
+        let delay = rival.map_or(2 * relevance, |_| 2 * FULL * self.bears_on_it(self.step));
+        let (aim, worth) = match self.worth_of_haste() {
+            // Most of what follows a write of the command is the answer to it, which cannot come first.
+            _ if is_the_command => (Aim::LateCommand, delay / 2),
+            haste if haste > delay => (Aim::HastyCommand, haste),
+            _ => (Aim::LateWrite, delay),
         };
-        // Most of what follows a write of the command is the answer to it, which cannot come first.
-        let (aim, worth) = if is_the_command { (Aim::LateCommand, delay / 2) } else { (Aim::LateWrite, delay) };
         let mut options = vec![(aim, Action::Delay(LATE), None, worth)];
         if !is_the_command {
             options.push((Aim::ErrorPath, refuse(HICCUP), None, relevance * self.work_left_half_done()));
@@ -120,9 +126,10 @@ impl<'a, 't> Surroundings<'a, 't> {
             if is_the_command {
                 let freeze = Action::Freeze(Victim::Writer, PAUSE);
                 options.push((Aim::PausedCommand, freeze, each, relevance * self.work_left_open()));
-                options.push((Aim::RefusedCommand, refuse(SHORT_OUTAGE), None, relevance * 3));
+                options.push((Aim::RefusedCommand, refuse(SHORT_OUTAGE), None, relevance * 2));
             } else {
-                options.push((Aim::Slowness, refuse(OUTAGE), None, relevance * 2));
+                options.push((Aim::LastingError, refuse(SHORT_OUTAGE), None, relevance * 4));
+                options.push((Aim::Slowness, refuse(OUTAGE), None, relevance));
                 options.extend((repeats > 0).then_some((Aim::Slowness, Action::Delay(PAUSE), each, relevance * 2)));
                 let has_a_pod = self.step.party == Party::Controller && self.step.write.service_account().is_some();
                 options.extend(has_a_pod.then_some((Aim::Slowness, Action::Restart(Victim::Writer), None, relevance)));
@@ -148,6 +155,8 @@ impl<'a, 't> Surroundings<'a, 't> {
             kind if target.names(kind) && names_a_field => 2 * FULL,
             kind if target.names(kind) => FULL,
             kind if target.kinds_on_the_path.contains(kind) => 5,
+            // A message alone names the object that suffered, which says little of the one that went wrong.
+            _ if target.kinds_on_the_path.len() <= 1 => 4,
             _ => 1,
         }
     }
@@ -199,7 +208,7 @@ impl<'a, 't> Surroundings<'a, 't> {
         let is_revisited = self
             .same_work()
             .any(|other| other.write.time > self.step.write.time && other.write.object() == self.step.write.object());
-        if is_revisited { 2 * FULL } else { 3 }
+        if is_revisited { 2 * FULL } else { 2 }
     }
 
     fn overtakers(&self) -> impl Iterator<Item = &'a Step<'a>> {
@@ -221,24 +230,22 @@ impl<'a, 't> Surroundings<'a, 't> {
             && other.write.changes.iter().any(|field| self.step.write.changes.contains(field) && can_be_lost(field))
     }
 
-    /// A delay does harm by what gets ahead of the write. That step may be the one that bears on the failure.
-    fn worth_of_a_delay(&self, relevance: u64) -> u64 {
-        let by_overtaker = |other: &Step| {
-            let is_same_object = other.write.object() == self.step.write.object();
-            let weight = match (other.party, other.write.verb) {
-                _ if other.has_the_writer_of(self.step) => 0,
-                (_, Verb::Delete) if is_same_object => FULL,
-                (Party::Command, Verb::Delete) => FULL,
-                (Party::Command, Verb::Update) => 5,
-                _ if is_same_object => 4,
-                _ => 0,
+    /// How much harm the command's next steps can do while this write is missing. Taking something away does the most.
+    fn worth_of_haste(&self) -> u64 {
+        let worth = |(index, other): (usize, &Step)| {
+            let mut later = self.after[index + 1..].iter();
+            let weight = match other.write.verb {
+                // A test's last step, with which it cleans up, comes too late to fail it.
+                _ if other.party != Party::Command || !later.any(|it| it.party == Party::Command) => 0,
+                Verb::Delete => FULL,
+                Verb::Update => 6,
+                Verb::Create => 3,
             };
             // Before each of its steps, the command may wait for this write.
             let chances_to_wait = (other.stage - self.step.stage).max(1) as u64;
-            weight * relevance.max(self.bears_on_it(other) / 2) / chances_to_wait
+            weight * self.bears_on_it(self.step).midpoint(FULL) / chances_to_wait
         };
-        // The test's own reads can get ahead too, and no webhook sees those.
-        self.overtakers().map(by_overtaker).max().unwrap_or_default().max(2 * relevance)
+        self.overtakers().enumerate().map(worth).max().unwrap_or_default()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::util::text::pattern;
 /// How Gomega, `go test` and most others say how long they waited.
 static WAITED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)timed out after ((?:[\d.]+(?:h|ms|m|s))+)"));
 /// What the API server puts before the message of a plan's refusal.
-pub(super) const REFUSED_BY_THE_PLAN: &str = "perturb.deflake.dev";
+const REFUSED_BY_THE_PLAN: &str = "perturb.deflake.dev";
 /// A client that was refused this often did try again, and ran out of tries.
 const TRIES_OF_A_PATIENT_CLIENT: usize = 3;
 /// A wait that ran out during a freeze is reported just after it.
@@ -39,5 +39,9 @@ pub(super) fn outlasts(perturbation: &Perturbation, fired: &Firing, failure: &st
             perturbation.action.length().filter(|_| !is_refusal).map(|it| it * i32::try_from(fired.times).unwrap_or(1));
         overlap.min(held.unwrap_or(overlap)) * 2 >= waited
     });
-    is_timeout(failure) && (was_in_force || took_most_of_the_wait)
+    // A wait can end in any words. If the writer was still trying then, and still being refused, it would have got there.
+    let is_still_refused = is_refusal
+        && fired.times >= TRIES_OF_A_PATIENT_CLIENT
+        && perturbation.action.length().is_some_and(|length| failed.duration_since(fired.start) < length);
+    (is_timeout(failure) || is_still_refused) && (was_in_force || took_most_of_the_wait)
 }

@@ -67,8 +67,14 @@ impl<T: Trials> Search<'_, T> {
             known_failures.insert(failure.id.clone());
             self.races.push(self.race_of(&plan, &trial, failure));
             self.bisect(suspects::ranked(&batch, &trial)).await?;
-            self.shrink().await?;
-            self.confirm().await?;
+            if self.current().len() > 1 {
+                // The failure may have come by chance, and shrinking such a plan would take a run for each of its parts.
+                self.confirm(2).await?;
+            }
+            if self.races.last().is_some_and(|race| race.failed == race.runs) {
+                self.shrink().await?;
+                self.confirm(CONFIRMATIONS).await?;
+            }
             if self.target.is_some() && self.races.last().is_some_and(Race::is_confirmed) {
                 return Ok(());
             }
@@ -163,8 +169,9 @@ impl<T: Trials> Search<'_, T> {
         Ok(())
     }
 
-    async fn confirm(&mut self) -> Result<(), Stop> {
-        while let Some(race) = self.races.last_mut().filter(|race| race.failed == race.runs && !race.is_confirmed()) {
+    /// Runs the latest race's plan until it has failed so many times, or has passed.
+    async fn confirm(&mut self, times: usize) -> Result<(), Stop> {
+        while let Some(race) = self.races.last_mut().filter(|race| race.failed == race.runs && race.runs < times) {
             let trial = self.trials.run(&race.plan, "confirming the plan").await?;
             race.runs += 1;
             race.failed += usize::from(trial.race(|id| id == race.failure.id).is_some());

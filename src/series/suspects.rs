@@ -1,22 +1,29 @@
 //! Decides which of a failed run's perturbations to try by themselves first, from their scores and from what followed each in that run.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::candidates::Candidate;
-use super::steps::{SUMMARY, effect_of};
+use super::steps::{Party, SUMMARY, effect_of, steps};
 use super::trial::Trial;
 use crate::api::Firing;
-use crate::plan::{Action, Perturbation, Verb, Write};
+use crate::plan::{Action, Perturbation, Write};
 
 /// What a score is multiplied by, when the run shows that its perturbation changed the outcome of a write.
 pub(super) const SIGN_OF_HARM: u64 = 8;
 
 /// The candidates that fired, the likeliest first.
 pub(super) fn ranked<'a>(batch: &[Candidate<'a>], trial: &Trial) -> Vec<Candidate<'a>> {
+    let of_the_command =
+        steps(&trial.writes).iter().filter(|step| step.party == Party::Command).map(|step| step.write.time).collect();
     let weighed = batch.iter().zip(&trial.firings).filter_map(|(candidate, fired)| {
-        let factor = if did_harm(&candidate.perturbation, fired.as_ref()?, &trial.writes) { SIGN_OF_HARM } else { 1 };
+        let factor = if did_harm(&candidate.perturbation, fired.as_ref()?, &trial.writes, &of_the_command) {
+            SIGN_OF_HARM
+        } else {
+            1
+        };
         Some(Candidate { score: candidate.score * factor, ..candidate.clone() })
     });
     let mut ranked: Vec<_> = weighed.collect();
@@ -56,11 +63,16 @@ pub(super) fn meanwhile<'a>(
     })
 }
 
-/// Whether a refused write was never made again, or a held one met a rival or a deletion.
-fn did_harm(perturbation: &Perturbation, fired: &Firing, writes: &[Write]) -> bool {
+/// Whether a refused write was never made again, or a held one met a rival or a step of the command.
+fn did_harm(
+    perturbation: &Perturbation,
+    fired: &Firing,
+    writes: &[Write],
+    of_the_command: &BTreeSet<Timestamp>,
+) -> bool {
     if matches!(perturbation.action, Action::Refuse { .. }) {
         return !writes.iter().any(|write| write.time > fired.end && perturbation.when.matches(write));
     }
     met_a_rival(perturbation, fired, writes)
-        || meanwhile(perturbation, fired, writes).any(|(_, other)| other.verb == Verb::Delete)
+        || meanwhile(perturbation, fired, writes).any(|(_, other)| of_the_command.contains(&other.time))
 }

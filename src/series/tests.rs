@@ -51,7 +51,6 @@ impl<F: FnMut(&Plan) -> Option<(&'static str, bool)>> Trials for Suite<F> {
             summary: String::new(),
             time: time(200),
             is_outlasted,
-            quotes_a_refusal: id == "refused",
         };
         let failures = Vec::from_iter((self.fails)(plan).map(failure));
         let firing = |_| Some(Firing { start: time(0), end: time(3), times: 1, on: String::new() });
@@ -133,7 +132,8 @@ async fn neither_an_outlasted_wait_nor_one_chance_failure_is_a_race() {
         runs += 1;
         (runs == 2).then_some(("wanted", false))
     };
-    assert!(!search(Some("kind7"), "1/1", once).await.0.iter().any(Race::is_confirmed));
+    let (races, _) = search(Some("kind7"), "1/1", once).await;
+    assert_eq!(races.iter().map(|race| (race.failed, race.runs)).collect::<Vec<_>>(), [(1, 2)]);
 }
 
 #[tokio::test]
@@ -195,6 +195,8 @@ fn a_perturbation_outlasts_a_wait_that_it_fills_or_a_client_that_keeps_trying() 
         (&freeze, 1, "the binding is not found", 20, false),
         (&refuse, 10, refused, 15, true),
         (&refuse, 1, refused, 0, false),
+        (&refuse, 12, "wanted one owner, actual none", 15, true),
+        (&refuse, 1, "wanted one owner, actual none", 15, false),
         (&refuse, 12, "timed out waiting for the Machine to go", 35, true),
         (&refuse, 12, "timed out waiting for the Machine to go", 100, false),
     ] {

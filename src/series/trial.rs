@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::outlasting::{REFUSED_BY_THE_PLAN, outlasts};
+use super::outlasting::outlasts;
 use super::runner::Record;
 use crate::api::{Firing, TestOutcome};
 use crate::offline::select::RunResult;
-use crate::plan::{Action, Plan, Write};
+use crate::plan::{Plan, Write};
 use crate::report::Verdict;
 use crate::report::signature::group_id;
 
@@ -29,8 +29,6 @@ pub(super) struct Failure {
     pub time: Timestamp,
     /// A perturbation lasted for longer than the test would wait, so this shows no race.
     pub is_outlasted: bool,
-    /// The test's message is the error of a write that the plan refused.
-    pub quotes_a_refusal: bool,
 }
 
 impl Trial {
@@ -60,8 +58,7 @@ impl Trial {
             let mut fired = plan.perturbations.iter().zip(&self.firings);
             let is_outlasted =
                 fired.any(|(it, firing)| firing.as_ref().is_some_and(|fired| outlasts(it, fired, message, time)));
-            let quotes_a_refusal = message.contains(REFUSED_BY_THE_PLAN);
-            self.failures.push(Failure { id: group_id(diagnosis), summary, time, is_outlasted, quotes_a_refusal });
+            self.failures.push(Failure { id: group_id(diagnosis), summary, time, is_outlasted });
         }
     }
 
@@ -72,14 +69,6 @@ impl Trial {
         self.failures
             .iter()
             .find(|failure| is_wanted(&failure.id) && !failure.is_outlasted && follows_a_firing(failure))
-    }
-
-    /// The index of the refusal whose error ended the run, if one did.
-    pub fn fatal_refusal(&self, plan: &Plan) -> Option<usize> {
-        let failure = self.failures.iter().find(|failure| failure.quotes_a_refusal)?;
-        let is_refusal = |index: &usize| matches!(plan.perturbations[*index].action, Action::Refuse { .. });
-        let refusals = self.fired_by(failure.time).into_iter().filter(is_refusal);
-        refusals.max_by_key(|index| self.firings[*index].as_ref().map(|fired| fired.end))
     }
 
     /// The indices of the perturbations that had fired by this time.
