@@ -17,7 +17,7 @@ const REFUSED_BY_THE_PLAN: &str = "perturb.deflake.dev";
 /// A client that was refused this often did try again, and ran out of tries.
 const TRIES_OF_A_PATIENT_CLIENT: usize = 3;
 /// A wait that ran out during a freeze is reported just after it.
-const MOMENT: SignedDuration = SignedDuration::from_secs(2);
+pub(super) const MOMENT: SignedDuration = SignedDuration::from_secs(2);
 
 pub(super) fn outlasts(perturbation: &Perturbation, fired: &Firing, failure: &str, failed: Timestamp) -> bool {
     if perturbation.action.length().is_none() && fired.times == 1 {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use super::batches::{Queue, plan_of};
-use super::candidates::Candidate;
+use super::candidates::{Aim, Candidate};
 use super::steps::steps;
 use super::trial::{Failure, Trial};
 use super::{Shard, Stop, Target, candidates, order, suspects};
@@ -60,7 +60,9 @@ impl<T: Trials> Search<'_, T> {
             let plan = plan_of(&batch);
             let trial = self.trials.run(&plan, "trying").await?;
             let is_wanted = |id: &str| self.target.map_or(!known_failures.contains(id), |target| target.id == id);
-            let Some(failure) = trial.race(is_wanted).cloned() else {
+            // A command that gives up at a refusal can do so in the same words as at the race.
+            let gave_up = |failure: &&Failure| batch[0].aim == Aim::RefusedCommand && trial.ends_at_a_firing(failure);
+            let Some(failure) = trial.race(is_wanted).filter(|failure| !gave_up(failure)).cloned() else {
                 queue.put_back(batch, &trial);
                 continue;
             };

@@ -14,6 +14,8 @@ use crate::testing::time;
 struct Suite<F> {
     /// The ID of the failure that this run's plan gives, and whether it is outlasted.
     fails: F,
+    /// In seconds. Every perturbation fires from 0 to 3.
+    fails_at: i64,
     plans: Vec<Plan>,
 }
 
@@ -49,7 +51,7 @@ impl<F: FnMut(&Plan) -> Option<(&'static str, bool)>> Trials for Suite<F> {
         let failure = |(id, is_outlasted): (&str, _)| Failure {
             id: id.into(),
             summary: String::new(),
-            time: time(200),
+            time: time(self.fails_at),
             is_outlasted,
         };
         let failures = Vec::from_iter((self.fails)(plan).map(failure));
@@ -73,7 +75,7 @@ async fn search(
     fails: impl FnMut(&Plan) -> Option<(&'static str, bool)>,
 ) -> (Vec<Race>, Vec<Plan>) {
     let target = like.map(|word| Target { id: "wanted".into(), words: [word.into()].into(), ..Target::default() });
-    let mut suite = Suite { fails, plans: Vec::new() };
+    let mut suite = Suite { fails, fails_at: 200, plans: Vec::new() };
     let mut search = Search { trials: &mut suite, target: target.as_ref(), races: Vec::new() };
     search.run(1, shard.parse().unwrap()).await.unwrap();
     (search.races, suite.plans)
@@ -134,6 +136,20 @@ async fn neither_an_outlasted_wait_nor_one_chance_failure_is_a_race() {
     };
     let (races, _) = search(Some("kind7"), "1/1", once).await;
     assert_eq!(races.iter().map(|race| (race.failed, race.runs)).collect::<Vec<_>>(), [(1, 2)]);
+}
+
+#[tokio::test]
+async fn a_command_that_gives_up_at_a_refusal_shows_no_race_even_in_the_wanted_words() {
+    let is_refused =
+        |it: &Perturbation| matches!(it.action, Action::Refuse { .. }) && it.when.verb == Some(Verb::Create);
+    let target = Target { id: "wanted".into(), ..Target::default() };
+    for (fails_at, is_a_race) in [(4, false), (200, true)] {
+        let fails = |plan: &Plan| plan.perturbations.iter().any(is_refused).then_some(("wanted", false));
+        let mut suite = Suite { fails, fails_at, plans: Vec::new() };
+        let mut search = Search { trials: &mut suite, target: Some(&target), races: Vec::new() };
+        search.run(1, "1/1".parse().unwrap()).await.unwrap();
+        assert_eq!(search.races.iter().any(Race::is_confirmed), is_a_race);
+    }
 }
 
 #[tokio::test]

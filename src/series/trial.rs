@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::outlasting::outlasts;
+use super::outlasting::{MOMENT, outlasts};
 use super::runner::Record;
 use crate::api::{Firing, TestOutcome};
 use crate::offline::select::RunResult;
@@ -69,6 +69,11 @@ impl Trial {
         self.failures
             .iter()
             .find(|failure| is_wanted(&failure.id) && !failure.is_outlasted && follows_a_firing(failure))
+    }
+
+    /// Whether the failure came right after a perturbation had last fired.
+    pub fn ends_at_a_firing(&self, failure: &Failure) -> bool {
+        self.firings.iter().flatten().any(|fired| failure.time.duration_since(fired.end) <= MOMENT)
     }
 
     /// The indices of the perturbations that had fired by this time.
