@@ -9,8 +9,10 @@ in_cluster() {
   kubectl --kubeconfig "$kubeconfig" --namespace "$name" "$@"
 }
 
+# create_from_template [KUBECTL_FLAG...]
+# shellcheck disable=SC2120 # Most scripts create the whole template.
 create_from_template() {
-  sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false --filename -
+  sed "s/@NAME@/$name/g" "$template" | in_cluster create --validate=false "$@" --filename -
 }
 
 # Keeps the controller from spending the next runs' time on this one's Cluster.
@@ -25,4 +27,15 @@ within() {
     ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
     sleep 0.5
   done
+}
+
+has_infrastructure() {
+  # The field has another name from v1beta2 on.
+  local flags='{.status.infrastructureReady} {.status.initialization.infrastructureProvisioned}'
+  [[ $(in_cluster get cluster "$name" --output "jsonpath=$flags") == *true* ]]
+}
+
+wait_for_infrastructure() {
+  problem="timed out waiting for the infrastructure of Cluster $name/$name to be provisioned"
+  within 90 has_infrastructure
 }

@@ -2,16 +2,13 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod addons;
-mod cloud_node;
-mod machine_pool;
+mod classes;
+mod deployments;
+mod machines;
 mod moves;
-mod short_lived_machine;
+mod pools;
+mod scripted;
 mod specs;
-mod volume_timeout;
-mod workers;
-
-/// clusterctl and the core controller, of each release.
-const PROGRAMS: [&str; 2] = ["move_programs", "e2e/moves"];
 
 fn runs() -> usize {
     harness::e2e_setting("RUNS", "5").parse().unwrap()

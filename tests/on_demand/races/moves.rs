@@ -1,6 +1,7 @@
 //! Races between the real clusterctl and the real core controller. The infrastructure provider is a stand-in.
 
-use super::{PROGRAMS, perturb, runs};
+use super::scripted::PROGRAMS;
+use super::{perturb, runs};
 use harness::series::Series;
 use harness::*;
 
