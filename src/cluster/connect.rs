@@ -1,6 +1,7 @@
 //! Builds a client for the cluster that the user names, reading the kubeconfig as kubectl would.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -96,6 +97,8 @@ impl From<KubeconfigError> for ConnectError {
 
 /// Builds a client. kube's own retries are off: they can hold one call for minutes, and hide the outage that deflake should report.
 pub(crate) fn client(mut config: Config) -> Result<Client, ApiError> {
+    // kube takes the process's provider, which only the first call sets.
+    let _ = Arc::unwrap_or_clone(crate::util::tls::provider()).install_default();
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     let user_agent = http::HeaderValue::from_static(concat!("deflake/", env!("CARGO_PKG_VERSION")));
