@@ -88,10 +88,10 @@ fn run_engine(schedule: Schedule, mut end: Timestamp, rules: &Arc<RuleSet>) -> (
         engine.observe(observation);
     }
 
-    in_time_order.sort_by_key(|observation| observation.time);
+    in_time_order.sort_by_key(|(time, _)| *time);
     let mut turning_points = TurningPoints::default();
-    for observation in in_time_order {
-        let time = observation.time;
+    for (time, observe) in in_time_order {
+        let observation = observe();
         end = end.max(time);
         let Some(id) = turning_points.cluster_to_evaluate(&observation) else {
             engine.observe(observation);

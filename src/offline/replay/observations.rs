@@ -26,11 +26,11 @@ type Batches = Vec<Box<dyn Iterator<Item = Observation>>>;
 
 /// The observations of all the clusters in one dump.
 #[derive(Default)]
-pub(super) struct Schedule {
+pub(super) struct Schedule<'a> {
     /// What held throughout: the clusters, and the Cluster API objects, whose specs say which images a node was given.
     pub at_start: Batches,
     /// What happened at a known time.
-    pub in_time_order: Vec<Observation>,
+    pub in_time_order: Vec<(Timestamp, Box<dyn FnOnce() -> Observation + 'a>)>,
     /// The state of everything else, which is known only for the moment of the dump.
     pub at_end: Batches,
 }
@@ -42,11 +42,11 @@ pub(super) struct Converter<'a> {
     pub is_partial_dump: bool,
     pub start: Timestamp,
     pub end: Timestamp,
-    pub schedule: Schedule,
+    pub schedule: Schedule<'a>,
 }
 
-impl Converter<'_> {
-    pub fn add_cluster(&mut self, id: &ClusterId, files: ClusterFiles<'_>) {
+impl<'a> Converter<'a> {
+    pub fn add_cluster(&mut self, id: &ClusterId, files: ClusterFiles<'a>) {
         self.schedule.at_start.push(Box::new(once(Observation::new(self.start, Update::ClusterAdded(id.clone())))));
         self.add_at_start(id, ClusterUpdate::ReadFromArtifacts { is_partial_dump: self.is_partial_dump });
         let names: BTreeSet<_> = files.objects.iter().filter_map(capi_view).map(|view| &view.cluster).collect();
@@ -69,23 +69,27 @@ impl Converter<'_> {
         self.schedule.at_start.push(Box::new(once(Observation::of_cluster(self.start, id, update))));
     }
 
-    fn add_log_event(&mut self, id: &ClusterId, event: &LogEvent, pods: &DumpedPods) {
-        let update = match &event.kind {
+    fn add_log_event(&mut self, id: &ClusterId, event: &'a LogEvent, pods: &DumpedPods) {
+        let update: Box<dyn FnOnce() -> ClusterUpdate> = match &event.kind {
             // A Pod that always pulls fails whether or not the node has the image.
             LogEventKind::Node(NodeLogEvent::PullFailed { pod, .. }) if pods.always_pulling.contains(pod) => return,
             LogEventKind::Node(node_event) if event.time.is_some() => {
-                ClusterUpdate::NodeLog(pods.node_name(event.node.as_deref()), node_event.clone())
+                let node = pods.node_name(event.node.as_deref());
+                Box::new(|| ClusterUpdate::NodeLog(node, node_event.clone()))
             }
-            LogEventKind::Move(step) => ClusterUpdate::MoveLog(MoveLogEntry {
-                step: step.clone(),
-                time: event.time,
-                cluster: event.mentions.cluster.as_deref().map(|name| self.clusters.id(Some(name))),
-                namespace: event.mentions.namespace.clone(),
-            }),
+            LogEventKind::Move(step) => {
+                let cluster = event.mentions.cluster.as_deref().map(|name| self.clusters.id(Some(name)));
+                let (step, namespace) = (step.clone(), event.mentions.namespace.clone());
+                Box::new(|| ClusterUpdate::MoveLog(MoveLogEntry { step, time: event.time, cluster, namespace }))
+            }
             LogEventKind::Node(_) | LogEventKind::Installed(_) => return,
         };
-        let observation = Observation::of_cluster(event.time.unwrap_or(self.end), id, update);
-        self.schedule.in_time_order.push(Observation { source: Some(event.source.at(event.line)), ..observation });
+        let (time, id) = (event.time.unwrap_or(self.end), id.clone());
+        let observe = move || Observation {
+            source: Some(event.source.at(event.line)),
+            ..Observation::of_cluster(time, &id, update())
+        };
+        self.schedule.in_time_order.push((time, Box::new(observe)));
     }
 
     fn add_objects(&mut self, id: &ClusterId, objects: Vec<DumpedObject>) {
@@ -105,7 +109,9 @@ impl Converter<'_> {
                     if crash.out_of_memory =>
                 {
                     let time = crash.time;
-                    self.schedule.in_time_order.extend(observations_of(vec![dumped], id.clone(), time));
+                    for observation in observations_of(vec![dumped], id.clone(), time) {
+                        self.schedule.in_time_order.push((time, Box::new(|| observation)));
+                    }
                 }
                 _ => at_end.push(dumped),
             }
