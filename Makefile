@@ -94,7 +94,8 @@ e2e-search: ## Have `deflake reproduce` search for those plans, from a red run's
 e2e-hunt: ## Hunt for races in the newest clusterctl and core controller, by SEED and for BUDGET (slow)
 	$(E2E) --test races -- --nocapture hunt
 
-e2e-guide: ## Follow docs/reproducing.md from a red run of a real race to the proof of its fix (slow)
+e2e-guide: ## Follow docs/reproducing.md from a red run of a real race to the proof of its fix, and run the waits of docs/in-ci.md (slow)
+	$(E2E) --test e2e -- --nocapture guide::
 	$(E2E) --test races -- --nocapture guide
 
 test-capi: lab-programs ## Test the guards and repairs against the real clusterctl, Cluster API controllers and cainjector (slow)

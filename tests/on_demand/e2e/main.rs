@@ -4,4 +4,5 @@
 mod audit;
 mod faults;
 mod flakes;
+mod guide;
 mod healthy;
