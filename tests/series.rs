@@ -51,10 +51,17 @@ fn repeat_groups_the_failures_and_says_how_many_passes_it_takes() {
 
 #[test]
 fn a_failure_with_no_results_is_counted_and_grouped() {
-    let (status, json, _) = run(&TempDir::new().unwrap(), "repeat --runs 2 -o json", "echo 'Error: no plum'; exit 3");
+    let folder = TempDir::new().unwrap();
+    let (status, json, _) = run(&folder, "repeat --runs 2 -o json", "echo 'Error: no plum'; exit 3");
     let report: Value = serde_json::from_str(&json).unwrap();
     assert_eq!(json!([status, report["failed"], report["groups"].as_array().unwrap().len()]), json!([1, 2, 1]));
     assert!(report["groups"][0]["example"]["status"]["summary"].to_string().contains("no plum"), "{json}");
+
+    // This is how `reproduce` compares a run with a red one that had no deflake.
+    let first = folder.path().join("deflake-repeat/run-001");
+    fs::remove_dir_all(first.join("artifacts/deflake")).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_deflake")).arg("diagnose").arg(first).output().unwrap();
+    assert!(String::from_utf8(output.stdout).unwrap().contains("Undetermined: Error: no plum"));
 }
 
 #[test]

@@ -98,6 +98,10 @@ impl Runner {
             status = child.wait() => {
                 let status = status.map_err(error_at(&folder))?;
                 let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+                if status != 0 {
+                    // Without deflake's own files, a log alone does not show that its command failed.
+                    fs::write(folder.join("finished.json"), r#"{"passed": false}"#).map_err(error_at(&folder))?;
+                }
                 let record = Record { status, took: start.elapsed(), ended: now(), plan: plan.to_yaml(&[]) };
                 let json = serde_json::to_vec(&record).map_err(io::Error::other);
                 json.and_then(|json| fs::write(folder.join(RECORD), json)).map_err(error_at(&folder))?;
