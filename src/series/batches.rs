@@ -63,10 +63,10 @@ impl<'a> Queue<'a> {
             return;
         } else if !trial.has_failed {
             // The others may have changed the run so that these writes never came.
-            batch.iter_mut().for_each(|it| it.score /= DOUBT);
+            discount(&mut batch, DOUBT);
         } else if fired.len() > 1 {
             // Another failure may have ended the run before the wanted one could come. Its suspects are set apart, and all have had a try.
-            fired.iter_mut().for_each(|it| it.score /= DOUBT);
+            discount(&mut fired, DOUBT);
             let others = fired.split_off(suspects::likelier_half(&fired));
             self.0.extend([fired, others]);
         }
@@ -78,7 +78,9 @@ impl<'a> Queue<'a> {
     }
 
     fn doubt(&mut self, aim: Aim, divisor: u64) {
-        self.0.iter_mut().flatten().filter(|it| it.aim == aim).for_each(|it| it.score = it.score.div_ceil(divisor));
+        for batch in self.0.iter_mut().filter(|batch| batch[0].aim == aim) {
+            discount(batch, divisor);
+        }
     }
 
     /// If the run passed although it lost the races for objects of several kinds, one loss may have made up for another.
@@ -94,6 +96,12 @@ impl<'a> Queue<'a> {
         if by_kind.len() > 1 {
             self.0.extend(by_kind.into_values());
         }
+    }
+}
+
+fn discount(batch: &mut [Candidate], divisor: u64) {
+    for candidate in batch {
+        candidate.score = candidate.score.div_ceil(divisor);
     }
 }
 

@@ -30,23 +30,39 @@
     - [leaked-config, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
     - [taint-comes-back, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
     - [stale-node-refs, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
+    - [masked-error, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
+    - [skipped-hook, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
+    - [stranded-pool, v1.9.4, 5 of 5, 0 of 5, 0 of 5, v1.14.2]
+    - [leaked-templates, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
+    - [left-behind, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
+    - [missed-adoption, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
+    - [pruned-template, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
+    - [undefaulted-variable, v1.4.0-rc.0, 5 of 5, 0 of 5, 0 of 5, v1.9.4]
 
 - title: Searches
   command: make e2e-search
   method: |
-    `deflake reproduce` gets only the log of one red run. Its runs include a reference run and three that confirm the plan. Six races
-    were new to the search, and its first try found none of them within 12 runs. It has since been tuned on the first six rows, so the
-    finds are a regression test. Two or three labs shared the two cores.
+    `deflake reproduce` gets only the log of one red run. Its runs include a reference run and three that confirm the plan. Fourteen races
+    were each new to the search when it first met them, and it found one of those within 12 runs. It has since been tuned on
+    them, so the last column is a regression test. Up to four labs, and at times a build, shared two cores of an Intel Xeon.
   columns: [Race, First try, Now]
   rows:
-    - [binding-order, The search was written for it, "Found in 6 runs and 5 min 53 s, before the latest tuning"]
-    - [finalizer-comes-back, The search was written for it, Found in 9 runs and 5 min 51 s]
-    - [leaked-config, Not found in 28 runs, Found in 9 runs and 2 min 38 s]
-    - [lost-binding-entry, Not found in 15 runs, Found in 8 runs and 4 min 49 s]
+    - [binding-order, The search was written for it, Found in 7 runs and 7 min 13 s]
+    - [finalizer-comes-back, The search was written for it, Found in 9 runs and 4 min 34 s]
+    - [leaked-config, Not found in 28 runs, Found in 8 runs and 2 min 31 s]
+    - [lost-binding-entry, Not found in 15 runs, Found in 6 runs and 2 min 41 s]
     - [late-node, Not found in 12 runs, Not repeated]
-    - [late-timeout, Not found in 12 runs, Not repeated]
-    - [taint-comes-back, Not found in 17 runs, The same]
-    - [stale-node-refs, Not found in 12 runs, The same]
+    - [late-timeout, Not found in 12 runs, Found in 7 runs and 3 min 26 s]
+    - [taint-comes-back, Not found in 17 runs, Found in 6 runs and 2 min 14 s]
+    - [stale-node-refs, Not found in 12 runs, Found in 12 runs and 4 min 51 s]
+    - [leaked-templates, Found in 12 runs and 4 min 34 s, Found in 8 runs and 3 min 25 s]
+    - [pruned-template, "The failure came only in run 12, after 5 min 21 s", Not repeated]
+    - [skipped-hook, Not found in 9 runs and 5 min 17 s, Not repeated]
+    - [masked-error, Not found in 16 runs and 5 min 7 s, Not repeated]
+    - [left-behind, "The failure came in run 2, but the plan was still being made smaller after 31 runs and 7 min 7 s", Not repeated]
+    - [missed-adoption, Not found in 15 runs and 6 min 6 s, Not repeated]
+    - [stranded-pool, Not found in 19 runs and 5 min 54 s, Not repeated]
+    - [undefaulted-variable, "A wrong plan in 12 runs and 3 min 52 s: the script fails in the same words at any refusal", "Not found in 16 runs and 5 min 40 s, and no wrong plan"]
 
 - title: Hunt
   command: make e2e-hunt SEED=1 BUDGET=17m
@@ -89,10 +105,10 @@
   command: make bench ONLY=peers
   method: |
     65 recorded failures, with a green run as the baseline. A true line has the words of the fault's truth. deflake's evidence was tuned on
-    these faults, and its row predates today's order of evidence. The other tools get only the spec's own files and the shared logs.
+    these faults. The other tools get only the spec's own files and the shared logs.
   columns: [Tool, Shows a true line, "Its rank: median, worst", "Lines to read: median, most"]
   rows:
-    - ["`deflake diagnose --baseline`", "61", "3, 8", "10, 16"]
+    - ["`deflake diagnose --baseline`", "59", "2, 4", "11, 17"]
     - [logreduce 0.6.1, "57", "18, 118", "112, 384"]
     - ["`grep -i error`", "44", "22, 1,117", "329, 2,077"]
 
@@ -115,13 +131,15 @@
 - title: Live cost
   command: make bench
   method: |
-    The image's static binary. Requests are counted in the audit log, a watch as one. Of the 599, 245 are watches, which are renewed every
-    55 s so that a dead connection is noticed, and 117 are lists. 91 check the API server's readiness, and 51 read a new CRD. The 20 clusters
-    are real API servers whose Pods are not run.
+    The image's static binary, on an Intel Xeon for the three rows with a target. Requests are counted in the audit log, a watch as one. Of
+    the 448, 122 are lists and 86 are watches, 95 check the API server's readiness, and 51 read a new or changed CRD. No one thing takes
+    most of the CPU: `perf` on an installed binary gave 15% to deciding which tasks should run, and 11% each to the rules and to decoding
+    watch events. The 20 clusters are real API servers whose Pods are not run. Of that peak, 18.7 MiB are pages of the binary, and each
+    cluster adds 1.3 MiB.
   columns: [Work, deflake, Beside]
   rows:
-    - ["`deflake run` around the quick-start spec, CPU", "3.2 s, 1.4%; the target of 1% is missed", "The whole job: 236 s"]
-    - ["The same, requests to the management cluster", "599, 7.1%; the target of 3% is missed", "The whole job: 8,408"]
+    - ["`deflake run` around the quick-start spec, CPU", "2.7 s, 1.3%; the target of 1% is missed", "The whole job: 202 s"]
+    - ["The same, requests to the management cluster", "448, 5.3%; the target of 3% is missed", "The whole job: 8,434"]
     - ["A healthy `clusterctl move` with the guards on, median of 12", 5.05 s, "Without deflake: 4.46 s"]
     - ["From a fault in the API to its diagnosis, p99 of 200", 48 ms, "A bare watch and create: 28 ms"]
     - ["The controller with 20 clusters and 5,000 Pods, at its peak", "48.5 MiB; the target of 48 is missed", "At rest with one cluster: 23.0 MiB"]
@@ -163,27 +181,28 @@
 - title: Ten times the input
   command: make bench ONLY=ten_times
   method: |
-    The target is at most 11 times the time, and for logs 1.2 times the memory. That one is missed: about three quarters of the growth
-    comes from the nodes' logs.
+    The target is at most 11 times the time, and for logs 1.2 times the memory. That one is missed. Most of the growth is
+    containerd's `ImageCreate` lines, which the copies multiply too: each is kept, to tell which images a node had at any time. All but the last
+    row are from an Intel Xeon.
   columns: [Input, Usual size, Time, Peak memory]
   rows:
-    - [The logs of a recorded run, 10 copies of each line, 6.9x, 62 to 140 MiB]
-    - [Objects, "2,000", 9.5x, 40 to 195 MiB]
-    - [Machines with a diagnosis, "500", 7.6x, 24 to 101 MiB]
-    - [Failed specs, "50", 3.6x, 30 to 46 MiB]
-    - [Runs in `triage`, "50", 6.6x, 48 to 114 MiB]
+    - [The logs of a recorded run, 10 copies of each line, 7.5x, 63 to 112 MiB]
+    - [Objects, "2,000", 9.7x, 42 to 196 MiB]
+    - [Machines with a diagnosis, "500", 8.1x, 25 to 102 MiB]
+    - [Failed specs, "50", 3.3x, 32 to 48 MiB]
+    - [Runs in `triage`, "50", 7.4x, 50 to 116 MiB]
     - ["Deleting Machines, in one evaluation by the controller", "500", 8.6x, ""]
 
 - title: Installing
   command: cargo install --locked --path .
   method: |
-    A build from nothing. The target is a quarter less time than at commit b5f4890. Optimising deflake's own code for size just meets it, but
-    makes `diagnose` twice as slow, so today's settings miss it. Their build shared the cores with a suite, and has no wall time.
+    A build from nothing, on a quiet machine with two cores of an Intel Xeon. The target is a quarter less time than at commit b5f4890.
+    Both builds keep both cores busy. Most dependencies are optimised lightly, and no crate twice. Optimising deflake's own code for size
+    meets the target, but makes `diagnose` twice as slow. As it is, `diagnose` takes about 1.5 times as long as with the image's binary.
   columns: [Build, Wall time, CPU]
   rows:
-    - [b5f4890, 543 s, "1,031 s"]
-    - [Today's, "", "1,294 s"]
-    - ["Today's, optimised for size", 407 s, 760 s]
+    - [b5f4890, 459 s, 874 s]
+    - [Today's, "375 s, 18% less; the target is missed", 691 s]
 
 - title: Fuzzing
   command: make fuzz

@@ -50,7 +50,7 @@ fn recorded_manager(request: &Request) -> Option<String> {
     // A copy of an object brings the entries of its original.
     let latest = fresh().map(|entry| &entry.time).max()?;
     let managers: BTreeSet<_> = fresh().filter(|entry| entry.time == *latest).map(|entry| &entry.manager).collect();
-    managers.first().filter(|_| managers.len() == 1)?.as_ref().cloned()
+    managers.first().copied().filter(|_| managers.len() == 1)?.clone()
 }
 
 /// Clients decide by the reason and `Retry-After` whether to try again, so these are the real ones.

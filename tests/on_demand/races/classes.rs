@@ -62,8 +62,8 @@ fn variable(management: &mut Management, release: Release) -> Series {
         "kind": CLUSTER_TEMPLATE,
         "matchResources": {"infrastructureCluster": true},
     });
-    let path = "/spec/template/spec/loadBalancer/imageTag";
-    let patch = json!({"op": "replace", "path": path, "valueFrom": {"variable": "imageTag"}});
+    let field = "/spec/template/spec/loadBalancer/imageTag";
+    let patch = json!({"op": "replace", "path": field, "valueFrom": {"variable": "imageTag"}});
     let spec = json!({
         "variables": [{"name": "imageTag", "required": true, "schema": schema}],
         "patches": [{"name": "image-tag", "definitions": [{"selector": selector, "jsonPatches": [patch]}]}],
