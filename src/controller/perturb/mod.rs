@@ -222,3 +222,18 @@ impl Perturber {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_write_does_not_count_towards_another_perturbation() {
+        let entries =
+            "[{when: {kind: Machine}, do: refuse, times: 2}, {when: {kind: Machine, nth: 2}, do: delay, for: 1s}]";
+        let perturber =
+            Perturber::new(Plan::parse(&format!("deflakePlan: 1\nperturbations: {entries}")).unwrap(), None);
+        let fired: Vec<_> = (0..5).map(|_| perturber.due(|_| true)).collect();
+        assert_eq!(fired, [vec![0], vec![0], vec![], vec![1], vec![]]);
+    }
+}
