@@ -89,7 +89,7 @@ fn race_leaked_templates() {
 
 #[test]
 fn search_leaked_templates() {
-    LEAKED_TEMPLATES.score_the_search();
+    LEAKED_TEMPLATES.expect_to_be_found();
 }
 
 #[test]
