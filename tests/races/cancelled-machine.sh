@@ -15,14 +15,6 @@ machine_belongs_to_the_cluster() {
   [[ $(in_cluster get machine "$machine" --output 'jsonpath={.metadata.ownerReferences[*].kind}') == Cluster ]]
 }
 
-machine_is_gone() {
-  local found phase
-  found=$(in_cluster get machine "$machine" --ignore-not-found --output 'jsonpath={.metadata.name} {.status.phase}') || return 1
-  read -r found phase <<<"$found"
-  problem="timed out waiting for Machine $name/$machine to be deleted: wanted NotFound, actual phase $phase"
-  [[ -z $found ]]
-}
-
 create_from_template --selector 'stage!=scale-up'
 in_cluster wait clusters --all --for condition=ControlPlaneInitialized --timeout 90s
 
@@ -33,4 +25,4 @@ within 90 machine_belongs_to_the_cluster
 
 in_cluster delete machine "$machine" --wait=false
 problem="could not read Machine $name/$machine"
-within 15 machine_is_gone
+within 15 is_deleted "$machine"

@@ -20,10 +20,10 @@ pause_cluster() {
   in_cluster patch cluster "$name" --type merge --patch '{"spec": {"paused": true}}' >/dev/null 2>&1 || true
 }
 
-# within SECONDS CONDITION
+# within SECONDS CONDITION [ARGUMENT...]
 within() {
   local end=$((SECONDS + $1))
-  until "$2"; do
+  until "${@:2}"; do
     ((SECONDS < end)) || { echo "Error: $problem" >&2 && exit 1; }
     sleep 0.5
   done
@@ -38,4 +38,13 @@ has_infrastructure() {
 wait_for_infrastructure() {
   problem="timed out waiting for the infrastructure of Cluster $name/$name to be provisioned"
   within 90 has_infrastructure
+}
+
+# is_deleted MACHINE [WHAT_TO_CALL_IT]
+is_deleted() {
+  local found phase
+  found=$(in_cluster get machine "$1" --ignore-not-found --output 'jsonpath={.metadata.name} {.status.phase}') || return 1
+  read -r found phase <<<"$found"
+  problem="timed out waiting for ${2:-Machine} $name/$1 to be deleted: wanted NotFound, actual phase $phase"
+  [[ -z $found ]]
 }

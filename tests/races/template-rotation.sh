@@ -23,13 +23,6 @@ a_new_worker_has_a_node() {
   return 1
 }
 
-old_worker_is_gone() {
-  local phase
-  phase=$(in_cluster get machine "$old_machine" --ignore-not-found --output 'jsonpath={.status.phase}') || return 1
-  problem="timed out waiting for the old Machine $name/$old_machine to be deleted: wanted NotFound, actual phase $phase"
-  [[ -z $phase ]]
-}
-
 create_from_template
 in_cluster wait clusters --all --for condition=ControlPlaneInitialized --timeout 90s
 problem="timed out waiting for the first Machine of MachineDeployment $name/$name to have a Node"
@@ -43,4 +36,4 @@ within 90 a_new_worker_has_a_node
 
 # The second template has proved itself, so there will be no going back to the first.
 in_cluster delete dockermachinetemplate "$name-v1"
-within "$patience" old_worker_is_gone
+within "$patience" is_deleted "$old_machine" "the old Machine"

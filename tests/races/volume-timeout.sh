@@ -19,13 +19,6 @@ worker_has_a_node() {
   [[ -n $node ]]
 }
 
-worker_is_gone() {
-  local phase
-  phase=$(in_cluster get machine "$machine" --ignore-not-found --output 'jsonpath={.status.phase}') || return 1
-  problem="timed out waiting for Machine $name/$machine to be deleted: wanted NotFound, actual phase $phase"
-  [[ -z $phase ]]
-}
-
 create_from_template
 in_cluster wait clusters --all --for condition=ControlPlaneInitialized --timeout 60s
 problem="timed out waiting for the MachineDeployment's Machine to have a Node"
@@ -39,4 +32,4 @@ in_cluster patch machinedeployment "$name" --type merge \
 # The change starts no rollout to wait for, and the controllers need only a fraction of this.
 sleep 3
 in_cluster delete machine "$machine" --wait=false
-within "$patience" worker_is_gone
+within "$patience" is_deleted "$machine"
