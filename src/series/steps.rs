@@ -1,4 +1,4 @@
-//! Turns the writes of a passing run into steps: each has the party that made it, and a trigger that selects it in the next run.
+//! Turns the writes of a run into steps: each has the party that made it, and a trigger that selects it in the next run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -63,6 +63,7 @@ pub(super) fn steps(writes: &[Write]) -> Vec<Step<'_>> {
     steps
 }
 
+/// kube-controller-manager can have an administrator's credentials, and only its field manager then tells it from the command.
 fn is_by_kubernetes(write: &Write) -> bool {
     write.user.starts_with("system:")
         || write.manager.as_ref().is_some_and(|manager| manager.starts_with("kube-"))

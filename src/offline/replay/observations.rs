@@ -29,7 +29,7 @@ type Batches = Vec<Box<dyn Iterator<Item = Observation>>>;
 pub(super) struct Schedule<'a> {
     /// What held throughout: the clusters, and the Cluster API objects, whose specs say which images a node was given.
     pub at_start: Batches,
-    /// What happened at a known time.
+    /// What happened at a known time. Like the others, each observation is made only as it is replayed.
     pub in_time_order: Vec<(Timestamp, Box<dyn FnOnce() -> Observation + 'a>)>,
     /// The state of everything else, which is known only for the moment of the dump.
     pub at_end: Batches,
