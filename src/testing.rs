@@ -1,7 +1,7 @@
 //! Builders for unit tests. Times are seconds from an arbitrary start.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use jiff::Timestamp;
 use proptest::prelude::*;
@@ -12,7 +12,10 @@ use crate::facts::{
     Backend, ClusterFacts, ClusterId, ClusterUpdate, ImageName, ImageState, Json, NamespacedName, Pin, ProbeResult,
     RuntimeReport, View, WatchEvent, World,
 };
-use crate::rules::{CAPD_FINALIZER, KCP_HOOK, Scope};
+use crate::rules::{CAPD_FINALIZER, KCP_HOOK, RuleSet, Scope};
+
+/// Building the rules' scanner takes far longer than a case of a property test does, so the cases share one.
+pub static BUILT_IN_RULES: LazyLock<RuleSet> = LazyLock::new(RuleSet::default);
 
 /// A proptest configuration with a fixed seed, so that every run tries the same cases.
 pub fn seeded() -> Config {

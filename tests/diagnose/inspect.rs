@@ -45,6 +45,9 @@ fn a_story_merges_dumps_and_logs_in_time_order_and_cites_each_line() {
 #[test]
 fn a_recording_gives_the_state_and_the_path_at_a_moment() {
     let recording = unpack("tests/recordings/faults-workload.tar.xz");
+    // Each call replays the whole file, and the Cluster is gone after its first third.
+    let timeline = std::fs::read_to_string(recording.path().join("timeline.jsonl")).unwrap();
+    put(recording.path(), "timeline.jsonl", timeline.split_inclusive('\n').take(9000).collect::<String>());
     let at = |time| inspect(recording.path(), &["clusters/quick-start-xd560g", "--at", time]);
     let (early, stuck) = (at("05:16:00"), at("2026-12-29T05:19:30Z"));
     assert_eq!(early["at"]["state"], "It is not known to exist yet");

@@ -229,11 +229,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{mutated, node, pod_failing, seeded, with};
+    use crate::testing::{BUILT_IN_RULES, mutated, node, pod_failing, seeded, with};
 
     fn names(text: &str) -> (Vec<String>, Vec<String>) {
         let mut parsed = ParsedArtifacts::default();
-        read(&Source { path: "a.yaml".into(), ..Source::default() }.into(), text, &RuleSet::default(), &mut parsed);
+        read(&Source { path: "a.yaml".into(), ..Source::default() }.into(), text, &BUILT_IN_RULES, &mut parsed);
         (parsed.objects.iter().map(|dumped| format!("{}:{}", dumped.object, dumped.line)).collect(), parsed.gaps)
     }
 

@@ -334,7 +334,7 @@ mod tests {
 
     use super::*;
     use crate::offline::parse::TestStatus::{Failed, Flaky, Interrupted, Passed};
-    use crate::testing::seeded;
+    use crate::testing::{BUILT_IN_RULES, seeded};
 
     fn place(order: usize, offset: usize) -> Value {
         json!({"Order": order, "Offset": offset, "Time": format!("2026-03-04T14:0{order}:00+09:00")})
@@ -362,7 +362,7 @@ mod tests {
 
     fn results(text: &str) -> ParsedArtifacts {
         let mut parsed = ParsedArtifacts::default();
-        read(&Source::default(), text, &RuleSet::default(), &mut parsed);
+        read(&Source::default(), text, &BUILT_IN_RULES, &mut parsed);
         super::super::merge::add_missing(&mut parsed);
         parsed
     }

@@ -200,7 +200,7 @@ mod tests {
 
     use super::*;
     use crate::offline::parse::Test;
-    use crate::testing::seeded;
+    use crate::testing::{BUILT_IN_RULES, seeded};
 
     /// Each part between bars is an event of package `p`: its action, its test or `-`, and its output.
     fn events(script: &str) -> Vec<String> {
@@ -215,7 +215,7 @@ mod tests {
 
     fn results(text: &str) -> ParsedArtifacts {
         let mut parsed = ParsedArtifacts::default();
-        read(&Source::default(), text.as_bytes(), &RuleSet::default(), &mut parsed).unwrap();
+        read(&Source::default(), text.as_bytes(), &BUILT_IN_RULES, &mut parsed).unwrap();
         super::super::merge::add_missing(&mut parsed);
         parsed
     }

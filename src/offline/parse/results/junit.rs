@@ -324,11 +324,11 @@ mod tests {
     use quick_xml::escape::escape;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::testing::{BUILT_IN_RULES, seeded};
 
     fn results(cases: &str) -> ParsedArtifacts {
         let mut parsed = ParsedArtifacts::default();
-        read(&Source::default(), &format!("<testsuite>\n{cases}</testsuite>"), &RuleSet::default(), &mut parsed);
+        read(&Source::default(), &format!("<testsuite>\n{cases}</testsuite>"), &BUILT_IN_RULES, &mut parsed);
         parsed
     }
 
@@ -387,12 +387,7 @@ mod tests {
     #[test]
     fn a_file_that_is_cut_off_keeps_its_failure_and_says_so() {
         let mut parsed = ParsedArtifacts::default();
-        read(
-            &Source::default(),
-            "<testsuite>\n<testcase name=\"a\">\n<failure>Boom &am",
-            &RuleSet::default(),
-            &mut parsed,
-        );
+        read(&Source::default(), "<testsuite>\n<testcase name=\"a\">\n<failure>Boom &am", &BUILT_IN_RULES, &mut parsed);
         let failure = parsed.tests[0].failure.as_ref().unwrap();
         assert!(
             failure.message.starts_with("Boom")
