@@ -5,8 +5,8 @@ SECONDS ?= 600
 PREVIOUS ?= 7e428fb
 ARCHIVE := target/deflake-image.tar
 TRIPLE = $(shell rustc --print host-tuple)
-# The lab's tests run against the image that users get.
-LAB = DEFLAKE_LAB_IMAGE=$(abspath $(ARCHIVE)) cargo test --locked --test lab
+# The lab's tests run against the image that users get. With Go's defaults, an API server takes half as much CPU again to start.
+LAB = GOGC=400 GOMAXPROCS=1 DEFLAKE_LAB_IMAGE=$(abspath $(ARCHIVE)) cargo test --locked --test lab
 ON_RELEASE = DEFLAKE_LAB_BINARY=$(abspath target/image/deflake) cargo test --locked
 # Each run keeps its own artifacts, so that runs can be compared.
 E2E = DEFLAKE_LAB_OUTPUT=target/e2e/$$(date +%Y%m%d-%H%M%S) cargo test --locked --quiet
@@ -15,8 +15,8 @@ $(foreach name,FOCUS FAULT WITH CAPI CONTAINERD IMAGES PROCS SEED COUNT SUITE RU
 WITH_TOOLS = cache=$$(tests/lab/install.sh tools) && PATH="$$PATH:$$cache/bin" &&
 WITH_LINTERS = cache=$$(tests/lab/install.sh linters) && PATH="$$PATH:$$cache/bin" &&
 WITH_KUBECTL = cache=$$(tests/lab/install.sh kubectl) && PATH="$$cache/bin:$$PATH" &&
-# With the lab's compiler flags, so that the two share a build cache.
-GO_VET = CGO_ENABLED=0 go -C $$module vet -gcflags='all=-N -l' ./...
+# It analyses every dependency too, and with Go's default spends much of that time collecting garbage.
+GO_VET = GOGC=400 CGO_ENABLED=0 go vet
 
 # rustfmt does not follow the macro that declares the files in src/rules/causes.
 FORMAT = cargo fmt --all -- src/rules/causes/*.rs
@@ -60,7 +60,7 @@ test-binaries:
 	cargo test --locked --no-run --test lab
 
 test: test-programs unit image ## Run the unit tests, then the lab's tests on real clusters (Linux, root)
-	$(LAB) -- --test-threads 2
+	$(LAB) -- --test-threads 3
 
 e2e-programs:
 	@tests/e2e/install.sh suite $(if $(filter published,$(IMAGES)),,docker providers) >/dev/null
@@ -154,8 +154,8 @@ format: ## Format the Rust code
 
 lint: ## Check format, lints, workflows, dependencies, the chart and the generated files
 	$(FORMAT) --check
-	@# With the tests' features, so that Clippy need not check the dependencies again.
-	cargo check --locked --workspace --all-targets --all-features
+	@# One test gives the dependencies the tests' features, so that Clippy need not check them again.
+	cargo check --locked --lib --bins --test cli --all-features
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	@# --all-targets leaves out the tests that `cargo test` does not run, even if they are named beside it.
 	cargo clippy --locked --workspace --test '*' --all-features -- --deny warnings
@@ -164,8 +164,9 @@ lint: ## Check format, lints, workflows, dependencies, the chart and the generat
 	$(WITH_LINTERS) actionlint .github/workflows/*.yml
 	$(WITH_LINTERS) cargo-deny --locked check licenses sources bans
 	$(WITH_TOOLS) ! "$$(go env GOROOT)/bin/gofmt" -l tests | grep .
-	$(WITH_TOOLS) for module in tests/tools tests/e2e/cert-manager; do $(GO_VET) || exit; done
-	$(WITH_TOOLS) CGO_ENABLED=0 go -C tests/e2e/suite vet -gcflags=all=-dwarf=false .
+	@# With the compiler flags of the install scripts, so that no package is compiled twice.
+	$(WITH_TOOLS) $(GO_VET) -C tests/tools -gcflags='all=-N -l -dwarf=false' -gcflags=std=-dwarf=false ./...
+	$(WITH_TOOLS) $(GO_VET) -C tests/e2e/suite -gcflags=all=-dwarf=false .
 	$(WITH_TOOLS) helm lint --strict --quiet charts/deflake
 	$(WITH_TOOLS) scripts/generate.sh --check
 

@@ -114,7 +114,7 @@ install_upgrade() {
 install_providers() {
   "$tests/lab/install.sh" cert_manager >/dev/null
   unless_current "$images/$capi" "$tests"/e2e/{images,provider-images}.sh "$suite"/*.mod -- pack_providers
-  unless_current "$images/common" "$tests"/e2e/{images.sh,provider-images.sh,cert-manager} -- pack_common_images
+  unless_current "$images/common" "$tests"/{e2e/{images,provider-images}.sh,tools/{go.mod,cert-manager}} -- pack_common_images
 }
 
 # Nearly all of their packages are compiled already, for the suite and the providers' images.

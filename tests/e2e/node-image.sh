@@ -142,7 +142,7 @@ pack_node() {
     add "$cache/debian/$containerd_suite/containerd/usr/bin/$name" "usr/local/bin/$name"
   done
   for name in ptp host-local loopback portmap; do add_stripped "$cache/conda/cni-plugins/lib/cni/$name" "opt/cni/bin/$name"; done
-  add "$bin/crictl" usr/local/bin/crictl
+  go_build "$tests/tools" "$root/usr/local/bin/crictl" sigs.k8s.io/cri-tools/cmd/crictl
   # conda-forge's runc needs its own libseccomp, at the absolute path where it was installed.
   add "$bin/runc" usr/local/sbin/runc
   for seccomp in $(ldd "$(readlink -f "$bin/runc")" | awk -v cache="$cache" '/libseccomp/ && index($3, cache) == 1 { print $3 }'); do
@@ -176,5 +176,5 @@ install_node_image() {
   done
   [[ -x $cache/conda/coredns/bin/coredns ]] || conda_install "$cache/conda/coredns" coredns
   debian_unpack "$containerd_suite" containerd
-  unless_current "$archive" "$tests"/{e2e/{images.sh,node-image.sh,node},lab/shadow-sysctls.sh,tools} -- pack_node "$1" "$archive"
+  unless_current "$archive" "$tests"/{e2e/{images.sh,node-image.sh,node},lab/shadow-sysctls.sh,tools/{go.mod,standin}} -- pack_node "$1" "$archive"
 }

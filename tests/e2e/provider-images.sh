@@ -25,7 +25,7 @@ pack_common_images() {
     pack "$images/common/cert-manager-$name.tar" "quay.io/jetstack/cert-manager-$name:v1.21.3" \
       "\"Entrypoint\":[\"/cert-manager\",\"$name\"],\"User\":\"1000\""
   done
-  for file in "$cache"/cert-manager/deploy/crds/*.yaml "$tests/e2e/cert-manager/controllers.yaml"; do
+  for file in "$cache"/cert-manager/deploy/crds/*.yaml "$tests/tools/cert-manager/controllers.yaml"; do
     echo --- && cat "$file"
   done >"$cache/e2e/cert-manager.yaml"
 

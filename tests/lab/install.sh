@@ -48,7 +48,6 @@ install_lab() {
   # containerd 1.6.20 cannot pin, which one test needs.
   debian_unpack bookworm containerd
   go_build "$tests/tools" "$bin/standin" ./standin
-  go_build "$tests/tools" "$bin/crictl" sigs.k8s.io/cri-tools/cmd/crictl
 }
 
 install_oldest() {
@@ -63,8 +62,8 @@ install_capi_crds() {
 }
 
 install_cert_manager() {
-  module_source "$tests/e2e/cert-manager" github.com/cert-manager/cert-manager "$cache/cert-manager"
-  go_build "$tests/e2e/cert-manager" "$bin/cert-manager" .
+  module_source "$tests/tools" github.com/cert-manager/cert-manager "$cache/cert-manager"
+  go_build "$tests/tools" "$bin/cert-manager" ./cert-manager
 }
 
 # build_capi RELEASE:PROGRAM=FOLDER...

@@ -90,7 +90,8 @@ debian_unpack() {
   mkdir -p "$state/lists/partial" "$state/debs" "$cache/debian/$suite"
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$state/sources.list"
   local apt=(apt-get -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$state/lists"
-    -o "Dir::Cache=$state" -o Dir::State::Status=/dev/null -o APT::Sandbox::User=root -o APT::Update::Error-Mode=any)
+    -o "Dir::Cache=$state" -o Dir::State::Status=/dev/null -o APT::Sandbox::User=root -o APT::Update::Error-Mode=any
+    -o Dir::Cache::pkgcache=pkgcache.bin -o Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false)
   {
     rm -rf "$state"/debs/* "$target.partial" &&
       "${apt[@]}" update && (cd "$state/debs" && "${apt[@]}" download "$package") &&
@@ -116,9 +117,10 @@ run_go() {
     give_up "\`go ${*:2}\` failed in $1 (see $log). Check that Go modules can be downloaded."
 }
 
-# go_build MODULE_DIRECTORY OUTPUT PACKAGE. Optimising would double the time of a first build.
+# Optimising would lengthen a first build. The standard library has the flags of Cluster API's suite, so that it is compiled once.
+# go_build MODULE_DIRECTORY OUTPUT PACKAGE
 go_build() {
-  run_go "$1" build -buildvcs=false -gcflags='all=-N -l' -ldflags='-s -w' -o "$2" "$3"
+  run_go "$1" build -buildvcs=false -gcflags='all=-N -l -dwarf=false' -gcflags=std=-dwarf=false -ldflags='-s -w' -o "$2" "$3"
 }
 
 # CRDs and manifests are part of their projects' Go modules.
