@@ -1,10 +1,14 @@
 //! deflake against real etcd, API servers, kubelets and containerd. `make test` runs these.
+//!
+//! The tests start in the order of their names. A long one near the end would leave the machine idle while it finishes.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod agent;
 mod apiserver;
 mod artifacts;
 mod blind_draws;
+mod capd;
+mod certificates;
 mod chart;
 mod controller;
 mod deletions;
@@ -13,7 +17,6 @@ mod guards;
 mod harmless;
 mod image_flake;
 mod perturb;
-mod readme_install;
 mod real_clusterctl;
 mod run;
 mod test_clusters;

@@ -8,6 +8,8 @@ use std::{env, fs, thread};
 use crate::{OLDEST_PROGRAMS, Run, repository};
 
 const LOGS_VARIABLE: &str = "DEFLAKE_LAB_LOGS";
+/// The variables that a lab inherits, besides deflake's own.
+const RUNTIME_SETTINGS: [&str; 3] = ["RUST_BACKTRACE", "GOGC", "GOMAXPROCS"];
 
 /// Runs the calling test again inside a lab of its own, and there runs `test`.
 pub fn in_lab(test: impl FnOnce()) {
@@ -71,7 +73,10 @@ impl Labs {
             .args([repository("tests/lab/enter.sh"), env::current_exe().unwrap()])
             // Nothing of the user's, such as KUBECONFIG, DOCKER_HOST or a proxy, may point a lab program outside.
             .env_clear()
-            .envs(env::vars().filter(|(name, _)| name.starts_with("DEFLAKE_") || name == "RUST_BACKTRACE"))
+            .envs(
+                env::vars()
+                    .filter(|(name, _)| name.starts_with("DEFLAKE_") || RUNTIME_SETTINGS.contains(&name.as_str())),
+            )
             .env("PATH", format!("{oldest}{cache}/bin:/usr/sbin:/usr/bin:/sbin:/bin"));
         self.run_through(command, logs)
     }
