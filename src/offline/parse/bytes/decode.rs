@@ -118,6 +118,7 @@ pub(crate) fn count_newlines(bytes: &[u8]) -> usize {
 
 /// Calls `on_block` with whole lines, many at a time, without colours. Returns how many lines were cut at `MAX_LINE`.
 pub(crate) fn in_blocks(mut reader: impl Read, mut on_block: impl FnMut(&[u8])) -> io::Result<usize> {
+    let mut hand_over = |lines: &[u8]| on_block(&plain_spaces(&strip_colours(&strip_stream_headers(lines))));
     let mut block = Vec::new();
     let mut long_lines = 0;
     let mut is_skipping_line = false;
@@ -134,12 +135,12 @@ pub(crate) fn in_blocks(mut reader: impl Read, mut on_block: impl FnMut(&[u8])) 
             }
         }
         if matches!(bytes_read, Ok(0) | Err(_)) {
-            on_block(&plain_spaces(&strip_colours(&strip_stream_headers(&block))));
+            hand_over(&block);
             return bytes_read.map(|_| long_lines);
         }
         if let Some(newline) = memchr::memrchr(b'\n', &block[carried..]) {
             let end = carried + newline + 1;
-            on_block(&plain_spaces(&strip_colours(&strip_stream_headers(&block[..end]))));
+            hand_over(&block[..end]);
             block.drain(..end);
         } else if block.len() > MAX_LINE && !is_skipping_line {
             block.truncate(MAX_LINE);
