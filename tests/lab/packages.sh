@@ -89,6 +89,7 @@ debian_unpack() {
   echo "lab: installing $package from Debian $suite" >&2
   mkdir -p "$state/lists/partial" "$state/debs" "$cache/debian/$suite"
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$state/sources.list"
+  # The last two options keep apt from parsing its lists again for each package, and from fetching metadata for desktops.
   local apt=(apt-get -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$state/lists"
     -o "Dir::Cache=$state" -o Dir::State::Status=/dev/null -o APT::Sandbox::User=root -o APT::Update::Error-Mode=any
     -o Dir::Cache::pkgcache=pkgcache.bin -o Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false)
