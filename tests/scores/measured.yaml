@@ -149,11 +149,12 @@
 - title: Green specs
   command: make e2e
   method: |
-    Cluster API's own specs under `deflake run`, on kind and CAPD. Each run had no diagnosis and no gap. Only the first row is of today's
-    design. It ran with `--stop-early`, which stopped nothing. Its recording takes 9.4 MiB, which would be 31 MiB for 36 specs.
+    Cluster API's own specs under `deflake run`, on kind and CAPD. Each run had no diagnosis and no gap. Only the first two rows are of today's
+    design. They ran with `--stop-early`, which stopped nothing. The recording of 11 specs takes 9.4 MiB, which would be 31 MiB for 36.
   columns: [Release, containerd, Specs that passed]
   rows:
     - [v1.9, "1.7", "All 11 default specs in one run, twice"]
+    - [v1.12, "1.7", "clusterctl's upgrade from v1.9.4"]
     - [v1.9, "1.7", "Quick start and self-hosted, with the chart"]
     - [v1.12, "2.1", "Quick start, MachineDeployment scale and both remediations"]
 
@@ -203,6 +204,17 @@
   rows:
     - [b5f4890, 459 s, 874 s]
     - [Today's, "375 s, 18% less; the target is missed", 691 s]
+
+- title: Continuous integration
+  command: .ci/run
+  method: |
+    A fresh clone with empty caches for Cargo, Go, conda and the lab, on a quiet machine with two cores of an Intel Xeon and a package
+    mirror nearby. The target is a third less time than at commit b5f4890. Both cores are busy nearly throughout, so only less work will
+    shorten it further. Three fifths of the time go to the builds and the unit tests, and the rest to the lab's tests and the linters.
+  columns: [Commit, Wall time, CPU]
+  rows:
+    - [b5f4890, "2,058 s", "3,157 s"]
+    - [Today's, "1,142 s, 45% less", "2,173 s"]
 
 - title: Fuzzing
   command: make fuzz
