@@ -213,8 +213,8 @@
     shorten it further. Three fifths of the time go to the builds and the unit tests, and the rest to the lab's tests and the linters.
   columns: [Commit, Wall time, CPU]
   rows:
-    - [b5f4890, "2,058 s", "3,157 s"]
-    - [Today's, "1,142 s, 45% less", "2,173 s"]
+    - ["b5f4890, one run", "2,058 s", "3,157 s"]
+    - ["Today's, two runs", "1,142 and 1,228 s, 45% and 40% less", "2,173 and 2,325 s"]
 
 - title: Fuzzing
   command: make fuzz
