@@ -15,7 +15,7 @@ $(foreach name,FOCUS FAULT WITH CAPI CONTAINERD IMAGES PROCS SEED COUNT SUITE RU
 WITH_TOOLS = cache=$$(tests/lab/install.sh tools) && PATH="$$PATH:$$cache/bin" &&
 WITH_LINTERS = cache=$$(tests/lab/install.sh linters) && PATH="$$PATH:$$cache/bin" &&
 WITH_KUBECTL = cache=$$(tests/lab/install.sh kubectl) && PATH="$$cache/bin:$$PATH" &&
-# It analyses every dependency too, and with Go's default spends much of that time collecting garbage.
+# go vet analyses every dependency too, and with the default GOGC spends much of that time collecting garbage.
 GO_VET = GOGC=400 CGO_ENABLED=0 go vet
 
 # rustfmt does not follow the macro that declares the files in src/rules/causes.

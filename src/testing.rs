@@ -14,7 +14,7 @@ use crate::facts::{
 };
 use crate::rules::{CAPD_FINALIZER, KCP_HOOK, RuleSet, Scope};
 
-/// Building the rules' scanner takes far longer than a case of a property test does, so the cases share one.
+/// Building the rules' scanner takes far longer than most tests or property test cases do, so they share one.
 pub static BUILT_IN_RULES: LazyLock<RuleSet> = LazyLock::new(RuleSet::default);
 
 /// A proptest configuration with a fixed seed, so that every run tries the same cases.

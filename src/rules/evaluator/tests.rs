@@ -2,7 +2,9 @@
 
 use super::*;
 use crate::facts::{ClusterUpdate, Guard, GuardViolation, NamespacedName, Pin, ProbeResult};
-use crate::testing::{Scene, node, node_event, pod_crashed, pod_failing, pod_running, pod_starting, time};
+use crate::testing::{
+    BUILT_IN_RULES, Scene, node, node_event, pod_crashed, pod_failing, pod_running, pod_starting, time,
+};
 
 const APP: &str = "r.test/team/app:dev";
 
@@ -22,7 +24,7 @@ fn garbage_collected() -> Scene {
 }
 
 fn evaluate(scene: &Scene, active: &[ActiveDiagnosis<'_>]) -> Evaluation {
-    Evaluator::default().evaluate(&RuleSet::default(), &scene.scope(), active)
+    Evaluator::default().evaluate(&BUILT_IN_RULES, &scene.scope(), active)
 }
 
 fn only_diagnosis(evaluation: Evaluation) -> Diagnosis {
@@ -138,10 +140,10 @@ fn undetermined_stays_until_the_cause_that_replaces_it_is_published() {
     throttled["status"]["containerStatuses"][0]["state"]["waiting"]["message"] =
         "429 Too Many Requests - Server message: toomanyrequests: slow down".into();
 
-    let early = evaluator.evaluate(&RuleSet::default(), &scene.at(600).pod(&throttled).scope(), &as_active(&before));
+    let early = evaluator.evaluate(&BUILT_IN_RULES, &scene.at(600).pod(&throttled).scope(), &as_active(&before));
     assert!(early.superseded.is_empty() && early.assumed_still_active.len() == 1);
     assert_eq!(
-        evaluator.evaluate(&RuleSet::default(), &scene.at(900).scope(), &as_active(&before)).superseded,
+        evaluator.evaluate(&BUILT_IN_RULES, &scene.at(900).scope(), &as_active(&before)).superseded,
         [before.name.as_str()]
     );
 }
@@ -159,12 +161,12 @@ fn later_evidence_supersedes_undetermined() {
 fn a_webhook_gets_a_new_grace_period_when_its_pod_finally_starts() {
     let mut scene = garbage_collected();
     let mut evaluator = Evaluator::default();
-    evaluator.evaluate(&RuleSet::default(), &scene.at(1000).scope(), &[]);
+    evaluator.evaluate(&BUILT_IN_RULES, &scene.at(1000).scope(), &[]);
     let mut starting = pod_running("web", "n1", APP, 1001);
     starting["status"]["conditions"] =
         pod_failing("web", "n1", APP, "IfNotPresent", 100)["status"]["conditions"].clone();
 
-    let found = only_diagnosis(evaluator.evaluate(&RuleSet::default(), &scene.at(1001).pod(&starting).scope(), &[]));
+    let found = only_diagnosis(evaluator.evaluate(&BUILT_IN_RULES, &scene.at(1001).pod(&starting).scope(), &[]));
 
     assert_eq!((found.finding.subject.kind.as_str(), found.finding.grace_ends_at), ("Service", time(1180)));
 }

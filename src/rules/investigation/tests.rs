@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::*;
 use crate::facts::logs::{ErrorCollector, ErrorLog, complete_date};
 use crate::facts::{ClusterUpdate, Json, ObjectView, View, WatchEvent};
-use crate::testing::{Scene, capi, deleting, owned_by, pod_running, pod_starting, time, with};
+use crate::testing::{BUILT_IN_RULES, Scene, capi, deleting, owned_by, pod_running, pod_starting, time, with};
 
 fn unready(object: Value, conditions: &[(&str, &str, &str)]) -> Value {
     let condition = |(type_, reason, message): &(&str, &str, &str)| json!({"type": type_, "status": "False", "reason": reason, "message": message, "lastTransitionTime": time(0)});
@@ -66,12 +66,7 @@ fn investigated(objects: &[Value], log: &str) -> Investigation {
         ..Sources::default()
     };
     let root = Some((None, ObjectView::decode(&objects[0]).unwrap().object));
-    investigate(
-        Question { root, end: Some(time(300)), ..Question::default() },
-        &sources,
-        Vec::new(),
-        &RuleSet::default(),
-    )
+    investigate(Question { root, end: Some(time(300)), ..Question::default() }, &sources, Vec::new(), &BUILT_IN_RULES)
 }
 
 fn summary(objects: &[Value], log: &str) -> String {
